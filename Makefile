@@ -1,0 +1,78 @@
+PYTHON ?= python3
+TORCH = torch==2.13.0
+# What old releases of Ray need of today's packages.
+PINS = "numpy<2" "pyarrow<15" "pandas<2.2" "setuptools<80" "pydantic<2" "protobuf<5" "click<8.2" "optuna<4"
+OLD_RAY = "ray[tune,rllib]==$(1)" $(PINS) pytest hypothesis -e .
+# 2.10 moved Tune's staging, 2.40 made the new API stack the default, and 2.43 moved RunConfig to ray.tune.
+RAYS = 2.8.0 2.20.0 2.44.1
+PYTHONS = 3.10 3.13
+WITHOUT_RLLIB = $(patsubst %,tests/test_%.py,handles kills lease pickling portability recovery_properties \
+	restore source)
+
+.PHONY: demo test test-slow test-oldest test-tensorflow test-jobs test-install test-releases test-all chaos bench lint
+.PRECIOUS: .venv-ray-%/.ready .venv-python-%/.ready
+.NOTPARALLEL:
+
+demo: .venv/.ready
+	@.venv/bin/python -m tests.isolation .venv/bin/python examples/demo.py
+
+test: .venv/.ready
+	.venv/bin/python -m pytest -m "not slow and not tensorflow and not install and not releases and not jobs"
+
+test-slow: .venv/.ready
+	.venv/bin/python -m pytest -m slow
+
+test-oldest: test-ray-$(firstword $(RAYS))
+
+test-ray-%: .venv-ray-%/.ready
+	.venv-ray-$*/bin/python -m pytest -m every_ray
+
+test-python-%: .venv-python-%/.ready
+	.venv-python-$*/bin/python -m pytest -m "not slow" $(WITHOUT_RLLIB)
+
+test-releases: .venv/.ready $(RAYS:%=.venv-ray-%/.ready) .venv-ray-2.8.1/.ready
+	.venv/bin/python -m pytest -m releases
+
+test-all: test $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-releases
+
+test-tensorflow: .venv-tensorflow/.ready
+	.venv-tensorflow/bin/python -m pytest tests/test_tensorflow.py tests/test_check_tensorflow.py
+
+test-jobs: .venv-jobs/.ready
+	.venv-jobs/bin/python -m pytest tests/test_jobs.py
+
+test-install: .venv/.ready
+	.venv/bin/python -m pytest -m install
+
+chaos: .venv/.ready
+	.venv/bin/python -m tests.chaos $(CHAOS)
+
+bench: .venv/.ready
+	.venv/bin/python -m benchmarks $(BENCH)
+
+lint: .venv/.ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+define install
+$(1) -m venv $(@D)
+$(@D)/bin/python -m pip install --quiet $(2)
+touch $@
+endef
+
+.venv/.ready: pyproject.toml Makefile
+	$(call install,$(PYTHON),$(TORCH) -e ".[dev]")
+
+.venv-ray-%/.ready: pyproject.toml Makefile
+	$(call install,$(PYTHON),$(TORCH) $(call OLD_RAY,$*))
+
+.venv-python-%/.ready: pyproject.toml Makefile
+	$(call install,python$*,pytest hypothesis optuna "moto[server]" -e .)
+
+# Apart, because with ray[default] every start of Ray is slower.
+.venv-jobs/.ready: pyproject.toml Makefile
+	$(call install,$(PYTHON),"ray[default]" pytest -e .)
+
+.venv-tensorflow/.ready: pyproject.toml Makefile
+	$(call install,$(PYTHON),"tensorflow-cpu==2.15.*" "tensorflow-probability==0.23.*" $(call OLD_RAY,2.8.0))
