@@ -1,0 +1,1 @@
+"""The files that we keep beside an experiment. Nothing here imports Ray."""

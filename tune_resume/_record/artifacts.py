@@ -1,0 +1,105 @@
+"""Files and folders that are stored by hash and streamed, so that memory does not grow with their size."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from tune_resume._record.blobs import Blobs, is_digest
+from tune_resume._record.source import check_stays_inside
+from tune_resume.errors import ResumeError
+
+_CHUNK = 1 << 20
+_PROGRESS_FROM = 16 << 20
+
+Index = dict[str, tuple[int, str]]  # name, starting with the artifact's own -> size and hash
+
+
+def files_of(path: Path) -> dict[str, Path]:
+    if not path.is_dir():
+        return {path.name: path}
+    found = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
+    return {file.relative_to(path.parent).as_posix(): file for file in sorted(found) if file.is_file()}
+
+
+def index_of(path: Path) -> bytes:
+    index: Index = {}
+    for name, file in files_of(path).items():
+        size = file.stat().st_size
+        with file.open("rb") as stream:
+            index[name] = size, _copy(stream, None, size, f"Hashing {name}")
+    return json.dumps(index).encode()
+
+
+def store(path: Path, index: bytes, blobs: Blobs) -> None:
+    stored = blobs.folder.sizes()
+    for name, (size, digest) in json.loads(index).items():
+        if stored.get(digest) == size:
+            continue
+        with (path.parent / name).open("rb") as stream, blobs.folder.create(digest) as destination:
+            written = _copy(stream, destination, size, f"Storing {name}")
+        if written != digest:
+            blobs.folder.delete(digest)
+            raise ResumeError(
+                f"{path.parent / name} changed after artifact() read it. Call artifact() again."
+            )
+        stored[digest] = size
+    blobs.add(index)
+
+
+def read_index(digest: str, blobs: Blobs) -> Index:
+    index: Index = json.loads(blobs.get(digest, "the index of an artifact"))
+    for name, (_, file_digest) in index.items():
+        check_stays_inside(name)
+        if not is_digest(file_digest):
+            raise blobs.damage(digest, f"the artifact {name!r}", missing=False)
+    return index
+
+
+def fetch(digest: str, blobs: Blobs, destination: Path) -> None:
+    for name, (size, file_digest) in read_index(digest, blobs).items():
+        (destination / name).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with blobs.folder.open(file_digest) as stream, (destination / name).open("wb") as file:
+                is_whole = _copy(stream, file, size, f"Fetching {name}") == file_digest
+        except FileNotFoundError:
+            raise blobs.damage(file_digest, f"the artifact {name!r}", missing=True) from None
+        if not is_whole:
+            raise blobs.damage(file_digest, f"the artifact {name!r}", missing=False)
+
+
+def _copy(stream: IO[bytes], destination: IO[bytes] | None, size: int, label: str) -> str:
+    """Copy no more than `size` bytes, and return their hash."""
+    digest, left = hashlib.sha256(), size
+    with _progress(label, size) as advance:
+        while left > 0 and (chunk := stream.read(min(left, _CHUNK))):
+            digest.update(chunk)
+            if destination:
+                destination.write(chunk)
+            left -= len(chunk)
+            advance(len(chunk))
+    return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def _progress(label: str, size: int) -> Iterator[Any]:
+    if size < _PROGRESS_FROM or not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=size)
+        yield lambda amount: bar.advance(task, amount)

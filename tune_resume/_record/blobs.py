@@ -1,0 +1,57 @@
+"""Contents named by their hash."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from typing import TYPE_CHECKING
+
+from tune_resume.errors import DamagedRecord
+
+if TYPE_CHECKING:
+    from tune_resume._record.folder import Folder
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def is_digest(text: object) -> bool:
+    return isinstance(text, str) and re.fullmatch(r"[0-9a-f]{64}", text) is not None
+
+
+class Blobs:
+    """New contents wait in memory until `save`, so that a resume can be prepared without writing."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.unsaved: dict[str, bytes] = {}
+
+    def add(self, data: bytes) -> str:
+        digest = digest_of(data)
+        self.unsaved[digest] = data
+        return digest
+
+    def get(self, digest: str, what: str) -> bytes:
+        if digest in self.unsaved:
+            return self.unsaved[digest]
+        data = self.folder.read(digest) if is_digest(digest) else None
+        if data is None or digest_of(data) != digest:
+            raise self.damage(digest, what, missing=data is None)
+        return data
+
+    def damage(self, digest: str, what: str, *, missing: bool) -> DamagedRecord:
+        fault = "is missing" if missing else "does not match its hash"
+        return DamagedRecord(
+            f"The record is damaged: {self.folder}/{digest}, which holds {what}, {fault}. "
+            "Copy that file from a backup or from the folder that this one was copied from."
+        )
+
+    def save(self) -> None:
+        if not self.unsaved:
+            return
+        stored = self.folder.sizes()
+        for digest, data in list(self.unsaved.items()):
+            if stored.get(digest) != len(data):  # a write that was cut short has the wrong size
+                self.folder.write(digest, data)
+            del self.unsaved[digest]

@@ -1,0 +1,230 @@
+"""One driver at a time: a file lock where the filesystem has one, and a heartbeat everywhere."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+
+import filelock
+import psutil
+
+from tune_resume._record.folder import Folder
+from tune_resume._record.record import RECORD
+from tune_resume.errors import ExperimentInUse
+
+logger = logging.getLogger(__name__)
+
+BEAT_S = 5.0
+EXPIRY_S = 40.0
+CLOCK_SKEW_S = 300.0  # a heartbeat older than this is dead whatever the two clocks say
+_SETTLE_S = 0.3
+_LEASE = f"{RECORD}/lease.json"
+
+
+@dataclass(frozen=True)
+class Holder:
+    token: str
+    host: str
+    machine: str
+    pid: int
+    started: float
+    folder: str
+    beat: float
+
+    @classmethod
+    def read(cls, experiment: Folder) -> Holder | None:
+        """Who last held the experiment and did not release it."""
+        for _ in range(3):  # the file is written in place, so a reader can catch it empty
+            data = experiment.read(_LEASE)
+            if data is None:
+                return None
+            with contextlib.suppress(ValueError, TypeError):
+                holder = cls(**json.loads(data))
+                holder = dataclasses.replace(holder, pid=int(holder.pid), beat=float(holder.beat))
+                # A copy of a live experiment is free. Other machines may mount it elsewhere.
+                return None if holder.is_here and holder.folder != experiment.root else holder
+            time.sleep(0.02)
+        return None
+
+    @property
+    def is_here(self) -> bool:
+        return self.machine == _machine() and self.host == socket.gethostname()
+
+    @property
+    def age_s(self) -> float:
+        return time.time() - self.beat
+
+    @property
+    def seems_alive(self) -> bool:
+        """Certain on the holder's machine, and a guess from the heartbeat elsewhere."""
+        return _start_of(self.pid) == self.started if self.is_here else self.age_s < EXPIRY_S
+
+    def __str__(self) -> str:
+        when = datetime.fromtimestamp(self.beat, timezone.utc).strftime("%Y-%m-%d %H:%M:%S UTC")
+        return f"process {self.pid} on {self.host} (last sign of life {when}, {self.age_s:.0f} s ago)"
+
+
+def refuse_if_running_here(experiment: Folder) -> None:
+    """The check that needs no write and no wait."""
+    for lease in list(Lease.held):
+        lease.release_if_abandoned()
+    holder = Holder.read(experiment)
+    if holder and holder.is_here and holder.seems_alive:
+        raise _in_use(experiment, holder)
+
+
+class Lease:
+    """Held from construction until `release`, or until `in_use` says that its driver has left."""
+
+    held: set[Lease] = set()  # noqa: RUF012
+
+    def __init__(self, experiment: Folder, in_use: Callable[[], bool] = lambda: True) -> None:
+        self.taken_by: Holder | None = None
+        self._experiment = experiment
+        self._in_use = in_use
+        self._token = uuid.uuid4().hex
+        self._mutex = threading.RLock()
+        self._released = threading.Event()
+        refuse_if_running_here(experiment)
+        self._outwait_other_machine()
+        self._lock = self._take_file_lock()
+        self._write()
+        if not experiment.is_local or self._lock is None:
+            time.sleep(_SETTLE_S)  # of two drivers that start together, the later writer wins
+            self._beat()
+            self.check()
+        self.held.add(self)
+        threading.Thread(target=self._keep_beating, name="tune_resume-lease", daemon=True).start()
+
+    def is_ours(self) -> bool:
+        if time.time() - self._last_beat > 2 * BEAT_S:  # this process was frozen, or storage is down
+            self._beat()
+        return self.taken_by is None
+
+    def check(self) -> None:
+        if not self.is_ours():
+            raise ExperimentInUse(
+                f"{self._experiment} was taken over by {self.taken_by}, so this driver has stopped. "
+                "The experiment goes on there."
+            )
+
+    def release(self) -> None:
+        with self._mutex:
+            if self._released.is_set():
+                return
+            if self.is_ours():
+                with contextlib.suppress(Exception):  # it expires anyway
+                    self._experiment.delete(_LEASE)
+            self._released.set()
+            self.held.discard(self)
+            if self._lock:
+                self._lock.release()
+
+    def release_if_abandoned(self) -> None:
+        if not self._in_use():
+            self.release()
+
+    def _outwait_other_machine(self) -> None:
+        holder = Holder.read(self._experiment)
+        if holder is None or holder.is_here or holder.age_s > CLOCK_SKEW_S:
+            return
+        logger.warning(
+            "%s is held by %s. Waiting up to %.0f s to see whether it is still alive.",
+            self._experiment,
+            holder,
+            EXPIRY_S,
+        )
+        deadline = time.monotonic() + EXPIRY_S
+        while time.monotonic() < deadline:
+            time.sleep(BEAT_S / 10)
+            now = Holder.read(self._experiment)
+            if now is None:
+                return
+            if now != holder:
+                raise _in_use(self._experiment, now)
+
+    def _take_file_lock(self) -> filelock.BaseFileLock | None:
+        if not self._experiment.is_local:
+            return None
+        path = Path(self._experiment.path(f"{RECORD}/lock"))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(path, thread_local=False)
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            holder = Holder.read(self._experiment)
+            if holder is None or holder.seems_alive:
+                raise _in_use(self._experiment, holder) from None
+            return None  # a child of the dead driver, or a file server, still has the lock
+        except (NotImplementedError, OSError):  # some network filesystems have no locks
+            return None
+        return lock
+
+    def _keep_beating(self) -> None:
+        while not self._released.wait(BEAT_S):
+            self.release_if_abandoned()
+            self._beat()
+
+    def _beat(self) -> None:
+        with self._mutex:
+            if self._released.is_set() or self.taken_by:
+                return
+            try:
+                holder = Holder.read(self._experiment)
+                if holder and holder.token != self._token:
+                    self.taken_by = holder
+                else:
+                    self._write()
+            except Exception as error:  # the journal warns about outages
+                logger.debug("Heartbeat failed: %s", error)
+                self._last_beat = time.time()
+
+    def _write(self) -> None:
+        pid, self._last_beat = os.getpid(), time.time()
+        me = Holder(
+            self._token,
+            socket.gethostname(),
+            _machine(),
+            pid,
+            _start_of(pid) or 0.0,
+            self._experiment.root,
+            self._last_beat,
+        )
+        self._experiment.write(_LEASE, json.dumps(dataclasses.asdict(me)).encode())
+
+
+def _in_use(experiment: Folder, holder: Holder | None) -> ExperimentInUse:
+    return ExperimentInUse(
+        f"{experiment} is already running in {holder or 'another process'}. "
+        "Two drivers would overwrite each other's files: wait for it to end, or stop it first."
+    )
+
+
+def _machine() -> str:
+    """Containers can share a host name and still not see each other's processes."""
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""
+
+
+def _start_of(pid: int) -> float | None:
+    """Tells a process from a later one with the same id. Counted from boot, as clocks can be set."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 1)
+    except (psutil.Error, ValueError):
+        return None

@@ -1,0 +1,87 @@
+"""The versions of Python and of the packages in use."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+import json
+import platform
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from tune_resume._record.attempt import Attempt
+from tune_resume.errors import IncompatibleRecord
+
+# Workers use these even where the driver does not import them.
+_ALWAYS = {"ray", "gymnasium", "numpy", "torch", "tensorflow", "tensorflow-cpu", "jax", "tune-resume"}
+
+
+def _metadata_folders() -> Iterator[tuple[str, str, Path]]:
+    """Read from the folders' names, as parsing every package's metadata takes most of a second."""
+    for entry in sys.path:
+        if entry.endswith(("thirdparty_files", "_vendor")):  # bundled with Ray or setuptools, not installed
+            continue
+        with contextlib.suppress(OSError):
+            for folder in Path(entry).glob("*-*.dist-info"):
+                name, _, version = folder.stem.partition("-")
+                yield re.sub(r"[-_.]+", "-", name).lower(), version, folder
+
+
+def _modules_of(name: str, folder: Path) -> list[str]:
+    listing = folder / "top_level.txt"
+    return listing.read_text().split() if listing.is_file() else [name.replace("-", "_")]
+
+
+def _is_editable(folder: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        return bool(json.loads((folder / "direct_url.json").read_bytes())["dir_info"]["editable"])
+    return False
+
+
+def editable_modules() -> list[str]:
+    editable = ((name, folder) for name, _, folder in _metadata_folders() if _is_editable(folder))
+    return [module for name, folder in editable for module in _modules_of(name, folder)]
+
+
+def packages_in_use() -> dict[str, str]:
+    """Editable packages are left out: they are recorded as source."""
+    versions: dict[str, str] = {}
+    for name, version, folder in _metadata_folders():
+        is_imported = any(module in sys.modules for module in _modules_of(name, folder))
+        if name in _ALWAYS or (is_imported and not _is_editable(folder)):
+            versions.setdefault(name, version)
+    return dict(sorted(versions.items()))
+
+
+def changed_packages(attempt: Attempt) -> dict[str, tuple[str, str | None]]:
+    """Name -> the recorded version and the installed one."""
+    installed: dict[str, str | None] = {name: version for name, version, _ in [*_metadata_folders()][::-1]}
+    for name in attempt.packages.keys() - installed.keys():
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            installed[name] = importlib.metadata.version(name)
+    recorded = attempt.packages.items()
+    return {name: (old, installed.get(name)) for name, old in recorded if installed.get(name) != old}
+
+
+def check_compatible(attempt: Attempt) -> None:
+    problems = []
+    python = platform.python_version()
+    if _minor(attempt.python) != _minor(python):
+        problems.append(
+            f"The experiment was recorded under Python {attempt.python}, and this is Python {python}. "
+            f"Pickled code does not carry over: resume under Python {_minor(attempt.python)}."
+        )
+    old, new = changed_packages(attempt).get("ray", ("", ""))
+    if _minor(old) != _minor(new or ""):
+        problems.append(
+            f"The experiment was recorded under Ray {old}, and this is Ray {new}. Ray's checkpoints and "
+            f"pickles do not carry over between releases: pip install 'ray[tune,rllib]=={old}'."
+        )
+    if problems:
+        raise IncompatibleRecord(*problems)
+
+
+def _minor(version: str) -> str:
+    return ".".join(version.split(".")[:2])

@@ -1,0 +1,118 @@
+"""The layout of the record. `docs/record.md` describes it."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, field
+
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.blobs import Blobs
+from tune_resume._record.folder import Folder
+from tune_resume.errors import DamagedRecord, IncompatibleRecord
+
+FORMAT = 1
+RECORD = "tune_resume"
+_MANIFEST = "manifest.json"
+
+
+@dataclass
+class Record:
+    """The record of one experiment. A folder that was launched into again holds several."""
+
+    experiment: Folder
+    generation: int
+    attempts: list[Attempt] = field(default_factory=list)
+    blobs: Blobs = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.blobs = Blobs(self.experiment / RECORD / "blobs")
+
+    @classmethod
+    def new(cls, experiment: Folder) -> Record:
+        return cls(experiment, max(_generations(experiment), default=0) + 1)
+
+    @classmethod
+    def read(cls, experiment: Folder) -> Record | None:
+        """The newest record, or None if none was ever completed."""
+        has_manifest = _check_manifest(experiment / RECORD)
+        for generation in sorted(_generations(experiment), reverse=True):
+            record = cls(experiment, generation)
+            record._read_attempts()
+            if record.attempts and has_manifest:
+                return record
+            if record.journal.names():
+                raise _damaged(experiment / RECORD, _MANIFEST)
+        if has_manifest:
+            raise _damaged(experiment / RECORD, "experiment-*/attempts")
+        return None
+
+    @property
+    def latest(self) -> Attempt:
+        return self.attempts[-1]
+
+    @property
+    def journal(self) -> Folder:
+        return self._own / "journal"
+
+    @property
+    def snapshots(self) -> Folder:
+        return self._own / "snapshots"
+
+    @property
+    def _own(self) -> Folder:
+        return self.experiment / RECORD / f"experiment-{self.generation}"
+
+    def next_number(self) -> int:
+        return self.latest.number + 1 if self.attempts else 1
+
+    def add(self, attempt: Attempt) -> None:
+        """Blobs first and the manifest last, so that a record is whole or absent."""
+        self.blobs.save()
+        self._own.write(_attempt_file(attempt.number), attempt.to_json())
+        if not _check_manifest(self.experiment / RECORD):
+            (self.experiment / RECORD).write(_MANIFEST, json.dumps({"format": FORMAT}).encode())
+        self.attempts.append(attempt)
+
+    def set_aside(self, name: str) -> None:
+        """Move a file or folder of the experiment into the record, where a repair would destroy it."""
+        self.experiment.move(name, self._own / "replaced" / str(self.latest.number))
+
+    def _read_attempts(self) -> None:
+        for name in (self._own / "attempts").names():
+            attempt = Attempt.from_json(self._own.read(f"attempts/{name}") or b"")
+            if attempt and _attempt_file(attempt.number) == f"attempts/{name}":
+                self.attempts.append(attempt)
+        # An unreadable attempt that journaled nothing was only cut short by a kill.
+        journaled = {int(m[1]) for name in self.journal.names() if (m := re.match(r"(\d+)-", name))}
+        if lost := journaled - {attempt.number for attempt in self.attempts}:
+            raise _damaged(self._own, _attempt_file(max(lost)))
+
+
+def _attempt_file(number: int) -> str:
+    return f"attempts/{number:06d}.json"
+
+
+def _generations(experiment: Folder) -> list[int]:
+    names = (experiment / RECORD).names()
+    return [int(match[1]) for name in names if (match := re.fullmatch(r"experiment-(\d+)", name))]
+
+
+def _check_manifest(folder: Folder) -> bool:
+    try:
+        version = int(json.loads(folder.read(_MANIFEST) or b"")["format"])
+    except (ValueError, KeyError, TypeError):
+        return False
+    if version > FORMAT:
+        raise IncompatibleRecord(
+            f"{folder} has record format {version}, and this tune_resume reads formats up to {FORMAT}. "
+            "A newer release wrote it: upgrade tune_resume."
+        )
+    return True
+
+
+def _damaged(folder: Folder, name: str) -> DamagedRecord:
+    return DamagedRecord(
+        f"The record is damaged: {folder}/{name} is missing or unreadable. Copy it from a backup, or move "
+        f"the folder '{RECORD}' away to resume from Ray's own state with this process's code."
+    )

@@ -1,0 +1,119 @@
+"""Recorded source: an index, and an archive of the files that it lists."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from tune_resume._record.blobs import Blobs, digest_of
+from tune_resume.errors import DamagedRecord
+
+CODE_SUFFIXES = (".py", ".so", ".pyd")
+
+
+@dataclass(frozen=True)
+class Source:
+    origin: str  # the folder that the names were relative to; only a hint
+    files: dict[str, tuple[int, str]]  # name -> size and hash
+    modules: dict[str, list[str]]  # top-level module -> the folders that it is imported from
+    archive: str
+    home: str = "."  # the folder of the script
+
+    @classmethod
+    def pack(
+        cls, origin: Path, names: list[str], modules: dict[str, list[str]], blobs: Blobs, home: str = "."
+    ) -> Source:
+        files, buffer = {}, io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name in sorted(names):
+                try:
+                    data = (origin / name).read_bytes()
+                    executable = (origin / name).stat().st_mode & 0o100
+                except OSError:  # it went away, or is not ours to read
+                    continue
+                info = zipfile.ZipInfo(name)  # without a date, so that equal source has an equal hash
+                info.external_attr = (0o755 if executable else 0o644) << 16
+                archive.writestr(info, data)
+                files[name] = len(data), digest_of(data)
+        return cls(str(origin), files, modules, blobs.add(buffer.getvalue()), home)
+
+    @classmethod
+    def read(cls, digest: str, blobs: Blobs) -> Source:
+        return cls.from_json(blobs.get(digest, "the index of the source"))
+
+    @classmethod
+    def from_json(cls, data: bytes) -> Source:
+        try:
+            index = json.loads(data)
+            files = {name: (int(size), str(digest)) for name, (size, digest) in index["files"].items()}
+            source = cls(
+                str(index["origin"]), files, dict(index["modules"]), index["archive"], str(index["home"])
+            )
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise _damaged(f"has an unreadable index ({error})") from None
+        for name in [*files, *(root for roots in source.modules.values() for root in roots if root != ".")]:
+            check_stays_inside(name)
+        return source
+
+    def to_json(self) -> bytes:
+        return json.dumps(dataclasses.asdict(self), sort_keys=True).encode()
+
+    def contents(self, blobs: Blobs) -> Iterator[tuple[str, bytes, bool]]:
+        """Each file's name, its checked bytes and whether it is executable."""
+        try:
+            with zipfile.ZipFile(io.BytesIO(blobs.get(self.archive, "the source"))) as archive:
+                if {i.filename: i.file_size for i in archive.infolist()} != {
+                    name: size for name, (size, _) in self.files.items()
+                }:
+                    raise _damaged("holds other files, or larger ones, than its index says")
+                for info in archive.infolist():
+                    if info.compress_type != zipfile.ZIP_STORED:  # so it cannot unpack to more than its size
+                        raise _damaged("is compressed, which tune_resume never does")
+                    data = archive.read(info)
+                    if digest_of(data) != self.files[info.filename][1]:
+                        raise _damaged(f"holds a {info.filename} that does not match its hash")
+                    yield info.filename, data, bool(info.external_attr >> 16 & 0o100)
+        except zipfile.BadZipFile as error:
+            raise _damaged(f"is not a valid archive ({error})") from None
+
+    def unpack(self, blobs: Blobs, destination: Path) -> None:
+        for name, data, executable in self.contents(blobs):
+            path = destination / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+            if executable:
+                path.chmod(0o755)
+
+    def differences(self, folder: Path) -> list[str]:
+        """The recorded files that `folder` lacks or holds in another version."""
+        return [name for name in self.files if not self.matches(name, folder / name)]
+
+    def matches(self, name: str, path: Path) -> bool:
+        size, digest = self.files[name]
+        try:
+            return path.is_file() and path.stat().st_size == size and digest_of(path.read_bytes()) == digest
+        except OSError:
+            return False
+
+
+def stays_inside(name: str) -> bool:
+    """Whether `name` is below the folder that it is joined to, on every system."""
+    path = PureWindowsPath(name)  # knows both separators, and drives
+    return bool(path.parts) and not path.anchor and ".." not in path.parts and "\0" not in name
+
+
+def check_stays_inside(name: str) -> None:
+    if not stays_inside(name):
+        raise DamagedRecord(
+            f"The record names the path {name!r}, which leads outside its folder. "
+            "tune_resume did not write that: do not use this record."
+        )
+
+
+def _damaged(fault: str) -> DamagedRecord:
+    return DamagedRecord(f"The record is damaged: its source {fault}. Copy the record from a backup.")
