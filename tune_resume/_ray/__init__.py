@@ -1,0 +1,1 @@
+"""Every use of a private Ray API, and every branch on the version of Ray."""

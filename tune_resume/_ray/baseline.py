@@ -1,0 +1,133 @@
+"""The facts that a journal would hold of trials that only Tune knows."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.utils import flatten_dict
+
+from tune_resume._ray import checkpoints, facts
+from tune_resume._record.folder import Folder
+from tune_resume._record.journal import Fact
+from tune_resume._record.state import BY_ITSELF, BY_RULE, BY_SCHEDULER, ERROR, TERMINATED, Point
+from tune_resume._recovery.catalog import read_rows
+from tune_resume._recovery.plan import by_folder, index_of
+
+
+def baseline(
+    trials: Sequence[Any], experiment: Folder, configs: facts.Configs, scheduler: Any, look_ahead: bool
+) -> list[Fact]:
+    """With `look_ahead`, checkpoints that are newer than Tune's state count, if they are surely whole."""
+    files, has_scheduler = by_folder(experiment.sizes()), type(scheduler) is not FIFOScheduler
+    starts, rows, ends = [], list[Fact](), list[Fact]()
+    for ordinal, trial in enumerate(sorted(trials, key=_number_of)):
+        trial.relative_logdir = trial.relative_logdir or trial._generate_dirname()
+        folder = experiment / trial.relative_logdir
+        found = _Found(trial, folder, read_rows(folder), files, has_scheduler)
+        start = Point(0, trial.experiment_tag, configs.dumps(trial))
+        starts.append(facts.point_fact(trial, ordinal, start, config=trial.config))
+        rows += found.row_facts()
+        ends += [facts.point_fact(trial, ordinal, point) for point in found.points(start, look_ahead)]
+        ends += found.end_facts()
+    rows.sort(key=lambda fact: fact["values"].get("timestamp") or 0)
+    return list(json.loads(facts.as_json([*starts, *rows, *ends])))
+
+
+def _number_of(trial: Any) -> int:
+    match = re.match(r"\d+", trial.experiment_tag or "")
+    return int(match[0]) if match else 0
+
+
+@dataclass(frozen=True)
+class _Found:
+    trial: Any
+    folder: Folder
+    history: list[dict[str, Any]]
+    files: Mapping[str, Mapping[str, int]]  # of every trial, as PBT borrows checkpoints
+    has_scheduler: bool
+
+    def row_facts(self) -> Iterator[Fact]:
+        by_scheduler = self._why_it_ended() == BY_SCHEDULER
+        for position, row in enumerate(self.history):
+            yield self._fact("row", position=position, values=row, judged=by_scheduler or not row.get("done"))
+
+    def end_facts(self) -> Iterator[Fact]:
+        if self.trial.status == ERROR:
+            yield self._fact(
+                "failure", time="", text=(self.folder.read("error.txt") or b"").decode(errors="replace")
+            )
+        yield facts.status_fact(self.trial, self._why_it_ended())
+        yield self._fact("logs", sizes={})  # its logs are all that we know, so they count as whole
+
+    def points(self, start: Point, look_ahead: bool) -> Iterator[Point]:
+        manager = self.trial.run_metadata.checkpoint_manager
+        tracked = [
+            r for r in (*manager._checkpoint_results, manager.latest_checkpoint_result) if r and r.checkpoint
+        ]
+        metrics = {checkpoints.relative_path(result.checkpoint): result.metrics for result in tracked}
+        latest = checkpoints.relative_path(tracked[-1].checkpoint) if tracked else None
+        borrowed = latest if latest and not latest.startswith(f"{self.folder.name}/") else None
+        if look_ahead and not borrowed and self.trial.status != TERMINATED:
+            metrics = self._named_in_rows() | self._saved_by_frequency(latest) | metrics
+        last_rows = {row.get("training_iteration"): position + 1 for position, row in enumerate(self.history)}
+        for serial, path in enumerate(sorted(metrics, key=lambda path: (path == borrowed, path)), 1):
+            iteration, is_own = metrics[path].get("training_iteration", 0), path != borrowed
+            yield Point(
+                serial,
+                start.tag,
+                start.pickled_config,
+                path,
+                self._files_of(path) or {"(deleted)": 0},
+                index_of(path) if is_own else self.trial.storage.current_checkpoint_index,
+                last_rows.get(iteration, len(self.history)) if is_own else len(self.history),
+                iteration,
+                facts.without_config(metrics[path]),
+            )
+
+    def _named_in_rows(self) -> dict[str, dict[str, Any]]:
+        """A function's row names a checkpoint only once that is whole."""
+        named = (row for row in self.history if row.get("checkpoint_dir_name"))
+        return {f"{self.folder.name}/{row['checkpoint_dir_name']}": row for row in named}
+
+    def _saved_by_frequency(self, latest: str | None) -> dict[str, dict[str, Any]]:
+        """A class's checkpoint is whole once a later one is begun, or the one before it has been deleted."""
+        frequency, result = self.trial.checkpoint_freq, self.trial.latest_checkpoint_result
+        if not frequency or self.has_scheduler or self.trial.restore_path:
+            return {}
+        index, iteration = (
+            (index_of(latest), result.metrics.get("training_iteration", 0)) if latest else (-1, 0)
+        )
+        present = {index_of(name.partition("/")[0]) for name in self.files[self.folder.name]}
+        rows = {row.get("training_iteration"): row for row in self.history}
+        whole = (n for n in present if n > index and (n + 1 in present or (n > 0 and n - 1 not in present)))
+        steps = {n: (iteration // frequency + n - index) * frequency for n in whole}
+        return {
+            f"{self.folder.name}/checkpoint_{n:06d}": rows.get(step, {"training_iteration": step})
+            for n, step in steps.items()
+        }
+
+    def _files_of(self, path: str) -> dict[str, int]:
+        owner, _, name = path.partition("/")
+        return {
+            file[len(name) + 1 :]: size
+            for file, size in self.files[owner].items()
+            if file.startswith(f"{name}/")
+        }
+
+    def _why_it_ended(self) -> str | None:
+        if self.trial.status != TERMINATED:
+            return None
+        result, rule = flatten_dict(self.trial.run_metadata.last_result), self.trial.stopping_criterion
+        if any(key in result and result[key] >= limit for key, limit in rule.items()):
+            return BY_RULE
+        if not self.history or not self.history[-1].get("done"):  # a function returned
+            return BY_ITSELF
+        return BY_SCHEDULER if self.has_scheduler else BY_ITSELF if rule else BY_RULE
+
+    def _fact(self, kind: str, **fields: Any) -> Fact:
+        return {"type": kind, "trial": self.trial.trial_id, **fields}

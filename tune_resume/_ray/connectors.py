@@ -1,0 +1,24 @@
+"""The old stack's connectors, which are in a dict of each process and not in Tune's registry."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+_MODULE = "ray.rllib.connectors.registry"
+
+
+def custom() -> dict[str, type]:
+    registered = getattr(sys.modules.get(_MODULE), "ALL_CONNECTORS", {})
+    return {name: cls for name, cls in registered.items() if not cls.__module__.startswith("ray.")}
+
+
+def register(name: str, cls: type) -> None:
+    importlib.import_module(_MODULE).ALL_CONNECTORS[name] = cls  # `register_connector` never replaces
+
+
+def reset_to(classes: dict[str, type]) -> None:
+    for name in custom():
+        del sys.modules[_MODULE].ALL_CONNECTORS[name]
+    for name, cls in classes.items():
+        register(name, cls)

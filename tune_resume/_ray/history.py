@@ -1,0 +1,94 @@
+"""Write a trial's logs again from the journal's rows, with Tune's own loggers."""
+
+from __future__ import annotations
+
+import csv
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
+
+from tune_resume._ray import facts
+from tune_resume._record.folder import Folder
+from tune_resume._record.state import TrialState
+
+_LOGS = ("result.json", "progress.csv", "params.", "events.out.tfevents.")
+
+
+def staged_sizes(trial: Any) -> dict[str, int]:
+    """Tune uploads these later and in place, so their sizes tell whether the upload was whole."""
+    try:
+        with os.scandir(trial.local_path) as entries:
+            return {entry.name: entry.stat().st_size for entry in entries if entry.name.startswith(_LOGS)}
+    except OSError:
+        return {}
+
+
+def protect_logs(controller: Any) -> None:
+    """Whenever a trial starts from a checkpoint, Tune replaces its logs with an upload that lags."""
+    for callback in controller._callbacks._callbacks:
+        if isinstance(callback, JsonLoggerCallback | CSVLoggerCallback):
+            callback._restore_from_remote = _keep_staged
+        if isinstance(callback, CSVLoggerCallback):
+            callback._setup_trial = functools.partial(_continue_csv, callback, type(callback)._setup_trial)
+
+
+class History:
+    def __init__(self, controller: Any, experiment: Folder) -> None:
+        self._experiment = experiment
+        callbacks = controller._callbacks._callbacks
+        kinds = (JsonLoggerCallback, CSVLoggerCallback, TBXLoggerCallback)
+        self._kinds = [kind for kind in kinds if any(isinstance(callback, kind) for callback in callbacks)]
+
+    def rewrite(self, trial: Any, known: TrialState) -> None:
+        rows = [facts.decoded(row.values) for _, row in sorted(known.rows.items())]
+        if not rows:
+            return
+        trial.init_local_path()
+        for kind in self._kinds:
+            writer = kind()
+            writer._restore_from_remote = _keep_staged
+            writer.log_trial_start(trial)
+            for row in rows:
+                if kind is TBXLoggerCallback:
+                    _date_events(writer._trial_writer[trial].file_writer, row.get("timestamp"))
+                writer.log_trial_result(0, trial, row)
+            if kind is TBXLoggerCallback and not trial.is_finished():
+                writer._trial_result[trial] = {}  # or it writes the summary of a finished trial
+            writer.log_trial_end(trial)
+        # A live writer that starts within this second would take the same name. Readers go in name order.
+        for events in Path(trial.local_path).glob("events.out.tfevents.*"):
+            events.rename(
+                events.with_name(f"events.out.tfevents.{int(rows[0].get('timestamp') or 0)}.restored")
+            )
+
+    def stage_error(self, trial: Any, known: TrialState) -> None:
+        """Ray 2.8 reads a failed trial's error from the staging folder, and later releases from storage."""
+        trial.init_local_path()
+        stored, text = self._experiment / known.folder, known.failures[-1].text if known.failures else ""
+        trial.run_metadata.error_filename = "error.txt"
+        Path(trial.error_file).write_bytes(stored.read("error.txt") or text.encode())
+        if pickled := stored.read("error.pkl"):
+            trial.run_metadata.pickled_error_filename = "error.pkl"
+            Path(trial.pickled_error_file).write_bytes(pickled)
+
+
+def _keep_staged(file_name: str, trial: Any) -> None:
+    """Stands in for the download of a log: the staged one is always the newest."""
+
+
+def _continue_csv(logger: Any, set_up: Any, trial: Any) -> None:
+    """Tune takes the columns from the first row after a resume, whatever the file's header says."""
+    set_up(logger, trial)
+    with open(Path(trial.local_path, "progress.csv"), newline="") as file:
+        if header := next(csv.reader(file), None):
+            logger._trial_csv[trial] = csv.DictWriter(logger._trial_files[trial], header)
+
+
+def _date_events(file_writer: Any, timestamp: float | None) -> None:
+    add_event = type(file_writer).add_event
+    file_writer.add_event = lambda event, step=None, walltime=None: add_event(
+        file_writer, event, step, timestamp
+    )

@@ -1,0 +1,165 @@
+"""Tune's registry, as pickles.
+
+Entries are never unpickled here: in the process that made it, unpickling a class from `__main__`
+replaces the methods of the original with copies that no longer share its globals.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import ray
+from ray import cloudpickle
+from ray.experimental import internal_kv as kv
+from ray.tune import registry as tune_registry
+
+from tune_resume._ray.patches import replaced
+
+Entries = dict[tuple[str, str], bytes]  # (category, name) -> pickle
+
+CATEGORIES = {
+    "env": "env_creator",
+    "trainable": "trainable_class",
+    "model": "rllib_model",
+    "preprocessor": "rllib_preprocessor",
+    "action distribution": "rllib_action_dist",
+    "input": "rllib_input",
+    "connector": "rllib_connector",
+}
+_OUR_NAMES = {theirs: ours for ours, theirs in CATEGORIES.items()}
+_registry = tune_registry._global_registry
+
+
+def read() -> Entries:
+    """What the user registered. Entries wait in a dict until Ray starts, then move to its store."""
+    entries = dict(_registry._to_flush)
+    if kv._internal_kv_initialized():
+        start = f"TuneRegistry:{_registry.prefix}:".encode()
+        for key in kv._internal_kv_list(start):
+            category, _, name = key[len(start) :].decode().partition("/")
+            entries[category, name] = kv._internal_kv_get(key)
+    return {
+        (_OUR_NAMES[category], name): data
+        for (category, name), data in entries.items()
+        if category in _OUR_NAMES and data and not _is_rllibs_own(category, name, data)
+    }
+
+
+def _is_rllibs_own(category: str, name: str, data: bytes) -> bool:
+    if category != CATEGORIES["trainable"] or "ray.rllib" not in sys.modules:
+        return False
+    is_by_reference = b"ray.rllib." in data[:80] and b"cloudpickle" not in data
+    return name.startswith("contrib/") or (name in rllib_algorithms() and is_by_reference)
+
+
+def rllib_algorithms() -> list[str]:
+    from ray.rllib.algorithms.registry import ALGORITHMS
+
+    return [*ALGORITHMS, "__fake", "__sigmoid_fake_data", "__parameter_tuning"]
+
+
+def write(entries: Mapping[tuple[str, str], bytes]) -> None:
+    follow_current_job()
+    _registry._to_flush.update(
+        {(CATEGORIES[category], name): data for (category, name), data in entries.items()}
+    )
+    if kv._internal_kv_initialized():
+        _registry.flush_values()
+
+
+@contextlib.contextmanager
+def restored_afterwards() -> Iterator[None]:
+    before = read()
+    try:
+        yield
+    finally:
+        if sys.exc_info()[0] is not SystemExit:  # the cluster may be going down with us
+            for category, name in read().keys() - before.keys():
+                _registry.unregister(CATEGORIES[category], name)
+            write(before)
+
+
+def follow_current_job() -> None:
+    """Ray caches the id of the first job, so after reconnecting it files names where no worker looks."""
+    hooks = ray._private.worker._post_init_hooks
+    if _forget_job not in hooks:
+        hooks.insert(0, _forget_job)
+    if _is_stale():
+        carried = read()
+        _forget_job()
+        write(carried)
+
+
+def _is_stale() -> bool:
+    if not ray.is_initialized() or ray._private.worker.global_worker.mode != ray.SCRIPT_MODE:
+        return False
+    return _registry._prefix not in (None, ray.get_runtime_context().get_job_id())
+
+
+def _forget_job() -> None:
+    _registry._prefix = None
+
+
+def registered_by(function: Callable[[], object]) -> Entries:
+    """Call `function`, and return what it registered."""
+    entries: Entries = {}
+    register = _registry.register
+
+    def note(category: str, key: str, value: Any) -> None:
+        register(category, key, value)
+        if category in _OUR_NAMES:
+            entries[_OUR_NAMES[category], key] = cloudpickle.dumps(value)
+
+    with replaced(_registry, "register", note):
+        function()
+    return entries
+
+
+@contextlib.contextmanager
+def overlaid(entries: Entries) -> Iterator[None]:
+    """Meanwhile this process alone sees `entries`, and whatever it registers, over the job's."""
+    own = {(CATEGORIES[category], name): data for (category, name), data in entries.items()}
+    contains, get = _registry.contains, _registry.get
+
+    def register(category: str, key: str, value: Any) -> None:
+        own[category, key] = cloudpickle.dumps(value)
+
+    with (
+        replaced(_registry, "register", register),
+        replaced(_registry, "contains", lambda *key: key in own or contains(*key)),
+        replaced(_registry, "get", lambda *key: pickle.loads(own[key]) if key in own else get(*key)),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def published(prefix: str, entries: Entries, may_be_down: Callable[[], bool]) -> Iterator[None]:
+    """Keep a copy for one experiment's workers, so that the job's other experiments cannot change it."""
+    for (category, name), data in entries.items():
+        kv._internal_kv_put(tune_registry._make_key(prefix, CATEGORIES[category], name), data, overwrite=True)
+    yield
+    if kv._internal_kv_initialized() and not may_be_down():
+        kv._internal_kv_del(f"TuneRegistry:{prefix}:".encode(), del_by_prefix=True)
+
+
+def trainable_class(trainable: Any) -> Any:
+    """The class that Tune would run."""
+    from ray.tune.trainable import wrap_function
+
+    if isinstance(trainable, str):
+        return tune_registry.get_trainable_cls(trainable)
+    return trainable if isinstance(trainable, type) else wrap_function(trainable)
+
+
+def is_rllib(trainable: Any) -> bool:
+    if isinstance(trainable, str):
+        if ("trainable", trainable) not in read():
+            return trainable in rllib_algorithms()
+        trainable = trainable_class(trainable)
+    return any(
+        base.__module__ == "ray.rllib.algorithms.algorithm" for base in getattr(trainable, "__mro__", ())
+    )
