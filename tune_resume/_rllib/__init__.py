@@ -1,0 +1,1 @@
+"""RLlib: metrics, loading and preflight checks."""

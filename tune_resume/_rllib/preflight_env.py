@@ -1,0 +1,156 @@
+"""Reset and step an env, and compare what it returns with what it declares."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+STEPS = 5
+_SHOWN = 12
+_PORT = (
+    "Port it to gymnasium: subclass gymnasium.Env, take reset(self, *, seed=None, options=None), return "
+    "(observation, info) from it, and (observation, reward, terminated, truncated, info) from step()."
+)
+
+
+class BrokenEnv(Exception):
+    """The env does not speak gymnasium's API. The text goes on from "The env X ..."."""
+
+
+@dataclass
+class Episode:
+    """What a few steps showed."""
+
+    observation: str | None = None  # The first one, or the first that does not fit.
+    mismatches: list[str] = field(default_factory=list)
+    steps: int = 0
+
+
+def can_be_stepped(env: Any) -> bool:
+    """External, vector and base envs have other interfaces."""
+    return hasattr(env, "reset") and hasattr(env, "step") and not hasattr(env, "num_envs")
+
+
+def play(env: Any, episode: Episode, *, multi_agent: bool) -> None:
+    """Take random actions until the episode ends, a mismatch shows, or `STEPS` are done."""
+    _refuse_old_gym(env)
+    result = env.reset(seed=None, options=None)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise _old_gym(f"reset() returned {describe(result)} instead of (observation, info)")
+    observation, source, ended = result[0], "reset()", False
+    while True:
+        if multi_agent and not isinstance(observation, Mapping):
+            raise BrokenEnv(
+                f"is multi-agent, but {source} returned {describe(observation)}, not a dict by agent."
+            )
+        by_agent = observation if multi_agent else {None: observation}
+        _compare(env, by_agent, source, episode)
+        action_spaces = {agent: _space(env, "action", agent) for agent in by_agent}
+        if ended or episode.mismatches or episode.steps == STEPS or None in action_spaces.values():
+            return
+        actions = {agent: space.sample() for agent, space in action_spaces.items()}
+        observation, ended = _step(env, actions if multi_agent else actions[None], multi_agent)
+        source = "step()"
+        episode.steps += 1
+        if multi_agent and ended:  # Some agent has left. Which ones may still act is RLlib's business.
+            return
+
+
+def _refuse_old_gym(env: Any) -> None:
+    inner = getattr(env, "unwrapped", env)
+    used = (*type(inner).__mro__, type(getattr(env, "observation_space", None)))
+    if any(kind.__module__.partition(".")[0] == "gym" for kind in used):
+        raise _old_gym("it is built from the classes of the `gym` package")
+    try:
+        inspect.signature(inner.reset).bind(seed=None, options=None)
+    except TypeError:
+        raise _old_gym("reset() does not take seed= and options=") from None
+
+
+def _old_gym(evidence: str) -> BrokenEnv:
+    return BrokenEnv(f"is written for the old gym API: {evidence}. {_PORT}")
+
+
+def _step(env: Any, action: Any, multi_agent: bool) -> tuple[Any, bool]:
+    result = env.step(action)
+    if isinstance(result, tuple) and len(result) == 4:
+        raise _old_gym("step() returned 4 values instead of 5")
+    if not isinstance(result, tuple | list) or len(result) != 5:
+        raise BrokenEnv(f"returned {describe(result)} from step(), not a tuple of 5 values.")
+    observation, reward, terminated, truncated, _ = result
+    if multi_agent and not all(isinstance(part, Mapping) for part in result):
+        raise BrokenEnv(f"is multi-agent, but step() returned {describe(result)}, not 5 dicts by agent.")
+    for value in reward.values() if multi_agent else [reward]:
+        if not hasattr(value, "__float__") or np.size(value) != 1 or np.isnan(float(np.ravel(value)[0])):
+            raise BrokenEnv(f"returned the reward {value!r} from step(), which is not a number.")
+    flags = [*terminated.values(), *truncated.values()] if multi_agent else [terminated, truncated]
+    return observation, any(flags)
+
+
+def _space(env: Any, kind: str, agent: Any) -> Any:
+    """None where only the policies declare it, which the old stack allows for several agents."""
+    shared = getattr(env, f"{kind}_space", None)
+    if agent is None:
+        if not isinstance(shared, gymnasium.Space):
+            raise BrokenEnv(f"has no {kind}_space. Set self.{kind}_space to a gymnasium space in __init__.")
+        return shared
+    for by_agent in (getattr(env, f"{kind}_spaces", None), getattr(shared, "spaces", shared)):
+        if isinstance(by_agent, dict) and agent in by_agent:
+            return by_agent[agent]
+    if hasattr(env, f"get_{kind}_space"):
+        return getattr(env, f"get_{kind}_space")(agent)
+    return shared
+
+
+def _compare(env: Any, observations: Mapping[Any, Any], source: str, episode: Episode) -> None:
+    for agent, observation in observations.items():
+        space = _space(env, "observation", agent)
+        path = "observation" if agent is None else f"observation[{agent!r}]"
+        found = () if space is None else _mismatches(observation, space, path)
+        episode.mismatches += [f"from {source}, {mismatch}" for mismatch in found]
+    if episode.observation is None or episode.mismatches:
+        episode.observation = describe(observations.get(None, observations))
+
+
+def _mismatches(value: Any, space: Any, path: str) -> Iterator[str]:
+    if isinstance(space, spaces.Tuple) and isinstance(value, tuple | list) and len(value) == len(space):
+        for index, (item, part) in enumerate(zip(value, space, strict=True)):
+            yield from _mismatches(item, part, f"{path}[{index}]")
+    elif isinstance(space, spaces.Dict) and isinstance(value, Mapping) and set(value) == set(space.spaces):
+        for key, part in space.spaces.items():
+            yield from _mismatches(value[key], part, f"{path}[{key!r}]")
+    elif isinstance(space, spaces.Box) and _numbers(value) and np.shape(value) == space.shape:
+        array = np.asarray(value)
+        if not space.contains(array.astype(space.dtype)):  # RLlib casts too.
+            held = "NaN" if np.isnan(array).any() else f"values from {array.min():g} to {array.max():g}"
+            yield f"{path} holds {held}, outside {space}"
+    elif isinstance(space, spaces.Box) or not space.contains(value):
+        yield f"{path} is {describe(value)}, but the space is {space}"
+
+
+def _numbers(value: Any) -> bool:
+    try:
+        return np.asarray(value).dtype.kind in "biuf"
+    except ValueError:
+        return False
+
+
+def describe(value: Any) -> str:
+    """The structure of an observation or a batch, such as `(float32[3], {'a': 1})`."""
+    if isinstance(value, Mapping):
+        items = [f"{key!r}: {describe(item)}" for key, item in value.items()]
+        return "{" + ", ".join(items[:_SHOWN] + ["..."] * (len(items) > _SHOWN)) + "}"
+    if isinstance(value, list) and len(value) > _SHOWN:
+        return f"a list of {len(value)}"
+    if isinstance(value, tuple | list):
+        return ("({})" if isinstance(value, tuple) else "[{}]").format(", ".join(map(describe, value)))
+    if np.isscalar(value) or not hasattr(value, "shape"):
+        return (repr(value) if isinstance(value, str) else str(value))[:60]
+    dtype = getattr(value.dtype, "name", str(value.dtype).removeprefix("torch."))
+    return f"{dtype}[{', '.join(map(str, value.shape))}]"

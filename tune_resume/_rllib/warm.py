@@ -1,0 +1,140 @@
+"""The RLlib callback that gives a new algorithm its trained weights.
+
+`WarmStart` and `Source` are pickled into experiments' configs, so their names and fields are a format.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import dataclasses
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tune_resume._ray import rllib_warm
+from tune_resume._rllib import weights
+from tune_resume.errors import ResumeError
+
+logger = logging.getLogger(__name__)
+_suspended = contextvars.ContextVar("suspended", default=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    description: str
+    file: os.PathLike[str]
+    """An artifact: Keras weights, or a pickled dict with the arrays and the filter's statistics."""
+    is_keras: bool = False
+
+
+class WarmStart:
+    """Mixed into the user's callbacks. A restore comes after this hook, so a checkpoint always wins."""
+
+    warm_sources: Mapping[str, Source]
+
+    def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
+        if not _suspended.get():
+            _apply(algorithm, self.warm_sources)
+        super().on_algorithm_init(algorithm=algorithm, **kwargs)  # type: ignore[misc]
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """For an algorithm that is about to be restored, perhaps where the artifacts are not."""
+    token = _suspended.set(True)
+    try:
+        yield
+    finally:
+        _suspended.reset(token)
+
+
+def with_sources(callbacks: Any, sources: Mapping[str, Source]) -> Any:
+    """What to use in place of `callbacks`: a class, a factory, a list of those, or None."""
+    if isinstance(callbacks, list | tuple):
+        first, *rest = callbacks or [None]
+        return [with_sources(first, sources), *rest]
+    callbacks = callbacks or rllib_warm.default_callbacks()
+    if isinstance(callbacks, type):
+        # A class must stay a class, or the old stack's policies ignore it.
+        bases = (callbacks,) if issubclass(callbacks, WarmStart) else (WarmStart, callbacks)
+        every = {**getattr(callbacks, "warm_sources", {}), **sources}
+        metaclass: Any = type(callbacks)
+        return metaclass(f"Warm{callbacks.__name__}", bases, {"warm_sources": every, "__module__": __name__})
+
+    def make() -> Any:
+        instance = callbacks()
+        instance.__class__ = with_sources(type(instance), sources)
+        return instance
+
+    return make
+
+
+def _apply(algorithm: Any, sources: Mapping[str, Source]) -> None:
+    current = rllib_warm.get_weights(algorithm)
+    optional = rllib_warm.training_only(algorithm, current)
+    fitted, statistics, problems = {}, {}, []
+    for policy_id, source in sources.items():
+        try:
+            if policy_id not in current:
+                raise ResumeError(f"The algorithm's policies are {sorted(current)}.")
+            if source.is_keras:
+                fitted[policy_id] = _from_keras(algorithm, policy_id, Path(source.file))
+                continue
+            stored = weights.read_data(Path(source.file))
+            statistics[policy_id] = stored["statistics"]
+            is_torch = algorithm.config.framework_str == "torch"
+            fitted[policy_id] = _fit(
+                stored["weights"], current[policy_id], optional.get(policy_id, set()), is_torch
+            )
+        except ResumeError as error:
+            reasons = "".join(f"\n  {problem}" for problem in error.problems)
+            problems.append(f"The policy {policy_id!r} cannot start from {source.description}:{reasons}")
+    if problems:
+        raise ResumeError(*problems)
+
+    rllib_warm.set_weights(algorithm, fitted)
+    for policy_id, source in sources.items():
+        logger.info("The policy %r starts from %s.", policy_id, source.description)
+        if statistics.get(policy_id) and not rllib_warm.set_statistics(
+            algorithm, policy_id, statistics[policy_id]
+        ):
+            logger.warning(
+                "%s was trained behind a MeanStdFilter, and the policy %r has none that fits, so it sees "
+                "other observations than it learned from. Give it the same filter.",
+                source.description,
+                policy_id,
+            )
+
+
+def _fit(source: Mapping[str, Any], current: Any, optional: set[str], is_torch: bool) -> Any:
+    target = weights.by_name(current)
+    if not is_torch:
+        source = weights.in_order(source, target)
+    if lines := weights.mismatches(source, target, optional):
+        raise ResumeError(*lines)
+    if untrained := [name for name in target if name not in source]:
+        logger.warning("These are not in the source and start untrained: %s", ", ".join(untrained))
+    fitted = {**target, **source}
+    return fitted if isinstance(current, Mapping) else list(fitted.values())
+
+
+def _from_keras(algorithm: Any, policy_id: str, file: Path) -> Any:
+    if algorithm.config.framework_str == "torch":
+        raise ResumeError("Keras weights need a TensorFlow model, and the framework is 'torch'.")
+    policy = algorithm.get_policy(policy_id)
+    load = rllib_warm.keras_importer(policy)
+    if load is None:
+        raise ResumeError(
+            f"{type(policy.model).__name__} does not hold exactly one Keras model. "
+            "Give it a method import_from_h5(file) that loads the weights."
+        )
+    try:
+        load(str(file))
+    except ValueError as error:  # Keras names only the first mismatch
+        target = weights.by_name(policy.get_weights())
+        lines = weights.mismatches(weights.in_order(weights.read_h5(file), target), target, set())
+        raise ResumeError(*(lines or [str(error)])) from error
+    return policy.get_weights()

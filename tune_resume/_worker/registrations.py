@@ -1,0 +1,195 @@
+"""Registrations as pickles: Tune's, which a whole job shares, and those that each process needs itself."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+import functools
+import logging
+import pickle
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ray import cloudpickle
+
+from tune_resume._ray import connectors
+
+logger = logging.getLogger(__name__)
+
+Entries = dict[tuple[str, str], bytes]
+GYMNASIUM, CONNECTOR, SETUP = "gymnasium", "old-stack connector", "setup"
+_LOCAL = (GYMNASIUM, CONNECTOR, SETUP)
+
+_setups_run: dict[bytes, Entries] = {}  # with what each registered, which a new Ray job needs again
+
+
+@dataclass(frozen=True)
+class Registrations:
+    entries: Entries = field(default_factory=dict)  # (category, name) -> pickle
+
+    @classmethod
+    def capture(cls) -> Registrations:
+        from tune_resume._ray import registry as tune_registry
+
+        return cls(tune_registry.read() | _local_entries())
+
+    def __or__(self, winner: Registrations) -> Registrations:
+        return Registrations(self.entries | winner.entries)
+
+    @property
+    def local(self) -> Registrations:
+        return Registrations({key: data for key, data in self.entries.items() if key[0] in _LOCAL})
+
+    @property
+    def shared(self) -> Entries:
+        return {key: data for key, data in self.entries.items() if key[0] not in _LOCAL}
+
+    def names(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for category, name in sorted(self.entries):
+            names.setdefault(category, []).append(name)
+        return names
+
+    def apply(self) -> None:
+        if shared := self._apply_local():
+            from tune_resume._ray import registry as tune_registry
+
+            tune_registry.write(shared)
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """In force for a while and in this process only, which may be a worker of another experiment."""
+        from tune_resume._ray import registry as tune_registry
+
+        with _local_undone_afterwards(), tune_registry.overlaid(self.shared):
+            by_setups = self._apply_local()
+            with tune_registry.overlaid(by_setups):
+                yield
+
+    def _apply_local(self) -> Entries:
+        """Return the rest, with what the setup functions registered."""
+        entries: Entries = {}
+        for (category, _), data in self.entries.items():
+            if category == SETUP:
+                entries |= _run_once(data)
+        combined = Registrations(entries | self.entries)
+        for (category, name), data in combined.local.entries.items():
+            if category != SETUP:
+                _register_locally(category, name, data)
+        return combined.shared
+
+
+@contextlib.contextmanager
+def undone_afterwards() -> Iterator[None]:
+    """So that one experiment's names do not reach the next one in this process."""
+    from tune_resume._ray import registry as tune_registry
+
+    with _local_undone_afterwards(), tune_registry.restored_afterwards():
+        yield
+
+
+@contextlib.contextmanager
+def _local_undone_afterwards() -> Iterator[None]:
+    import gymnasium
+
+    specs, classes = dict(gymnasium.registry), connectors.custom()
+    try:
+        yield
+    finally:
+        for name in _custom_specs().keys() - specs.keys():
+            # An installed plug-in registers only at its first import, so its ids must stay.
+            if _module_of(gymnasium.registry[name]) not in sys.modules:
+                del gymnasium.registry[name]
+        gymnasium.registry.update(specs)
+        connectors.reset_to(classes)
+
+
+def _run_once(data: bytes) -> Entries:
+    from tune_resume._ray import registry as tune_registry
+
+    if data not in _setups_run:
+        function, args = pickle.loads(data)
+        before = _local_entries()
+        shared = tune_registry.registered_by(lambda: function(*args))
+        _setups_run[data] = shared | dict(_local_entries().items() - before.items())
+    return _setups_run[data]
+
+
+def _register_locally(category: str, name: str, data: bytes) -> None:
+    try:
+        if category == CONNECTOR:
+            connectors.register(name, pickle.loads(data))
+            return
+        import gymnasium
+
+        if name not in gymnasium.registry or _pickled_spec(gymnasium.registry[name]) != data:
+            gymnasium.registry[name] = pickle.loads(data)
+    except Exception as error:  # trials that do not use it must still run
+        logger.warning("Cannot register %r (%s) in this process: %r", name, category, error)
+
+
+def _local_entries() -> Entries:
+    entries = {(CONNECTOR, name): cloudpickle.dumps(cls) for name, cls in connectors.custom().items()}
+    for name, spec in _custom_specs().items():
+        if data := _pickled_spec(spec):
+            entries[GYMNASIUM, name] = data
+        else:
+            logger.warning(
+                "The gymnasium env %r cannot be pickled and is not recorded. "
+                "Register it in a function given to ResumeRegistry.add_setup().",
+                name,
+            )
+    return entries
+
+
+def _pickled_spec(spec: Any) -> bytes | None:
+    entry = spec.entry_point
+    module, name = getattr(entry, "__module__", None), getattr(entry, "__name__", "")
+    if module != "__main__" and getattr(sys.modules.get(module or ""), name, None) is entry is not None:
+        spec = dataclasses.replace(
+            spec, entry_point=f"{module}:{name}"
+        )  # workers import it only if they need it
+    try:
+        return bytes(cloudpickle.dumps(spec))
+    except Exception:
+        return None
+
+
+def _module_of(spec: Any) -> str:
+    return spec.entry_point.partition(":")[0] if isinstance(spec.entry_point, str) else ""
+
+
+def _custom_specs() -> dict[str, Any]:
+    gymnasium = sys.modules.get("gymnasium")
+    specs = gymnasium.registry.items() if gymnasium else ()
+    return {name: spec for name, spec in specs if not _is_built_in(name, spec)}
+
+
+def _is_built_in(name: str, spec: Any) -> bool:
+    module = _module_of(spec) or getattr(spec.entry_point, "__module__", None) or ""
+    if not module.startswith(("gymnasium.", "shimmy.")):
+        return module.startswith("ray.rllib.algorithms.")  # RLlib registers some for its own debugging
+    own = _gymnasiums_calls().get(name)
+    if own is None:  # its stubs for envs that have moved, or a user's variant of one of its classes
+        return getattr(spec.entry_point, "__name__", "").startswith("_")
+    defaults: dict[str, Any] = {"max_episode_steps": None, "kwargs": {}}
+    return all(getattr(spec, key, value) == value for key, value in (defaults | own).items())
+
+
+@functools.cache
+def _gymnasiums_calls() -> dict[str, dict[str, Any]]:
+    """Nothing marks a spec as built in, so read the literal arguments of gymnasium's own `register` calls."""
+    calls = {}
+    tree = ast.parse(Path(sys.modules["gymnasium.envs"].__file__ or "").read_bytes())
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        arguments = {}
+        for key, value in [*zip(["id"], call.args, strict=False), *((k.arg, k.value) for k in call.keywords)]:
+            with contextlib.suppress(ValueError):
+                arguments[str(key)] = ast.literal_eval(value)
+        if isinstance(arguments.get("id"), str):
+            calls[arguments["id"]] = arguments
+    return calls
