@@ -1,0 +1,70 @@
+"""An experiment's trials and their complete checkpoints, with or without a record."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tune_resume._record.folder import Folder
+from tune_resume._record.record import Record
+from tune_resume._record.state import State
+from tune_resume._recovery.plan import is_complete
+from tune_resume._recovery.ray_state import RayState
+
+
+@dataclass(frozen=True)
+class Saved:
+    path: str  # relative to the experiment
+    metrics: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class TrialEntry:
+    id: str
+    folder: str
+    last_result: Mapping[str, Any]
+    checkpoints: list[Saved]  # oldest first
+
+
+def catalog(experiment: Folder) -> tuple[list[TrialEntry], str | None, str | None]:
+    """The trials, and the experiment's metric and mode where they are known."""
+    record = Record.read(experiment)
+    if record is None:
+        saved, _ = RayState.newest(experiment, experiment.names())
+        folders = (experiment / name for name in experiment.names())
+        trials = [trial_from_files(folder) for folder in folders if "result.json" in folder.names()]
+        return trials, saved.controller.get("_metric") if saved else None, None
+    files, trials = experiment.sizes(), []
+    for trial in State.read(record).in_order():
+        complete = [
+            Saved(str(p.checkpoint), trial.metrics_at(p)) for p in trial.points if is_complete(p, files)
+        ]
+        trials.append(TrialEntry(trial.id, trial.folder, trial.last_result, complete))
+    return trials, record.latest.metric or None, record.latest.mode or None
+
+
+def read_rows(trial: Folder) -> list[dict[str, Any]]:
+    """The whole lines of result.json."""
+    rows = []
+    for line in (trial.read("result.json") or b"").splitlines():
+        with contextlib.suppress(ValueError):
+            rows.append(json.loads(line))
+    return [row for row in rows if isinstance(row, dict)]
+
+
+def trial_from_files(trial: Folder) -> TrialEntry:
+    """Only functions name their checkpoints in their rows, but a class's often match them one to one."""
+    rows = read_rows(trial)
+    names = [name for name in trial.names() if re.fullmatch(r"checkpoint_\d+", name)]
+    metrics = {row.get("checkpoint_dir_name"): row for row in rows}
+    if names and int(names[-1].partition("_")[2]) == len(rows) - 1:
+        metrics |= {f"checkpoint_{index:06d}": row for index, row in enumerate(rows)}
+    elif names and rows and rows[-1].get("done"):
+        metrics.setdefault(names[-1], rows[-1])
+    last = rows[-1] if rows else {}
+    saved = [Saved(f"{trial.name}/{name}", metrics.get(name, {})) for name in names]
+    return TrialEntry(str(last.get("trial_id", trial.name)), trial.name, last, saved)

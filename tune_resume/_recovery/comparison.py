@@ -1,0 +1,119 @@
+"""The recorded source against another attempt's or the project on disk, and its way out of the record."""
+
+from __future__ import annotations
+
+import difflib
+import io
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.record import Record
+from tune_resume._record.selection import Depth, Selection
+from tune_resume._record.source import Source, check_stays_inside
+from tune_resume.errors import ResumeError
+
+_LARGEST_SHOWN = 1 << 20  # difflib's time grows with the square of the size
+
+Files = dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Difference:
+    file: str
+    change: str  # "added", "removed" or "changed"
+    patch: str | None  # None for a binary or a large file
+
+
+def between_attempts(record: Record, old: Attempt, new: Attempt) -> list[Difference]:
+    return _differences(_recorded(record, old), _recorded(record, new))
+
+
+def against_disk(record: Record, attempt: Attempt, project: Path | None) -> list[Difference]:
+    """`project` is where the project has moved to."""
+    old, new = _recorded(record, attempt), {}
+    for prefix, source in _sources(record, attempt).items():
+        origin = project if project and not prefix else Path(source.origin)
+        present = [name for name in source.files if os.path.isfile(origin / name)]
+        if not present and not prefix:
+            raise ResumeError(
+                f"The project is not in {origin}. Name its folder with --project, "
+                "or write the recorded source out with --export."
+            )
+        for name in {*present, *(_new_code(source, origin, attempt) if present else ())}:
+            with (origin / name).open("rb") as file:  # enough to tell that it has grown
+                new[prefix + name] = file.read(max(len(old.get(prefix + name, b"")), _LARGEST_SHOWN) + 1)
+    return _differences(old, new)
+
+
+def export(record: Record, attempt: Attempt, destination: Path) -> list[str]:
+    # Only an empty folder is sure to hold no link that leads elsewhere, and no work to overwrite.
+    if destination.exists() and any(destination.iterdir()):
+        raise ResumeError(f"{destination} is not empty. Export to a new folder, or to an empty one.")
+    if record.experiment.is_local and destination.resolve().is_relative_to(record.experiment.root):
+        raise ResumeError(f"{destination} is inside the experiment. Export to a folder outside it.")
+    names = sorted(_recorded(record, attempt))  # damage is refused before anything is written
+    for prefix, source in _sources(record, attempt).items():
+        source.unpack(record.blobs, destination / prefix)
+    return names
+
+
+def _sources(record: Record, attempt: Attempt) -> dict[str, Source]:
+    """By the prefix of their files: none for the largest, which is the project."""
+    if not attempt.sources:
+        raise ResumeError(
+            f"Attempt {attempt.number} recorded no source: all its code was installed or stored by value."
+        )
+    sources = [Source.read(digest, record.blobs) for digest in dict.fromkeys(attempt.sources)]
+    project, *others = sorted(sources, key=lambda source: -len(source.files))
+    return {"": project} | {f"other-source-{number}/": other for number, other in enumerate(others, 1)}
+
+
+def _recorded(record: Record, attempt: Attempt) -> Files:
+    sources = _sources(record, attempt).items()
+    return {prefix + name: data for prefix, s in sources for name, data, _ in s.contents(record.blobs)}
+
+
+def _new_code(source: Source, origin: Path, attempt: Attempt) -> Iterator[str]:
+    """Only code: data that the record lacks may have been left out for its size, or be a trial's output."""
+    if source.home != ".":
+        check_stays_inside(source.home)
+    home = origin / source.home
+    is_shared = home in (Path.home(), Path(tempfile.gettempdir()), home.parent)
+    selection = Selection((), attempt.options.get("exclude", ()))
+    for path, _ in selection.under(home, Depth.PACKAGES if is_shared else Depth.CODE):
+        if path.suffix == ".py":
+            yield path.relative_to(origin).as_posix()
+
+
+def _differences(old: Files, new: Files) -> list[Difference]:
+    return [
+        Difference(
+            name,
+            "added" if name not in old else "removed" if name not in new else "changed",
+            _patch(name, old.get(name), new.get(name)),
+        )
+        for name in sorted(old.keys() | new.keys())
+        if old.get(name) != new.get(name)
+    ]
+
+
+def _patch(name: str, old: bytes | None, new: bytes | None) -> str | None:
+    if any(data and (len(data) > _LARGEST_SHOWN or b"\0" in data) for data in (old, new)):
+        return None
+    lines = difflib.unified_diff(
+        _lines(old),
+        _lines(new),
+        "/dev/null" if old is None else f"a/{name}",
+        "/dev/null" if new is None else f"b/{name}",
+    )
+    return "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
+    )
+
+
+def _lines(data: bytes | None) -> list[str]:
+    return [line.decode(errors="backslashreplace") for line in io.BytesIO(data or b"")]

@@ -1,0 +1,94 @@
+"""Whether an experiment will resume, and how. The fields are those of `tune-resume doctor --json`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tune_resume._record.source import Source
+from tune_resume._recovery.failures import FailureGroup, failure_groups
+from tune_resume._recovery.findings import Finding, findings
+from tune_resume._recovery.plan import Choices, TrialPlan, make_plan
+from tune_resume._recovery.progress import Progress
+from tune_resume.errors import ResumeError
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a resume does with one trial."""
+
+    trial: str
+    action: str
+    checkpoint: str | None
+    iteration: int | None  # None where Tune's files do not tell
+    repeats: int | None  # iterations that were reported after the checkpoint
+    set_aside: tuple[str, ...]
+    rewrite_logs: bool
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    experiment: str
+    verdict: str  # "refused", "running", "resumes" or "nothing to resume"
+    verified: bool
+    driver: str | None
+    failed_trials: int
+    trials_to_create: int | None
+    plan: list[Step]
+    notes: tuple[str, ...]
+    findings: list[Finding]
+    failures: list[FailureGroup]
+
+    @property
+    def is_fine(self) -> bool:
+        return self.verdict != "refused" and not self.failed_trials
+
+
+def diagnose(progress: Progress, choices: Choices) -> Diagnosis:
+    experiment, state, last = progress.found.experiment, progress.state, progress.latest
+    if last and state.last_entry < last.first_entry:  # the last resume was killed before it could act
+        choices = dataclasses.replace(choices, reopen=set(last.reopens))
+    files = experiment.sizes()
+    plan = make_plan(state, files, choices)
+    will_run = progress.creates_trials or any(trial.runs for trial in plan.trials)
+    found = list(findings(progress, will_run))
+    if any(finding.level == "problem" for finding in found):
+        verdict = "refused"
+    else:
+        verdict = "running" if progress.driver else "resumes" if will_run else "nothing to resume"
+    return Diagnosis(
+        experiment=str(experiment),
+        verdict=verdict,
+        verified=progress.is_verified,
+        driver=str(progress.driver) if progress.driver else None,
+        failed_trials=sum(trial.has_failed for trial in state.in_order()),
+        trials_to_create=progress.trials_to_create,
+        plan=[_step(trial) for trial in plan.trials],
+        notes=plan.notes,
+        findings=found,
+        failures=failure_groups(progress, files, list(_origins(progress))),
+    )
+
+
+def _step(plan: TrialPlan) -> Step:
+    point = plan.point
+    iteration = int(point.iteration) or None if point.checkpoint else 0
+    repeats = None if iteration is None else max(plan.trial.iteration - iteration, 0)
+    return Step(
+        str(plan.trial.id),
+        plan.action,
+        point.checkpoint,
+        iteration,
+        repeats if plan.runs else 0,
+        plan.set_aside,
+        plan.rewrite_logs and bool(plan.trial.rows),
+    )
+
+
+def _origins(progress: Progress) -> Iterator[str]:
+    if record := progress.found.record:
+        for digest in {digest for attempt in record.attempts for digest in attempt.sources}:
+            with contextlib.suppress(ResumeError):  # reported as damage, if a resume needs it
+                yield Source.read(digest, record.blobs).origin

@@ -1,0 +1,63 @@
+"""From a path that a user typed to the folder of an experiment."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from tune_resume._record.folder import Folder
+from tune_resume._record.record import RECORD
+from tune_resume._recovery.ray_state import is_state_file
+from tune_resume.errors import ExperimentNotFound, ResumeError, did_you_mean
+
+_MOST_SEARCHED = 500
+_MOST_NAMED = 10
+
+
+def is_experiment(folder: Folder) -> bool:
+    names = folder.names()
+    if RECORD in names and any(n.startswith(("manifest.", "experiment-")) for n in (folder / RECORD).names()):
+        return True
+    return "tuner.pkl" in names or any(map(is_state_file, names))
+
+
+def experiments_in(folder: Folder) -> list[Folder]:
+    children = (folder / name for name in folder.names()[:_MOST_SEARCHED])
+    return [child for child in children if _is_readable_experiment(child)]
+
+
+def enclosing_experiment(folder: Folder) -> Folder | None:
+    """The experiment of a trial folder, a checkpoint or a file in one of them."""
+    above = (folder.parent, folder.parent.parent, folder.parent.parent.parent)
+    return next((f for f in above if f.root.strip("/") and _is_readable_experiment(f)), None)
+
+
+def find_experiment(path: str | os.PathLike[str], filesystem: Any = None) -> Folder:
+    folder = Folder.at(path, filesystem)
+    try:
+        if is_experiment(folder):
+            return folder
+        exists = folder.exists()
+    except OSError as error:
+        raise ResumeError(f"Cannot read {folder}: {error}. Check the path and your access to it.") from None
+    if experiment := enclosing_experiment(folder):
+        raise ExperimentNotFound(
+            f"{folder} is not an experiment's folder, but inside one. Pass {experiment}."
+        )
+    nearby = experiments_in(folder) if exists else []
+    fault = "is not an experiment's folder" if exists else "does not exist"
+    if not nearby and folder.parent.root.strip("/"):
+        nearby = experiments_in(folder.parent)
+    if not nearby:
+        raise ExperimentNotFound(f"{folder} {fault}. Pass the folder <storage_path>/<name> of the run.")
+    hint = "" if exists else did_you_mean(folder.name, [other.name for other in nearby])
+    listing = [f"  {other}" for other in nearby[:_MOST_NAMED]]
+    more = [f"  and {len(nearby) - _MOST_NAMED} more"] if len(nearby) > _MOST_NAMED else []
+    raise ExperimentNotFound("\n".join([f"{folder} {fault}.{hint} Pass one of these:", *listing, *more]))
+
+
+def _is_readable_experiment(folder: Folder) -> bool:
+    try:
+        return is_experiment(folder)
+    except OSError:
+        return False

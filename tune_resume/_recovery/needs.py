@@ -1,0 +1,69 @@
+"""The registered names that an RLlib config refers to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tune_resume.errors import did_you_mean
+
+_KEYS = {
+    "custom_model": "model",
+    "custom_preprocessor": "preprocessor",
+    "custom_action_dist": "action distribution",
+}
+_HOW_TO_REGISTER = {
+    "trainable": "tune.register_trainable",
+    "env": "tune.register_env",
+    "model": "ModelCatalog.register_custom_model",
+    "preprocessor": "ModelCatalog.register_custom_preprocessor",
+    "action distribution": "ModelCatalog.register_custom_action_dist",
+    "input": "ray.tune.registry.register_input",
+}
+
+
+class Need(NamedTuple):
+    category: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.category}/{self.name}"
+
+    def explain(self, who: str, absent: str, known: list[str], when: str) -> str:
+        return (
+            f"{who} needs the {self.category} {self.name!r}, which is {absent}."
+            f"{did_you_mean(self.name, known)}\n"
+            f"Call {_HOW_TO_REGISTER[self.category]}({self.name!r}, ...) {when}."
+        )
+
+
+def needs_of(config: Mapping[str, Any]) -> list[Need]:
+    return list(dict.fromkeys(_needs(config)))
+
+
+def _needs(config: Any) -> Iterator[Need]:
+    if isinstance(config, list | tuple):  # a policy, as (class, spaces, config)
+        config = config[-1] if config else None
+    elif not isinstance(config, Mapping):
+        config = getattr(config, "config", None) or getattr(config, "__dict__", None)
+    if not isinstance(config, Mapping):
+        return
+    yield from (Need("env", name) for name in _names(config.get("env")))
+    source = config.get("input", config.get("input_"))
+    if isinstance(source, str) and source.isidentifier() and source not in ("sampler", "dataset"):
+        yield Need("input", source)
+    model = config.get("model")
+    for key, category in _KEYS.items():
+        if isinstance(model, Mapping):
+            yield from (Need(category, name) for name in _names(model.get(key)))
+    policies = config.get("policies")
+    for inner in (config.get("evaluation_config"), config.get("multiagent")):
+        yield from _needs(inner)
+    for policy in policies.values() if isinstance(policies, Mapping) else ():
+        yield from _needs(policy)
+
+
+def _names(value: Any) -> list[str]:
+    """A name, or the choices of a search over names."""
+    choices = value.get("grid_search") if isinstance(value, Mapping) else getattr(value, "categories", None)
+    return [name for name in (choices if isinstance(choices, list) else [value]) if isinstance(name, str)]

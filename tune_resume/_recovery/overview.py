@@ -1,0 +1,107 @@
+"""An experiment at a glance. The fields are those of `tune-resume status --json`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from tune_resume._record.state import TrialState
+from tune_resume._recovery.progress import Progress, number_at
+from tune_resume.errors import did_you_mean
+
+TREND_POINTS = 12
+
+
+@dataclass(frozen=True)
+class TrialOverview:
+    id: str
+    state: str
+    iteration: int
+    checkpoint: str | None
+    metric: float | None
+    trend: list[float | None]  # the metric at evenly spaced results, from the first to the last
+
+
+@dataclass(frozen=True)
+class AttemptOverview:
+    number: int
+    kind: str
+    time: str
+    host: str
+    code: str
+    changes: list[str]
+
+
+@dataclass(frozen=True)
+class Overview:
+    experiment: str
+    state: str  # "running", "interrupted", "unfinished" (without a record), "failed" or "finished"
+    recorded: bool
+    driver: str | None
+    trainable: str
+    metric: str | None
+    mode: str | None
+    counts: dict[str, int]
+    trials_to_create: int | None
+    trials: list[TrialOverview]
+    attempts: list[AttemptOverview]
+    notes: list[str]
+
+    @property
+    def is_fine(self) -> bool:
+        return "failed" not in self.counts
+
+    def ranked(self) -> list[TrialOverview]:
+        """The trials that have the metric, best first. Without a mode, highest first."""
+        scored = (trial for trial in self.trials if trial.metric is not None)
+        return sorted(scored, key=lambda trial: trial.metric or 0, reverse=self.mode != "min")
+
+
+def overview(progress: Progress, metric: str | None = None) -> Overview:
+    record, default = progress.found.record, progress.default_metric()
+    metric = metric or default
+    trials = [_trial(progress, trial, metric) for trial in progress.state.in_order()]
+    counts = Counter(trial.state for trial in trials)
+    attempts = record.attempts if record else []
+    notes = list(progress.found.notes)
+    result = next((trial.last_result for trial in progress.state.trials.values() if trial.rows), None)
+    if metric and result and all(value is None for trial in trials for value in trial.trend):
+        notes.append(f"No trial has reported a number for {metric!r}.{did_you_mean(metric, result)}")
+    return Overview(
+        experiment=str(progress.found.experiment),
+        state=_state(progress, counts),
+        recorded=record is not None,
+        driver=str(progress.driver) if progress.driver else None,
+        trainable=str(progress.trainable),
+        metric=metric,
+        mode=(record.latest.mode or None) if record and metric == record.latest.metric else None,
+        counts=dict(counts),
+        trials_to_create=progress.trials_to_create,
+        trials=trials,
+        attempts=[AttemptOverview(a.number, a.kind, a.time, a.host, a.code, a.changes) for a in attempts],
+        notes=notes,
+    )
+
+
+def _state(progress: Progress, counts: Counter[str]) -> str:
+    if progress.driver:
+        return "running"
+    if progress.creates_trials or counts.keys() - {"finished", "failed"}:
+        return "interrupted" if progress.latest else "unfinished"
+    return "failed" if counts["failed"] else "finished"
+
+
+def _trial(progress: Progress, trial: TrialState, metric: str | None) -> TrialOverview:
+    positions = sorted(trial.rows) if metric else []
+    if len(positions) > TREND_POINTS:
+        last = len(positions) - 1
+        positions = [positions[n * last // (TREND_POINTS - 1)] for n in range(TREND_POINTS)]
+    trend = [number_at(trial.rows[position].values, metric or "") for position in positions]
+    return TrialOverview(
+        id=str(trial.id),
+        state=progress.condition_of(trial),
+        iteration=trial.iteration,
+        checkpoint=next((point.checkpoint for point in reversed(trial.points) if point.checkpoint), None),
+        metric=trend[-1] if trend else None,
+        trend=trend,
+    )

@@ -1,0 +1,70 @@
+"""From the text of a trial's error to its root exception and the user's own frame."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_LONGEST_MESSAGE = 300
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")  # Ray's own, around the names of tasks
+_CHAINING = re.compile(r"^(?:During handling of the above exc|The above exception was the direct).*$", re.M)
+_FRAME = re.compile(r'^  File "(.+)", line (\d{1,9})(?:, in (.*))?(?:\n    (.*))?', re.M)
+_EXCEPTION = re.compile(r"^([A-Za-z_][\w.<>]*)(?:\(\w+\))?(?::\s*(.*))?$", re.M)
+_NOT_THE_USERS = re.compile(
+    r"/(site|dist)-packages/|/lib/python[\d.]+/|/Python\d*/Lib/|^<frozen |\.px[di]$|\.pyx$"
+    r"|/tune_resume/(_\w+/)?\w+\.py$"
+)
+_RECORDED_SOURCE = re.compile(r".*/[0-9a-f]{64}/parent/project/")
+
+
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+    code: str
+
+
+@dataclass(frozen=True)
+class Cause:
+    exception: str
+    frame: Frame | None
+    raised_as: str | None  # the last exception of the chain, if it is of another type and has a message
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for failures that differ only in numbers, ids and addresses."""
+        shape = re.sub(r"\b(0x[0-9a-f]+|[0-9a-f]{16,}|\d+)\b", "#", self.exception)
+        return shape, self.frame and (self.frame.file, self.frame.line)
+
+
+def cause_of(text: str, origins: Sequence[str] = ()) -> Cause:
+    """Files are named relative to the project, whether it ran from one of `origins` or from the record."""
+    chain = _CHAINING.split(_COLOURS.sub("", text).replace("\r\n", "\n"))
+    root, last = _exception_in(chain[0]), _exception_in(chain[-1])
+    frame = next(filter(None, (_users_frame(link, origins) for link in chain)), None)
+    last_type, _, last_message = last.partition(":")
+    return Cause(root, frame, last if last_message and last_type != root.partition(":")[0] else None)
+
+
+def _exception_in(link: str) -> str:
+    frames = list(_FRAME.finditer(link))
+    if frames and (match := _EXCEPTION.search(link, frames[-1].end())):
+        line = match[1].rpartition(".")[2] + (f": {match[2].strip()}" if match[2] else "")
+    else:  # a dead actor has no traceback
+        line = link.strip().partition("\n")[0] or "(an error without a text)"
+    return line if len(line) <= _LONGEST_MESSAGE else f"{line[:_LONGEST_MESSAGE]}..."
+
+
+def _users_frame(link: str, origins: Sequence[str]) -> Frame | None:
+    for path, line, function, code in reversed(_FRAME.findall(link)):
+        file = path.replace("\\", "/")
+        if match := _RECORDED_SOURCE.match(file):
+            file = file[match.end() :]
+        elif _NOT_THE_USERS.search(file):
+            continue
+        for origin in origins:
+            file = file.removeprefix(origin.replace("\\", "/") + "/")
+        return Frame(file, int(line), function, code.strip())
+    return None

@@ -1,0 +1,1 @@
+"""A resume: read, then plan, then act."""

@@ -1,0 +1,165 @@
+"""Which code a resume runs: the recorded source, or the project as it is now."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tune_resume._ray import pickling
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.blobs import Blobs
+from tune_resume._record.project import capture_project, imported_modules, is_users, locations_of
+from tune_resume._record.source import Source
+from tune_resume._recovery.code import changed_files, sources_for_workers
+from tune_resume._session import artifact_origins
+from tune_resume._worker import artifacts
+from tune_resume._worker.importer import Finder
+from tune_resume._worker.registrations import Registrations
+from tune_resume._worker.setup import Setup
+from tune_resume.errors import ResumeError
+
+_MOST_LISTED = 15
+
+
+class RecordedCode:
+    def __init__(self, last: Attempt, blobs: Blobs, brings_new_code: bool) -> None:
+        self._changed = changed_files(last, blobs)
+        self._sources = sources_for_workers(last, blobs)
+        known = {name for digest in last.sources for name in Source.read(digest, blobs).modules}
+        has_new_modules = any(name.partition(".")[0] not in known for name in imported_modules())
+        if (
+            brings_new_code
+            and has_new_modules
+            and (more := capture_project(blobs, *_patterns(last), known=known))
+        ):
+            self._sources[blobs.add(more.to_json())] = True
+        self._setup = Setup(pickle.dumps(blobs), self._sources, last.artifacts)
+        self._finder = Finder(self._setup.trees())
+        self.replaces_imports = self._finder.conflicts()
+
+    def active(self) -> contextlib.AbstractContextManager[None]:
+        return self._setup.code()
+
+    def sources(self, stored: Mapping[str, str]) -> dict[str, bool]:
+        return self._sources
+
+    def combine(self, recorded: Registrations, process: Registrations) -> Registrations:
+        return process | recorded
+
+    def refuse_changed(self, passed: Mapping[str, Any]) -> None:
+        problems = []
+        for name, value in passed.items():
+            if files := sorted(set(filter(None, map(self._changed_file_of, _definitions(value))))):
+                problems.append(
+                    f"The {name} that you passed comes from {', '.join(files)}, which differs from the "
+                    f'recorded source. Pass code="current" to run the project as it is, or leave {name} out.'
+                )
+        if problems:
+            raise ResumeError(*problems)
+
+    def notes(self, recorded: Mapping[str, Any]) -> Iterator[str]:
+        if self._changed:
+            listed = [f"  {path}" for path in self._changed[:_MOST_LISTED]]
+            rest = len(self._changed) - len(listed)
+            yield "\n".join(
+                [
+                    'These files have changed. The recorded versions run; code="current" uses the new ones.',
+                    *listed,
+                    *([f"  and {rest} more"] if rest else []),
+                ]
+            )
+
+    def _changed_file_of(self, item: Any) -> str | None:
+        name = getattr(item, "__module__", None) or ""
+        module, tree = sys.modules.get(name), self._finder.trees.get(name.partition(".")[0])
+        file = getattr(module, "__file__", None)
+        if not module or not file:
+            return None
+        is_changed = not tree.holds(name, module) if tree else Path(file).absolute() in self._changed
+        return str(file) if is_changed else None
+
+
+class CurrentCode:
+    replaces_imports = False
+
+    def __init__(self, last: Attempt, blobs: Blobs) -> None:
+        self._last, self._blobs = last, blobs
+        self._folders: list[str] = []
+        self._home: Path | None = None
+        for source in (Source.read(digest, blobs) for digest in last.sources[:1]):
+            self._find_project(source)
+
+    def _find_project(self, source: Source) -> None:
+        """Where this process can import it, and otherwise where it was."""
+        script = Path(getattr(sys.modules["__main__"], "__file__", "")).stem
+        origin, modules = Path(source.origin), [name for name in source.modules if name != script]
+        if any(map(locations_of, modules)):
+            return
+        if any((origin / name).exists() for name in source.files):
+            self._folders = [str(origin / root) for roots in source.modules.values() for root in roots]
+            self._home = origin / source.home
+        elif len(modules) > 1 or any("/" in name and name.endswith(".py") for name in source.files):
+            raise ResumeError(
+                'code="current" needs the project, '
+                f"which is no longer in {origin} and cannot be imported here. "
+                "Resume from the project's folder, or leave `code` out to run the recorded source."
+            )
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        added = [folder for folder in dict.fromkeys(self._folders) if folder not in sys.path]
+        sys.path += added
+        try:
+            with artifacts.supplied(self._last.artifacts, lambda: self._blobs):
+                yield
+        finally:
+            sys.path[:] = [folder for folder in sys.path if folder not in added]
+
+    def sources(self, stored: Mapping[str, str]) -> dict[str, bool]:
+        source = capture_project(
+            self._blobs, *_patterns(self._last), skip=artifact_origins(stored), home=self._home
+        )
+        return {self._blobs.add(source.to_json()): True} if source else {}
+
+    def combine(self, recorded: Registrations, process: Registrations) -> Registrations:
+        # Loading has imported modules since, which may have registered more.
+        return recorded | process | Registrations.capture()
+
+    def notes(self, recorded: Mapping[str, Any]) -> Iterator[str]:
+        """`recorded` has what was neither passed nor registered again."""
+        frozen = [
+            name for name, value in recorded.items() if any(map(_is_stored_by_value, _definitions(value)))
+        ]
+        if frozen:
+            yield (
+                "These hold lambdas or definitions from the launch script, which were stored by value "
+                f"and cannot follow an edit: {', '.join(frozen)}. To change one, pass or register it again."
+            )
+
+
+def _patterns(last: Attempt) -> tuple[list[str], list[str]]:
+    return last.options["include"], last.options["exclude"]
+
+
+def _definitions(value: Any) -> list[Any]:
+    try:
+        if isinstance(value, Registrations):
+            value = list(value.entries.values())
+            return [item for data in value for item in _definitions(data)]
+        return pickling.definitions_in(pickle.loads(value) if isinstance(value, bytes) else value)
+    except Exception:  # what does not pickle or load is reported where it is needed
+        return []
+
+
+def _is_stored_by_value(item: Any) -> bool:
+    module = getattr(item, "__module__", None) or ""
+    is_nested = "<" in getattr(item, "__qualname__", "")
+    return module == "__main__" or (
+        is_nested
+        and is_users(getattr(sys.modules.get(module), "__file__", None) or "")
+        and not module.startswith("tune_resume.")
+    )
