@@ -1,0 +1,76 @@
+"""Resume Ray Tune and RLlib experiments from their path alone."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from tune_resume.errors import (
+    DamagedRecord,
+    ExperimentInUse,
+    ExperimentNotFound,
+    IncompatibleRecord,
+    InvalidMetric,
+    MissingRegistration,
+    ResumeError,
+    UnsupportedRay,
+)
+
+if TYPE_CHECKING:
+    from tune_resume.callback import RegistryCallback
+    from tune_resume.checking import check
+    from tune_resume.handles import artifact, lazy
+    from tune_resume.loading import load_agent, load_algorithm, load_policy, policy_ids
+    from tune_resume.registry import ResumeRegistry
+    from tune_resume.requeue import resume_or_start
+    from tune_resume.restore import safe_restore
+    from tune_resume.warm import warm_start
+
+__all__ = [
+    "DamagedRecord",
+    "ExperimentInUse",
+    "ExperimentNotFound",
+    "IncompatibleRecord",
+    "InvalidMetric",
+    "MissingRegistration",
+    "RegistryCallback",
+    "ResumeError",
+    "ResumeRegistry",
+    "UnsupportedRay",
+    "artifact",
+    "check",
+    "lazy",
+    "load_agent",
+    "load_algorithm",
+    "load_policy",
+    "policy_ids",
+    "resume_or_start",
+    "safe_restore",
+    "warm_start",
+]
+
+# Imported at first use: Ray takes seconds to import, and the command and most workers need none of it.
+_HOMES = {
+    "RegistryCallback": "callback",
+    "ResumeRegistry": "registry",
+    "artifact": "handles",
+    "check": "checking",
+    "lazy": "handles",
+    "load_agent": "loading",
+    "load_algorithm": "loading",
+    "load_policy": "loading",
+    "policy_ids": "loading",
+    "resume_or_start": "requeue",
+    "safe_restore": "restore",
+    "warm_start": "warm",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

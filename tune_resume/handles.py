@@ -1,0 +1,141 @@
+"""Handles for objects and files that must not go through pickle.
+
+`Lazy` and `Artifact` are pickled into experiments: their names and fields are part of the record format.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+from tune_resume._record import artifacts
+from tune_resume._record.blobs import digest_of
+from tune_resume._worker import artifacts as known
+from tune_resume._worker.cache import cached
+from tune_resume.errors import ResumeError
+
+T = TypeVar("T")
+
+_built: dict[str, object] = {}
+_building = threading.RLock()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lazy(Generic[T]):
+    function: Callable[..., T]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    key: str = field(
+        default_factory=lambda: uuid.uuid4().hex
+    )  # shared by copies, as configs are copied often
+
+    def get(self) -> T:
+        """The object, built at the first call in each process."""
+        with _building:
+            if self.key not in _built:
+                args, kwargs = map(_local, self.args), {k: _local(v) for k, v in self.kwargs.items()}
+                _built[self.key] = self.function(*args, **kwargs)
+            return cast(T, _built[self.key])
+
+    def __deepcopy__(self, memo: object) -> Lazy[T]:
+        return self
+
+    def __repr__(self) -> str:
+        return f"lazy({getattr(self.function, '__name__', type(self.function).__name__)})"
+
+
+def lazy(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Lazy[T]:
+    """Stand in for `fn(*args, **kwargs)` where its result cannot be pickled. Artifacts arrive as paths."""
+    if not callable(fn):
+        raise ResumeError(
+            f"lazy() got a {type(fn).__name__}, which cannot be called. "
+            "Pass the function that builds the object, then its arguments: lazy(load_model, path)."
+        )
+    return Lazy(fn, args, kwargs)
+
+
+def _local(argument: Any) -> Any:
+    if type(argument) in (list, tuple):
+        return type(argument)(map(_local, argument))
+    if type(argument) is dict:
+        return {key: _local(value) for key, value in argument.items()}
+    return os.fspath(argument) if isinstance(argument, Artifact) else argument
+
+
+@dataclass(frozen=True, repr=False)
+class Artifact(os.PathLike[str]):
+    digest: str
+    name: str
+    origin: str = field(compare=False)
+    stamp: str = field(compare=False)  # tells, without reading it, that the original is unchanged
+
+    def __post_init__(self) -> None:
+        known.handles.setdefault(self.digest, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Artifact, (self.digest, self.name, self.origin, self.stamp)
+
+    def __fspath__(self) -> str:
+        if _stamp(Path(self.origin)) == self.stamp:
+            return self.origin
+        if stored := known.local_copy(self.digest):
+            return str(stored / self.name)
+        if os.path.exists(self.origin):
+            return self.origin
+        raise ResumeError(
+            f"The artifact {self.origin} is gone, and no experiment in this process has stored it. "
+            "Put it back, or load the experiment that holds it."
+        )
+
+    def __truediv__(self, name: str) -> Path:
+        return Path(self, name)
+
+    def __repr__(self) -> str:
+        return f"artifact({self.name!r})"
+
+
+def artifact(path: str | os.PathLike[str]) -> Artifact:
+    """A path-like handle to a file or folder, which is stored with the experiment that uses it."""
+    if isinstance(path, Artifact):
+        return path
+    origin = Path(os.path.abspath(os.path.expanduser(path)))
+    # A module's own handles are made again at each import, on machines that may lack the file.
+    caller = sys._getframe(1)
+    is_at_import = "__name__" in caller.f_locals or "__module__" in caller.f_locals
+    module = caller.f_globals.get("__name__", "__main__")
+    place = f"{module}:{origin.name}" if is_at_import and module != "__main__" else ""
+    if digest := known.stored_for(place):
+        return Artifact(digest, origin.name, str(origin), "")
+    if not origin.exists():
+        raise ResumeError(
+            f"artifact() found nothing at {origin}. Pass the path of an existing file or folder."
+        )
+    stamp, index = _stamp(origin), artifacts.index_of(origin)
+    handle = Artifact(digest_of(index), origin.name, str(origin), stamp or "")
+    known.handles[handle.digest], known.indexes[handle.digest] = handle, index
+    if place:
+        known.places[place] = handle.digest
+    return handle
+
+
+def artifact_of(data: bytes, name: str) -> Artifact:
+    """An artifact with these contents."""
+
+    def fill(folder: Path) -> None:
+        (folder / name).write_bytes(data)
+
+    return artifact(cached("data", digest_of(name.encode() + data), fill) / name)
+
+
+def _stamp(path: Path) -> str | None:
+    try:
+        stats = {name: file.stat() for name, file in artifacts.files_of(path).items()}
+    except OSError:
+        return None
+    return digest_of(repr([(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]).encode())

@@ -1,0 +1,157 @@
+"""`safe_restore`: `Tuner.restore` from a path alone."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+from ray import tune
+
+from tune_resume._ray import resources as cluster
+from tune_resume._ray import space
+from tune_resume._ray.registry import is_rllib
+from tune_resume._ray.support import refuse_ray_client, start_ray
+from tune_resume._record.lease import Lease, refuse_if_running_here
+from tune_resume._recovery.locate import find_experiment
+from tune_resume._recovery.plan import Choices
+from tune_resume._resume.action import Action
+from tune_resume._resume.changes import Changes
+from tune_resume._resume.preparation import Preparation
+from tune_resume._resume.request import Code, Request
+from tune_resume._stopping import leaving_on_sigterm, users_handlers
+from tune_resume.errors import ResumeError
+from tune_resume.registry import ResumeRegistry
+
+logger = logging.getLogger(__name__)
+
+
+def safe_restore(
+    path: str | os.PathLike[str],
+    trainable: Any = None,
+    resume_unfinished: bool = True,
+    resume_errored: bool = False,
+    restart_errored: bool = False,
+    param_space: Any = None,
+    storage_filesystem: Any = None,
+    *,
+    registry: ResumeRegistry | None = None,
+    code: Code = "recorded",
+    stop: Any = None,
+    num_samples: int | None = None,
+    time_budget_s: float | datetime.timedelta | None = None,
+    max_concurrent_trials: int | None = None,
+    resources: Any = None,
+    config: Mapping[str, Any] | None = None,
+    callbacks: Sequence[Any] | None = None,
+    _spare: Mapping[str, Any] | None = None,
+) -> RestoredTuner:
+    """Check that the experiment at `path` can resume, and return a `Tuner` whose `fit()` resumes it.
+
+    Nothing is written until `fit()`. The positional arguments are those of `Tuner.restore`.
+
+    Args:
+        registry: Registrations that win over the recorded ones.
+        code: Run the "recorded" source, or the "current" project, which is then recorded.
+        stop: A new stopping rule. Trials that only the old one stopped go on.
+        num_samples: The new total.
+        time_budget_s: A new budget, from now.
+        max_concurrent_trials: How many trials run at once.
+        resources: What each trial reserves.
+        config: Nested overrides for every trial that runs.
+        callbacks: These replace your Tune callbacks.
+
+    Raises:
+        ResumeError: With every reason found why it cannot resume.
+    """
+    refuse_ray_client()
+    trainable = trainable.as_trainable() if hasattr(trainable, "as_trainable") else trainable
+    passed = {"trainable": trainable, "param_space": space.as_dict(param_space)}
+    _check_arguments(code, registry, **passed)
+    request = Request(
+        find_experiment(path, storage_filesystem),
+        Choices(resume_unfinished, resume_errored, restart_errored),
+        Changes(stop, num_samples, time_budget_s, max_concurrent_trials, resources, config, callbacks),
+        code,
+        registry,
+        {name: value for name, value in passed.items() if value is not None},
+        dict(_spare or {}),
+    )
+    return RestoredTuner(request)
+
+
+def _check_arguments(code: str, registry: object, trainable: object, param_space: object) -> None:
+    problems = []
+    if code not in get_args(Code):
+        problems.append(f"code={code!r} is unknown. Use 'recorded' or 'current'.")
+    if not isinstance(registry, ResumeRegistry | None):
+        problems.append("registry must be a ResumeRegistry. Make one, or use ResumeRegistry.load(path).")
+    if not (isinstance(trainable, str | None) or callable(trainable)):
+        problems.append("trainable must be a name, a function or a class. Omit it to use the recorded one.")
+    if not isinstance(param_space, dict | None):
+        problems.append("param_space must be a dict or an AlgorithmConfig. Omit it to use the recorded one.")
+    if problems:
+        raise ResumeError(*problems)
+
+
+class RestoredTuner(tune.Tuner):  # type: ignore[misc]
+    """What `safe_restore` returns."""
+
+    def __init__(self, request: Request) -> None:  # not Tuner's, which would overwrite tuner.pkl
+        self._request = request
+        self._handlers = users_handlers()
+        self._said: set[str] = set()
+        self._results: Any = None
+        refuse_if_running_here(request.experiment)
+        with contextlib.ExitStack() as exits:
+            prepared = self._prepare(exits, dry=True)
+            self._needs, self._is_rllib = prepared.needs, is_rllib(prepared.arguments["trainable"])
+
+    def fit(self) -> Any:
+        """Repair the experiment's folder, run what is left and return the `ResultGrid`."""
+        refuse_ray_client()
+        refuse_if_running_here(self._request.experiment)
+        self._handlers |= users_handlers()
+        start_ray()
+        example = (
+            "config={'num_env_runners': 0, 'num_gpus': 0}"
+            if self._is_rllib
+            else "resources={'cpu': 1, 'gpu': 0}"
+        )
+        cluster.check_fit(self._needs, f"Ask for less, as with safe_restore(path, {example}).")
+        with leaving_on_sigterm(self._handlers), contextlib.ExitStack() as exits:
+            lease = Lease(self._request.experiment)
+            exits.callback(lease.release)
+            prepared = self._prepare(exits, dry=False)  # again: another driver may have run meanwhile
+            self._results = tune.ResultGrid(Action(prepared, lease, self._handlers, exits).run())
+        return self._results
+
+    def get_results(self) -> Any:
+        """The results of `fit()`, or before it those that Tune last saved."""
+        if self._results is not None:
+            return self._results
+        with contextlib.ExitStack() as exits:
+            settings, folder = self._prepare(exits, dry=True).arguments["settings"], self._request.experiment
+            try:
+                analysis = tune.ExperimentAnalysis(
+                    folder.root,
+                    storage_filesystem=folder.filesystem,
+                    default_metric=settings["metric"],
+                    default_mode=settings["mode"],
+                )
+            except ValueError as error:
+                raise ResumeError(
+                    f"Tune's state in {folder} is missing or damaged. Call fit(), which repairs it."
+                ) from error
+            return tune.ResultGrid(analysis)
+
+    def _prepare(self, exits: contextlib.ExitStack, dry: bool) -> Preparation:
+        prepared = Preparation(self._request, exits, dry)
+        for note in prepared.notes:
+            if note not in self._said:
+                self._said.add(note)
+                logger.warning("%s", note)
+        return prepared
