@@ -1,0 +1,104 @@
+"""`tune-resume diff`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tune_resume._cli.refusals import json_option, reading, reported
+from tune_resume._cli.screen import Screen, counted, print_json, short_path
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.record import Record
+from tune_resume._recovery.locate import find_experiment
+from tune_resume.errors import ResumeError
+
+if TYPE_CHECKING:
+    from tune_resume._recovery.comparison import Difference
+
+_LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command()
+@click.argument("path")
+@click.option("--from", "old", type=int, metavar="ATTEMPT", help="The recorded side. Default: the newest.")
+@click.option(
+    "--to", "new", type=int, metavar="ATTEMPT", help="The other side. Default: the project on disk."
+)
+@click.option(
+    "--project",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Where the project is now, if it has moved.",
+)
+@click.option(
+    "--export",
+    "destination",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write the recorded source to this new or empty folder.",
+)
+@json_option
+def diff(
+    path: str, old: int | None, new: int | None, project: Path | None, destination: Path | None, as_json: bool
+) -> None:
+    """Compare the recorded source with the project, or export it."""
+    # Here, so that `status` starts sooner.
+    from tune_resume._recovery.comparison import against_disk, between_attempts, export
+
+    if sum(option is not None for option in (new, project, destination)) > 1:
+        raise click.UsageError("--to, --project and --export exclude each other. Give one of them.")
+    if new is not None and old is None:
+        raise click.UsageError("--to needs --from: name both attempts.")
+    with reported(as_json), reading(path):
+        record = _record_at(path)
+        attempt = record.latest if old is None else _attempt(record, old, "--from")
+        if destination:
+            destination = destination.expanduser().resolve()
+            _show_export(export(record, attempt, destination), attempt, destination, as_json)
+            return
+        if new is None:
+            differences = against_disk(record, attempt, project)
+        else:
+            differences = between_attempts(record, attempt, _attempt(record, new, "--to"))
+        if as_json:
+            print_json({"from": attempt.number, "to": new, "differences": differences})
+        else:
+            _show(differences, attempt.number, "the project on disk" if new is None else f"attempt {new}")
+
+
+def _record_at(path: str) -> Record:
+    experiment = find_experiment(path)
+    if record := Record.read(experiment):
+        return record
+    raise ResumeError(
+        f"{experiment} has no record, so its source is unknown. "
+        "RegistryCallback records it at a launch, and a resume does from then on."
+    )
+
+
+def _attempt(record: Record, number: int, option: str) -> Attempt:
+    attempts = {attempt.number: attempt for attempt in record.attempts}
+    if number not in attempts:
+        message = f"there is no attempt {number}. The record has {', '.join(map(str, attempts))}."
+        raise click.BadParameter(message, param_hint=option)
+    return attempts[number]
+
+
+def _show_export(files: list[str], attempt: Attempt, destination: Path, as_json: bool) -> None:
+    if as_json:
+        print_json({"from": attempt.number, "exported_to": str(destination), "files": files})
+    else:
+        where = short_path(destination.as_posix())
+        Screen().say(f"Wrote {counted(len(files), 'file')} of attempt {attempt.number} to {where}.")
+
+
+def _show(differences: list[Difference], old: int, new: str) -> None:
+    screen = Screen()
+    for difference in differences:
+        if not difference.patch:
+            kind = "binary or large" if difference.patch is None else "empty"
+            screen.verbatim(f"The {kind} file {difference.file} was {difference.change}.", "bold")
+        for line in (difference.patch or "").split("\n")[:-1]:
+            screen.verbatim(line, "bold" if line[:4] in ("--- ", "+++ ") else _LINE_STYLES.get(line[:1], ""))
+    # Not on standard output, which is a patch.
+    Screen(stderr=True).say(f"Between attempt {old} and {new}: {counted(len(differences), 'changed file')}.")

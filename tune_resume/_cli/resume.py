@@ -1,0 +1,175 @@
+"""`tune-resume resume`."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+import sys
+from typing import Any
+
+import click
+
+from tune_resume._cli import options
+from tune_resume._cli.refusals import PROBLEM, reading, reported
+from tune_resume._cli.screen import Screen, with_flags
+from tune_resume._cli.status import show
+from tune_resume._recovery.locate import find_experiment
+from tune_resume._recovery.overview import overview
+from tune_resume._recovery.progress import Progress
+from tune_resume.errors import ResumeError, did_you_mean
+
+
+def _total(context: object, option: object, number: int | None) -> int | None:
+    if number is not None and number < 1 and number != -1:
+        raise click.BadParameter(f"{number} is no total. Give the new total, or -1 for no end.")
+    return number
+
+
+def _address(context: object, option: object, address: str | None) -> str | None:
+    if address and address.startswith(("ray://", "http://", "https://")):
+        raise click.BadParameter(
+            "the driver must run on a node of the cluster: give HOST:PORT or 'auto' there. "
+            "From outside it, use `ray job submit -- tune-resume resume URI`."
+        )
+    return address
+
+
+@click.command()
+@click.argument("path")
+@options.choices_options
+@click.option(
+    "--code",
+    type=click.Choice(["recorded", "current"]),
+    default="recorded",
+    help="Run the recorded source (the default), or the project as it is now.",
+)
+@click.option(
+    "--stop",
+    multiple=True,
+    metavar="KEY=LIMIT",
+    callback=options.parse_stop,
+    help="A new stopping rule, such as training_iteration=20. Repeatable.",
+)
+@click.option("--num-samples", type=int, callback=_total, help="The new total, or -1 for no end.")
+@click.option(
+    "--time-budget-s",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="A new budget, from now.",
+)
+@click.option("--max-concurrent-trials", type=click.IntRange(1), metavar="N", help="How many run at once.")
+@click.option(
+    "--resources",
+    multiple=True,
+    metavar="NAME=AMOUNT",
+    callback=options.parse_resources,
+    help="What each trial reserves, such as cpu=1,gpu=0.5.",
+)
+@click.option(
+    "--config",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=options.parse_config,
+    help="An override for every trial that runs, such as env_config.path=/data. Repeatable.",
+)
+@click.option("--no-callbacks", is_flag=True, help="Drop your Tune callbacks, from now on.")
+@click.option(
+    "--import", "modules", multiple=True, metavar="MODULE", help="Import this first, for its registrations."
+)
+@click.option("--trainable", metavar="MODULE:NAME", help="The trainable, for an experiment without a record.")
+@click.option("--registry", metavar="PATH", help="A saved ResumeRegistry, whose registrations win.")
+@click.option(
+    "--address", metavar="HOST:PORT", callback=_address, help="The Ray cluster to run on, or 'auto'."
+)
+def resume(
+    path: str,
+    resume_errored: bool,
+    restart_errored: bool,
+    skip_unfinished: bool,
+    no_callbacks: bool,
+    modules: tuple[str, ...],
+    trainable: str | None,
+    registry: str | None,
+    address: str | None,
+    **changes: Any,
+) -> None:
+    """Resume it, and show a summary at the end.
+
+    This runs the experiment's code and loads its pickles: resume only what you trust.
+    """
+    choices = options.choices_of(resume_errored, restart_errored, skip_unfinished)
+    with reported():
+        experiment = find_experiment(path)  # before the seconds that Ray takes to import
+        _log_to_screen()
+        sys.path.insert(0, os.getcwd())  # as under `python -m`
+        for module in modules:
+            _imported(module, "--import")
+        _fit(
+            path,
+            address,
+            registry,
+            trainable=trainable and _trainable(trainable),
+            callbacks=[] if no_callbacks else None,
+            resume_unfinished=choices.resume_unfinished,
+            resume_errored=choices.resume_errored,
+            restart_errored=choices.restart_errored,
+            **changes,
+        )
+        with reading(path):
+            summary = overview(Progress.read(experiment))
+    screen = Screen()
+    screen.say()
+    show(screen, summary)
+    if not summary.is_fine:
+        raise SystemExit(PROBLEM)
+
+
+def _fit(path: str, address: str | None, registry: str | None, **arguments: Any) -> None:
+    import ray
+    from ray.tune import TuneError
+
+    from tune_resume.registry import ResumeRegistry
+    from tune_resume.restore import safe_restore
+
+    if address:  # first, because taking an experiment over may start a local Ray
+        try:
+            ray.init(address=address)
+        except (ConnectionError, ValueError) as error:
+            raise ResumeError(f"Cannot connect to Ray at {address}: {error}") from error
+    try:
+        safe_restore(path, registry=ResumeRegistry.load(registry) if registry else None, **arguments).fit()
+    except (TuneError, ray.exceptions.RayError) as error:  # such as a trial's, under fail_fast="raise"
+        raise ResumeError(
+            f"Tune stopped: {error}\nSee `tune-resume doctor` for the trials' errors."
+        ) from error
+
+
+def _trainable(name: str) -> Any:
+    module_name, colon, attribute = name.partition(":")
+    if not colon:  # a registered name
+        return name
+    module = _imported(module_name, "--trainable")
+    if not hasattr(module, attribute):
+        message = f"{module_name} has no {attribute!r}.{did_you_mean(attribute, dir(module))}"
+        raise click.BadParameter(message, param_hint="--trainable")
+    return getattr(module, attribute)
+
+
+def _imported(name: str, option: str) -> object:
+    try:
+        return importlib.import_module(name.removesuffix(".py").replace("/", "."))
+    except Exception as error:  # the user's module may raise anything
+        message = f"cannot import {name!r}: {error!r}. Give a module that imports from this folder."
+        raise click.BadParameter(message, param_hint=option) from error
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        Screen(stderr=True).say(with_flags(record.getMessage()), label="tune-resume")
+
+
+def _log_to_screen() -> None:
+    logger = logging.getLogger("tune_resume")
+    logger.addHandler(_Notes())
+    logger.propagate = False

@@ -1,0 +1,149 @@
+"""Output that fits a terminal, stays plain in a pipe, and never interprets what it is given."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import shlex
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+MOST_ROWS = 20
+STYLES = {
+    "finished": "green",
+    "running": "cyan",
+    "resume": "cyan",
+    "failed": "red",
+    "problem": "red",
+    "unreadable": "red",
+    "interrupted": "yellow",
+    "unfinished": "yellow",
+    "warning": "yellow",
+    "unverified": "magenta",
+}
+_PIPE_WIDTH = 100_000
+_CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FLAGS = {
+    "resume_errored=True": "--resume-errored",
+    "restart_errored=True": "--restart-errored",
+    'code="current"': "--code current",
+    "with config=": "with --config",
+    "use config=": "use --config",
+    "with resources=": "with --resources",
+    "with max_concurrent_trials=": "with --max-concurrent-trials",
+    "a new stop=": "a new --stop",
+    "a new time_budget_s=": "a new --time-budget-s",
+    "as trainable=": "as --trainable",
+    "before the resume": "in a module that you give to resume as --import",
+    "before safe_restore()": "in a module that you give to resume as --import",
+    "safe_restore(path, resources={'cpu': 1, 'gpu': 0})": "--resources cpu=1",
+    "safe_restore(path, config={'num_env_runners': 0, 'num_gpus': 0})": (
+        "--config num_env_runners=0 --config num_gpus=0"
+    ),
+}
+
+
+class Screen:
+    def __init__(self, *, stderr: bool = False) -> None:
+        stream = sys.stderr if stderr else sys.stdout
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+        has_edge = stream.isatty() or "COLUMNS" in os.environ
+        self._console = Console(
+            file=stream,
+            width=None if has_edge else _PIPE_WIDTH,
+            color_system=None if os.environ.get("NO_COLOR") else "auto",
+        )
+
+    @property
+    def is_ascii(self) -> bool:
+        return self._console.options.ascii_only
+
+    def say(self, text: str = "", style: str = "", *, indent: int = 0, label: str = "") -> None:
+        """Prose, wrapped between words, so that a path can still be copied."""
+        margin = " " * indent
+        for line in text.split("\n"):
+            pieces = textwrap.wrap(
+                f"{label}: " * bool(label) + visible(line),
+                max(self._console.width, 20),
+                initial_indent=margin,
+                subsequent_indent=" " * (indent + 2) if label else margin,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+            shown = Text("\n".join(pieces), style)
+            if label:
+                shown.stylize(STYLES.get(label, "bold"), indent, indent + len(label))
+                margin, label = " " * (indent + 2), ""
+            self._console.print(shown, soft_wrap=True)
+
+    def verbatim(self, line: str, style: str = "") -> None:
+        """A command or a line of code, which must not be wrapped."""
+        shown = visible(line.removesuffix("\r"))
+        if self._console.is_terminal:
+            self._console.print(Text(shown, style), soft_wrap=True)
+        else:  # a patch needs its tabs and its line ends, which rich would replace
+            self._console.file.write(shown + ("\r\n" if line.endswith("\r") else "\n"))
+
+    def heading(self, title: str) -> None:
+        self.say()
+        self.say(title, "bold")
+
+    def table(
+        self, headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: Iterable[int] = ()
+    ) -> None:
+        """`numbers` are the columns that align right."""
+        table, right = Table(box=None, pad_edge=False, header_style="dim"), set(numbers)
+        for column, heading in enumerate(headings):
+            table.add_column(
+                Text(visible(heading)), justify="right" if column in right else "left", overflow="fold"
+            )
+        for row in rows:
+            cells = ("-" if cell is None else visible(str(cell)) for cell in row)
+            table.add_row(*(Text(cell, STYLES.get(cell, "")) for cell in cells))
+        options = self._console.options.update_width(max(self._console.width - 2, 20))
+        for segments in self._console.render_lines(table, options, pad=False):
+            line = Text.assemble("  ", *((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            self._console.print(line, soft_wrap=True)
+
+
+def print_json(value: object) -> None:
+    sys.stdout.write(json.dumps(value, default=vars, allow_nan=False) + "\n")
+
+
+def visible(line: str) -> str:
+    """With control characters spelled out, as a terminal would obey them."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), line)
+
+
+def with_flags(message: str) -> str:
+    """The library's messages name its arguments, and the command's user types flags."""
+    for argument, flag in _FLAGS.items():
+        message = message.replace(argument, flag)
+    return message
+
+
+def short_path(path: str) -> str:
+    """As a shell takes it."""
+    home = Path.home().resolve().as_posix().rstrip("/") + "/"
+    return (
+        "~/" + shlex.quote(path[len(home) :]) if home != "/" and path.startswith(home) else shlex.quote(path)
+    )
+
+
+def short_time(iso: str) -> str:
+    """Tune's own times have no zone: they are those of the driver's clock."""
+    return iso.replace("T", " ").replace("+00:00", " UTC") or "an unknown time"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,159 @@
+"""`tune-resume status`."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Sequence
+
+import click
+
+from tune_resume._cli.refusals import PROBLEM, all_option, error_fields, json_option, reading, reported
+from tune_resume._cli.screen import MOST_ROWS, STYLES, Screen, counted, print_json, short_path, short_time
+from tune_resume._record.folder import Folder
+from tune_resume._recovery.locate import find_experiment, is_experiment
+from tune_resume._recovery.overview import Overview, TrialOverview, overview
+from tune_resume._recovery.progress import Progress
+from tune_resume.errors import ResumeError
+
+_MOST_ATTEMPTS = 10
+_MOST_PER_STATE = 4
+_BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-=+*#@"
+
+
+@click.command()
+@click.argument("path")
+@click.option("--metric", metavar="KEY", help="The metric to show, such as env_runners/episode_return_mean.")
+@all_option
+@json_option
+def status(path: str, metric: str | None, show_all: bool, as_json: bool) -> None:
+    """Show whether it runs, its trials and its attempts.
+
+    On a folder of experiments, show one line for each.
+    """
+    with reported(as_json), reading(path):
+        folder = Folder.at(path)
+        if not is_experiment(folder) and (outcomes := _read_each(folder, metric)):
+            is_fine = all(isinstance(outcome, Overview) and outcome.is_fine for outcome in outcomes.values())
+            if as_json:
+                print_json({"experiments": [_fields(folder / n, outcome) for n, outcome in outcomes.items()]})
+            else:
+                _show_root(Screen(), outcomes)
+        else:
+            seen = overview(Progress.read(find_experiment(path)), metric)
+            is_fine = seen.is_fine
+            if as_json:
+                print_json(seen)
+            else:
+                show(Screen(), seen, show_all)
+    if not is_fine:
+        raise SystemExit(PROBLEM)
+
+
+def show(screen: Screen, seen: Overview, show_all: bool = False) -> None:
+    path = short_path(seen.experiment)
+    screen.say(f"{path}: {seen.state}", f"bold {STYLES[seen.state]}")
+    if seen.recorded:
+        screen.say(f"The driver is {seen.driver}." if seen.driver else "No driver is alive.")
+    else:
+        screen.say("There is no record, so nothing tells whether a driver is alive.")
+    for note in seen.notes:
+        screen.say(note, label="warning")
+    _show_trials(screen, seen, show_all)
+    _show_attempts(screen, seen, show_all)
+    if not seen.is_fine or seen.state == "unfinished":
+        screen.say()
+        screen.verbatim(f"Next: tune-resume doctor {path}")
+    elif seen.state == "interrupted":
+        screen.say()
+        screen.verbatim(f"Next: tune-resume resume {path}")
+
+
+def sparkline(values: Sequence[float | None], bars: str = _BARS) -> str:
+    known = [value / 2 for value in values if value is not None]  # halved, so that no difference overflows
+    low = min(known, default=0)
+    span = (max(known, default=0) - low) or 1
+    return "".join(" " if v is None else bars[round((v / 2 - low) / span * (len(bars) - 1))] for v in values)
+
+
+def _show_trials(screen: Screen, seen: Overview, show_all: bool) -> None:
+    screen.heading(f"{counted(len(seen.trials), 'trial')} of {seen.trainable}: {_counts(seen)}")
+    trials = seen.trials if show_all or len(seen.trials) <= MOST_ROWS else _most_telling(seen)
+    bars = _ASCII_BARS if screen.is_ascii else _BARS
+    rows = [
+        (
+            trial.id,
+            trial.state,
+            trial.iteration,
+            trial.checkpoint and posixpath.basename(trial.checkpoint),
+            _number(trial.metric),
+            sparkline(trial.trend, bars),
+        )
+        for trial in trials
+    ]
+    if rows:
+        screen.table(("trial", "state", "iter", "checkpoint", seen.metric or "metric", ""), rows, (2, 4))
+    if len(trials) < len(seen.trials):
+        top = "best" if seen.mode else "highest"
+        rest = len(seen.trials) - len(trials)
+        screen.say(f"These are the {top} and some of each state. --all lists the other {rest:,}.", indent=2)
+
+
+def _most_telling(seen: Overview) -> list[TrialOverview]:
+    chosen = {trial.id: trial for trial in seen.ranked()[: MOST_ROWS // 2]}
+    for state in seen.counts:
+        if state != "finished" or not chosen:
+            alike = [trial for trial in seen.trials if trial.state == state]
+            chosen |= {trial.id: trial for trial in alike[:_MOST_PER_STATE]}
+    return list(chosen.values())
+
+
+def _show_attempts(screen: Screen, seen: Overview, show_all: bool) -> None:
+    attempts = seen.attempts if show_all else seen.attempts[-_MOST_ATTEMPTS:]
+    if not attempts:
+        return
+    is_cut = len(attempts) < len(seen.attempts)
+    screen.heading(counted(len(seen.attempts), "attempt") + f", the last {len(attempts)}" * is_cut)
+    rows = [(a.number, a.kind, short_time(a.time), a.host, a.code, "; ".join(a.changes)) for a in attempts]
+    has_changes = any(attempt.changes for attempt in attempts)
+    screen.table(("#", "kind", "began", "host", "code", "changes" * has_changes), rows, (0,))
+
+
+def _read_each(root: Folder, metric: str | None) -> dict[str, Overview | ResumeError]:
+    """One damaged experiment must not hide the others."""
+    outcomes: dict[str, Overview | ResumeError] = {}
+    for name in root.names():
+        try:
+            with reading(str(root / name)):
+                if is_experiment(root / name):
+                    outcomes[name] = overview(Progress.read(root / name), metric)
+        except ResumeError as error:
+            if not isinstance(error.__cause__, PermissionError):  # such as lost+found
+                outcomes[name] = error
+    return outcomes
+
+
+def _fields(experiment: Folder, outcome: Overview | ResumeError) -> dict[str, object]:
+    if isinstance(outcome, ResumeError):
+        return {"experiment": str(experiment), "state": "unreadable", **error_fields(outcome)}
+    return {name: value for name, value in vars(outcome).items() if name != "trials"}
+
+
+def _show_root(screen: Screen, outcomes: dict[str, Overview | ResumeError]) -> None:
+    def row(seen: Overview | ResumeError) -> tuple[object, ...]:
+        if isinstance(seen, ResumeError):
+            return "unreadable", "doctor tells why", None, None
+        best = next((f"{seen.metric} {_number(trial.metric)}" for trial in seen.ranked()), None)
+        began = short_time(seen.attempts[-1].time) if seen.attempts else "no record"
+        return seen.state, _counts(seen), best if seen.mode or len(seen.trials) == 1 else None, began
+
+    rows = [(name, *row(outcome)) for name, outcome in outcomes.items()]
+    screen.table(("experiment", "state", "trials", "best", "last attempt"), rows)
+
+
+def _counts(seen: Overview) -> str:
+    counts = {**seen.counts, "to create": seen.trials_to_create}
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "none"
+
+
+def _number(value: float | None) -> str | None:
+    return None if value is None else f"{value:.6g}"
