@@ -1,0 +1,162 @@
+"""Run users' scripts as real processes, each on a machine of its own, and stop them with real signals."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+
+from tests.isolation import machine
+
+TIMEOUT = 300
+
+
+def wait_for(condition, what="the condition", timeout=TIMEOUT):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.01)
+    return value
+
+
+def json_lines(path):
+    """The complete lines of a file that may be missing or still growing."""
+    text = Path(path).read_text() if Path(path).exists() else ""
+    return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+class Job:
+    """A driver and everything that it starts."""
+
+    def __init__(self, command, cwd, env, log):
+        self.home = tempfile.mkdtemp(prefix="tr", dir="/tmp")
+        self.log = log
+        self.sessions = set()
+        with open(log, "w") as out:
+            self.process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env={**machine(self.home), "PYTHONUNBUFFERED": "1", **env},
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    @property
+    def answer(self):
+        """What the script last passed to `answer()`."""
+        lines = [line for line in self.output.splitlines() if line.startswith("ANSWER ")]
+        assert lines, self.output
+        return json.loads(lines[-1].removeprefix("ANSWER "))
+
+    def wait_until(self, condition):
+        def met():
+            ended = self.process.poll() is not None
+            value = condition()
+            assert value or not ended, f"the job ended early:\n{self.output}"
+            return value
+
+        return wait_for(met)
+
+    def members(self):
+        """The driver and its offspring. Orphans keep our session, and a notebook's kernel begins its own."""
+        sessions, found = {self.process.pid}, []
+        with contextlib.suppress(psutil.Error, OSError):
+            if self.process.returncode is None:
+                sessions |= {os.getsid(child.pid) for child in psutil.Process(self.process.pid).children()}
+        self.sessions |= sessions
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError):
+                if os.getsid(pid) in self.sessions:
+                    found.append(pid)
+        return found
+
+    def signal_driver(self, number):
+        self.process.send_signal(number)
+
+    def signal_all(self, number):
+        for pid in self.members():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    def kill(self):
+        """Lose the machine: every process at one instant, then its local folders."""
+        self.signal_all(signal.SIGSTOP)
+        self.signal_all(signal.SIGKILL)
+        self.process.wait()
+        shutil.rmtree(self.home, ignore_errors=True)
+
+    def finish(self, expect=0):
+        try:
+            code = self.process.wait(TIMEOUT)
+        except subprocess.TimeoutExpired:
+            code = "a timeout"
+        finally:
+            self.kill()
+        assert expect is None or code == expect, f"ended with {code}:\n{self.output[-12000:]}"
+        return self
+
+
+PRELUDE = """\
+def answer(value):
+    print("\\nANSWER " + __import__("json").dumps(value, default=str), flush=True)
+"""
+
+
+class Lab:
+    """A project folder, an empty folder and a results folder, with scripts run in them."""
+
+    def __init__(self, root):
+        self.root = Path(root)
+        self.project, self.empty, self.results = (self.root / n for n in ("project", "empty", "results"))
+        self.experiment = self.results / "exp"
+        for folder in (self.project, self.empty, self.results):
+            folder.mkdir(parents=True, exist_ok=True)
+        self.env = {"LAB": str(self.root), "RESULTS": str(self.results), "EXP": str(self.experiment)}
+        self.jobs = []
+
+    def write(self, name, text):
+        path = self.project / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def spawn(self, *arguments, cwd=None, env=None, python=sys.executable):
+        log = self.root / f"job{len(self.jobs)}.log"
+        job = Job([python, *map(str, arguments)], cwd or self.project, {**self.env, **(env or {})}, log)
+        self.jobs.append(job)
+        return job
+
+    def start(self, code, *, cwd=None, **options):
+        """Start `code` as a script in the project, or in `cwd`."""
+        script = (cwd or self.project) / "main.py"
+        script.write_text(PRELUDE + textwrap.dedent(code))
+        return self.spawn(script, cwd=cwd, **options)
+
+    def run(self, code, *, expect=0, **options):
+        return self.start(code, **options).finish(expect)
+
+    def run_elsewhere(self, code, **options):
+        """Run `code` where nothing of the project can be imported."""
+        return self.run(code, cwd=self.empty, **options)
+
+    def delete_project(self):
+        shutil.rmtree(self.project)
+
+    def close(self):
+        for job in self.jobs:
+            if job.process.returncode is None:
+                job.kill()

@@ -1,0 +1,56 @@
+"""An S3 server on 127.0.0.1."""
+
+import contextlib
+import logging
+
+import pyarrow.fs
+
+
+class Bucket:
+    def __init__(self, port, requests):
+        self.requests = requests  # the server's log
+        endpoint = f"127.0.0.1:{port}"
+        self.query = f"?scheme=http&endpoint_override={endpoint}&region=us-east-1"
+        self.env = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "s3-secret"}
+        self.filesystem = pyarrow.fs.S3FileSystem(
+            access_key="testing",
+            secret_key="s3-secret",
+            endpoint_override=endpoint,
+            scheme="http",
+            region="us-east-1",
+            allow_bucket_creation=True,
+        )
+        self.filesystem.create_dir("bucket")
+
+    def uri(self, path):
+        return f"s3://bucket/{path}{self.query}"
+
+    def download(self, path, destination):
+        selector = pyarrow.fs.FileSelector(f"bucket/{path}", recursive=True)
+        for info in filter(lambda info: info.is_file, self.filesystem.get_file_info(selector)):
+            file = destination / info.path.removeprefix(f"bucket/{path}/")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with self.filesystem.open_input_stream(info.path) as stream:
+                file.write_bytes(stream.read())
+        return destination
+
+
+@contextlib.contextmanager
+def bucket():
+    from moto.server import ThreadedMotoServer
+
+    requests, log = [], logging.getLogger("werkzeug")
+
+    def note(record):
+        requests.append(record.getMessage())
+        return False  # and do not print it
+
+    log.setLevel(logging.INFO)
+    log.addFilter(note)
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    try:
+        yield Bucket(server.get_host_and_port()[1], requests)
+    finally:
+        server.stop()
+        log.removeFilter(note)

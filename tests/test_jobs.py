@@ -1,0 +1,139 @@
+"""A standing cluster, used through `ray job submit` and Ray Client."""
+
+import contextlib
+import json
+import secrets
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.counting import PROJECT, expected, history, hold, script, steps, trial_folders
+from tests.lab import json_lines
+
+pytestmark = pytest.mark.jobs
+BIN = Path(sys.executable).parent
+EXAMPLE = Path(__file__).parents[1] / "examples/function"
+
+LAUNCH = """
+from counting import *
+
+class Reporter(Counter):
+    def step(self):
+        import toolbox
+        seen = {name: os.environ.get(name) for name in ("FLAVOUR", "HOOKED")}
+        return {**super().step(), **seen, "tool": toolbox.VERSION}
+
+tuner(Reporter, {"x": 1}, stop=5, checkpoints={"checkpoint_frequency": 1}, callbacks=[RegistryCallback()]).fit()
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class Head:
+    def __init__(self, lab):
+        self.lab = lab
+        lab.env["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # this cluster's own
+        dashboard, agent, client, gcs = (free_port() for _ in range(4))
+        self.address = f"http://127.0.0.1:{dashboard}"
+        options = (
+            f"--num-cpus 2 --node-ip-address 127.0.0.1 --port {gcs} --ray-client-server-port {client} "
+            f"--dashboard-host 127.0.0.1 --dashboard-port {dashboard} --dashboard-agent-listen-port {agent}"
+        )
+        head = lab.spawn(BIN / "ray", "start", "--head", "--block", *options.split(), cwd=lab.empty)
+        head.wait_until(lambda: "Ray runtime started" in head.output and is_listening(agent))
+
+    def job(self, command, *arguments):
+        return self.lab.spawn(
+            BIN / "ray", "job", command, "--address", self.address, *arguments, cwd=self.lab.empty
+        )
+
+    def submit(self, name, runtime_env, *entrypoint):
+        options = ("--submission-id", name, "--runtime-env-json", json.dumps(runtime_env))
+        return self.job("submit", *options, "--", *entrypoint)
+
+    def stop(self, name, submission):
+        self.job("stop", name).finish()
+        submission.finish(expect=None)
+
+
+def is_listening(port):
+    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+
+
+@pytest.fixture
+def head(lab):
+    return Head(lab)
+
+
+def write_project(lab, version, toolbox):
+    lab.write("app/counting.py", PROJECT)
+    lab.write("app/launch.py", script(LAUNCH))
+    lab.write("app/hooks.py", "import os\ndef mark():\n    os.environ['HOOKED'] = 'yes'\n")
+    lab.write(f"{toolbox}/toolbox/__init__.py", f"VERSION = {version}\n")
+    return {
+        "working_dir": str(lab.project / "app"),
+        "py_modules": [str(lab.project / toolbox / "toolbox")],
+        "env_vars": {"FLAVOUR": "mint"},
+        "worker_process_setup_hook": "hooks.mark",
+    }
+
+
+def launch_and_stop(head, runtime_env, path):
+    marker = hold(head.lab, 3)
+    submission = head.submit("launch", runtime_env, sys.executable, path)
+    submission.wait_until(lambda: 3 in steps(head.lab))
+    head.stop("launch", submission)
+    marker.unlink()
+    head.lab.delete_project()
+
+
+def resume(head, runtime_env):
+    head.submit("resume", runtime_env, BIN / "tune-resume", "resume", head.lab.experiment).finish()
+    [folder] = trial_folders(head.lab.experiment)
+    assert steps(head.lab) == [1, 2, 3, 3, 4, 5]
+    assert history(folder, "value") == [expected(1, step) for step in range(1, 6)]
+    return [(row["FLAVOUR"], row["HOOKED"], row["tool"]) for row in json_lines(folder / "result.json")]
+
+
+def test_a_job_with_a_runtime_env_is_resumed_by_one_without(lab, head):
+    launch_and_stop(head, write_project(lab, 1, "libraries"), "launch.py")
+    assert resume(head, {}) == [("mint", "yes", 1)] * 2 + [(None, None, 1)] * 3
+
+
+def test_a_resuming_jobs_runtime_env_works_and_does_not_replace_the_recorded_code(lab, head):
+    write_project(lab, 1, "app")
+    launch_and_stop(head, {}, lab.project / "app/launch.py")
+    edited = write_project(lab, 2, "libraries")
+    assert resume(head, edited) == [(None, None, 1)] * 2 + [("mint", "yes", 1)] * 3
+
+
+def test_the_example_job_resumes_when_it_is_submitted_again(lab, head):
+    shutil.copytree(EXAMPLE, lab.project, dirs_exist_ok=True)
+    job = {"working_dir": str(lab.project)}, sys.executable, "job.py", lab.results
+    first, experiment = head.submit("first", *job), lab.results / "descent"
+    first.wait_until(lambda: any(experiment.glob("*/checkpoint_000001")))
+    head.stop("first", first)
+    head.submit("second", *job).finish()
+    assert [history(folder) for folder in trial_folders(experiment)] == [list(range(1, 11))] * 2
+    assert min(history(folder, "iterations_since_restore")[-1] for folder in trial_folders(experiment)) < 10
+
+
+def test_ray_client_is_refused_at_once_with_the_way_forward(lab):
+    port, lab.env["RAY_AUTH_TOKEN"] = free_port(), secrets.token_hex(32)
+    server = lab.spawn("-m", "ray.util.client.server", "--mode=legacy", "--host=127.0.0.1", f"--port={port}")
+    server.wait_until(lambda: is_listening(port))
+    code = f"""
+        made_before = RegistryCallback()
+        ray.init("ray://127.0.0.1:{port}", include_dashboard=False)
+        build = lambda: tune.Tuner(lambda config: None, run_config=tune.RunConfig(callbacks=[made_before])).fit()
+        answer([refusal(RegistryCallback), refusal(safe_restore, EXP), refusal(build)])
+    """
+    for refusal in lab.run(script(code)).answer:
+        assert refusal.startswith("UnsupportedRay") and "`ray job submit`" in refusal

@@ -1,0 +1,95 @@
+"""One driver at a time."""
+
+import json
+import threading
+import time
+
+import pyarrow.fs
+import pytest
+
+from tests.lab import wait_for
+from tune_resume._record import lease as module
+from tune_resume._record.folder import Folder
+from tune_resume._record.lease import Holder, Lease
+from tune_resume.errors import ExperimentInUse
+
+HOLD = """
+import os, time
+from tune_resume._record.folder import Folder
+from tune_resume._record.lease import Lease
+
+Lease(Folder.at(os.environ["EXP"]))
+answer("held")
+time.sleep(300)
+"""
+
+
+@pytest.fixture(params=["with locks", "without locks"])
+def folder(request, lab):
+    if request.param == "with locks":
+        return Folder.at(lab.experiment)
+    return Folder(pyarrow.fs.SubTreeFileSystem(str(lab.results), pyarrow.fs.LocalFileSystem()), "exp")
+
+
+@pytest.fixture
+def short_lease(monkeypatch):
+    monkeypatch.setattr(module, "BEAT_S", 0.05)
+    monkeypatch.setattr(module, "EXPIRY_S", 1.0)
+
+
+def beat_from_elsewhere(folder, age=0):
+    holder = {"token": "x", "host": "node-7", "machine": "", "pid": 42, "started": 0, "folder": "/mnt"}
+    folder.write("tune_resume/lease.json", json.dumps({**holder, "beat": time.time() - age}).encode())
+
+
+def test_a_live_holder_is_named_and_a_killed_one_delays_nothing(lab, caplog):
+    job = lab.start(HOLD)
+    job.wait_until(lambda: "held" in job.output)
+    with pytest.raises(ExperimentInUse, match=f"process {job.process.pid} on .*last sign of life"):
+        Lease(Folder.at(lab.experiment))
+    job.kill()
+    Lease(Folder.at(lab.experiment)).release()
+    assert "Waiting" not in caplog.text
+
+
+def test_a_lease_is_free_again_once_released_or_abandoned(folder):
+    in_use = [True]
+    Lease(folder, lambda: in_use[0])
+    with pytest.raises(ExperimentInUse):
+        Lease(folder)
+    in_use[0] = False
+    Lease(folder).release()
+    assert Holder.read(folder) is None
+
+
+def test_a_dead_holder_on_another_machine_is_waited_out_with_a_message(folder, short_lease, caplog):
+    beat_from_elsewhere(folder)
+    Lease(folder).release()
+    assert "held by process 42 on node-7" in caplog.text
+
+
+def test_a_long_dead_holder_on_another_machine_delays_nothing(folder, caplog):
+    beat_from_elsewhere(folder, age=3600)
+    Lease(folder).release()
+    assert "Waiting" not in caplog.text
+
+
+def test_a_live_holder_on_another_machine_is_refused(folder, caplog):
+    beat_from_elsewhere(folder)
+
+    def beat_once_it_waits():
+        wait_for(lambda: "Waiting" in caplog.text)
+        beat_from_elsewhere(folder)
+
+    threading.Thread(target=beat_once_it_waits).start()
+    with pytest.raises(ExperimentInUse, match="node-7"):
+        Lease(folder)
+
+
+def test_a_driver_whose_lease_is_taken_stops_and_leaves_it(folder, short_lease):
+    lease = Lease(folder)
+    wait_for(lambda: beat_from_elsewhere(folder) or not lease.is_ours())
+    with pytest.raises(ExperimentInUse, match="taken over by process 42 on node-7"):
+        lease.check()
+    lease.release()
+    assert Holder.read(folder).host == "node-7"

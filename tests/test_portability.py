@@ -1,0 +1,71 @@
+"""What differs on Windows and macOS, tried by taking away what those systems lack."""
+
+from pathlib import PureWindowsPath
+from types import SimpleNamespace
+
+import pyarrow.fs
+import pytest
+
+from tune_resume._ray.checkpoints import relative_path
+from tune_resume._record.folder import Folder
+from tune_resume._record.source import stays_inside
+
+WITHOUT_POSIX = """
+import errno, os, signal, sys
+import filelock, psutil, pyarrow.fs
+
+def lacks(*args, **kwargs):
+    raise OSError(errno.ENOENT, "there is no /proc")
+
+del signal.SIGUSR1, os.getuid
+os.readlink, os.environ["USERNAME"] = lacks, "me"
+from tune_resume import ExperimentInUse
+from tune_resume._record.folder import Folder
+from tune_resume._record.lease import Lease
+from tune_resume._stopping import Stop
+from tune_resume._worker.cache import cached
+
+stop = Stop({})
+stop.listen()
+signal.raise_signal(signal.SIGTERM)
+stop.put_back()
+
+folder = Folder.at(os.environ["EXP"])
+first = Lease(folder)
+try:
+    Lease(folder)
+except ExperimentInUse as error:
+    refusal = str(error)
+first.release()
+Lease(folder).release()
+
+copy = cached("source", "abc", lambda folder: (folder / "file").write_text("kept"))
+answer([stop.is_requested, refusal, (copy / "file").read_text()])
+"""
+
+
+def test_signals_leases_and_the_cache_need_no_sigusr1_user_ids_or_proc(lab):
+    was_stopped, refusal, cached = lab.run(WITHOUT_POSIX).answer
+    assert was_stopped
+    assert "is already running in process" in refusal
+    assert cached == "kept"
+
+
+@pytest.mark.parametrize("form", [str, PureWindowsPath.as_posix])
+def test_the_journal_names_a_windows_checkpoint_with_forward_slashes(form):
+    path = PureWindowsPath("C:/Users/me/ray_results/exp/trial_0/checkpoint_000003")
+    assert relative_path(SimpleNamespace(path=form(path))) == "trial_0/checkpoint_000003"
+
+
+@pytest.mark.parametrize(
+    "path", [r"C:\results\exp", "C:/results/exp", "C://results/exp", r"\\server\share\exp"]
+)
+def test_a_drive_letter_is_not_taken_for_a_uri_scheme(path):
+    assert isinstance(Folder.at(path).filesystem, pyarrow.fs.LocalFileSystem)
+
+
+@pytest.mark.parametrize(
+    "name", [r"..\up.py", r"a\..\..\up.py", r"C:\x.py", "C:x.py", r"\x.py", r"\\host\share\x.py"]
+)
+def test_a_recorded_name_cannot_leave_its_folder_in_windows_spelling(name):
+    assert not stays_inside(name)

@@ -1,0 +1,86 @@
+"""Object stores, custom filesystems, outages, and one script for every requeue."""
+
+import pytest
+
+from tests import s3
+from tests.counting import contents, expected, history, hold, kill_at, launch, resume, steps, trial_folders
+
+REQUEUED = """
+import pyarrow.fs
+start()
+filesystem = pyarrow.fs.SubTreeFileSystem(os.environ["LAB"], pyarrow.fs.LocalFileSystem())
+where = {"storage_path": "results", "storage_filesystem": filesystem}
+space = {"x": tune.grid_search([1, 2]), "scale": %d}
+built = tuner(Counter, space, stop=6, checkpoints={"checkpoint_frequency": 1}, callbacks=None, run=where)
+unnamed = tuner(Counter, {}, callbacks=None, run={"name": None})
+print(refusal(resume_or_start, unnamed))
+answer(summary(resume_or_start(built).fit()))
+print("again:", summary(resume_or_start(built).fit())[1]["value"])
+"""
+
+
+def test_a_killed_experiment_on_s3_resumes_from_its_uri(lab):
+    with s3.bucket() as bucket:
+        lab.env |= {**bucket.env, "RESULTS": bucket.uri("runs"), "EXP": bucket.uri("runs/exp")}
+        marker = hold(lab, 6)
+        job = launch(
+            lab,
+            """
+            start()
+            space = {"x": tune.grid_search([1, 2]), "steps": 8, "every": 2}
+            tuner(count, space, callbacks=[RegistryCallback()], checkpoints={"num_to_keep": 1}).fit()
+            """,
+        )
+        kill_at(lab, job, marker, trials=2)
+        lab.delete_project()
+        results = resume(lab).answer
+        copy = bucket.download("runs/exp", lab.root / "copy")
+
+    assert [result["value"] for result in results] == [expected(1, 8), expected(2, 8)]
+    assert sorted(steps(lab, 1)) == sorted([*range(1, 9), 5, 6])
+    assert [history(folder) for folder in trial_folders(copy)] == [list(range(1, 9))] * 2
+    assert len(list(copy.glob("tune_resume/*/journal/000002-*"))) == 1
+    assert not any(b"s3-secret" in data for data in contents(copy / "tune_resume").values())
+
+
+@pytest.mark.every_ray
+@pytest.mark.slow
+def test_one_script_launches_resumes_and_then_only_returns_the_results(lab):
+    marker = hold(lab, 4)
+    kill_at(lab, launch(lab, REQUEUED % 1), marker, trials=2)
+
+    job = launch(lab, REQUEUED % 3).finish()
+
+    assert [result["value"] for result in job.answer] == [expected(1, 6), expected(2, 6)]
+    assert "scale: 1 -> 3" in job.output
+    assert "needs the experiment to have a name" in job.output
+    assert f"again: {expected(2, 6)}" in job.output
+    assert sorted(steps(lab, 2)) == [1, 2, 3, 4, 4, 5, 6]
+
+
+@pytest.mark.slow
+def test_an_outage_of_the_record_stops_nothing_and_keeps_the_last_journaled_checkpoint(lab):
+    first, second = hold(lab, 3), hold(lab, 7)
+    job = launch(
+        lab,
+        """
+        start()
+        tuner(count, {"x": 1, "steps": 9}, callbacks=[RegistryCallback()], checkpoints={"num_to_keep": 1}).fit()
+        """,
+    )
+    job.wait_until(lambda: 3 in steps(lab))
+    journal = lab.experiment / "tune_resume/experiment-1/journal"
+    journal.rename(away := lab.root / "away")
+    journal.touch()  # a file in the folder's place fails every write
+    first.unlink()
+    job.wait_until(lambda: 7 in steps(lab))
+    assert "Training goes on and the write is retried" in job.output
+    assert any(lab.experiment.glob("*/checkpoint_000001"))
+
+    journal.unlink()
+    away.rename(journal)
+    job.wait_until(lambda: "is writable again" in job.output)
+    kill_at(lab, job, second)
+
+    assert resume(lab).answer[0]["value"] == expected(1, 9)
+    assert sorted(steps(lab)) == sorted([*range(1, 10), 7])
