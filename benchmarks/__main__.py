@@ -1,0 +1,36 @@
+"""Measure tune_resume and plain Ray in alternation: python -m benchmarks [--only NAME ...] [--rounds 3]"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import ppo, scale, startup, sweep
+from tests.isolation import isolated
+
+BENCHMARKS = {
+    "sweep": sweep.on_disk,
+    "s3": sweep.on_s3,
+    "ppo": ppo.throughput,
+    "recording": startup.recording,
+    "worker": startup.worker,
+    "scale": scale.resumes,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    print(
+        "| Measure | Plain Ray | tune_resume | Result | Target | Met |\n|---|---|---|---|---|---|", flush=True
+    )
+    with isolated():
+        for name in options.only:
+            with tempfile.TemporaryDirectory(prefix="bench") as folder:
+                for figure in BENCHMARKS[name](Path(folder), options.rounds):
+                    print(figure, flush=True)
+
+
+if __name__ == "__main__":
+    main()
