@@ -1,5 +1,6 @@
 """What differs on Windows and macOS, tried by taking away what those systems lack."""
 
+import itertools
 from pathlib import PureWindowsPath
 from types import SimpleNamespace
 
@@ -62,6 +63,13 @@ def test_the_journal_names_a_windows_checkpoint_with_forward_slashes(form):
 )
 def test_a_drive_letter_is_not_taken_for_a_uri_scheme(path):
     assert isinstance(Folder.at(path).filesystem, pyarrow.fs.LocalFileSystem)
+
+
+def test_names_are_judged_as_windows_reads_them():
+    for name in map("".join, itertools.product(["", "C", "C:", ".", "..", "/", "\\"], repeat=5)):
+        path = PureWindowsPath(name)
+        is_below = bool(path.parts) and not path.anchor and ".." not in path.parts
+        assert stays_inside(name) == is_below, name
 
 
 @pytest.mark.parametrize(

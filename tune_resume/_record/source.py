@@ -8,7 +8,7 @@ import json
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from tune_resume._record.blobs import Blobs, digest_of
 from tune_resume.errors import DamagedRecord
@@ -103,8 +103,9 @@ class Source:
 
 def stays_inside(name: str) -> bool:
     """Whether `name` is below the folder that it is joined to, on every system."""
-    path = PureWindowsPath(name)  # knows both separators, and drives
-    return bool(path.parts) and not path.anchor and ".." not in path.parts and "\0" not in name
+    parts = name.replace("\\", "/").split("/")  # not by pathlib: each worker checks every file as it starts
+    is_anchored = not parts[0] or name[1:2] == ":"
+    return not is_anchored and ".." not in parts and not set(parts) <= {"", "."} and "\0" not in name
 
 
 def check_stays_inside(name: str) -> None:
