@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import textwrap
 import time
@@ -31,6 +32,13 @@ def json_lines(path):
     """The complete lines of a file that may be missing or still growing."""
     text = Path(path).read_text() if Path(path).exists() else ""
     return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+def lend_packages(environment):
+    """Give another environment our packages but not tune_resume: a lent folder's .pth files are not run."""
+    [site] = environment.glob("lib/*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return site
 
 
 class Job:

@@ -1,12 +1,12 @@
 """Nodes that share no disk and no source with the driver."""
 
-import sysconfig
 import venv
 
 import pytest
 
 from tests import s3
 from tests.counting import PROJECT, elsewhere, expected, hold, script, steps
+from tests.lab import lend_packages
 
 pytestmark = pytest.mark.slow
 
@@ -73,9 +73,7 @@ def test_after_losing_a_node_and_then_the_cluster_it_resumes_on_a_new_one_from_t
 
 def test_a_node_without_tune_resume_says_what_to_install(lab):
     venv.create(lab.root / "bare", symlinks=True)
-    # The .pth files in a borrowed folder are not run, so it gets Ray and not the editable install.
-    [site] = lab.root.glob("bare/lib/*/site-packages")
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    lend_packages(lab.root / "bare")
     lab.write("counting.py", PROJECT)
     code = """
 start_cluster("bare", str(LAB / "bare/bin/python"))

@@ -3,12 +3,11 @@
 import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
 
-from tests.lab import json_lines
+from tests.lab import json_lines, lend_packages
 
 pytestmark = pytest.mark.install
 CHECKOUT = Path(__file__).parents[1]
@@ -23,9 +22,7 @@ def environment(folder, requirement):
     run(sys.executable, "-m", "venv", folder)
     python = folder / "bin/python"
     run(python, "-m", "pip", "install", "--no-deps", requirement)
-    # The .pth files in a borrowed folder are not run, so the editable install stays out.
-    [site] = folder.glob("lib/*/site-packages")
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    site = lend_packages(folder)
     assert run(python, "-I", "-c", "import tune_resume; print(tune_resume.__file__)").startswith(str(site))
     assert (site / "tune_resume/py.typed").exists()
     return python
