@@ -36,6 +36,42 @@ Path("encoder.h5").write_text("weights")
 tune.register_trainable("PPO", count)
 tuner("PPO", config, callbacks=[RegistryCallback()], reuse_actors=True).fit()
 """
+# The pages speak of experiments with two policies and with one, so `exp` is first one and then the other.
+TRAINED = """
+import os
+import torch
+from ray import tune
+import project
+from tune_resume import RegistryCallback
+
+def train():
+    run_config = tune.RunConfig(name="exp", callbacks=[RegistryCallback()])
+    tune_config = tune.TuneConfig(metric="training_iteration", mode="max")
+    tune.Tuner("PPO", param_space=config, run_config=run_config, tune_config=tune_config).fit()
+
+project.register()
+config = project.make_config("new-pair")
+{check}
+train()
+{get_one_policy}
+torch.save(module.state_dict(), "planner.pt")
+os.rename(os.environ["EXP"], os.path.expanduser("~/ray_results/gait"))
+
+config, env = project.make_config("new-solo"), project.Drift()
+train()
+{act}
+{load_algorithm}
+project.AGENTS.update(left="low_level", right="high_level")
+config = project.make_config("new-pair")
+{warm_start}
+[started] = (folder for folder in os.scandir(os.environ["RESULTS"]) if folder.name.startswith("PPO"))
+kept, trained = (load_policy(started.path, name).get_state() for name in ("low_level", "high_level"))
+answer({{
+    "steps": len(env.episodes[-1]),
+    "loaded": [algorithm.iteration, algorithm.config.env_config["data"]],
+    "as_the_source": [project.digest(w, "pi.") == project.digest(module.get_state(), "pi.") for w in (kept, trained)],
+}})
+"""
 
 
 def blocks(page, language):
@@ -110,3 +146,14 @@ def test_the_recipes_and_then_the_commands_run_in_their_order(lab, home):
     assert "num_samples: 100 -> 101" in attempts(lab.experiment)[-1]["changes"]
     assert len(trial_folders(lab.experiment)) == 101
     assert attempts(lab.experiment.with_name("old_ppo")) and attempts(lab.experiment.with_name("old_sweep"))
+
+
+@pytest.mark.slow
+def test_the_code_for_checking_loading_and_warm_starting_runs(lab, home):
+    lab.write("project.py", Path(__file__).with_name("trained_project.py").read_text())
+    printed = blocks("docs/check.md", "python") + blocks("docs/trained.md", "python")
+    names = "check", "get_one_policy", "act", "load_algorithm", "warm_start"
+    code = TRAINED.format(**dict(zip(names, printed, strict=True)))
+    job = lab.run(code.replace("callbacks=[", 'stop={"training_iteration": 1}, callbacks=['))
+    assert "ok: every name resolves and everything pickles" in job.output
+    assert job.answer == {"steps": 8, "loaded": [2, "/new/place"], "as_the_source": [True, False]}
