@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -50,5 +49,7 @@ class InvalidMetric(ResumeError):
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests near matches, with a leading space, or nothing."""
+    import difflib  # only now: every worker imports this module
+
     matches = difflib.get_close_matches(name, sorted(set(known)), n=3, cutoff=0.7)
     return f" Did you mean {' or '.join(map(repr, matches))}?" if matches else ""

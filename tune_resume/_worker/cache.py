@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import getpass
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tune_resume.errors import ResumeError
@@ -17,7 +16,7 @@ from tune_resume.errors import ResumeError
 def cache_folder() -> Path:
     chosen = os.environ.get("TUNE_RESUME_CACHE")
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tune_resume"
-    for folder in (Path(chosen) if chosen else usual, _in_temporary_folder()):
+    for folder in _candidates(Path(chosen) if chosen else usual):
         with contextlib.suppress(OSError):  # compute nodes often have a read-only home
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             is_mine = not hasattr(os, "getuid") or folder.stat().st_uid == os.getuid()
@@ -28,9 +27,12 @@ def cache_folder() -> Path:
     )
 
 
-def _in_temporary_folder() -> Path:
+def _candidates(preferred: Path) -> Iterator[Path]:
+    yield preferred
+    import getpass  # only now, as is the search for a temporary folder, which writes a file
+
     user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
-    return Path(tempfile.gettempdir(), f"tune_resume-{user}")
+    yield Path(tempfile.gettempdir(), f"tune_resume-{user}")
 
 
 def cached(kind: str, digest: str, fill: Callable[[Path], None]) -> Path:
@@ -60,7 +62,7 @@ def _stamp(path: str | Path) -> list[int]:
 
 def _is_untouched(folder: Path, stamps: Path) -> bool:
     try:
-        expected = json.loads(stamps.read_bytes())
-        return all(_stamp(f"{folder}{os.sep}{name}") == stamp for name, stamp in expected.items())
+        expected, prefix = json.loads(stamps.read_bytes()), f"{folder}{os.sep}"
+        return all(_stamp(prefix + name) == stamp for name, stamp in expected.items())
     except (OSError, ValueError):
         return False
