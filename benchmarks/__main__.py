@@ -1,9 +1,11 @@
 """Measure tune_resume and plain Ray in alternation: python -m benchmarks [--only NAME ...] [--rounds 3]"""
 
 import argparse
+import compileall
 import tempfile
 from pathlib import Path
 
+import tune_resume
 from benchmarks import ppo, scale, startup, sweep
 from tests.isolation import isolated
 
@@ -22,6 +24,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    # pip has compiled Ray. Under PYTHONDONTWRITEBYTECODE, every process would compile our checkout anew.
+    compileall.compile_dir(Path(tune_resume.__file__).parent, quiet=1)
     print(
         "| Measure | Plain Ray | tune_resume | Result | Target | Met |\n|---|---|---|---|---|---|", flush=True
     )

@@ -18,8 +18,18 @@ def spread(samples: Sequence[float], unit: str) -> str:
     return f"{short(median(samples))} {unit}{extremes}"
 
 
-def row(measure: str, plain: str, ours: str, result: str, target: str, is_met: bool) -> str:
-    return f"| {measure} | {plain} | {ours} | {result} | {target} | {'yes' if is_met else 'no'} |"
+def around_median(samples: Sequence[float]) -> tuple[float, float]:
+    """The 95 % confidence interval of the median, by the sign test."""
+    ordered = sorted(samples)
+    outside = max(0, int(len(ordered) / 2 - 0.98 * len(ordered) ** 0.5) - 1)
+    return ordered[outside], ordered[-1 - outside]
+
+
+def row(
+    measure: str, plain: str, ours: str, result: str, target: str = "", is_met: bool | None = None
+) -> str:
+    verdict = {True: "yes", False: "no", None: ""}[is_met]
+    return f"| {measure} | {plain} | {ours} | {result} | {target} | {verdict} |"
 
 
 def at_most(measure: str, samples: dict[bool, list[float]], unit: str, limit: float) -> str:

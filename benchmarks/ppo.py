@@ -5,58 +5,70 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.figures import row, spread
+from benchmarks.figures import around_median, row
 from tests.counting import elsewhere
 from tests.lab import Lab
 
-# Whole runs differ by more than the guard costs, so two live algorithms take turns, one iteration each.
+BATCH, PAIRS_PER_ROUND = 64, 200
+
+# Two processes, or two moments, differ by more than the guard costs. So one algorithm runs short
+# iterations, with RLlib's own functions and the guarded ones put in by turns.
 DUEL = """
-import time
+import inspect, sys, time
+import torch
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from tune_resume._rllib import metrics
 
-@ray.remote
-class Trainer:
-    def __init__(self, mode, new_stack):
-        from tune_resume._rllib import metrics
-        metrics.guard(mode)
-        from ray.rllib.algorithms.ppo import PPOConfig
-        from ray.rllib.callbacks.callbacks import RLlibCallback
-
-        class Log(RLlibCallback):
-            def on_episode_step(self, *, episode, metrics_logger=None, **info):
-                if new_stack:
-                    metrics_logger.log_value("length", len(episode))
-                else:
-                    episode.custom_metrics["length"] = episode.length
-
-        config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0).callbacks(Log)
-        config.api_stack(enable_rl_module_and_learner=new_stack, enable_env_runner_and_connector_v2=new_stack)
-        config.training(train_batch_size=256, minibatch_size=256, num_epochs=1, lr=0.0).debugging(seed=0)
-        self.algorithm = config.build_algo()
-
-    def speed(self):
-        began = time.perf_counter()
-        self.algorithm.train()
-        return 256 / (time.perf_counter() - began)
+class Log(RLlibCallback):
+    def on_episode_step(self, *, episode, metrics_logger=None, **info):
+        if {new_stack}:
+            metrics_logger.log_value("length", len(episode))
+        else:
+            episode.custom_metrics["length"] = episode.length
 
 start()
-speeds = {{"off": [], "sanitize": []}}
-for _ in range({pairs}):  # a process keeps its luck with memory layout, so there are several
-    trainers = [(mode, Trainer.remote(mode, {new_stack})) for mode in speeds]
-    ray.get([trainer.speed.remote() for _, trainer in trainers])
-    for turn in range(24):
-        for mode, trainer in trainers[:: -1 if turn % 2 else 1]:
-            speeds[mode].append(ray.get(trainer.speed.remote()))
-    for _, trainer in trainers:
-        ray.kill(trainer)
+torch.set_num_threads(1)  # as in a trial
+config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0).callbacks(Log)
+config.api_stack(enable_rl_module_and_learner={new_stack}, enable_env_runner_and_connector_v2={new_stack})
+config.training(train_batch_size={batch}, minibatch_size={batch}, num_epochs=1, lr=0.0).debugging(seed=0)
+algorithm = config.build_algo()
+algorithm.train()
+
+owners = [module for name, module in list(sys.modules.items()) if name.startswith("ray.rllib")]
+owners += [value for module in owners for value in vars(module).values() if isinstance(value, type)]
+
+def functions():
+    return {{(owner, n, f) for owner in owners for n, f in vars(owner).items() if inspect.isfunction(f)}}
+
+before = functions()
+metrics.guard("sanitize")
+versions = {{"plain": before - functions(), "ours": functions() - before}}
+assert len(versions["plain"]) == len(versions["ours"]) > 0
+
+speeds = {{"plain": [], "ours": []}}
+for pair in range({pairs}):
+    for side in sorted(speeds, reverse=pair % 2):
+        for owner, name, function in versions[side]:
+            setattr(owner, name, function)
+        began = time.perf_counter()
+        algorithm.train()
+        speeds[side].append({batch} / (time.perf_counter() - began))
 answer(speeds)
 """
 
 
 def throughput(folder: Path, rounds: int) -> Iterator[str]:
     for stack in ("old", "new"):
-        with contextlib.closing(Lab(folder / stack)) as lab:
-            speeds = elsewhere(lab, DUEL.format(pairs=rounds + 1, new_stack=stack == "new")).answer
-        plain, ours = speeds["off"], speeds["sanitize"]
-        ratio = median(guarded / bare for guarded, bare in zip(ours, plain, strict=True))
-        cells = spread(plain, "/s"), spread(ours, "/s"), f"{ratio:.3f} x"
-        yield row(f"PPO's env steps, {stack} stack", *cells, "at least 0.99 x", ratio >= 0.99)
+        plain, ours = [], []
+        for number in range(rounds):
+            with contextlib.closing(Lab(folder / f"{stack}-{number}")) as lab:
+                code = DUEL.format(pairs=PAIRS_PER_ROUND, batch=BATCH, new_stack=stack == "new")
+                speeds = elsewhere(lab, code).answer
+            plain += speeds["plain"]
+            ours += speeds["ours"]
+        ratios = [guarded / bare for guarded, bare in zip(ours, plain, strict=True)]
+        low, high = around_median(ratios)
+        result = f"{median(ratios):.3f} x ({low:.3f} to {high:.3f})"
+        cells = f"{median(plain):,.0f} /s", f"{median(ours):,.0f} /s", result
+        yield row(f"PPO's env steps, {stack} stack", *cells, "at least 0.99 x", median(ratios) >= 0.99)

@@ -52,6 +52,6 @@ def _sweeps(folder: Path, rounds: int, where: str, bucket: s3.Bucket | None, lim
     if bucket:
         own = sum(f"/{RECORD}" in request for request in requests[True])
         plain, ours = (f"{len(requests[side]):,}" for side in (False, True))
-        yield f"| Its requests | {plain} | {ours} | {own:,} for the record | | |"
+        yield row("Its requests", plain, ours, f"{own:,} for the record")
     is_packed = files <= entries // PACK_ENTRIES + 1
     yield row(f"Its journal {where}", "", f"{entries:,} entries", f"{files} files", "compacted", is_packed)
