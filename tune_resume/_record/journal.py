@@ -13,8 +13,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tune_resume._record.blobs import digest_of
 from tune_resume._record.folder import Folder
@@ -29,8 +28,7 @@ RETRY_AFTER_S = 1.0
 _FILE = re.compile(r"(?:[\d-]+/)?(\d+)-(\d+)-(\d+)\.log")
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     attempt: int
     number: int
     elapsed_s: float
@@ -73,8 +71,9 @@ class JournalReader:
         return None not in contents or sorted(record.journal.sizes()) == before
 
     def __iter__(self) -> Iterator[Entry]:
+        decode = json.JSONDecoder().raw_decode  # json.loads would look for an encoding and for padding
         for number, (attempt, text) in sorted(self._lines.items()):
-            body = json.loads(text)
+            body, _ = decode(text.decode())
             yield Entry(attempt, number, body["elapsed_s"], body["facts"])
 
 

@@ -22,14 +22,14 @@ SKIPPED = "skipped"  # by resume_unfinished=False
 NODE_LOST = "node_lost"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # like Point not frozen, which would slow the reading of a large journal
 class Row:
     clock: int  # orders the facts of all trials
     values: dict[str, Any]
     judged: bool  # whether the scheduler was asked about it
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Point:
     """Where a trial can go on from: its start, a checkpoint, or another trial's checkpoint under PBT."""
 
