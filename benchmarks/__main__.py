@@ -16,6 +16,7 @@ BENCHMARKS = {
     "recording": startup.recording,
     "worker": startup.worker,
     "scale": scale.resumes,
+    "status": scale.status,
 }
 
 

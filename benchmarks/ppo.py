@@ -9,7 +9,7 @@ from benchmarks.figures import around_median, row
 from tests.counting import elsewhere
 from tests.lab import Lab
 
-BATCH, PAIRS_PER_ROUND = 64, 200
+BATCH, PAIRS_PER_ROUND = 64, 400
 
 # Two processes, or two moments, differ by more than the guard costs. So one algorithm runs short
 # iterations, with RLlib's own functions and the guarded ones put in by turns.

@@ -68,12 +68,10 @@ def resumes(folder: Path, rounds: int) -> Iterator[str]:
     for size in SIZES:
         with contextlib.ExitStack() as exits:
             labs = {side: _grown(folder / f"{size}-{side}", size, side, exits) for side in (False, True)}
-            if size in STATUS_LIMITS_S:
-                status = [_status_time(labs[True]) for _ in range(rounds)]
-                yield under(f"`status`, {size:,} trials", status, "s", STATUS_LIMITS_S[size])
             seconds: dict[bool, list[float]] = {False: [], True: []}
             memory: dict[bool, list[float]] = {False: [], True: []}
-            for is_ours in turns(rounds):
+            # In a small experiment nearly all the time is Ray's start, which varies by more than we add.
+            for is_ours in turns(3 * rounds if size == SIZES[0] else rounds):
                 taken, peak = _resume(labs[is_ours], is_ours)
                 seconds[is_ours].append(taken)
                 memory[is_ours].append(peak)
@@ -90,6 +88,13 @@ def resumes(folder: Path, rounds: int) -> Iterator[str]:
     yield row(
         "Journaling a step, at 100 and 10,000 trials", "", costs, f"{ratio:.2f} x", "under 1.5 x", ratio < 1.5
     )
+
+
+def status(folder: Path, rounds: int) -> Iterator[str]:
+    for size, limit in STATUS_LIMITS_S.items():
+        with contextlib.ExitStack() as exits:
+            lab = _grown(folder / str(size), size, True, exits)
+            yield under(f"`status`, {size:,} trials", [_status_time(lab) for _ in range(rounds)], "s", limit)
 
 
 def _grown(folder: Path, size: int, is_ours: bool, exits: contextlib.ExitStack) -> Lab:
