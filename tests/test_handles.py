@@ -45,7 +45,7 @@ def stored(tmp_path, monkeypatch):
     artifacts.store(handle.digest, blobs)
     blobs.save()
     (tmp_path / "model").rename(tmp_path / "moved")
-    with artifacts.supplied({handle.digest: ""}, lambda: blobs):
+    with artifacts.supplied([handle.digest], lambda: blobs):
         yield handle
 
 

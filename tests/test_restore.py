@@ -103,7 +103,7 @@ SEEN = {
     "gym": "Tiny",
     "setup": "x",
     "hook": None,
-    "variable": None,
+    "variable": "kept",
     "at import": "imported weights",
 }
 ONE_MORE = "safe_restore({}, num_samples={}, {}).fit()[-1].metrics"
@@ -132,7 +132,7 @@ def copy(launched, tmp_path):
 @pytest.mark.every_ray
 def test_at_launch_every_process_gets_the_registrations_and_the_users_own_runtime_env(launched):
     _, result = launched
-    assert result["seen"] == result["inner"] == SEEN | {"hook": "yes", "variable": "kept"}
+    assert result["seen"] == result["inner"] == SEEN | {"hook": "yes"}
 
 
 def test_the_record_holds_no_secrets_and_each_artifact_once(launched):

@@ -13,7 +13,8 @@ import pytest
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder, without_credentials
 from tune_resume._record.source import Source, stays_inside
-from tune_resume._worker.importer import Tree, importing_from
+from tune_resume._worker.importer import importing_from
+from tune_resume._worker.tree import Tree
 from tune_resume.errors import DamagedRecord
 
 CAPTURE = """
@@ -174,8 +175,8 @@ def test_recorded_data_wins_and_unrecorded_data_is_still_found_through_file(lab,
 
 def test_the_cache_is_private_and_heals_when_it_is_touched(lab, record):
     tree = record({"toy.py": "x = 1"})
-    (tree().folder / "toy.py").write_text("x = 22")
-    assert (tree().folder / "toy.py").read_text() == "x = 1"
+    (tree().copy() / "toy.py").write_text("x = 22")
+    assert (tree().copy() / "toy.py").read_text() == "x = 1"
     assert (lab.root / "cache").stat().st_mode & 0o077 == 0
 
 

@@ -69,7 +69,18 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    try:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    except (ImportError, AttributeError) as error:
+        from tune_resume._ray.support import explained
+
+        if not isinstance(lack := explained(error), UnsupportedRay):
+            raise
+
+    def refuse(*args: object, **options: object) -> None:  # a script that only imports it must still launch
+        raise lack
+
+    return refuse
 
 
 def __dir__() -> list[str]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tune_resume._ray import registry as tune_registry
+from tune_resume._record import modules
 from tune_resume._recovery.needs import Need, needs_of
 
 
@@ -32,7 +34,8 @@ def missing_at_resume(
     return problems
 
 
-def missing(trainable: Any, configs: Iterable[Mapping[str, Any]]) -> list[Need]:
+def missing(trainable: Any, configs: Iterable[Mapping[str, Any]], may_import: bool = True) -> list[Need]:
+    """A launch may not import: under plain Ray only workers do, and an import can do anything."""
     registered = tune_registry.read()
     absent = []
     is_rllib = tune_registry.is_rllib(trainable)
@@ -42,7 +45,7 @@ def missing(trainable: Any, configs: Iterable[Mapping[str, Any]]) -> list[Need]:
         needs = dict.fromkeys(
             need for config in configs if is_rllib or _looks_like_rllib(config) for need in needs_of(config)
         )
-        absent += [need for need in needs if need not in registered and not _rllib_can_find(need)]
+        absent += [need for need in needs if need not in registered and not _rllib_can_find(need, may_import)]
     return absent
 
 
@@ -59,24 +62,31 @@ def _looks_like_rllib(config: Mapping[str, Any]) -> bool:
     return "env" in config and "framework" in config
 
 
-def _rllib_can_find(need: Need) -> bool:
+def _rllib_can_find(need: Need, may_import: bool) -> bool:
+    module, _, attribute = need.name.rpartition(".")  # RLlib also takes the path of a class
+    source = need.name.rpartition(":")[0] or ("ale_py" if need.name.startswith("ALE/") else module)
+    if source and not may_import and source not in sys.modules:
+        return bool(modules.find(source.partition(".")[0], is_editable=True)) or _is_gymnasium_id(need.name)
     if need.category == "env" and _gymnasium_knows(need.name):
         return True
-    module, _, attribute = need.name.rpartition(".")  # RLlib also takes the path of a class
     return bool(module) and hasattr(_imported(module), attribute)
 
 
 def _gymnasium_knows(name: str) -> bool:
-    import gymnasium
-
     module, _, env_id = name.rpartition(":")
     if module or env_id.startswith("ALE/"):  # the import registers it
         _imported(module or "ale_py")
+    return _is_gymnasium_id(env_id)
+
+
+def _is_gymnasium_id(env_id: str) -> bool:
+    import gymnasium
+
     return any(env_id in (known, known.rpartition("-v")[0]) for known in gymnasium.registry)
 
 
 def _imported(module: str) -> object:
     try:
         return importlib.import_module(module)
-    except (ImportError, TypeError, ValueError):
+    except Exception:  # the user's module may raise anything
         return None

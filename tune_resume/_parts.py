@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -53,8 +54,9 @@ class Parts:
             if not pickling.may_hold_references(data):
                 plain[category, name] = data
                 continue
-            value = pickle.loads(data)
+            value = None
             try:
+                value = pickle.loads(data)
                 with_data[category, name] = pickling.dumps(value, self.blobs)
             except Exception as error:
                 why = self._why(name, value, error)
@@ -73,6 +75,12 @@ class Parts:
         return Registrations(plain)
 
     def _why(self, name: str, value: Any, error: Exception) -> str:
+        try:
+            return self._culprits(name, value, error)
+        except Exception:  # looking into the user's objects must not cost more than the detail
+            return f"it does not pickle ({error!r})"
+
+    def _culprits(self, name: str, value: Any, error: Exception) -> str:
         if not isinstance(error, pickling.Unrecordable):
             culprits = ", ".join(unpicklable(value, name)) or repr(error)
             return f"{culprits} does not pickle; tune_resume.lazy() can stand in for such an object"
@@ -83,6 +91,15 @@ class Parts:
             except Exception as fault:
                 places.append(name + "".join(f'["{key}"]' for key in path) + f" holds {fault}")
         return "; ".join(places) or f"it holds {error}"
+
+
+def refuse_unsendable(param_space: Any) -> None:
+    """Tune copies the whole space, but pickles only what a trial gets: never a `sample_from` function."""
+    if unpicklable(param_space, ""):
+        try:
+            param_space = space.unsearched(copy.deepcopy(param_space))
+        finally:
+            refuse_unpicklable(param_space, "param_space")
 
 
 def refuse_unpicklable(value: object, name: str) -> None:

@@ -5,17 +5,20 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import logging
-import pickle
 import platform
+import sys
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ray import cloudpickle
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.trainable import FunctionTrainable
 
+from tune_resume._containment import Containment, obstacle
 from tune_resume._parts import Parts
-from tune_resume._ray import controller, facts, history, hook, pickling, space
+from tune_resume._ray import controller, facts, history, hook, pickling, space, stoppers
 from tune_resume._ray import registry as tune_registry
 from tune_resume._ray.checkpoints import Checkpoints
 from tune_resume._ray.memory import Memory
@@ -46,9 +49,10 @@ def describe_attempt(run: Run, record: Record, state: State, parts: Parts, **mor
         packages=packages_in_use(),
         trainable=run.spec["run"],
         rllib=tune_registry.is_rllib(arguments["trainable"]),
-        metric=settings["metric"] or "",
+        metric=str(settings["metric"] or ""),
         mode=settings["mode"] or "",
-        total_trials=run.controller.search_alg.total_samples,
+        total_trials=int(min(run.controller.search_alg.total_samples, sys.maxsize)),
+        checkpoint_frequency=int(getattr(settings["checkpoint_config"], "checkpoint_frequency", 0) or 0),
         space=space.describe_space(arguments["param_space"]),
         stop=space.describe(arguments["stop"]),
         parts=parts.digests,
@@ -74,20 +78,21 @@ def worth_recording(registrations: Registrations, trainable: Any, name: str) -> 
     )
 
 
-def store_artifacts(parts: Parts, stored: Mapping[str, str]) -> dict[str, str]:
-    """Add those that the new pickles use to those that are `stored`."""
-    used = artifacts.used_by(parts.blobs.unsaved.values())
-    for digest in used.keys() - stored.keys():
+def store_artifacts(parts: Parts, last: Attempt) -> tuple[dict[str, str], dict[str, str]]:
+    """Store those that the new pickles and the modules use. Returns an attempt's `artifacts` and `places`."""
+    stored = dict(last.artifacts)
+    for digest in sorted(artifacts.used_by(parts.blobs.unsaved.values()) - stored.keys()):
         try:
             artifacts.store(digest, parts.blobs)
+            stored[digest] = ""
         except Exception as error:
-            logger.warning(
-                "%r is not stored, so a resume needs it in the same place: %s",
-                artifacts.handles[digest],
-                error,
+            obstacle(
+                f"{artifacts.handles[digest]!r} is not stored, so a resume needs it in its place: {error}"
             )
-            del used[digest]
-    return {digest: "" if place in used.values() else place for digest, place in stored.items()} | used
+    new = {place: digest for place, digest in artifacts.places.items() if digest in stored}
+    modules = {place.partition(":")[0] for place in new}  # they were imported anew, so older places are void
+    stored = {digest: "" if place.partition(":")[0] in modules else place for digest, place in stored.items()}
+    return stored, last.places | new
 
 
 def artifact_origins(stored: Mapping[str, str]) -> list[Path]:
@@ -105,9 +110,11 @@ class Session:
         for step in (self._say_how_to_go_on, lease.release, self._stop.put_back, self.journal.close):
             self._exits.callback(step)
         self.configs = facts.Configs(run.controller._placeholder_resolvers, record.blobs)
+        self.board = hook.Board(f"tune_resume-{uuid.uuid4().hex[:12]}")
+        self.contained = Containment()
         memory = Memory(run.controller, record)
         self.supervision = controller.Supervision(
-            Recorder(record, self.journal, self.configs, memory),
+            Recorder(record, self.journal, self.configs, memory, self.contained),
             memory,
             Checkpoints(run.folder, record.latest.options["checkpoint_every_s"]),
             lease,
@@ -115,30 +122,40 @@ class Session:
             run.interrupt,
             self._check_stop_keys,
             self.close,
+            self.contained,
         )
         controller.supervise(run.controller, self.supervision)
         if not run.controller.resumed:  # Ray's own restore starts from the uploaded logs
-            history.protect_logs(run.controller)
+            with self.contained("The logs of a trial that is paused may lose rows, as under plain Ray"):
+                history.protect_logs(run.controller)
 
     def set_workers_up(
-        self, sources: dict[str, bool], registrations: Registrations, overrides: Any = None
+        self,
+        sources: dict[str, bool],
+        registrations: Registrations,
+        overrides: Any = None,
+        variables: Mapping[str, str] | None = None,
+        **setting: Any,
     ) -> None:
+        """`setting` has further fields of the workers' `Setup`."""
         attempt = self._record.latest
-        setup = Setup(
-            pickle.dumps(self._record.blobs),
+        setup = Setup.of(
+            attempt,
+            self._record.blobs,
             sources,
-            attempt.artifacts,
-            registrations,
-            f"tune_resume-{uuid.uuid4().hex[:12]}",
-            attempt.options["metrics"],
-            cloudpickle.dumps(overrides) if overrides and attempt.rllib else b"",
+            registrations=registrations,
+            registry_prefix=self.board.prefix,
+            metrics=attempt.options["metrics"],
+            pickled_overrides=cloudpickle.dumps(overrides) if overrides and attempt.rllib else b"",
+            **setting,
         )
         self._exits.enter_context(
-            tune_registry.published(
-                setup.registry_prefix, registrations.shared, lambda: self._stop.is_requested
-            )
+            tune_registry.published(self.board.prefix, registrations.shared, lambda: self._stop.is_requested)
         )
-        self._run.give_actors(hook.export(setup.for_workers()))
+        exported = hook.export(
+            setup.for_workers(), is_optional=not setup.resumed_at, prefix=self.board.prefix
+        )
+        self._run.give_actors({**(variables or {}), **exported})
 
     def retire_old_state(self, tuner_file: bytes | None) -> None:
         """Tune picks its files by their local time, so only this attempt's may stay."""
@@ -151,14 +168,22 @@ class Session:
             folder.write("tuner.pkl", tuner_file)
 
     def close(self) -> None:
-        self._exits.close()
+        with self.contained("The record was not closed in good order"):
+            self._exits.close()
 
     def _say_how_to_go_on(self) -> None:
         if self._run.interrupt.is_set():
             logger.warning("Stopped. Go on with tune_resume.safe_restore(%r).fit()", str(self._run.folder))
 
     def _check_stop_keys(self, trial: Any, result: dict[str, Any]) -> None:
-        typos = self._stop_keys.typos(trial.stopping_criterion, result)
+        tune = self._run.controller
+        can_end = (
+            bool(result.get("done"))
+            or issubclass(trial.get_trainable_cls(), FunctionTrainable)
+            or type(tune.scheduler_alg.scheduler) is not FIFOScheduler
+            or not stoppers.is_absent(tune._stopper)
+        )
+        typos = self._stop_keys.typos(trial.stopping_criterion, result, can_end)
         for error in typos.values():
             self._stop.request(error)
         # Ray 2.8 would fail the trial over them.

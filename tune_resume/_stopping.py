@@ -136,12 +136,17 @@ class StopKeys:
         self._experiment = experiment
         self._warned: set[str] = set()
 
-    def typos(self, rule: Mapping[str, Any], reported: Collection[str]) -> dict[str, ResumeError]:
-        """Absent keys that are near misses of Tune's own. Others may come later, and get a warning."""
-        errors = {}
+    def typos(
+        self, rule: Mapping[str, Any], reported: Collection[str], can_end: bool
+    ) -> dict[str, ResumeError]:
+        """Absent keys that are near misses of Tune's own, unless the trial `can_end` in another way.
+
+        Other absent keys may come later, and get a warning.
+        """
+        errors, can_end = {}, can_end or any(key in reported for key in rule)
         for key in (key for key in rule if key not in reported and isinstance(key, str)):
             near = difflib.get_close_matches(key.lower(), _TUNES_KEYS, n=1, cutoff=0.87)
-            if near and key not in _TUNES_KEYS:
+            if near and key not in _TUNES_KEYS and not can_end:
                 fixed = {near[0] if name == key else name: limit for name, limit in rule.items()}
                 errors[key] = ResumeError(
                     f"The stopping rule has the key {key!r}, which no result has, "

@@ -1,23 +1,28 @@
 """`RegistryCallback`: the one line at launch.
 
 Tune pickles it into `tuner.pkl`, so its name and its state are part of the record format.
+This module imports only what is public in Ray, so that it loads under a release that lacks the rest.
 """
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, SupportsIndex, get_args
 
 from pathspec import GitIgnoreSpec
 from ray.tune import Callback
 
-from tune_resume._parts import refuse_unpicklable
-from tune_resume._ray.support import refuse_ray_client, unsupported
-from tune_resume._ray.tuner import param_space_being_saved
+from tune_resume._containment import Refusal
+from tune_resume._ray.support import explained, refuse_ray_client
+from tune_resume._rllib.metrics import Mode
 from tune_resume._stopping import leaving_on_sigterm, users_handlers
-from tune_resume._worker.setup import Metrics
-from tune_resume.errors import ResumeError, did_you_mean
-from tune_resume.registry import ResumeRegistry
+from tune_resume.errors import ExperimentInUse, ResumeError, UnsupportedRay, did_you_mean
+
+if TYPE_CHECKING:
+    from tune_resume.registry import ResumeRegistry
+
+logger = logging.getLogger(__name__)
 
 
 class RegistryCallback(Callback):  # type: ignore[misc]
@@ -29,9 +34,12 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         exclude: Gitignore patterns of files to leave out.
         metrics: What happens to RLlib custom metrics that cannot be aggregated.
         checkpoint_every_s: How often class trainables without a `checkpoint_frequency` save. None for never.
+        strict: Fail the launch over anything that would stand in a resume's way, instead of warning.
     """
 
+    strict = False  # for stored callbacks that lack it
     _on_resume: Callable[[Any], None] | None = None  # set by `safe_restore`
+    _has_given_up = False
 
     def __init__(
         self,
@@ -39,21 +47,24 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         *,
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
-        metrics: Metrics = "sanitize",
+        metrics: Mode = "sanitize",
         checkpoint_every_s: float | None = 600,
+        strict: bool = False,
     ) -> None:
         problems = []
-        if registry is not None and not isinstance(registry, ResumeRegistry):
+        if registry is not None and not _is_registry(registry):
             problems.append(f"registry is a {type(registry).__name__}. Pass a ResumeRegistry, or nothing.")
-        if metrics not in get_args(Metrics):
-            hint = did_you_mean(str(metrics), get_args(Metrics))
+        if metrics not in get_args(Mode):
+            hint = did_you_mean(str(metrics), get_args(Mode))
             problems.append(f"metrics={metrics!r} is unknown.{hint} Use 'sanitize', 'raise' or 'off'.")
         is_number = isinstance(checkpoint_every_s, int | float) and not isinstance(checkpoint_every_s, bool)
         if checkpoint_every_s is not None and not (is_number and checkpoint_every_s >= 0):
             problems.append(
                 f"checkpoint_every_s={checkpoint_every_s!r} is no duration. Pass seconds, or None."
             )
-        self.registry = registry
+        if strict not in (True, False):
+            problems.append(f"strict={strict!r} is neither True nor False. Pass one of those.")
+        self.registry, self.strict = registry, bool(strict)
         self.options = {
             "include": _patterns("include", include, problems),
             "exclude": _patterns("exclude", exclude, problems),
@@ -63,37 +74,71 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         if problems:
             raise ResumeError(*problems)
         self._handlers = users_handlers()
-        refuse_ray_client()
+        if strict:
+            refuse_ray_client()
 
     def setup(self, *args: Any, **info: Any) -> None:
-        try:
-            from tune_resume._launch import begin
-            from tune_resume._ray.controller import check_supported, is_supervised
-            from tune_resume._ray.run import Run
-        except ImportError as error:
-            if not (error.name or "").startswith("ray"):
-                raise
-            raise unsupported([str(error)]) from error
-
-        run = Run()
-        if is_supervised(run.controller):  # the callback is there twice
-            return
-        check_supported(run.controller)
         if self._on_resume:
-            self._on_resume(run)
-        else:
+            from tune_resume._launch import unsupervised_run
+
+            if run := unsupervised_run():
+                self._on_resume(run)
+            return
+        try:
+            refuse_ray_client()
+            from tune_resume._launch import Launch
+
             with leaving_on_sigterm(self._handlers):
-                begin(run, self.registry, self.options, self._handlers)
+                Launch(self.registry, self.options, self._handlers, self.strict).begin()
+        except (Refusal, ExperimentInUse):
+            raise
+        except Exception as error:
+            self._give_up(explained(error))
+
+    def _give_up(self, error: ResumeError) -> None:
+        if self.strict:
+            raise error
+        logger.warning("This run is not recorded, and goes on as it would without tune_resume. %s", error)
+        logger.debug("The cause:", exc_info=error)
+        if self.registry:  # the run may depend on these
+            self.registry.apply()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        try:
+            refuse_ray_client()
+        except UnsupportedRay as error:  # it is being sent to a server, which may not even have us installed
+            if not self._has_given_up:
+                self._give_up(error)
+            self._has_given_up = True
+            return Callback, ()
+        return super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
-        refuse_ray_client()
         self._handlers |= users_handlers()  # a Tuner is being built: the last look before Ray drops them
-        # Tune would fail on it before `setup` is called, and not say where it is.
-        refuse_unpicklable(param_space_being_saved(), "param_space")
+        _refuse_hopeless_param_space()
         return {name: value for name, value in vars(self).items() if name not in ("_handlers", "_on_resume")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _handlers=users_handlers())
+
+
+def _is_registry(value: object) -> bool:
+    from tune_resume.registry import ResumeRegistry
+
+    return isinstance(value, ResumeRegistry)
+
+
+def _refuse_hopeless_param_space() -> None:
+    """Tune would fail on it before `setup` is called, and not say where it is."""
+    try:
+        from tune_resume._parts import refuse_unsendable
+        from tune_resume._ray.tuner import param_space_being_saved
+
+        refuse_unsendable(param_space_being_saved())
+    except ResumeError:
+        raise
+    except Exception:  # this only improves a message
+        logger.debug("Cannot look at param_space.", exc_info=True)
 
 
 def _patterns(name: str, given: Any, problems: list[str]) -> list[str]:

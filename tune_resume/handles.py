@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import traceback
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -105,12 +106,8 @@ def artifact(path: str | os.PathLike[str]) -> Artifact:
     if isinstance(path, Artifact):
         return path
     origin = Path(os.path.abspath(os.path.expanduser(path)))
-    # A module's own handles are made again at each import, on machines that may lack the file.
-    caller = sys._getframe(1)
-    is_at_import = "__name__" in caller.f_locals or "__module__" in caller.f_locals
-    module = caller.f_globals.get("__name__", "__main__")
-    place = f"{module}:{origin.name}" if is_at_import and module != "__main__" else ""
-    if digest := known.stored_for(place):
+    module = _importing_module()
+    if digest := module and known.stored_for(module, origin):
         return Artifact(digest, origin.name, str(origin), "")
     if not origin.exists():
         raise ResumeError(
@@ -119,9 +116,18 @@ def artifact(path: str | os.PathLike[str]) -> Artifact:
     stamp, index = _stamp(origin), artifacts.index_of(origin)
     handle = Artifact(digest_of(index), origin.name, str(origin), stamp or "")
     known.handles[handle.digest], known.indexes[handle.digest] = handle, index
-    if place:
-        known.places[place] = handle.digest
+    if module:
+        known.places[f"{module}:{origin}"] = handle.digest
     return handle
+
+
+def _importing_module() -> str | None:
+    """The module whose import is making this call, also by way of a function. The script is not imported."""
+    frames = (
+        frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>"
+    )
+    name = next((frame.f_globals.get("__name__") for frame in frames), None)
+    return name if name not in ("__main__", "__mp_main__") else None
 
 
 def artifact_of(data: bytes, name: str) -> Artifact:

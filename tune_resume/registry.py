@@ -6,7 +6,6 @@ import contextlib
 import json
 import logging
 import os
-import pickle
 import platform
 import zipfile
 from collections.abc import Callable, Iterator
@@ -24,7 +23,7 @@ from tune_resume._record.packages import check_compatible
 from tune_resume._record.project import capture_project
 from tune_resume._record.record import FORMAT, Record
 from tune_resume._record.source import Source
-from tune_resume._recovery.code import sources_for_workers
+from tune_resume._recovery.code import sources_for_loading
 from tune_resume._recovery.locate import find_experiment
 from tune_resume._worker.importer import keep_as_last_resort
 from tune_resume._worker.registrations import SETUP, Registrations
@@ -109,8 +108,8 @@ class ResumeRegistry:
     def _of(cls, attempt: Attempt, blobs: Blobs) -> ResumeRegistry:
         check_compatible(attempt)
         registry = cls(capture=False)
-        registry._origin = Setup(pickle.dumps(blobs), sources_for_workers(attempt, blobs), attempt.artifacts)
-        with registry._origin.code():
+        registry._origin = Setup.of(attempt, blobs, sources_for_loading(attempt, blobs))
+        with registry._origin.code.active():
             registry._registrations = Parts(blobs, attempt.parts).registrations()
         return registry
 
@@ -126,9 +125,9 @@ class ResumeRegistry:
     def _borrowed(self) -> Iterator[None]:
         """In force meanwhile. Afterwards it supplies only the modules and names that this process lacks."""
         assert self._origin
-        with self._origin.code(), self._registrations.borrowed():
+        with self._origin.code.active(), self._registrations.borrowed():
             yield
-        keep_as_last_resort(self._origin.trees())
+        keep_as_last_resort(self._origin.code.trees)
         taken = Registrations.capture().entries
         Registrations({k: data for k, data in self._registrations.entries.items() if k not in taken}).apply()
 
@@ -143,9 +142,9 @@ class ResumeRegistry:
         if self._origin is None:
             return []
         for digest in self._origin.sources:
-            source = Source.read(digest, self._origin.blobs)
+            source = Source.read(digest, self._origin.code.blobs)
             destination.add(source.to_json())
-            destination.add(self._origin.blobs.get(source.archive, "the source"))
+            destination.add(self._origin.code.blobs.get(source.archive, "the source"))
         return list(self._origin.sources)
 
 

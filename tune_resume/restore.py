@@ -11,10 +11,13 @@ from typing import Any, get_args
 
 from ray import tune
 
+from tune_resume._context import ResumedContext
 from tune_resume._ray import resources as cluster
 from tune_resume._ray import space
 from tune_resume._ray.registry import is_rllib
 from tune_resume._ray.support import refuse_ray_client, start_ray
+from tune_resume._record import environment
+from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease, refuse_if_running_here
 from tune_resume._recovery.locate import find_experiment
 from tune_resume._recovery.plan import Choices
@@ -105,17 +108,22 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         self._handlers = users_handlers()
         self._said: set[str] = set()
         self._results: Any = None
-        refuse_if_running_here(request.experiment)
-        with contextlib.ExitStack() as exits:
+        with storage_errors(request.experiment), contextlib.ExitStack() as exits:
+            refuse_if_running_here(request.experiment)
             prepared = self._prepare(exits, dry=True)
+            self._last = prepared.last
             self._needs, self._is_rllib = prepared.needs, is_rllib(prepared.arguments["trainable"])
 
     def fit(self) -> Any:
         """Repair the experiment's folder, run what is left and return the `ResultGrid`."""
         refuse_ray_client()
-        refuse_if_running_here(self._request.experiment)
+        experiment = self._request.experiment
+        with storage_errors(experiment):
+            refuse_if_running_here(experiment)
+            experiment.try_writing()
         self._handlers |= users_handlers()
-        start_ray()
+        with environment.applied(ResumedContext(self._last).for_new_ray()):
+            start_ray()
         example = (
             "config={'num_env_runners': 0, 'num_gpus': 0}"
             if self._is_rllib
@@ -123,7 +131,8 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         )
         cluster.check_fit(self._needs, f"Ask for less, as with safe_restore(path, {example}).")
         with leaving_on_sigterm(self._handlers), contextlib.ExitStack() as exits:
-            lease = Lease(self._request.experiment)
+            with storage_errors(experiment):
+                lease = Lease(experiment)
             exits.callback(lease.release)
             prepared = self._prepare(exits, dry=False)  # again: another driver may have run meanwhile
             self._results = tune.ResultGrid(Action(prepared, lease, self._handlers, exits).run())
@@ -149,7 +158,8 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
             return tune.ResultGrid(analysis)
 
     def _prepare(self, exits: contextlib.ExitStack, dry: bool) -> Preparation:
-        prepared = Preparation(self._request, exits, dry)
+        with storage_errors(self._request.experiment):
+            prepared = Preparation(self._request, exits, dry)
         for note in prepared.notes:
             if note not in self._said:
                 self._said.add(note)

@@ -6,12 +6,13 @@ import click
 
 from tune_resume._cli.diff import diff
 from tune_resume._cli.doctor import doctor
+from tune_resume._cli.files import files
 from tune_resume._cli.resume import resume
 from tune_resume._cli.status import status
 
 
 @click.group(
-    commands=[status, doctor, diff, resume], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[status, doctor, diff, files, resume], context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(package_name="tune-resume")
 def main() -> None:

@@ -50,7 +50,7 @@ def diff(
     if new is not None and old is None:
         raise click.UsageError("--to needs --from: name both attempts.")
     with reported(as_json), reading(path):
-        record = _record_at(path)
+        record = record_at(path)
         attempt = record.latest if old is None else _attempt(record, old, "--from")
         if destination:
             destination = destination.expanduser().resolve()
@@ -66,7 +66,7 @@ def diff(
             _show(differences, attempt.number, "the project on disk" if new is None else f"attempt {new}")
 
 
-def _record_at(path: str) -> Record:
+def record_at(path: str) -> Record:
     experiment = find_experiment(path)
     if record := Record.read(experiment):
         return record

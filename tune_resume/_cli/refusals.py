@@ -9,11 +9,10 @@ from collections.abc import Iterator
 import click
 
 from tune_resume._cli.screen import Screen, print_json, with_flags
-from tune_resume._record.folder import without_credentials
-from tune_resume.errors import DamagedRecord, ExperimentNotFound, ResumeError
+from tune_resume._record.folder import malformed_as_damage, storage_errors, without_credentials
+from tune_resume.errors import ExperimentNotFound, ResumeError
 
 PROBLEM, WRONG_USAGE = 1, 2
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 all_option = click.option("--all", "show_all", is_flag=True, help="List everything, even in a large sweep.")
@@ -32,22 +31,12 @@ def reported(as_json: bool = False) -> Iterator[None]:
 
 @contextlib.contextmanager
 def reading(path: str) -> Iterator[None]:
-    """An experiment's files may be a stranger's, and can hold any JSON at any depth."""
+    """Whatever is wrong with the experiment's files becomes a `ResumeError`."""
     shown = without_credentials(path)
     gc.disable()  # a journal becomes millions of objects without cycles, and collections double the time
     try:
-        yield
-    except BrokenPipeError:  # click ends quietly
-        raise
-    except OSError as error:
-        raise ResumeError(
-            f"Cannot work on {shown}: {error}. Check the path and your access to it."
-        ) from error
-    except _MALFORMED as error:
-        raise DamagedRecord(
-            f"{shown} holds something that neither Tune nor tune_resume writes ({error!r:.200}). "
-            "Copy the experiment from a backup."
-        ) from error
+        with storage_errors(shown), malformed_as_damage(shown):
+            yield
     finally:
         gc.enable()
 

@@ -36,7 +36,7 @@ def _address(context: object, option: object, address: str | None) -> str | None
 
 
 @click.command()
-@click.argument("path")
+@click.argument("path", is_eager=True)  # --config and --stop are read against the experiment
 @options.choices_options
 @click.option(
     "--code",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,16 +12,22 @@ from typing import Any
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.utils import flatten_dict
 
-from tune_resume._ray import checkpoints, facts
+from tune_resume._ray import checkpoints, facts, values
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import Fact
-from tune_resume._record.state import BY_ITSELF, BY_RULE, BY_SCHEDULER, ERROR, TERMINATED, Point
+from tune_resume._record.state import BY_ITSELF, BY_RULE, BY_SCHEDULER, ERROR, TERMINATED, Point, Row, State
 from tune_resume._recovery.catalog import read_rows
+from tune_resume._recovery.catch_up import identity_of
 from tune_resume._recovery.plan import by_folder, index_of
 
 
 def baseline(
-    trials: Sequence[Any], experiment: Folder, configs: facts.Configs, scheduler: Any, look_ahead: bool
+    trials: Sequence[Any],
+    experiment: Folder,
+    configs: facts.Configs,
+    scheduler: Any,
+    journaled: State,
+    look_ahead: bool,
 ) -> list[Fact]:
     """With `look_ahead`, checkpoints that are newer than Tune's state count, if they are surely whole."""
     files, has_scheduler = by_folder(experiment.sizes()), type(scheduler) is not FIFOScheduler
@@ -28,14 +35,29 @@ def baseline(
     for ordinal, trial in enumerate(sorted(trials, key=_number_of)):
         trial.relative_logdir = trial.relative_logdir or trial._generate_dirname()
         folder = experiment / trial.relative_logdir
-        found = _Found(trial, folder, read_rows(folder), files, has_scheduler)
+        known = journaled.trials.get(trial.trial_id)
+        rows_of_trial = _history(
+            read_rows(folder), [row for _, row in sorted(known.rows.items())] if known else [], look_ahead
+        )
+        found = _Found(trial, folder, rows_of_trial, files, has_scheduler)
         start = Point(0, trial.experiment_tag, configs.dumps(trial))
         starts.append(facts.point_fact(trial, ordinal, start, config=trial.config))
         rows += found.row_facts()
         ends += [facts.point_fact(trial, ordinal, point) for point in found.points(start, look_ahead)]
         ends += found.end_facts()
     rows.sort(key=lambda fact: fact["values"].get("timestamp") or 0)
-    return list(json.loads(facts.as_json([*starts, *rows, *ends])))
+    return list(json.loads(values.as_json([*starts, *rows, *ends])))
+
+
+def _history(logged: list[dict[str, Any]], journaled: list[Row], look_ahead: bool) -> list[Row]:
+    """The log's rows, in their own types where the journal has them, and then those not yet uploaded."""
+    positions = {identity_of(row.values): position for position, row in enumerate(journaled)}
+    found = [positions.get(identity_of(line)) for line in logged]
+    rows = [
+        Row(0, line, False) if at is None else journaled[at] for line, at in zip(logged, found, strict=True)
+    ]
+    last = found[-1] if found else -1
+    return rows + journaled[last + 1 :] if look_ahead and last is not None else rows
 
 
 def _number_of(trial: Any) -> int:
@@ -47,14 +69,22 @@ def _number_of(trial: Any) -> int:
 class _Found:
     trial: Any
     folder: Folder
-    history: list[dict[str, Any]]
+    rows: list[Row]
     files: Mapping[str, Mapping[str, int]]  # of every trial, as PBT borrows checkpoints
     has_scheduler: bool
 
+    @functools.cached_property
+    def history(self) -> list[dict[str, Any]]:
+        return [row.values for row in self.rows]
+
     def row_facts(self) -> Iterator[Fact]:
         by_scheduler = self._why_it_ended() == BY_SCHEDULER
-        for position, row in enumerate(self.history):
-            yield self._fact("row", position=position, values=row, judged=by_scheduler or not row.get("done"))
+        for position, row in enumerate(self.rows):
+            judged, exact = (
+                by_scheduler or not row.values.get("done"),
+                {"exact": row.exact, "exact_config": row.exact_config},
+            )
+            yield self._fact("row", position=position, values=row.values, judged=judged, **exact)
 
     def end_facts(self) -> Iterator[Fact]:
         if self.trial.status == ERROR:

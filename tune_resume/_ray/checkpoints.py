@@ -107,5 +107,5 @@ class Checkpoints:
             folder = self._experiment / self._outdated.pop()
             try:
                 folder.delete_tree()
-            except OSError as error:
+            except Exception as error:  # a custom filesystem may raise anything
                 logger.warning("Cannot delete the old checkpoint %s: %s", folder, error)

@@ -10,13 +10,14 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.execution.tune_controller import TuneController
 from ray.tune.utils import flatten_dict
 
+from tune_resume._containment import Containment
 from tune_resume._ray import stoppers
 from tune_resume._ray.checkpoints import Checkpoints, relative_path
 from tune_resume._ray.memory import Memory
@@ -27,6 +28,9 @@ from tune_resume._record.lease import Lease
 from tune_resume._record.state import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL, RUNNING
 from tune_resume._stopping import Stop
 
+if TYPE_CHECKING:
+    from tune_resume._ray.realignment import Realignment
+
 # When a whole job is signalled or killed, its workers can die a moment before the driver hears of it.
 SIGNAL_GRACE_S = 2.0
 SAVE_PATIENCE_S = 60.0
@@ -35,11 +39,16 @@ _ATTRIBUTES = (
     "_cached_trial_decisions",
     "_callbacks",
     "_class_cache",
+    "_fail_fast",
+    "_has_errored",
     "_max_pending_trials",
     "_maybe_execute_queued_decision",
     "_placeholder_resolvers",
+    "_queue_decision",
     "_running_trials",
+    "_schedule_trial_save",
     "_scheduler_alg",
+    "_search_alg",
     "_stopper",
     "_trial_to_actor",
     "_wrapped",
@@ -56,6 +65,8 @@ class Supervision:
     interrupt: threading.Event  # Tune's own: it saves and returns
     check_first_result: Callable[[Any, dict[str, Any]], None]
     close: Callable[[], None]
+    contained: Containment
+    realignment: Realignment | None = None
     adjust: Callable[[Any], None] = lambda trial: None
     has_overrides: bool = False
     claim_folder: Callable[[str], None] = lambda name: None
@@ -69,6 +80,7 @@ class Supervision:
     cut: list[Any] | None = None  # collects the trials that a stop of the whole experiment ends
     cut_by_failure: set[Any] = field(default_factory=set)
     last_death: float = -SIGNAL_GRACE_S
+    last_failure: Exception | None = None  # the journal has it already
 
 
 def check_supported(controller: Any) -> None:
@@ -110,6 +122,10 @@ class Supervised(TuneController):  # type: ignore[misc]
         except (SystemExit, KeyboardInterrupt):  # Tune skips its clean-up for these
             ours.close()
             raise
+        except Exception as error:
+            if error is not ours.last_failure:
+                ours.recorder.aborted(error)
+            raise
 
     def checkpoint(self, force: bool = False, wait: bool = False) -> None:
         """Tune calls this after each event. The journal goes first, so it is never behind Tune's state."""
@@ -141,7 +157,8 @@ class Supervised(TuneController):  # type: ignore[misc]
         self.ours.adjust(trial)
         self.add_resolved_trial(trial)
         trial.init_local_path()  # names its folder
-        self.ours.claim_folder(trial.relative_logdir)
+        with self.ours.contained("A trial shares its folder with the files of an earlier experiment"):
+            self.ours.claim_folder(trial.relative_logdir)
         self.ours.recorder.created(trial, ordinal)
 
     def add_resolved_trial(self, trial: Any) -> None:
@@ -216,8 +233,12 @@ class Supervised(TuneController):  # type: ignore[misc]
         ours, tap = self.ours, self.ours.memory.tap
         is_row = "__duplicate__" not in result  # which only says that a function has returned
         was_done, had_tag, tap.was_asked = result.get("done"), "experiment_tag" in result, False
+        if ours.realignment:
+            with ours.contained("The history of a trial that keeps its own state may be wrong"):
+                ours.realignment.see_result(trial, result)
         if is_row and result.get("iterations_since_restore") == 1:
-            ours.check_first_result(trial, flatten_dict(result) | {"trial_id": trial.trial_id})
+            with ours.contained("The keys of the stopping rule are not checked"):
+                ours.check_first_result(trial, flatten_dict(result) | {"trial_id": trial.trial_id})
             ours.is_stopping = ours.stop.is_requested
         decision = super()._process_trial_result(trial, result)
         if is_row:  # Tune adds the tag after its loggers have written the row
@@ -230,15 +251,23 @@ class Supervised(TuneController):  # type: ignore[misc]
     def _checkpoint_trial_if_needed(self, trial: Any, force: bool = False) -> None:
         super()._checkpoint_trial_if_needed(trial, force=force)
         extras = self.ours.checkpoints
-        is_wanted = self.ours.is_stopping or extras.is_due(trial)
-        if is_wanted and not trial.is_saving and trial.temporary_state.ray_actor and extras.can_save(trial):
-            extras.saving_extra.add(trial.trial_id)
-            self._schedule_trial_save(trial)
+        with self.ours.contained("Trials get no checkpoints by the clock or on a signal"):
+            is_wanted = self.ours.is_stopping or extras.is_due(trial)
+            if (
+                is_wanted
+                and not trial.is_saving
+                and trial.temporary_state.ray_actor
+                and extras.can_save(trial)
+            ):
+                extras.saving_extra.add(trial.trial_id)
+                self._schedule_trial_save(trial)
 
     def _process_trial_save(self, trial: Any, checkpoint_value: Any) -> None:
         extras = self.ours.checkpoints
         is_extra = trial.trial_id in extras.saving_extra
         extras.saving_extra.discard(trial.trial_id)
+        if self.ours.realignment:
+            self.ours.realignment.shift(trial, checkpoint_value.metrics)
         with extras.registering(trial, is_extra):
             super()._process_trial_save(trial, checkpoint_value)
         if checkpoint_value.checkpoint and self.ours.is_recording:
@@ -265,8 +294,18 @@ class Supervised(TuneController):  # type: ignore[misc]
             self._maybe_execute_queued_decision(trial)
         else:
             ours.checkpoints.saving_extra.discard(trial.trial_id)
-            ours.recorder.failed(trial, exception)
+            ours.last_failure = exception
+            if self._fail_fast == "RAISE":  # Tune leaves at once, and never marks the trial
+                self._commit()
+                ours.recorder.aborted(exception, trial)
+            else:
+                ours.recorder.failed(trial, exception)
             super()._trial_task_failure(trial, exception)
+
+    def _schedule_trial_stop(self, trial: Any, exception: Exception | None = None) -> None:
+        if exception is not None and exception is not self.ours.last_failure:  # such as a failed reuse
+            self.ours.recorder.failed(trial, exception)
+        super()._schedule_trial_stop(trial, exception=exception)
 
 
 _OUR_OWN = ("add_resolved_trial", "_commit", "_finish_saves", "_is_awaited")

@@ -4,38 +4,14 @@ from __future__ import annotations
 
 import base64
 import dataclasses
-import json
 from typing import Any
 
-import numpy
 from ray import cloudpickle
-from ray.tune.logger.json import SafeFallbackEncoder
 
-from tune_resume._ray import pickling, space
+from tune_resume._ray import pickling, space, values
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.journal import Fact
 from tune_resume._record.state import Point
-
-_ARRAY = "__ndarray__"
-
-
-class Encoder(SafeFallbackEncoder):  # type: ignore[misc]
-    """As in result.json, but images and videos stay arrays, which TensorBoard tells from lists."""
-
-    def default(self, value: Any) -> Any:
-        if isinstance(value, numpy.ndarray) and value.ndim >= 3:
-            return {_ARRAY: value.tolist(), "dtype": str(value.dtype)}
-        return super().default(value)
-
-
-def decoded(values: dict[str, Any]) -> Any:
-    if _ARRAY in values:
-        return numpy.array(values[_ARRAY], dtype=values["dtype"])
-    return {key: decoded(value) if isinstance(value, dict) else value for key, value in values.items()}
-
-
-def as_json(value: Any) -> str:
-    return json.dumps(value, cls=Encoder, skipkeys=True)
 
 
 class Configs:
@@ -77,7 +53,8 @@ def point_fact(trial: Any, ordinal: int, point: Point, **more: Any) -> Fact:
         "ordinal": ordinal,
     }
     fields = {field.name: getattr(point, field.name) for field in dataclasses.fields(point)}
-    return {"type": "point", **identity, "point": fields, **more}
+    exact = {"exact": values.exact_metrics(point.metrics)} if point.metrics else {}
+    return {"type": "point", **identity, "point": fields, **exact, **more}
 
 
 def status_fact(trial: Any, reason: str | None = None) -> Fact:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import csv
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
 
-from tune_resume._ray import facts
+from tune_resume._containment import contained
+from tune_resume._ray import values
 from tune_resume._record.folder import Folder
 from tune_resume._record.state import TrialState
+from tune_resume._recovery.inspection import ReadingInspection
+from tune_resume._recovery.plan import logs_of
 
 _LOGS = ("result.json", "progress.csv", "params.", "events.out.tfevents.")
 
@@ -40,13 +44,30 @@ class History:
         self._experiment = experiment
         callbacks = controller._callbacks._callbacks
         kinds = (JsonLoggerCallback, CSVLoggerCallback, TBXLoggerCallback)
-        self._kinds = [kind for kind in kinds if any(isinstance(callback, kind) for callback in callbacks)]
+        self._loggers = [callback for callback in callbacks if isinstance(callback, kinds)]
+        self._kinds = [kind for kind in kinds if any(isinstance(logger, kind) for logger in self._loggers)]
+
+    def replace(self, trial: Any, known: TrialState, set_aside: Callable[[str], None]) -> None:
+        """The same for a trial that is running, whose logs are open."""
+        for logger in self._loggers:
+            logger.log_trial_end(trial)
+        if trial.storage.syncer:  # an upload that is under way would bring the old files back
+            trial.storage.syncer.wait()
+        for name in _logs_in(self._experiment, known.folder):
+            set_aside(name)
+        staging = Folder.at(trial.local_path).parent
+        for name in _logs_in(staging, known.folder):
+            staging.delete(name)
+        self.rewrite(trial, known)
+        for logger in self._loggers:
+            logger.log_trial_start(trial)
 
     def rewrite(self, trial: Any, known: TrialState) -> None:
-        rows = [facts.decoded(row.values) for _, row in sorted(known.rows.items())]
+        rows = [values.reported(row) for _, row in sorted(known.rows.items())]
         if not rows:
             return
         trial.init_local_path()
+        others = set(Path(trial.local_path).glob("events.out.tfevents.*"))
         for kind in self._kinds:
             writer = kind()
             writer._restore_from_remote = _keep_staged
@@ -59,7 +80,7 @@ class History:
                 writer._trial_result[trial] = {}  # or it writes the summary of a finished trial
             writer.log_trial_end(trial)
         # A live writer that starts within this second would take the same name. Readers go in name order.
-        for events in Path(trial.local_path).glob("events.out.tfevents.*"):
+        for events in set(Path(trial.local_path).glob("events.out.tfevents.*")) - others:
             events.rename(
                 events.with_name(f"events.out.tfevents.{int(rows[0].get('timestamp') or 0)}.restored")
             )
@@ -75,6 +96,10 @@ class History:
             Path(trial.pickled_error_file).write_bytes(pickled)
 
 
+def _logs_in(experiment: Folder, folder: str) -> list[str]:
+    return logs_of(folder, (experiment / folder).names(), ReadingInspection(experiment, {}))
+
+
 def _keep_staged(file_name: str, trial: Any) -> None:
     """Stands in for the download of a log: the staged one is always the newest."""
 
@@ -82,7 +107,8 @@ def _keep_staged(file_name: str, trial: Any) -> None:
 def _continue_csv(logger: Any, set_up: Any, trial: Any) -> None:
     """Tune takes the columns from the first row after a resume, whatever the file's header says."""
     set_up(logger, trial)
-    with open(Path(trial.local_path, "progress.csv"), newline="") as file:
+    loss = "The columns of progress.csv may change where a trial was paused or resumed"
+    with contained(loss), open(Path(trial.local_path, "progress.csv"), newline="") as file:
         if header := next(csv.reader(file), None):
             logger._trial_csv[trial] = csv.DictWriter(logger._trial_files[trial], header)
 

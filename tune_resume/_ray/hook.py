@@ -4,41 +4,89 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import ray
 import wrapt
 from ray._private.runtime_env import setup_hook
+from ray.experimental import internal_kv as kv
+
+from tune_resume._ray.patches import on_import
 
 _VARIABLE = ray._private.ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR
+_LOADERS = ("load_actor_class", "get_execution_info")
 _for_future_actors: list[bytes] = []
 
 
-def export(pickled_setup: bytes) -> dict[str, str]:
-    """The environment variables that make an actor, and those that it starts, run the setup."""
+def export(pickled_setup: bytes, is_optional: bool = False, prefix: str = "") -> dict[str, str]:
+    """The environment variables that make an actor, and those that it starts, run the setup.
+
+    If it `is_optional`, as at a launch, a worker in which it fails goes on as under plain Ray.
+    """
     # There is one slot, so ours calls the job's own.
     users_hook = ray.get_runtime_context().runtime_env.get("env_vars", {}).get(_VARIABLE)
+    variable, run_hook, claim = _VARIABLE, setup_hook.load_and_execute_setup_hook, Board(prefix).key("hook")
 
     def tune_resume_setup() -> None:  # pickled by value, so that it can speak where we are not installed
         import importlib.util
+        import logging
+        import os
         import pickle
         import socket
 
-        if importlib.util.find_spec("tune_resume") is None:
-            raise RuntimeError(
-                f"tune_resume is not installed on the node {socket.gethostname()}. Install the driver's "
-                "version of it on every node, or add it to the `pip` list of the job's runtime_env."
-            )
-        pickle.loads(pickled_setup).install(users_hook)
+        # Actors inherit it through Ray. A Ray that the trial starts by itself would wait for it in vain.
+        os.environ.pop(variable, None)
+        os.environ.update({variable: users_hook} if users_hook else {})
+        try:
+            if importlib.util.find_spec("tune_resume") is None:
+                raise RuntimeError(
+                    f"tune_resume is not installed on the node {socket.gethostname()}. Install the driver's "
+                    "version of it on every node, or add it to the `pip` list of the job's runtime_env."
+                )
+            pickle.loads(pickled_setup).install()
+        except Exception as error:
+            if not is_optional:
+                raise
+            if not kv._internal_kv_put(claim, b"1", overwrite=False):
+                logging.getLogger("tune_resume").warning("Some workers run as under plain Ray: %r", error)
+        if users_hook and (fault := run_hook(users_hook)):
+            raise RuntimeError(fault)
 
     runtime_env = {"worker_process_setup_hook": tune_resume_setup}
     worker = ray._private.worker.global_worker
     return dict(setup_hook.upload_worker_process_setup_hook_if_needed(runtime_env, worker)["env_vars"])
 
 
-def run_users_hook(key: str) -> None:
-    if error := setup_hook.load_and_execute_setup_hook(key):
-        raise RuntimeError(error)
+def before_first_task(step: Callable[[], None]) -> None:
+    """Ray gives a worker its threads, its GPUs and the driver's folders just before it loads the code."""
+    manager = ray._private.worker.global_worker.function_actor_manager
+    originals = {name: getattr(manager, name) for name in _LOADERS}
+
+    def load(name: str, *args: Any, **options: Any) -> Any:
+        vars(manager).update(originals)
+        step()
+        return originals[name](*args, **options)
+
+    vars(manager).update({name: functools.partial(load, name) for name in _LOADERS})
+
+
+@dataclass(frozen=True)
+class Board:
+    """Marks that the processes of one attempt leave for each other. They go with its copy of the registry."""
+
+    prefix: str
+
+    def key(self, topic: str) -> bytes:
+        return f"TuneRegistry:{self.prefix}:tune_resume/{topic}".encode()
+
+    def is_first(self, topic: str) -> bool:
+        """Leave a mark, and say whether nobody had."""
+        is_shared = self.prefix and kv._internal_kv_initialized()
+        return not (is_shared and kv._internal_kv_put(self.key(topic), b"1", overwrite=False))
+
+    def has(self, topic: str) -> bool:
+        return bool(kv._internal_kv_get(self.key(topic)))
 
 
 def equip_future_actors(pickled_setup: bytes) -> None:
@@ -63,12 +111,13 @@ def _with_hook(create: Callable[..., Any], cls: Any, args: tuple[Any, ...], opti
 
 def use_registry_prefix(prefix: str) -> None:
     """Make this worker look names up under the experiment's prefix first, and the job's second."""
-    wrapt.register_post_import_hook(functools.partial(_switch_prefix, prefix), "ray.tune.registry")
+    loss = "Workers see the job's registrations, which another experiment in it can change"
+    on_import("ray.tune.registry", functools.partial(_switch_prefix, prefix), loss)
 
 
 def _switch_prefix(prefix: str, module: Any) -> None:
     registry, jobs = module._global_registry, module._Registry()
-    registry._prefix = prefix
     contains, get = registry.contains, registry.get
+    registry._prefix = prefix
     registry.contains = lambda category, key: contains(category, key) or jobs.contains(category, key)
     registry.get = lambda category, key: (get if contains(category, key) else jobs.get)(category, key)

@@ -15,10 +15,10 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, HyperBandScheduler, MedianStoppingRule
 from ray.tune.utils import flatten_dict
 
-from tune_resume._ray import checkpoints, pickling, search
+from tune_resume._ray import checkpoints, pickling, search, values
 from tune_resume._record.blobs import digest_of
 from tune_resume._record.record import Record
-from tune_resume._record.state import ERROR, Snapshot, State, TrialState
+from tune_resume._record.state import ERROR, Row, Snapshot, State, TrialState
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class SchedulerTap:
         self.is_deaf = False  # while trials that it may know already are put back
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.scheduler, name)
+        return getattr(object.__getattribute__(self, "scheduler"), name)
 
     def on_trial_add(self, controller: Any, trial: Any) -> None:
         if not self.is_deaf:
@@ -147,7 +147,7 @@ class Memory:
                 searcher.suggest(trial.id)
             elif clock > since:
                 has_failed = trial.status == ERROR
-                result = None if has_failed else flatten_dict(trial.last_result) or None
+                result = None if has_failed else _flat(trial.last_row) or None
                 searcher.on_trial_complete(trial.id, result=result, error=has_failed)
         self._search.searcher, self._search._counter = searcher, len(known)
         if limiter := search.limiter_of(self._search):  # a trial that the journal lost must not hold a place
@@ -159,21 +159,21 @@ class Memory:
         if type(scheduler) is FIFOScheduler:
             return
         is_asha = type(scheduler) is ASHAScheduler
-        events: list[tuple[int, TrialState, Any]] = []
+        events: list[tuple[int, TrialState, Row | None]] = []
         for trial in known:
             scheduler.on_trial_add(controller, trials[trial.id])
             if is_asha and trial.bracket is not None:
                 scheduler._trial_info[trial.id] = scheduler._brackets[trial.bracket]
             # ASHA judges a trial once at each rung, so a verdict on a rolled-back row still stands.
-            rows = [*trial.rows.values(), *(trial.undone if is_asha else ())]
-            events += [(row.clock, trial, row.values) for row in rows if row.judged]
+            rows = [*(row for _, row in sorted(trial.rows.items())), *(trial.undone if is_asha else ())]
+            events += [(row.clock, trial, row) for row in rows if row.judged]
             if trial.has_finished and trial.was_concluded and trial.rows:
                 events.append((trial.ended, trial, None))
-        for _, trial, values in sorted(events, key=lambda event: event[0]):
-            if values is None:
-                scheduler.on_trial_complete(controller, trials[trial.id], flatten_dict(trial.last_result))
+        for _, trial, row in sorted(events, key=lambda event: event[0]):
+            if row is None:
+                scheduler.on_trial_complete(controller, trials[trial.id], _flat(trial.last_row))
             else:
-                scheduler.on_trial_result(controller, trials[trial.id], flatten_dict(values))
+                scheduler.on_trial_result(controller, trials[trial.id], _flat(row))
 
     def _restore_scheduler(self, saved: Any, trials: Mapping[str, Any], reopened: Collection[str]) -> None:
         if saved is not None:
@@ -194,10 +194,17 @@ class Memory:
             self.tap.scheduler.on_trial_add(self._controller._wrapped(), trial)
 
     def _conclude(self, ended: list[TrialState], trials: Mapping[str, Any]) -> None:
-        """Tell the scheduler of the trials that have finished since its snapshot."""
-        for trial in (trial for trial in ended if trial.has_finished and trial.was_concluded):
-            result = flatten_dict(trial.last_result)
-            self.tap.scheduler.on_trial_complete(self._controller._wrapped(), trials[trial.id], result)
+        """Tell the scheduler of the trials that have ended since its snapshot."""
+        scheduler, controller = self.tap.scheduler, self._controller._wrapped()
+        for trial in ended:
+            if trial.has_finished and trial.was_concluded:
+                scheduler.on_trial_complete(controller, trials[trial.id], _flat(trial.last_row))
+            elif trial.has_failed:
+                scheduler.on_trial_error(self._controller, trials[trial.id])
+
+
+def _flat(row: Row) -> dict[str, Any]:
+    return dict(flatten_dict(values.reported(row)))
 
 
 def _has_forgotten(scheduler: Any, trial: Any, reopened: Collection[str]) -> bool:

@@ -41,6 +41,18 @@ def dumps(value: object, blobs: Blobs, identify: Callable[[Any], Any] = lambda _
     return buffer.getvalue()
 
 
+def dumps_alone(value: object, limit: int | None = None) -> bytes:
+    """A plain pickle. Raises `Unrecordable` if it would need the cluster, or more than `limit` bytes."""
+
+    def refuse(item: Any) -> None:
+        if isinstance(item, ray.ObjectRef) or _dies_with_cluster(item):
+            raise Unrecordable("a reference into the cluster")
+
+    buffer = _LimitedBuffer(limit)
+    _dump(value, buffer, refuse)
+    return buffer.getvalue()
+
+
 def loads(
     data: bytes, blobs: Blobs, look_up: Callable[[Any], Any] | None = None, *, dry: bool = False
 ) -> Any:
@@ -81,12 +93,27 @@ def definitions_in(value: object) -> list[Any]:
     return found
 
 
-def _dump(value: object, file: io.BytesIO, persistent_id: Callable[[Any], Any]) -> None:
-    class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
-        def persistent_id(self, item: Any) -> Any:
-            return None if type(item) in _PLAIN else persistent_id(item)
+class _LimitedBuffer(io.BytesIO):
+    def __init__(self, limit: int | None) -> None:
+        self._limit = limit
 
-    Pickler(file).dump(value)
+    def write(self, data: Any) -> int:
+        if self._limit and self.tell() + memoryview(data).nbytes > self._limit:
+            raise Unrecordable(f"over {self._limit} bytes")
+        return super().write(data)
+
+
+class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+    identify: Callable[[Any], Any]
+
+    def persistent_id(self, item: Any) -> Any:
+        return None if type(item) in _PLAIN else self.identify(item)
+
+
+def _dump(value: object, file: io.BytesIO, persistent_id: Callable[[Any], Any]) -> None:
+    pickler = _Pickler(file)
+    pickler.identify = persistent_id
+    pickler.dump(value)
 
 
 def _id_of(item: Any, blobs: Blobs) -> Any:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import logging
+import functools
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
-from tune_resume._ray import checkpoints, facts, history, uploads
+from tune_resume._containment import Containment
+from tune_resume._ray import checkpoints, facts, history, uploads, values
 from tune_resume._ray.memory import Memory
 from tune_resume._record.attempt import utc_now
-from tune_resume._record.journal import JournalWriter
+from tune_resume._record.journal import Fact, JournalWriter
 from tune_resume._record.record import Record
 from tune_resume._record.state import BY_SCHEDULER, ERROR, NODE_LOST, PAUSED, TERMINATED, Point, TrialState
 from tune_resume._recovery.plan import index_of
 
-logger = logging.getLogger(__name__)
-
-COMMIT_ROWS_EVERY_S = 5.0
+# Rows wait for a commit this many times as long as the last one took, so they cost little anywhere.
+ROWS_WAIT_FACTOR = 100
+COMMIT_ROWS_EVERY_S = 5.0  # at the latest
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 # Ray calls an actor unavailable until it notices that the node is gone. A crash it notices at once.
 _NOT_ITS_FAULT = re.compile(
     r"node (has|was) (died|terminated|preempted)|NodeDiedError|actor \w+ is unavailable|receives a SIGTERM"
@@ -41,10 +44,34 @@ class _Track:
     is_extra: bool = False
 
 
+_Arguments = ParamSpec("_Arguments")
+_LOSS = "Some of what happens is not journaled, so a resume may have to repeat it"
+
+
+def _harmless(
+    method: Callable[Concatenate[Recorder, _Arguments], None],
+) -> Callable[Concatenate[Recorder, _Arguments], None]:
+    @functools.wraps(method)
+    def contained(recorder: Recorder, /, *args: _Arguments.args, **options: _Arguments.kwargs) -> None:
+        with recorder._contained(_LOSS):
+            method(recorder, *args, **options)
+
+    return contained
+
+
 class Recorder:
+    """Its methods never raise: a run must not fail over its journal."""
+
     def __init__(
-        self, record: Record, journal: JournalWriter, configs: facts.Configs, memory: Memory
+        self,
+        record: Record,
+        journal: JournalWriter,
+        configs: facts.Configs,
+        memory: Memory,
+        contained: Containment,
     ) -> None:
+        self._contained = contained
+        self._rows_wait_s = 0.0
         self._record = record
         self.journal = journal
         self._configs = configs
@@ -69,6 +96,7 @@ class Recorder:
             is_extra=known.points[-1].extra,
         )
 
+    @_harmless
     def created(self, trial: Any, ordinal: int | None = None) -> None:
         ordinal = self._next_ordinal if ordinal is None else ordinal
         self._next_ordinal = max(self._next_ordinal, ordinal + 1)
@@ -76,33 +104,70 @@ class Recorder:
         self._add_point(trial, None)
         self._memory.note_suggestion()
 
+    @_harmless
     def reported(self, trial: Any, row: dict[str, Any], judged: bool) -> None:
         track = self._tracks[trial.trial_id]
-        config = hash(facts.as_json(row.get("config")))
-        same_config = "config" in row and config == track.row_config
-        values = row | {"config": None} if same_config else row
+        position, config_before = track.rows, track.row_config
+        track.rows, track.row_config, track.iteration = position + 1, None, _iteration(row)
+        self._touched[trial] = None
+        config = hash(_ADDRESS.sub("", values.as_json(row.get("config"))))  # each row has its own copies
+        same_config = "config" in row and config == config_before
         fact = {
             "type": "row",
             "trial": trial.trial_id,
-            "position": track.rows,
-            "values": values,
+            "position": position,
+            "values": row | {"config": None} if same_config else row,
             "judged": judged,
+            "same_config": same_config,
+            "exact": values.exact_metrics(row),
         }
-        self.journal.add(fact | {"same_config": same_config}, facts.Encoder)
-        track.rows, track.row_config, track.iteration = track.rows + 1, config, _iteration(row)
-        self._touched[trial] = None
+        self.journal.add(
+            fact if same_config else fact | {"exact_config": values.exact_config(row)}, values.Encoder
+        )
+        track.row_config = config
 
+    @_harmless
+    def realigned(self, trial: Any, known: TrialState, fact: Fact) -> None:
+        track = self._tracks[trial.trial_id]
+        track.rows, track.iteration, track.row_config = fact["rows"], known.iteration, None
+        self.journal.add(fact)
+        self._is_urgent = True
+
+    @_harmless
+    def noted(self, text: str) -> None:
+        """For `status`, `doctor` and the next resume to repeat."""
+        self.journal.add({"type": "note", "text": text})
+
+    @_harmless
+    def aborted(self, error: Exception, trial: Any = None) -> None:
+        """An exception ends the run: the failure of `trial`, or one in the driver.
+
+        It may come in the middle of an event, so what has happened since the last commit is left out.
+        """
+        self.journal.drop_uncommitted()
+        if trial:
+            self.failed(trial, error)
+            reason = self._tracks[trial.trial_id].reason
+            self.journal.add({"type": "status", "trial": trial.trial_id, "status": ERROR, "reason": reason})
+        else:
+            last_line = str(error).strip().rpartition("\n")[2][:300]
+            self.noted(f"An error in the driver ended the last attempt: {type(error).__name__}: {last_line}")
+        self.journal.commit()
+
+    @_harmless
     def saved(self, trial: Any, result: Any, is_extra: bool) -> None:
         track = self._tracks[trial.trial_id]
         track.latest, track.is_extra = trial.latest_checkpoint_result, is_extra
         self._add_point(trial, result)
 
+    @_harmless
     def failed(self, trial: Any, error: Exception) -> None:
         text = str(error) or repr(error)
         self.journal.add({"type": "failure", "trial": trial.trial_id, "time": utc_now(), "text": text})
         is_innocent = getattr(error, "preempted", False) or _NOT_ITS_FAULT.search(text)
         self.will_end(trial, NODE_LOST if is_innocent else None)
 
+    @_harmless
     def will_end(self, trial: Any, reason: str | None) -> None:
         self._tracks[trial.trial_id].reason = reason
 
@@ -110,6 +175,7 @@ class Recorder:
         self._touched[trial] = None
         self._is_urgent |= trial.status in (PAUSED, TERMINATED, ERROR)
 
+    @_harmless
     def closed(self, reason: str | None) -> None:
         self.journal.add({"type": "closed", "reason": reason})
         self._is_urgent = True
@@ -117,20 +183,27 @@ class Recorder:
     @property
     def is_due(self) -> bool:
         is_waiting = bool(self._touched) or self.journal.has_facts
-        return self._is_urgent or (is_waiting and time.monotonic() - self._committed_at > COMMIT_ROWS_EVERY_S)
+        return self._is_urgent or (is_waiting and time.monotonic() - self._committed_at > self._rows_wait_s)
 
+    @_harmless
     def commit(self, live_trials: Any, left_out: Any = ()) -> None:
         """Called between Tune's events, when the trials, the searcher and the scheduler agree."""
+        began = time.monotonic()
         # A scheduler can give any trial a new config or checkpoint, and tells no one.
         for trial in [*self._touched, *(live_trials if self._memory.needs_snapshots else ())]:
             if trial not in left_out:
                 self._add_changes(trial)
         self._touched.clear()
-        if snapshot := self._memory.snapshot():
-            self.journal.add_snapshot(snapshot)
+        with self._contained(
+            "The searcher and the scheduler are not saved, so a resume has an older state of them"
+        ):
+            if snapshot := self._memory.snapshot():
+                self.journal.add_snapshot(snapshot)
+        self._is_urgent, self._committed_at = False, began
         self.journal.commit()
-        self._is_urgent, self._committed_at = False, time.monotonic()
+        self._rows_wait_s = min(ROWS_WAIT_FACTOR * (time.monotonic() - began), COMMIT_ROWS_EVERY_S)
 
+    @_harmless
     def _add_changes(self, trial: Any) -> None:
         track = self._tracks[trial.trial_id]
         if trial.config is not track.config or trial.latest_checkpoint_result is not track.latest:
@@ -144,35 +217,33 @@ class Recorder:
             if trial.is_finished():
                 self.logs_written(trial)
 
+    @_harmless
     def logs_written(self, trial: Any) -> None:
         self.journal.add({"type": "logs", "trial": trial.trial_id, "sizes": history.staged_sizes(trial)})
 
+    @_harmless
     def _add_point(self, trial: Any, result: Any, is_new: bool = True) -> None:
-        track = self._tracks[trial.trial_id]
-        try:
-            saved = self._describe(trial, track, result, is_new) if result and result.checkpoint else {}
-            point = Point(
-                track.serial, trial.experiment_tag, self._configs.dumps(trial), extra=track.is_extra, **saved
-            )
-        except Exception as error:  # such as an outage while the files are listed
-            logger.warning(
-                "Cannot journal the state of trial %s (%r). Its next checkpoint will be.", trial, error
-            )
-            return
-        more = (
-            {}
-            if trial.config is track.config
-            else {"config": trial.config, "bracket": self._memory.bracket_of(trial)}
+        track, saved, more = self._tracks[trial.trial_id], {}, dict[str, Any]()
+        if result and result.checkpoint:
+            upload = uploads.take_description(result.checkpoint)
+            saved = self._describe(trial, track, result, upload.sizes, is_new)
+            more |= {"checksums": upload.checksums} if is_new else {}
+        point = Point(
+            track.serial, trial.experiment_tag, self._configs.dumps(trial), extra=track.is_extra, **saved
         )
-        self.journal.add(facts.point_fact(trial, track.ordinal, point, **more), facts.Encoder)
+        if trial.config is not track.config:
+            more |= {"config": trial.config, "bracket": self._memory.bracket_of(trial)}
+        self.journal.add(facts.point_fact(trial, track.ordinal, point, **more), values.Encoder)
         track.serial, track.config, self._is_urgent = track.serial + 1, trial.config, True
 
-    def _describe(self, trial: Any, track: _Track, result: Any, is_new: bool) -> dict[str, Any]:
+    def _describe(
+        self, trial: Any, track: _Track, result: Any, sizes: dict[str, int], is_new: bool
+    ) -> dict[str, Any]:
         path, iteration = (
             checkpoints.relative_path(result.checkpoint),
             _iteration(result.metrics, track.iteration),
         )
-        files = uploads.take_sizes(result.checkpoint) or (self._record.experiment / path).sizes()
+        files = sizes or (self._record.experiment / path).sizes()
         if not files and not self._record.experiment.exists(path):
             raise FileNotFoundError(path)
         is_own = path.startswith(f"{trial.relative_logdir}/")
@@ -192,5 +263,5 @@ class Recorder:
 def _iteration(metrics: dict[str, Any], default: int = 0) -> int:
     try:
         return int(metrics.get("training_iteration", default))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return default

@@ -8,7 +8,7 @@ from functools import wraps
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
-import wrapt
+from tune_resume._ray.patches import on_import
 
 Function = Callable[..., Any]
 
@@ -50,7 +50,7 @@ def wrap(target: Target, decorate: Callable[[Function], Function]) -> None:
                 if type(other) is ModuleType and vars(other).get(name) is original:
                     setattr(other, name, wrapper)
 
-    wrapt.register_post_import_hook(patch, target.module)
+    on_import(target.module, patch, f"RLlib's {target.name} runs as it would without tune_resume")
 
 
 def logged_by_rllib(frame: FrameType | None) -> bool:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+import inspect
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ray.tune.impl import placeholder
@@ -121,13 +124,30 @@ def describe(value: Any) -> str:
         return f"[{', '.join(map(describe, value))}]"
     if value is None or isinstance(value, str | int | float):
         return re.sub(r"(?<=://)[^/\s]*@", "", repr(value))  # without a URI's credentials
-    return str(getattr(value, "__name__", None) or f"<{type(value).__name__}>")
+    # Asking an unknown object for its name can raise, or add the name to it.
+    is_named = issubclass(type(value), type | FunctionType | BuiltinFunctionType | MethodType | ModuleType)
+    name = value.__name__ if is_named else inspect.getattr_static(value, "__name__", None)
+    return name if isinstance(name, str) and name else f"<{type(value).__name__}>"
 
 
 def merged(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Copies only the dicts on the way, so that the objects in them stay the same."""
     result = dict(config)
+    as_text = {_json_key(key): key for key in config if not isinstance(key, str)}
     for key, value in overrides.items():
+        # JSON and the command line spell the key 0 as "0".
+        if not isinstance(key, str) and key not in result and _json_key(key) in result:
+            result = {key if name == _json_key(key) else name: item for name, item in result.items()}
+        key = key if key in result else as_text.get(key, key)
         is_nested = isinstance(value, dict) and isinstance(result.get(key), dict)
         result[key] = merged(result[key], value) if is_nested else value
     return result
+
+
+def _json_key(key: object) -> str | None:
+    return json.dumps(key) if isinstance(key, int | float | None) else None
+
+
+def has_functions(resolvers: Resolvers | None) -> bool:
+    """Whether the space has a `sample_from`."""
+    return any(resolver.TOKEN == _FUNCTION for group in (resolvers or {}).values() for resolver in group)

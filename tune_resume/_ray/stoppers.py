@@ -9,7 +9,7 @@ from typing import Any
 from ray.tune.stopper import CombinedStopper, FunctionStopper, NoopStopper, Stopper, TimeoutStopper
 from ray.tune.utils import flatten_dict
 
-from tune_resume._ray import facts
+from tune_resume._ray import values
 from tune_resume._record.state import State
 
 
@@ -22,7 +22,9 @@ def is_rule(stop: Any) -> bool:
 def stopped_by(stop: Any, state: State) -> set[str]:
     """The trials that the rule would have stopped by now."""
     if isinstance(stop, dict):
-        results = ((trial.id, flatten_dict(trial.last_result)) for trial in state.trials.values())
+        results = (
+            (trial.id, flatten_dict(values.reported(trial.last_row))) for trial in state.trials.values()
+        )
         return {
             id_ for id_, result in results if any(k in result and result[k] >= v for k, v in stop.items())
         }
@@ -62,8 +64,10 @@ def _parts(stopper: Any) -> Iterator[Any]:
 
 
 def _replay(stopper: Any, state: State) -> dict[str, bool]:
-    rows = [
-        (row.clock, trial.id, row.values) for trial in state.trials.values() for row in trial.rows.values()
-    ]
-    rows.sort(key=lambda row: row[0])
-    return {id_: bool(stopper(id_, facts.decoded(values) | {"done": False})) for _, id_, values in rows}
+    rows = [(row, trial.id) for trial in state.trials.values() for _, row in sorted(trial.rows.items())]
+    rows.sort(key=lambda pair: pair[0].clock)
+    return {id_: bool(stopper(id_, values.reported(row) | {"done": False})) for row, id_ in rows}
+
+
+def is_absent(stopper: Any) -> bool:
+    return all(isinstance(part, NoopStopper) for part in _parts(stopper))

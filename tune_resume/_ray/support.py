@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import importlib
+from types import ModuleType
 
 import ray
 
-from tune_resume.errors import UnsupportedRay
+from tune_resume.errors import ResumeError, UnsupportedRay
 
 _NEEDED = {
     "ray._private.runtime_env.setup_hook": (
@@ -40,6 +41,26 @@ def unsupported(missing: list[str]) -> UnsupportedRay:
         f"Ray {ray.__version__} lacks {', '.join(missing)}, which tune_resume needs. "
         "Upgrade tune_resume, or use a Ray release that its README lists."
     )
+
+
+def explained(error: Exception) -> ResumeError:
+    """A failure inside tune_resume, as one of our errors."""
+    if isinstance(error, ResumeError):
+        return error
+    owner = getattr(error, "obj", None)  # of the attribute that is missing
+    module = getattr(error, "name", None) if isinstance(error, ImportError) else _module_of(owner)
+    is_rays = (module or "").partition(".")[0] == "ray"
+    result = (
+        unsupported([f"something ({error})"]) if is_rays else ResumeError(f"Recording failed with {error!r}.")
+    )
+    result.__cause__ = error
+    return result
+
+
+def _module_of(owner: object) -> str:
+    if isinstance(owner, ModuleType):
+        return owner.__name__
+    return (owner if isinstance(owner, type) else type(owner)).__module__
 
 
 def start_ray() -> None:

@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import copy
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from ray.tune.callback import CallbackList
 from ray.tune.experiment.config_parser import _create_trial_from_spec, _make_parser
+from ray.tune.impl.placeholder import resolve_placeholders
 
-from tune_resume._ray import checkpoints, facts, search, space, stoppers
+from tune_resume._ray import checkpoints, facts, search, space, stoppers, values
 from tune_resume._ray.history import History
 from tune_resume._ray.run import Run
 from tune_resume._record.folder import Folder
@@ -42,6 +44,7 @@ def restore_trials(
             history.stage_error(trial, plan.trial)
     ours.memory.tap.is_deaf = False
     lost = _advance_grid(controller.search_alg, plans)
+    _advance_functions(controller, trials.values())
     ours.memory.restore(state, trials, reopened)
     for ordinal, trial in lost.items():
         controller.add_trial(trial, ordinal)
@@ -94,6 +97,15 @@ def _advance_grid(search_alg: Any, plans: Sequence[TrialPlan]) -> dict[int, Any]
     return lost
 
 
+def _advance_functions(controller: Any, trials: Collection[Any]) -> None:
+    """A `sample_from` may draw from a generator of its own, which was recorded before its first draw."""
+    resolvers = controller._placeholder_resolvers
+    if space.has_functions(resolvers) and controller.search_alg.total_samples > len(trials):
+        with controller.ours.contained("New trials may repeat the values that sample_from gave earlier ones"):
+            for trial in trials:
+                resolve_placeholders(copy.deepcopy(trial._Trial__unresolved_config), resolvers)
+
+
 class _Builder:
     def __init__(self, run: Run, configs: facts.Configs) -> None:
         self._run = run
@@ -132,7 +144,7 @@ class _Builder:
 
     def _restore_results(self, trial: Any, known: TrialState) -> None:
         for _, row in sorted(known.rows.items()):
-            trial.update_last_result(facts.decoded(row.values))
+            trial.update_last_result(values.reported(row))
         result = trial.run_metadata.last_result
         if known.pickled_result:
             with contextlib.suppress(Exception):  # the row says the same, in JSON's types
@@ -159,7 +171,7 @@ class _Builder:
             checkpoints.set_latest(trial, self._result(trial, plan, plan.checkpoints[-1]))
 
     def _result(self, trial: Any, plan: TrialPlan, point: Point) -> Any:
-        metrics = facts.decoded(plan.trial.metrics_at(point))
+        metrics = values.reported(plan.trial.row_at(point))
         if point == plan.point:  # Tune makes these the trial's last result
             metrics["config"] = space.merged(metrics.get("config") or {}, trial.config)
         return checkpoints.result_at(self._run.folder, str(point.checkpoint), metrics)

@@ -1,32 +1,38 @@
-"""A worker's upload of a checkpoint to remote storage, in fewer requests.
+"""What a worker tells the driver about a checkpoint that it has stored: its files' sizes and checksums.
 
-The journal costs one for each checkpoint. In return the worker tells the driver the files' sizes, which it
-would have to list, and writes small files to S3 in one request each.
+On remote storage the journal costs one request for each checkpoint. In return the driver need not list the
+files, and the worker writes small ones to S3 in one request each.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import wrapt
 
-from tune_resume._ray.patches import replaced
+from tune_resume._containment import contained
+from tune_resume._ray.functions import is_in_train_worker
+from tune_resume._ray.patches import on_import, replaced
 
-_NOTE = "_tune_resume_sizes"
+_NOTE = "_tune_resume_files"
+_LOSS = "Checkpoints get no checksums, so a resume may not notice damage to them"
+
+
+class Upload(NamedTuple):
+    sizes: dict[str, int]
+    checksums: dict[str, int]
 
 
 @functools.cache
-def economise() -> None:
-    wrapt.register_post_import_hook(_patch, "ray.train._internal.storage")
+def describe_uploads() -> None:
+    on_import("ray.train._internal.storage", _patch, _LOSS)
 
 
-def take_sizes(checkpoint: Any) -> dict[str, int] | None:
-    """None on a local disk, and under Ray Train, whose workers each upload a part."""
-    sizes: dict[str, int] | None = vars(checkpoint).pop(_NOTE, None)
-    return sizes
+def take_description(checkpoint: Any) -> Upload:
+    """Empty under Ray Train, whose workers each upload a part. On a local disk it has no sizes."""
+    return Upload(*vars(checkpoint).pop(_NOTE, ({}, {})))
 
 
 def _patch(module: Any) -> None:
@@ -34,14 +40,22 @@ def _patch(module: Any) -> None:
 
 
 def _upload(persist: Callable[..., Any], storage: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    filesystem = storage.storage_filesystem
-    if not args or filesystem.type_name == "local":
-        return persist(*args, **options)
     from tune_resume._record.folder import Folder, for_writing
 
-    with replaced(storage, "storage_filesystem", for_writing(filesystem)):
+    filesystem = writer = storage.storage_filesystem
+    with contained("Checkpoints are written to S3 in as many requests as under plain Ray"):
+        writer = for_writing(filesystem)
+    if writer is filesystem:
         uploaded = persist(*args, **options)
-    uploaded.filesystem = filesystem
-    with contextlib.suppress(Exception):  # the driver then lists the files itself
-        setattr(uploaded, _NOTE, Folder.at(args[0].path, args[0].filesystem).sizes())
+    else:
+        with replaced(storage, "storage_filesystem", writer):
+            uploaded = persist(*args, **options)
+        uploaded.filesystem = filesystem
+    with contained(_LOSS):
+        is_local = filesystem.type_name == "local"
+        at_hand = uploaded if is_local else args[0]
+        folder = Folder.at(at_hand.path, at_hand.filesystem)
+        if folder.is_local and not is_in_train_worker():
+            sizes = folder.sizes()
+            setattr(uploaded, _NOTE, ({} if is_local else sizes, {n: folder.checksum(n) for n in sizes}))
     return uploaded

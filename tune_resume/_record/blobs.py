@@ -11,6 +11,8 @@ from tune_resume.errors import DamagedRecord
 if TYPE_CHECKING:
     from tune_resume._record.folder import Folder
 
+LARGEST_BLOB = 4 << 30
+
 
 def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
@@ -28,6 +30,8 @@ class Blobs:
         self.unsaved: dict[str, bytes] = {}
 
     def add(self, data: bytes) -> str:
+        if len(data) > LARGEST_BLOB:
+            raise OverflowError(f"it takes over {LARGEST_BLOB >> 30} GiB")
         digest = digest_of(data)
         self.unsaved[digest] = data
         return digest
@@ -35,7 +39,7 @@ class Blobs:
     def get(self, digest: str, what: str) -> bytes:
         if digest in self.unsaved:
             return self.unsaved[digest]
-        data = self.folder.read(digest) if is_digest(digest) else None
+        data = self.folder.read(digest, LARGEST_BLOB) if is_digest(digest) else None
         if data is None or digest_of(data) != digest:
             raise self.damage(digest, what, missing=data is None)
         return data

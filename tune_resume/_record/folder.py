@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
 import pickle
 import posixpath
 import re
+import shutil
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow.fs
 
-from tune_resume.errors import ExperimentNotFound
+from tune_resume.errors import DamagedRecord, ExperimentNotFound, ResumeError
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_CHUNK = 1 << 20
+LARGEST_READ = 4 << 30
 
 
 @dataclass(frozen=True)
@@ -66,12 +72,19 @@ class Folder:
     def exists(self, name: str = "") -> bool:
         return bool(self.filesystem.get_file_info(self.path(name)).type != pyarrow.fs.FileType.NotFound)
 
+    def is_folder(self, name: str) -> bool:
+        return bool(self.filesystem.get_file_info(self.path(name)).type == pyarrow.fs.FileType.Directory)
+
     def names(self) -> list[str]:
         """The files and folders directly inside."""
+        if self.is_local:
+            return sorted(entry.name for entry in _scan(self.root))
         return sorted(info.base_name for info in self._list(recursive=False))
 
     def sizes(self) -> dict[str, int]:
         """Every file at any depth."""
+        if self.is_local:
+            return dict(_local_sizes(self.root, "", ()))
         start = len(self.root.strip("/"))
         files = (info for info in self._list(recursive=True) if info.is_file)
         return {info.path.lstrip("/")[start:].lstrip("/"): info.size for info in files}
@@ -94,16 +107,43 @@ class Folder:
             self.filesystem.create_dir(posixpath.dirname(path))
             return self.filesystem.open_output_stream(path, compression=None)
 
-    def read(self, name: str) -> bytes | None:
+    def read(self, name: str, limit: int = LARGEST_READ) -> bytes | None:
+        """None if there is no such file. One of over `limit` bytes is refused without being read."""
         try:
             with self.open(name) as stream:
-                return bytes(stream.read())
+                start = stream.read(_CHUNK)
+                is_long = len(start) == _CHUNK  # only then is its size worth a request
+                if (self.filesystem.get_file_info(self.path(name)).size if is_long else len(start)) > limit:
+                    raise DamagedRecord(
+                        f"{self}/{name} is over {limit >> 20:,} MiB, the limit for such a file, so it is "
+                        "damaged or does not belong there. Replace it from a backup, or move it away."
+                    )
+                return b"".join([start, *iter(lambda: stream.read(64 * _CHUNK), b"")])
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+    def head(self, name: str, size: int) -> bytes:
+        with self.open(name) as stream:
+            return bytes(stream.read(size))
+
+    def checksum(self, name: str) -> int:
+        with self.open(name) as stream:
+            return functools.reduce(
+                lambda crc, chunk: zlib.crc32(chunk, crc), iter(lambda: stream.read(_CHUNK), b""), 0
+            )
 
     def write(self, name: str, data: bytes) -> None:
         with self.create(name) as stream:
             stream.write(data)
+
+    def try_writing(self) -> None:
+        """Raise now if the storage is read-only or full."""
+        name = f".tune_resume-{os.urandom(4).hex()}"
+        try:
+            self.write(name, os.urandom(_CHUNK if self.is_local else 1))
+        finally:
+            with contextlib.suppress(OSError):
+                self.delete(name)
 
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -114,15 +154,67 @@ class Folder:
             self.filesystem.delete_dir(self.root)
 
     def move(self, name: str, destination: Folder) -> None:
-        """Move a file or a folder to the same name under `destination`, if it exists."""
-        info = self.filesystem.get_file_info(self.path(name))
-        if info.is_file:
-            self.filesystem.create_dir(posixpath.dirname(destination.path(name)))
-            self.filesystem.move(info.path, destination.path(name))
-        elif info.type == pyarrow.fs.FileType.Directory:  # object stores move only files
-            for inner in (self / name).sizes():
-                self.move(f"{name}/{inner}", destination)
+        """Move a file or a folder, if it exists, under `destination`. A link is moved and not followed."""
+        if not self._has_entry(name):
+            return
+        names = itertools.chain([name], (f"{name}.{number}" for number in itertools.count(2)))
+        target = destination.path(next(free for free in names if not destination._has_entry(free)))
+        self.filesystem.create_dir(posixpath.dirname(target))
+        if self.is_local:
+            shutil.move(self.path(name), target)
+            return
+        try:
+            self.filesystem.move(self.path(name), target)
+        except (OSError, NotImplementedError):
+            if not self.is_folder(name):
+                raise
+            for inner in (self / name).sizes():  # object stores move only files
+                (self / name).move(inner, Folder(self.filesystem, target))
             (self / name).delete_tree()
+
+    def _has_entry(self, name: str) -> bool:
+        return os.path.lexists(self.path(name)) if self.is_local else self.exists(name)
+
+
+def _scan(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return list(entries)
+    except (NotADirectoryError, FileNotFoundError):
+        return []
+
+
+def _local_sizes(folder: str, prefix: str, links: tuple[str, ...]) -> Iterator[tuple[str, int]]:
+    """pyarrow fails on a name that is not UTF-8, and on a link to a folder above."""
+    for entry in _scan(folder):
+        if not entry.is_symlink() and entry.is_dir():
+            yield from _local_sizes(entry.path, f"{prefix}{entry.name}/", links)
+        elif entry.is_symlink() and os.path.isdir(entry):
+            real, here = os.path.realpath(entry), (*links, os.path.realpath(folder))
+            if not any(Path(place).is_relative_to(real) for place in here):
+                with contextlib.suppress(PermissionError):
+                    yield from _local_sizes(entry.path, f"{prefix}{entry.name}/", here)
+        else:
+            with contextlib.suppress(OSError):  # a link to nothing, or a file that has just been deleted
+                yield prefix + entry.name, entry.stat().st_size
+
+
+@contextlib.contextmanager
+def storage_errors(place: object) -> Iterator[None]:
+    """Give a failure of the storage or of the memory as a `ResumeError`."""
+    try:
+        yield
+    except BrokenPipeError:  # of the output, which is not ours to explain
+        raise
+    except OSError as error:
+        raise ResumeError(
+            f"Cannot work on {place}: {error}. Check that you may read and write there and that the disk "
+            "has room, or copy the folder to where that holds and use the copy."
+        ) from error
+    except MemoryError as error:
+        raise ResumeError(
+            f"A file in {place} does not fit in memory. Look for one of absurd size, or use a larger machine."
+        ) from error
 
 
 def for_writing(filesystem: Any) -> Any:
@@ -144,3 +236,15 @@ def _s3_with(pickled_options: bytes) -> Any:
 
 def without_credentials(uri: str) -> str:
     return re.sub(r"(?<=://).*@", "", uri.split("?")[0])
+
+
+@contextlib.contextmanager
+def malformed_as_damage(place: object) -> Iterator[None]:
+    """An experiment's files may be a stranger's, and can hold any JSON at any depth."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise DamagedRecord(
+            f"{place} holds something that neither Tune nor tune_resume writes ({error!r:.200}). "
+            "Copy the experiment from a backup."
+        ) from error

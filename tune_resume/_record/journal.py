@@ -25,7 +25,9 @@ Fact = dict[str, Any]
 PACK_ENTRIES = 200
 PACK_BYTES = 8 << 20
 RETRY_AFTER_S = 1.0
+_LARGEST_FILE = 1 << 30
 _FILE = re.compile(r"(?:[\d-]+/)?(\d+)-(\d+)-(\d+)\.log")
+_SNAPSHOT = re.compile(r"\d+-\d+\.pkl")
 
 
 class Entry(NamedTuple):
@@ -57,7 +59,7 @@ class JournalReader:
         before = sorted(record.journal.sizes())
         files = [match for name in before if (match := _FILE.fullmatch(name))]
         with ThreadPoolExecutor(1 if record.journal.is_local else 16) as pool:
-            contents = list(pool.map(record.journal.read, [match[0] for match in files]))
+            contents = list(pool.map(lambda match: record.journal.read(match[0], _LARGEST_FILE), files))
         for match, data in zip(files, contents, strict=True):
             attempt, last = int(match[1]), int(match[3])
             span = self._spans.get(attempt, range(0))
@@ -90,7 +92,7 @@ class JournalWriter:
         self._unsent_snapshot: tuple[str, bytes] | None = None
         self._unpacked: list[bytes] = []
         self._loose_files = 0
-        self._snapshots = record.snapshots.names()
+        self._snapshots = list(filter(_SNAPSHOT.fullmatch, record.snapshots.names()))
         self._retry_at: float | None = None
         self._housekeeper = ThreadPoolExecutor(1, "tune_resume-journal")
 
@@ -104,6 +106,9 @@ class JournalWriter:
 
     def add(self, fact: Fact, encoder: type[json.JSONEncoder] | None = None) -> None:
         self._facts.append(json.dumps(fact, cls=encoder, separators=(",", ":"), skipkeys=True))
+
+    def drop_uncommitted(self) -> None:
+        self._facts.clear()
 
     def add_snapshot(self, data: bytes) -> None:
         name = f"{self._record.latest.number:06d}-{self._next:09d}.pkl"

@@ -20,7 +20,8 @@ import filelock
 import psutil
 
 from tune_resume._record.folder import Folder
-from tune_resume._record.record import RECORD
+from tune_resume._record.locks import lock_at
+from tune_resume._record.record import LARGEST_NOTE, RECORD
 from tune_resume.errors import ExperimentInUse
 
 logger = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ class Holder:
     def read(cls, experiment: Folder) -> Holder | None:
         """Who last held the experiment and did not release it."""
         for _ in range(3):  # the file is written in place, so a reader can catch it empty
-            data = experiment.read(_LEASE)
+            data = experiment.read(_LEASE, LARGEST_NOTE)
             if data is None:
                 return None
             with contextlib.suppress(ValueError, TypeError):
@@ -99,7 +100,12 @@ class Lease:
         refuse_if_running_here(experiment)
         self._outwait_other_machine()
         self._lock = self._take_file_lock()
-        self._write()
+        try:
+            self._write()
+        except BaseException:
+            if self._lock:  # or the next try in this process would find a driver that is not there
+                self._lock.release()
+            raise
         if not experiment.is_local or self._lock is None:
             time.sleep(_SETTLE_S)  # of two drivers that start together, the later writer wins
             self._beat()
@@ -159,7 +165,9 @@ class Lease:
             return None
         path = Path(self._experiment.path(f"{RECORD}/lock"))
         path.parent.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(path, thread_local=False)
+        lock = lock_at(path)
+        if lock is None:
+            return None
         try:
             lock.acquire(timeout=0)
         except filelock.Timeout:
@@ -167,7 +175,7 @@ class Lease:
             if holder is None or holder.seems_alive:
                 raise _in_use(self._experiment, holder) from None
             return None  # a child of the dead driver, or a file server, still has the lock
-        except (NotImplementedError, OSError):  # some network filesystems have no locks
+        except OSError:  # such as a lock file that belongs to another user
             return None
         return lock
 

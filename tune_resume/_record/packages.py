@@ -8,7 +8,7 @@ import json
 import platform
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tune_resume._record.attempt import Attempt
@@ -16,26 +16,33 @@ from tune_resume.errors import IncompatibleRecord
 
 # Workers use these even where the driver does not import them.
 _ALWAYS = {"ray", "gymnasium", "numpy", "torch", "tensorflow", "tensorflow-cpu", "jax", "tune-resume"}
+_METADATA_FILES = ("METADATA", "PKG-INFO", "entry_points.txt", "top_level.txt")
 
 
 def _metadata_folders() -> Iterator[tuple[str, str, Path]]:
     """Read from the folders' names, as parsing every package's metadata takes most of a second."""
     for entry in sys.path:
-        if entry.endswith(("thirdparty_files", "_vendor")):  # bundled with Ray or setuptools, not installed
+        if str(entry).endswith(("thirdparty_files", "_vendor")):  # bundled with Ray or setuptools
             continue
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, TypeError):
             for folder in Path(entry).glob("*-*.dist-info"):
                 name, _, version = folder.stem.partition("-")
-                yield re.sub(r"[-_.]+", "-", name).lower(), version, folder
+                yield canonical(name), version, folder
 
 
 def _modules_of(name: str, folder: Path) -> list[str]:
-    listing = folder / "top_level.txt"
-    return listing.read_text().split() if listing.is_file() else [name.replace("-", "_")]
+    return _text_of(folder / "top_level.txt").split() or [name.replace("-", "_")]
+
+
+def _text_of(file: Path) -> str:
+    try:
+        return file.read_text("utf-8", errors="replace")
+    except OSError:
+        return ""
 
 
 def _is_editable(folder: Path) -> bool:
-    with contextlib.suppress(OSError, ValueError, KeyError):
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         return bool(json.loads((folder / "direct_url.json").read_bytes())["dir_info"]["editable"])
     return False
 
@@ -43,6 +50,23 @@ def _is_editable(folder: Path) -> bool:
 def editable_modules() -> list[str]:
     editable = ((name, folder) for name, _, folder in _metadata_folders() if _is_editable(folder))
     return [module for name, folder in editable for module in _modules_of(name, folder)]
+
+
+def editable_metadata(roots: Iterable[Path]) -> dict[str, dict[str, str]]:
+    """What `importlib.metadata` knows of editable installs, and of the `.egg-info` folders in `roots`."""
+    folders = {
+        canonical(egg.stem.partition("-")[0]): egg for root in roots for egg in root.glob("*.egg-info")
+    }
+    folders |= {name: folder for name, _, folder in _metadata_folders() if _is_editable(folder)}
+    return {
+        name: {file: text for file in _METADATA_FILES if (text := _text_of(folder / file))}
+        for name, folder in folders.items()
+        if name not in ("tune-resume", "ray")
+    }
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def packages_in_use() -> dict[str, str]:

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import importlib.machinery
-import logging
+import dataclasses
 import os
 import sys
-import sysconfig
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from tune_resume._containment import obstacle
+from tune_resume._record import modules
 from tune_resume._record.blobs import Blobs
-from tune_resume._record.packages import editable_modules
-from tune_resume._record.selection import Depth, Selection
-from tune_resume._record.source import CODE_SUFFIXES, Source, stays_inside
-
-logger = logging.getLogger(__name__)
+from tune_resume._record.packages import editable_metadata, editable_modules
+from tune_resume._record.selection import MOST_DATA_FILES, Depth, Files, Selection, top_of
+from tune_resume._record.source import CODE_SUFFIXES, Reason, Source, stays_inside
 
 SIZE_LIMIT = 100 * 10**6
-_NEVER_RECORDED = ("tune_resume", "ray", "__main__", "__mp_main__")
-_INSTALLED = tuple(
-    os.path.realpath(sysconfig.get_path(name)) + os.sep
-    for name in ("stdlib", "platstdlib", "purelib", "platlib", "scripts")
-)
+_MOST_NOTED = 1000  # of the files that are left out for one reason
+_MOST_LISTED = 20
 
 
 def capture_project(
@@ -35,106 +30,143 @@ def capture_project(
     home: Path | None = None,
 ) -> Source | None:
     """The project's files, without the data under `skip`. None if it has only `known` modules."""
-    imported = imported_modules()
+    imported, editable = modules.imported_modules(), {*editable_modules(), *modules.mapped_modules()}
     roots = _roots(home or _script_folder())
     if home:  # the project is elsewhere, so what merely surrounds this process is no part of it
         around = {Path.cwd(), _script_folder()} - {home}
         roots = {
             r: depth for r, depth in roots.items() if r not in around or _holds_any(r, imported.values())
         }
+    names = sorted({*editable, *(name.partition(".")[0] for name in imported)})
+    located = {name: modules.locations_of(name, name in editable) for name in names}
     selection = Selection(include, exclude)
-    files: dict[Path, int] = {}
+    files = _select(selection, roots, [place for places in located.values() for place in places])
+    files |= selection.imported(imported.values(), roots)
+    files = {
+        path: size
+        for path, size in files.items()
+        if path.name.endswith(CODE_SUFFIXES) or not any(map(path.is_relative_to, skip))
+    }
+    too_large = _over_size_limit(files)
+    left_out = {
+        path: why
+        for path, why in selection.left_out.items()
+        if path not in files and not any(path.is_relative_to(stored) for stored in skip)
+    }
+    left_out |= dict.fromkeys(too_large, Reason.TOO_LARGE)
+    source = _pack(files.keys() - too_large.keys(), left_out, roots, located, known, blobs)
+    if source or not known:
+        _warn_of(left_out, too_large, imported.values())
+    return source
+
+
+def _select(selection: Selection, roots: dict[Path, Depth], packages: list[Path]) -> Files:
+    """`roots` gains the folders from which `packages` are imported."""
+    files: Files = {}
     for root, depth in roots.items():
-        files.update(selection.under(root, depth))
-    for name in {*editable_modules(), *(name.partition(".")[0] for name in imported)}:
-        for location in locations_of(name):
-            if location.parent not in roots or roots[location.parent] is Depth.PACKAGES:
-                roots.setdefault(location.parent, Depth.PACKAGES)
-                files.update(selection.under(location.parent, Depth.CODE, only=location.name))
-    files.update(selection.imported(imported.values(), roots))
-    for path in [file for file in files if any(map(file.is_relative_to, skip))]:
-        if not path.name.endswith(CODE_SUFFIXES):
-            del files[path]
-    _fit_size_limit(files)
+        files |= selection.under(root, depth)
+        if depth is Depth.EVERYTHING:
+            files |= selection.around(root)
+    for package in packages:
+        if roots.setdefault(package.parent, Depth.PACKAGES) is not Depth.EVERYTHING:
+            files |= selection.under(package.parent, Depth.EVERYTHING, only=package.name)
+    return files
+
+
+def _pack(
+    files: Collection[Path],
+    left_out: Mapping[Path, Reason],
+    roots: Mapping[Path, Depth],
+    located: Mapping[str, list[Path]],
+    known: Collection[str],
+    blobs: Blobs,
+) -> Source | None:
     if not files:
         return None
-    origin = _common_folder([selection.top_of(root) for root in roots if _holds_any(root, files)])
-    names = {path.relative_to(origin).as_posix() for path in files if path.is_relative_to(origin)}
-    modules = {name: at for name, at in _modules(roots, files, origin).items() if name not in known}
-    if known and not modules:
+    origin = _common_folder([top for top in map(top_of, roots) if _holds_any(top, files)])
+
+    def relative(path: Path) -> str:
+        return path.relative_to(origin).as_posix()
+
+    importable = _modules(roots, files, located, origin)
+    placed = {name: at[0] for name, at in located.items() if at and _is_renamed(name, at[0], origin)}
+    importable |= {name: [relative(path.parent)] for name, path in placed.items() if "." not in name}
+    importable = {name: at for name, at in importable.items() if name not in known}
+    if known and not importable:
         return None
     homes = (r for r, depth in roots.items() if depth is Depth.EVERYTHING and r.is_relative_to(origin))
-    script_folder = next(homes, origin).relative_to(origin).as_posix()
-    return Source.pack(origin, list(filter(stays_inside, names)), modules, blobs, script_folder)
+    names = {relative(path) for path in files if path.is_relative_to(origin)}
+    source = Source.pack(
+        origin, list(filter(stays_inside, names)), importable, blobs, relative(next(homes, origin))
+    )
+    reasons = {relative(path): why for path, why in left_out.items() if path.is_relative_to(origin)}
+    reasons |= dict.fromkeys(names - source.files.keys(), Reason.UNREADABLE)
+    return dataclasses.replace(
+        source,
+        placed={name: relative(path) for name, path in placed.items()},
+        distributions=editable_metadata(roots),
+        left_out=_noted(reasons, source),
+    )
 
 
-def imported_modules() -> dict[str, Path]:
-    """The user's own modules that this process has imported."""
-    found = {}
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in _NEVER_RECORDED or not isinstance(module, type(sys)):
-            continue
-        file = object.__getattribute__(module, "__dict__").get("__file__")  # does not wake lazy modules
-        if isinstance(file, str) and file.endswith(CODE_SUFFIXES) and is_users(file):
-            found[name] = Path(os.path.abspath(file))
-    return found
+def _is_renamed(name: str, location: Path, origin: Path) -> bool:
+    is_found_by_name = "." not in name and location.name.partition(".")[0] == name
+    return not is_found_by_name and location != origin and location.is_relative_to(origin)
 
 
-def is_users(path: str) -> bool:
-    if "site-packages" in path or "dist-packages" in path or path.startswith(_INSTALLED):
-        return False
-    return os.path.exists(path) and not (os.path.realpath(path) + os.sep).startswith(_INSTALLED)
+def _noted(reasons: Mapping[str, Reason], source: Source) -> dict[str, str]:
+    """A folder that one walk passed over may have been entered by another."""
+    entered = {name[:at] for name in source.files for at, char in enumerate(name) if char == "/"}
+    noted: dict[str, str] = {}
+    for reason in Reason:
+        names = (
+            n for n, why in reasons.items() if why is reason and (n not in entered or why is Reason.DATA_SET)
+        )
+        noted |= dict.fromkeys(sorted(names)[:_MOST_NOTED], reason.value)
+    return noted
 
 
 def _script_folder() -> Path | None:
     main = sys.modules.get("__main__")
-    script = None if getattr(main, "__package__", None) else getattr(main, "__file__", None)
-    if script and is_users(script):
+    script = None if modules.attributes_of(main).get("__package__") else modules.file_of(main)
+    if script and modules.is_users(script):
         return Path(os.path.abspath(script)).parent
-    is_importable = any(os.path.abspath(entry) == os.getcwd() for entry in sys.path)
+    is_importable = os.getcwd() in _import_path()
     return Path.cwd() if is_importable else None  # a notebook, or `python -m`
+
+
+def _import_path() -> list[str]:
+    return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
 
 
 def _roots(home: Path | None) -> dict[Path, Depth]:
     """The folders that code is imported from, and how much of each belongs to the project."""
     roots = {Path.cwd(): Depth.PACKAGES}  # Ray lets workers import from there
-    roots.update({Path(os.path.abspath(entry)): Depth.CODE for entry in sys.path})
+    for_workers = filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    roots.update({Path(os.path.abspath(entry)): Depth.CODE for entry in (*_import_path(), *for_workers)})
     if home:
         roots[home] = Depth.EVERYTHING
-    shared = (Path.home(), Path(tempfile.gettempdir()))
+    shared = (Path(os.path.expanduser("~")), Path(tempfile.gettempdir()))
     return {
         root: Depth.PACKAGES if root in shared or root == root.parent else depth
         for root, depth in roots.items()
-        if root.is_dir() and is_users(str(root))
+        if os.path.isdir(root) and modules.is_users(str(root))
     }
 
 
-def _find(name: str) -> importlib.machinery.ModuleSpec | None:
-    spec = getattr(sys.modules.get(name), "__spec__", None)
-    finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
-    return spec or next(filter(None, (finder.find_spec(name, None) for finder in finders)), None)
-
-
-def locations_of(name: str) -> list[Path]:
-    """The user's file or folders that a top-level module is imported from."""
-    spec = None if name in _NEVER_RECORDED else _find(name)
-    if spec is None:
-        return []
-    places = spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else [])
-    return [Path(os.path.abspath(place)) for place in places if is_users(place)]
-
-
-def _modules(roots: Collection[Path], files: Collection[Path], origin: Path) -> dict[str, list[str]]:
+def _modules(
+    roots: Collection[Path], files: Collection[Path], located: Mapping[str, list[Path]], origin: Path
+) -> dict[str, list[str]]:
     """A name counts only where Python would take it from, so the record shadows no installed package."""
     code = [str(path) for path in files if path.name.endswith(CODE_SUFFIXES)]
-    modules: dict[str, list[str]] = {}
+    importable: dict[str, list[str]] = {}
     for root in roots:
         for name in _top_level_names(root, code):
-            if name not in _NEVER_RECORDED and root.is_relative_to(origin):
-                is_winner = _find(name) is None or any(place.parent == root for place in locations_of(name))
-                if is_winner:
-                    modules.setdefault(name, []).append(root.relative_to(origin).as_posix())
-    return modules
+            if name not in modules.NEVER_RECORDED and root.is_relative_to(origin):
+                places = located.get(name) or modules.locations_of(name)
+                if any(place.parent == root for place in places) or not (places or modules.find(name)):
+                    importable.setdefault(name, []).append(root.relative_to(origin).as_posix())
+    return importable
 
 
 def _top_level_names(root: Path, code: list[str]) -> Iterator[str]:
@@ -151,24 +183,39 @@ def _holds_any(root: Path, files: Collection[Path]) -> bool:
 def _common_folder(folders: list[Path]) -> Path:
     on_first_drive = [folder for folder in folders if folder.drive == folders[0].drive]
     if len(on_first_drive) < len(folders):
-        logger.warning("Only source on drive %s is recorded. Install the rest.", folders[0].drive)
+        obstacle(f"Only source on drive {folders[0].drive} is recorded. Install the rest.")
     return Path(os.path.commonpath(on_first_drive))
 
 
-def _fit_size_limit(files: dict[Path, int]) -> None:
-    total, dropped = sum(files.values()), []
+def _over_size_limit(files: Files) -> Files:
+    """The largest data files, without which the rest fits."""
+    total, dropped = sum(files.values()), {}
     data = [path for path in files if not path.name.endswith(CODE_SUFFIXES)]
     for path in sorted(data, key=files.__getitem__, reverse=True):
         if total <= SIZE_LIMIT:
             break
         total -= files[path]
-        dropped.append(f"  {path} ({files.pop(path) / 1e6:.1f} MB)")
-    if dropped:
-        more = [f"  and {len(dropped) - 20} smaller ones"] if len(dropped) > 20 else []
-        logger.warning(
-            "The project is over %d MB, so its largest data files are not recorded:\n%s\n"
-            "A resume needs them in the same place. To store one with the experiment, "
-            "pass it as tune_resume.artifact(path).",
-            SIZE_LIMIT / 1e6,
-            "\n".join(dropped[:20] + more),
+        dropped[path] = files[path]
+    return dropped
+
+
+def _warn_of(left_out: Mapping[Path, Reason], too_large: Files, imported: Collection[Path]) -> None:
+    for path in sorted(left_out.keys() & set(imported)):
+        remedy = " To record it, name it in include=." if left_out[path] is Reason.PRIVATE else ""
+        obstacle(f"{path} is imported but {left_out[path].value}, so a resume needs it importable.{remedy}")
+    remedy = "A resume needs them in the same place. To store them, use {}; to say that you know, exclude=."
+    if data_sets := [str(path) for path, why in left_out.items() if why is Reason.DATA_SET]:
+        obstacle(
+            f"These look like data sets, with over {MOST_DATA_FILES:,} files, and are not recorded:\n"
+            f"{_listing(data_sets)}\n{remedy.format('include=')}"
         )
+    if sizes := [f"{path} ({size / 1e6:.1f} MB)" for path, size in too_large.items()]:
+        obstacle(
+            f"The project is over {SIZE_LIMIT // 10**6} MB, so its largest data files are not recorded:\n"
+            f"{_listing(sizes)}\n{remedy.format('tune_resume.artifact(path)')}"
+        )
+
+
+def _listing(lines: list[str]) -> str:
+    more = [f"and {len(lines) - _MOST_LISTED} more"] if len(lines) > _MOST_LISTED else []
+    return "\n".join(f"  {line}" for line in lines[:_MOST_LISTED] + more)

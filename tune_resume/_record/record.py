@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
-from tune_resume._record.folder import Folder
+from tune_resume._record.folder import Folder, storage_errors
 from tune_resume.errors import DamagedRecord, IncompatibleRecord
 
 FORMAT = 1
 RECORD = "tune_resume"
 _MANIFEST = "manifest.json"
+LARGEST_NOTE = 1 << 20  # the manifest and the lease
+_LARGEST_ATTEMPT = 64 << 20
 
 
 @dataclass
@@ -35,6 +37,11 @@ class Record:
     @classmethod
     def read(cls, experiment: Folder) -> Record | None:
         """The newest record, or None if none was ever completed."""
+        with storage_errors(experiment):
+            return cls._read(experiment)
+
+    @classmethod
+    def _read(cls, experiment: Folder) -> Record | None:
         has_manifest = _check_manifest(experiment / RECORD)
         for generation in sorted(_generations(experiment), reverse=True):
             record = cls(experiment, generation)
@@ -60,6 +67,10 @@ class Record:
         return self._own / "snapshots"
 
     @property
+    def replaced(self) -> Folder:
+        return self._own / "replaced" / str(self.latest.number)
+
+    @property
     def _own(self) -> Folder:
         return self.experiment / RECORD / f"experiment-{self.generation}"
 
@@ -68,19 +79,25 @@ class Record:
 
     def add(self, attempt: Attempt) -> None:
         """Blobs first and the manifest last, so that a record is whole or absent."""
+        has_manifest = _check_manifest(self.experiment / RECORD)
         self.blobs.save()
         self._own.write(_attempt_file(attempt.number), attempt.to_json())
-        if not _check_manifest(self.experiment / RECORD):
+        if not has_manifest:
             (self.experiment / RECORD).write(_MANIFEST, json.dumps({"format": FORMAT}).encode())
         self.attempts.append(attempt)
 
     def set_aside(self, name: str) -> None:
         """Move a file or folder of the experiment into the record, where a repair would destroy it."""
-        self.experiment.move(name, self._own / "replaced" / str(self.latest.number))
+        self.experiment.move(name, self.replaced)
 
     def _read_attempts(self) -> None:
-        for name in (self._own / "attempts").names():
-            attempt = Attempt.from_json(self._own.read(f"attempts/{name}") or b"")
+        folder = self._own / "attempts"
+        for name in folder.names():
+            if folder.is_folder(name):
+                raise DamagedRecord(
+                    f"{folder}/{name} is a folder, where the record has only files. Move it away."
+                )
+            attempt = Attempt.from_json(folder.read(name, _LARGEST_ATTEMPT) or b"")
             if attempt and _attempt_file(attempt.number) == f"attempts/{name}":
                 self.attempts.append(attempt)
         # An unreadable attempt that journaled nothing was only cut short by a kill.
@@ -100,8 +117,8 @@ def _generations(experiment: Folder) -> list[int]:
 
 def _check_manifest(folder: Folder) -> bool:
     try:
-        version = int(json.loads(folder.read(_MANIFEST) or b"")["format"])
-    except (ValueError, KeyError, TypeError):
+        version = int(json.loads(folder.read(_MANIFEST, LARGEST_NOTE) or b"")["format"])
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         return False
     if version > FORMAT:
         raise IncompatibleRecord(

@@ -1,112 +1,230 @@
-"""Which files under a folder belong in the record."""
+"""Which files under a folder belong in the record, and why the others do not."""
 
 from __future__ import annotations
 
+import dataclasses
 import enum
-import logging
+import fnmatch
+import functools
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import statistics
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from tune_resume._record.source import CODE_SUFFIXES
+from tune_resume._record.ignores import Checkout, Ignores
+from tune_resume._record.secrets import is_secret_file
+from tune_resume._record.source import CODE_SUFFIXES, Reason
 
-logger = logging.getLogger(__name__)
-
-_SECRETS = """
-    .env .env.* *.env .envrc .netrc _netrc .pypirc .npmrc .pgpass .git-credentials .htpasswd .s3cfg .boto
-    *.pem *.key *.p12 *.pfx *.jks *.keystore *.ppk *.kdbx *.tfvars *.tfstate *.token *.secret
-    id_rsa* id_dsa* id_ecdsa* id_ed25519* credentials credentials.* *[-_.]credentials.* secret secret.*
-    secrets secrets.* client_secret* service[-_]account*.json token token.txt token.json api[-_]key*
-    kubeconfig !*.py
-"""
-_BY_PRODUCTS = """
-    .*/ __pycache__/ *.py[co] *.egg-info/ node_modules/ ray_results/ wandb/ mlruns/
-    *.log nohup.out slurm-*.out slurm-*.err events.out.tfevents.* .DS_Store *.ipynb
-"""
-_UNWANTED = GitIgnoreSpec.from_lines((_SECRETS + _BY_PRODUCTS).split())
+MOST_DATA_FILES = 2000  # more than this under one folder are a data set
+_MOST_SEARCHED = 10 * MOST_DATA_FILES  # entries without any code, before a folder is given up
+_FEW = 100
+_BY_PRODUCTS = GitIgnoreSpec.from_lines(
+    """
+    .*/ *.egg-info/ node_modules/ ray_results/ wandb/ mlruns/ mlartifacts/ mlflow.db lightning_logs/
+    *.log nohup.out slurm-*.out slurm-*.err events.out.tfevents.* .DS_Store *.sw[op]
+    """.split()  # noqa: SIM905
+)
 # A folder that holds one of these is an environment or an experiment's results.
 _FOREIGN_MARKERS = {"pyvenv.cfg", "conda-meta", "tuner.pkl", ".validate_storage_marker"}
 _FOREIGN_NAMES = {".git", "site-packages", "dist-packages", "__pycache__"}
-_DATASET_ENTRIES = 2000
+_READ_BY_OTHERS = 0o044
 
-Ignores = tuple[tuple[str, GitIgnoreSpec], ...]  # the folder that each applies to, ending in a separator
+Files = dict[Path, int]  # with their sizes
 
 
 class Depth(enum.Enum):
-    EVERYTHING = enum.auto()  # the script's own folder
+    """How much of a folder belongs to the project."""
+
+    EVERYTHING = enum.auto()  # the script's own folder, and packages
     CODE = enum.auto()  # an import path: code at any depth, and data inside packages
     PACKAGES = enum.auto()  # a shared folder, such as the home: top-level modules and packages
+    TRACKED = enum.auto()  # what git tracks
+    NAMED = enum.auto()  # only what `include` names
+
+
+@dataclass(frozen=True)
+class _Place:
+    """What a walk knows as it enters a folder."""
+
+    depth: Depth
+    ignores: Ignores
+    real_paths: tuple[str, ...]  # of this folder and those that led to it
+    code_readers: int  # the permissions with which others can read the nearest code
+    reach: int = _READ_BY_OTHERS  # those that the folders below that code leave them
+    is_linked: bool = False
 
 
 class Selection:
+    """Walks the project's folders, and notes in `left_out` what it passes over."""
+
     def __init__(self, include: Sequence[str], exclude: Sequence[str]) -> None:
+        self.left_out: dict[Path, Reason] = {}
         self._include = GitIgnoreSpec.from_lines(include)
         self._exclude = GitIgnoreSpec.from_lines(exclude)
+        self._last_parts = [pattern.rstrip("/ ").rpartition("/")[2] for pattern in include]
         self._bases: set[str] = set()
+        self._entries_seen = 0
+        self._ask_git = functools.cache(Checkout.ask)
 
-    def top_of(self, root: Path) -> Path:
-        """The repository or the Python project that `root` is part of."""
-        above = [f for f in (root, *root.parents) if f not in (Path.home(), f.parent)]
-        for marker in (".git", "pyproject.toml", "setup.py"):
-            if top := next((folder for folder in above if os.path.exists(folder / marker)), None):
-                return top
-        return root
-
-    def under(self, root: Path, depth: Depth, only: str | None = None) -> Iterator[tuple[Path, int]]:
-        top = self.top_of(root)
+    def under(self, root: Path, depth: Depth, only: str | None = None) -> Files:
+        """`only` narrows it to one entry of `root`."""
+        top = top_of(root)
         self._bases |= {os.path.join(root, ""), os.path.join(top, "")}
-        yield from self._walk(str(root), depth, _ignores_above(root, top), {os.path.realpath(root)}, only)
-        if self._include.patterns and depth is Depth.EVERYTHING and top != root:
-            yield from self._walk(str(top), None, (), {os.path.realpath(top)})
+        readers = root.stat().st_mode & _READ_BY_OTHERS
+        place = _Place(depth, Ignores.above(root, top, self._ask_git), (os.path.realpath(root),), readers)
+        return self._walk(str(root), place, only)
 
-    def imported(self, modules: Iterable[Path], roots: Collection[Path]) -> Iterator[tuple[Path, int]]:
+    def around(self, script_folder: Path) -> Files:
+        """The rest of the script's project: what git tracks in a small checkout, and what `include` names."""
+        top = top_of(script_folder)
+        if top == script_folder:
+            return {}
+        checkout = self._ask_git(str(top))
+        is_small = checkout is not None and checkout.file_count <= MOST_DATA_FILES
+        if not is_small:
+            self.left_out = {Path(entry): Reason.OUTSIDE for entry in _entries(str(top))} | self.left_out
+        if not is_small and not self._include.patterns:
+            return {}
+        return self.under(top, Depth.TRACKED if is_small else Depth.NAMED)
+
+    def imported(self, modules: Iterable[Path], roots: Collection[Path]) -> Files:
         """Imported modules are recorded even where git ignores them."""
+        files = {}
         for path in modules:
             if self._matches(self._exclude, str(path)):
-                logger.warning("%s is imported but excluded, so a resume needs it importable.", path)
-            elif any(path.is_relative_to(root) for root in roots):
-                yield path, path.stat().st_size
+                self.left_out[path] = Reason.EXCLUDED
+            elif self.left_out.get(path) is not Reason.PRIVATE and any(map(path.is_relative_to, roots)):
+                files[path] = path.stat().st_size
+        return files
 
-    def _walk(
-        self, folder: str, depth: Depth | None, ignores: Ignores, parents: set[str], only: str | None = None
-    ) -> Iterator[tuple[Path, int]]:
-        """A depth of None takes only what `include` names."""
-        entries = _entries(folder)
-        names = {entry.name for entry in entries}
-        if len(parents) > 1 and names & _FOREIGN_MARKERS:
-            return
-        if depth and "__init__.py" in names:
-            depth = Depth.EVERYTHING
-        elif depth and len(names) > _DATASET_ENTRIES and not any(n.endswith(".py") for n in names):
-            if depth is Depth.EVERYTHING:
-                logger.warning(
-                    "%s looks like a data set and is not recorded. To record it, use include=.", folder
-                )
-            depth = None
-        ignores += _read_ignore(Path(folder), ".gitignore") if ".gitignore" in names else ()
+    def _walk(self, folder: str, place: _Place, only: str | None = None) -> Files:
+        entries, is_root = _entries(folder), len(place.real_paths) == 1
+        if not is_root and any(entry.name in _FOREIGN_MARKERS for entry in entries):
+            self.left_out[Path(folder)] = Reason.FOREIGN
+            return {}
+        inside, seen_before = self._inside(folder, entries, place), self._entries_seen
+        # Without code it can be given up as a whole, which spares walking millions of images.
+        may_be_data = not is_root and inside.depth is not Depth.NAMED and not any(map(_is_code, entries))
+        found: Files = {}
         for entry in entries:
-            is_folder = os.path.isdir(entry)
-            path = entry.path + "/" * is_folder
-            if only not in (None, entry.name) or self._matches(self._exclude, path):
+            if only not in (None, entry.name) or entry.name in _FOREIGN_NAMES:
                 continue
-            unwanted = _UNWANTED.match_file(entry.name + "/" * is_folder) or _git_ignores(ignores, path)
-            if is_folder:
-                real = os.path.realpath(entry) if entry.is_symlink() else entry.path
-                needs_package = depth is Depth.PACKAGES or entry.is_symlink()
-                is_package = os.path.exists(path + "__init__.py")
-                inner = None if unwanted or (needs_package and not is_package) else depth
-                if (
-                    (inner or self._include.patterns)
-                    and entry.name not in _FOREIGN_NAMES
-                    and real not in parents
-                ):
-                    yield from self._walk(entry.path, inner, ignores, parents | {real})
-            elif os.path.isfile(entry):
-                is_due = depth is Depth.EVERYTHING or (depth and entry.name.endswith(CODE_SUFFIXES))
-                if (is_due and not unwanted) or self._matches(self._include, path):
-                    yield Path(path), entry.stat().st_size
+            self._entries_seen += 1
+            more = self._folder(entry, inside) if os.path.isdir(entry) else self._file(entry, inside)
+            found |= more
+            may_be_data = may_be_data and not any(map(_is_code, more))
+            if may_be_data and (
+                len(found) > MOST_DATA_FILES or self._entries_seen - seen_before > _MOST_SEARCHED
+            ):
+                return self._give_up(folder, inside, found)
+        return self._without_data_sets(Path(folder), found)
+
+    def _inside(self, folder: str, entries: list[os.DirEntry[str]], place: _Place) -> _Place:
+        names = {entry.name for entry in entries}
+        is_package = "__init__.py" in names and place.depth in (Depth.CODE, Depth.PACKAGES)
+        place = dataclasses.replace(
+            place,
+            depth=Depth.EVERYTHING if is_package else place.depth,
+            ignores=place.ignores.inside(folder, names, place.is_linked),
+        )
+        modules = (entry for entry in entries if entry.name.endswith(".py") and os.path.isfile(entry))
+        if readers := [entry.stat().st_mode & _READ_BY_OTHERS for entry in modules]:
+            return dataclasses.replace(
+                place, code_readers=statistics.median_high(readers), reach=_READ_BY_OTHERS
+            )
+        return place
+
+    def _folder(self, entry: os.DirEntry[str], place: _Place) -> Files:
+        path, is_link = f"{entry.path}/", entry.is_symlink()
+        real = os.path.realpath(entry) if is_link else os.path.join(place.real_paths[-1], entry.name)
+        if is_link and any(Path(above).is_relative_to(real) for above in place.real_paths):
+            return {}  # it leads back to where the walk has been
+        if self._matches(self._exclude, path):
+            self.left_out[Path(path)] = Reason.EXCLUDED
+            return {}
+        depth, reason = place.depth, None
+        is_package, is_tracked = os.path.exists(f"{path}__init__.py"), place.ignores.is_tracked(path)
+        if depth is Depth.NAMED or (depth is Depth.PACKAGES and not is_package):
+            depth = Depth.NAMED
+        elif not is_package and is_secret_file(entry.name) and not self._is_named(path):
+            depth, reason = Depth.NAMED, Reason.SECRET
+        elif place.ignores.is_ignored(path, is_link):
+            depth, reason = Depth.NAMED, Reason.IGNORED
+        elif _BY_PRODUCTS.match_file(f"{entry.name}/"):
+            depth, reason = (Depth.TRACKED, None) if is_tracked else (Depth.NAMED, Reason.BY_PRODUCT)
+        elif depth is Depth.TRACKED and (is_link or not is_tracked):
+            depth, reason = (Depth.EVERYTHING, None) if is_tracked else (Depth.NAMED, Reason.OUTSIDE)
+        if reason:
+            self.left_out.setdefault(Path(path), reason)
+        if depth is Depth.NAMED and not self._include.patterns:
+            return {}
+        # A folder's permission to be entered is what lets others read the files in it.
+        reach = _READ_BY_OTHERS if self._is_named(path) else place.reach & entry.stat().st_mode << 2
+        inner = _Place(depth, place.ignores, (*place.real_paths, real), place.code_readers, reach, is_link)
+        return self._walk(entry.path, inner)
+
+    def _file(self, entry: os.DirEntry[str], place: _Place) -> Files:
+        is_included = self._matches(self._include, entry.path)
+        is_due = place.depth in (Depth.EVERYTHING, Depth.TRACKED) or (
+            place.depth is not Depth.NAMED and _is_code(entry)
+        )
+        if not (is_included or is_due) or not os.path.isfile(entry):
+            return {}
+        reason = self._why_withheld(entry, place) or (None if is_included else _why_unwanted(entry, place))
+        if reason:
+            self.left_out.setdefault(Path(entry.path), reason)
+            return {}
+        return {Path(entry.path): entry.stat().st_size}
+
+    def _why_withheld(self, entry: os.DirEntry[str], place: _Place) -> Reason | None:
+        if self._matches(self._exclude, entry.path):
+            return Reason.EXCLUDED
+        if self._is_named(entry.path):
+            return None
+        target = os.path.basename(os.path.realpath(entry)) if entry.is_symlink() else entry.name
+        if any(map(is_secret_file, {entry.name, target})):
+            return Reason.SECRET
+        return Reason.PRIVATE if place.code_readers & ~(entry.stat().st_mode & place.reach) else None
+
+    def _give_up(self, folder: str, place: _Place, found: Files) -> Files:
+        prefix = Path(folder)
+        named = (
+            self._walk(folder, dataclasses.replace(place, depth=Depth.NAMED))
+            if self._include.patterns
+            else {}
+        )
+        if found.keys() - named.keys() or place.depth is Depth.EVERYTHING:
+            self.left_out = {
+                path: why for path, why in self.left_out.items() if not path.is_relative_to(prefix)
+            }
+            if not self._matches(self._include, f"{folder}/"):
+                self.left_out[prefix] = Reason.DATA_SET
+        return named
+
+    def _without_data_sets(self, folder: Path, found: Files) -> Files:
+        """A data set that lies among code goes by its suffix, and whole: a part of one would mislead."""
+        if len(found) <= MOST_DATA_FILES:
+            return found
+        data = {path for path in found if not _is_code(path) and not self._matches(self._include, str(path))}
+        while len(data) > MOST_DATA_FILES:
+            [(suffix, _)] = Counter(path.suffix for path in data).most_common(1)
+            alike = {path for path in data if path.suffix == suffix}
+            beside_code = {path for path in alike if path.parent == folder}
+            for path in alike - beside_code if len(beside_code) < _FEW else alike:
+                del found[path]
+            data -= alike
+            self.left_out[folder / "**" / f"*{suffix}"] = Reason.DATA_SET
+        return found
+
+    def _is_named(self, path: str) -> bool:
+        """Whether `include` has it by its own name, and not merely by a folder or a bare `*`."""
+        name = os.path.basename(path.rstrip("/"))
+        is_own = any(part.strip("*") and fnmatch.fnmatchcase(name, part) for part in self._last_parts)
+        return is_own and self._matches(self._include, path)
 
     def _matches(self, patterns: GitIgnoreSpec, path: str) -> bool:
         return bool(patterns.patterns) and any(
@@ -114,42 +232,35 @@ class Selection:
         )
 
 
+def top_of(root: Path) -> Path:
+    """The repository or the Python project that `root` is part of."""
+    home = Path(os.path.expanduser("~"))
+    above = [folder for folder in (root, *root.parents) if folder not in (home, folder.parent)]
+    for marker in (".git", "pyproject.toml", "setup.py"):
+        if top := next((folder for folder in above if os.path.exists(folder / marker)), None):
+            return top
+    return root
+
+
+def _why_unwanted(entry: os.DirEntry[str], place: _Place) -> Reason | None:
+    if place.ignores.is_ignored(entry.path, is_link=False):
+        return Reason.IGNORED
+    if entry.name.endswith((".ipynb", ".pyc", ".pyo")):
+        return Reason.BY_PRODUCT
+    if _BY_PRODUCTS.match_file(entry.name) and not place.ignores.is_asked_for(entry.path):
+        return Reason.BY_PRODUCT
+    return (
+        Reason.OUTSIDE if place.depth is Depth.TRACKED and not place.ignores.is_tracked(entry.path) else None
+    )
+
+
+def _is_code(file: os.DirEntry[str] | Path) -> bool:
+    return file.name.endswith(CODE_SUFFIXES)
+
+
 def _entries(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            return list(entries)
+            return sorted(entries, key=lambda entry: entry.name)
     except OSError:
         return []
-
-
-def _read_ignore(folder: Path, file: str | Path) -> Ignores:
-    try:
-        lines = (folder / file).read_text("utf-8-sig", errors="replace").splitlines()
-    except OSError:
-        return ()
-    return ((os.path.join(folder, ""), GitIgnoreSpec.from_lines(filter(_is_valid, lines))),)
-
-
-def _is_valid(pattern: str) -> bool:
-    try:
-        GitIgnoreSpec.from_lines([pattern])
-    except Exception:  # git skips such a line too
-        return False
-    return True
-
-
-def _ignores_above(root: Path, top: Path) -> Ignores:
-    ignores = _read_ignore(top, Path.home() / ".config/git/ignore") + _read_ignore(top, ".git/info/exclude")
-    for folder in reversed(root.parents):
-        if folder.is_relative_to(top):
-            ignores += _read_ignore(folder, ".gitignore")
-    # A project inside an ignored folder is a project all the same.
-    return () if root != top and _git_ignores(ignores, f"{root}/") else ignores
-
-
-def _git_ignores(ignores: Ignores, path: str) -> bool:
-    for base, patterns in reversed(ignores):  # the nearest file has the last word
-        verdict = patterns.check_file(path[len(base) :]).include
-        if verdict is not None:
-            return verdict
-    return False

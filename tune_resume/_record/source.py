@@ -3,17 +3,35 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import io
 import json
+import os
+import re
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tune_resume._record.blobs import Blobs, digest_of
 from tune_resume.errors import DamagedRecord
 
 CODE_SUFFIXES = (".py", ".so", ".pyd")
+
+
+class Reason(str, enum.Enum):
+    """Why a file is not recorded. The values are part of the record format."""
+
+    EXCLUDED = "excluded"
+    IGNORED = "ignored by git"
+    SECRET = "named like a secret"
+    PRIVATE = "more private than the code"
+    DATA_SET = "a data set"
+    TOO_LARGE = "over the size limit"
+    BY_PRODUCT = "a by-product"
+    FOREIGN = "an environment or results"
+    OUTSIDE = "outside the script's folder"
+    UNREADABLE = "unreadable"
 
 
 @dataclass(frozen=True)
@@ -23,6 +41,9 @@ class Source:
     modules: dict[str, list[str]]  # top-level module -> the folders that it is imported from
     archive: str
     home: str = "."  # the folder of the script
+    placed: dict[str, str] = field(default_factory=dict)  # module -> its path, where that has another name
+    distributions: dict[str, dict[str, str]] = field(default_factory=dict)  # editable install -> its metadata
+    left_out: dict[str, str] | None = None  # name -> `Reason`; None where the recording did not note it
 
     @classmethod
     def pack(
@@ -36,7 +57,9 @@ class Source:
                     executable = (origin / name).stat().st_mode & 0o100
                 except OSError:  # it went away, or is not ours to read
                     continue
-                info = zipfile.ZipInfo(name)  # without a date, so that equal source has an equal hash
+                info = zipfile.ZipInfo(
+                    _member(name)
+                )  # without a date, so that equal source has an equal hash
                 info.external_attr = (0o755 if executable else 0o644) << 16
                 archive.writestr(info, data)
                 files[name] = len(data), digest_of(data)
@@ -50,34 +73,46 @@ class Source:
     def from_json(cls, data: bytes) -> Source:
         try:
             index = json.loads(data)
-            files = {name: (int(size), str(digest)) for name, (size, digest) in index["files"].items()}
             source = cls(
-                str(index["origin"]), files, dict(index["modules"]), index["archive"], str(index["home"])
+                str(index["origin"]),
+                {name: (int(size), str(digest)) for name, (size, digest) in index["files"].items()},
+                dict(index["modules"]),
+                index["archive"],
+                str(index["home"]),
+                dict(index.get("placed", {})),
+                dict(index.get("distributions", {})),
+                index.get("left_out"),
             )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise _damaged(f"has an unreadable index ({error})") from None
-        for name in [*files, *(root for roots in source.modules.values() for root in roots if root != ".")]:
+        roots = (root for roots in source.modules.values() for root in roots if root != ".")
+        for name in [*source.files, *roots, *source.placed.values()]:
             check_stays_inside(name)
         return source
 
     def to_json(self) -> bytes:
         return json.dumps(dataclasses.asdict(self), sort_keys=True).encode()
 
+    def is_at_origin(self) -> bool:
+        """Whether this machine has the project where it was, in whatever version."""
+        return any(os.path.lexists(os.path.join(self.origin, name)) for name in self.files)
+
     def contents(self, blobs: Blobs) -> Iterator[tuple[str, bytes, bool]]:
         """Each file's name, its checked bytes and whether it is executable."""
         try:
             with zipfile.ZipFile(io.BytesIO(blobs.get(self.archive, "the source"))) as archive:
+                names = {_member(name): name for name in self.files}
                 if {i.filename: i.file_size for i in archive.infolist()} != {
-                    name: size for name, (size, _) in self.files.items()
+                    member: self.files[name][0] for member, name in names.items()
                 }:
                     raise _damaged("holds other files, or larger ones, than its index says")
                 for info in archive.infolist():
                     if info.compress_type != zipfile.ZIP_STORED:  # so it cannot unpack to more than its size
                         raise _damaged("is compressed, which tune_resume never does")
-                    data = archive.read(info)
-                    if digest_of(data) != self.files[info.filename][1]:
-                        raise _damaged(f"holds a {info.filename} that does not match its hash")
-                    yield info.filename, data, bool(info.external_attr >> 16 & 0o100)
+                    name, data = names[info.filename], archive.read(info)
+                    if digest_of(data) != self.files[name][1]:
+                        raise _damaged(f"holds a {name} that does not match its hash")
+                    yield name, data, bool(info.external_attr >> 16 & 0o100)
         except zipfile.BadZipFile as error:
             raise _damaged(f"is not a valid archive ({error})") from None
 
@@ -96,9 +131,17 @@ class Source:
     def matches(self, name: str, path: Path) -> bool:
         size, digest = self.files[name]
         try:
-            return path.is_file() and path.stat().st_size == size and digest_of(path.read_bytes()) == digest
+            if not path.is_file():
+                return False
+            with io.FileIO(path) as file:  # during a resume, `open` would give the recorded version
+                return os.fstat(file.fileno()).st_size == size and digest_of(file.readall()) == digest
         except OSError:
             return False
+
+
+def _member(name: str) -> str:
+    """A zip archive takes only names that are Unicode, and a file's name can be any bytes."""
+    return re.sub("[\ud800-\udfff]", lambda match: f"%{ord(match[0]):x}", name)
 
 
 def stays_inside(name: str) -> bool:

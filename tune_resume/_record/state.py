@@ -27,6 +27,9 @@ class Row:
     clock: int  # orders the facts of all trials
     values: dict[str, Any]
     judged: bool  # whether the scheduler was asked about it
+    # Pickles of what JSON has altered in `values`. None in a row that is known only as JSON.
+    exact: str | None = None
+    exact_config: str = ""
 
 
 @dataclass(slots=True)
@@ -72,10 +75,23 @@ class TrialState:
     logs: dict[str, int] | None = None  # the sizes of its log files when it ended
     pickled_result: str | None = None
     is_paused: bool = False  # also after a stop of the whole experiment, as its scheduler still thinks so
+    cut: dict[int, Row] = field(default_factory=dict)  # rolled back, until it reports again
+    exact_metrics: dict[int, str] = field(default_factory=dict)  # by the serial of a point that has its own
+    highest_index: int = -1  # of the checkpoint folders that were ever journaled
+
+    @property
+    def last_row(self) -> Row:
+        return self.rows[max(self.rows)] if self.rows else Row(0, {}, False)
+
+    @property
+    def missing_rows(self) -> int:
+        return max(max(self.rows, default=-1) + 1, self.points[-1].rows if self.points else 0) - len(
+            self.rows
+        )
 
     @property
     def last_result(self) -> dict[str, Any]:
-        return self.rows[max(self.rows)].values if self.rows else {}
+        return self.last_row.values
 
     @property
     def iteration(self) -> int:
@@ -94,11 +110,11 @@ class TrialState:
         """When a whole experiment is stopped, Tune tells neither the searcher nor the scheduler."""
         return self.status in (TERMINATED, ERROR) and self.reason not in (BY_STOP_ALL, BY_BUDGET)
 
-    def metrics_at(self, point: Point) -> dict[str, Any]:
+    def row_at(self, point: Point) -> Row:
+        """The metrics of a point's checkpoint."""
         if point.metrics is not None:
-            return point.metrics
-        row = self.rows.get(point.rows - 1)
-        return row.values if row else {"training_iteration": point.iteration}
+            return Row(0, point.metrics, False, self.exact_metrics.get(point.serial))
+        return self.rows.get(point.rows - 1) or Row(0, {"training_iteration": point.iteration}, False)
 
 
 @dataclass(frozen=True)
@@ -120,6 +136,8 @@ class State:
     baseline_clock: int = 0  # the recorded searcher knows the facts up to here
     last_entry: int = 0
     lost_entries: int = 0
+    checksums: dict[str, dict[str, int]] = field(default_factory=dict)  # checkpoint -> file -> CRC-32
+    notes: list[tuple[int, str]] = field(default_factory=list)  # for the user, each with its attempt
 
     @classmethod
     def read(cls, record: Record) -> State:
@@ -135,7 +153,7 @@ class State:
         return state
 
     def rebase(self, facts: Iterable[Fact], attempt: int) -> None:
-        self.trials, self.snapshots, self.closed = {}, [], None
+        self.trials, self.snapshots, self.closed, self.checksums = {}, [], None, {}
         self.apply(facts, attempt)
         self.baseline_clock = self.clock
 
@@ -153,6 +171,9 @@ class State:
             if kind == "closed":
                 self.closed = fact["reason"]
                 continue
+            if kind == "note":
+                self.notes.append((attempt, str(fact["text"])))
+                continue
             trial = self.trials.get(fact["trial"])
             if trial is None:
                 trial = self.trials[fact["trial"]] = TrialState(fact["trial"], created=self.clock)
@@ -168,20 +189,32 @@ class State:
                 trial.failures.append(Failure(attempt, fact["time"], fact["text"]))
             elif kind == "rewind":
                 _rewind(trial, fact)
+            elif kind == "realign":
+                _realign(trial, fact["rows"])
 
     def _add_row(self, trial: TrialState, fact: Fact) -> None:
-        values = fact["values"]
+        row = Row(self.clock, fact["values"], fact["judged"], fact.get("exact"), fact.get("exact_config", ""))
+        previous = trial.rows.get(fact["position"] - 1)
         if fact.get("same_config"):
-            previous = trial.rows.get(fact["position"] - 1)
-            values["config"] = previous.values.get("config") if previous else trial.config
-        trial.rows[fact["position"]] = Row(self.clock, values, fact["judged"])
+            row.values["config"] = previous.values.get("config") if previous else trial.config
+            row.exact_config = previous.exact_config if previous else ""
+        if fact.get("from_log"):  # it was reported long before it was journaled
+            row.clock = previous.clock if previous else trial.created
+        elif trial.cut:
+            trial.cut = {}
+        trial.rows[fact["position"]] = row
 
     def _add_point(self, trial: TrialState, fact: Fact) -> None:
         # Every point says who its trial is, so that no single entry is needed to rebuild it.
         trial.name, trial.folder, trial.ordinal = fact["name"], fact["folder"], fact["ordinal"]
         trial.bracket = fact.get("bracket", trial.bracket)
         trial.config = fact.get("config", trial.config)
-        trial.points.append(Point(**fact["point"]))
+        trial.points.append(point := Point(**fact["point"]))
+        trial.highest_index = max(trial.highest_index, point.index)
+        if "exact" in fact:
+            trial.exact_metrics[point.serial] = fact["exact"]
+        if "checksums" in fact:
+            self.checksums[str(point.checkpoint)] = fact["checksums"]
 
     def _set_status(self, trial: TrialState, fact: Fact) -> None:
         trial.status, trial.reason = fact["status"], fact.get("reason")
@@ -195,10 +228,25 @@ class State:
 def _rewind(trial: TrialState, fact: Fact) -> None:
     point = Point(**fact["point"])
     trial.points = [*(earlier for earlier in trial.points if earlier.serial < point.serial), point]
-    cut = [trial.rows.pop(position) for position in sorted(trial.rows) if position >= point.rows]
+    cut = {position: trial.rows.pop(position) for position in sorted(trial.rows) if position >= point.rows}
+    trial.cut |= cut
     was_interrupted = trial.status in (PENDING, RUNNING, PAUSED)
-    trial.undone = [*trial.undone, *(r for r in cut if not r.values.get("done"))] if was_interrupted else []
+    trial.undone = (
+        [*trial.undone, *(r for r in cut.values() if not r.values.get("done"))] if was_interrupted else []
+    )
     if trial.last_result.get("done"):
         trial.last_result["done"] = False
     trial.status = PAUSED if trial.is_paused else PENDING
     trial.reason = trial.logs = trial.pickled_result = None
+
+
+def _realign(trial: TrialState, rows: int) -> None:
+    """The trial has gone on from another place than it was rewound to."""
+    trial.rows = {
+        position: row for position, row in sorted((trial.rows | trial.cut).items()) if position < rows
+    }
+    standing = {id(row) for row in trial.rows.values()}
+    trial.undone, trial.cut = [row for row in trial.undone if id(row) not in standing], {}
+    trial.points = [point for point in trial.points if point.rows <= rows] or trial.points[:1]
+    if trial.last_result.get("done"):
+        trial.last_result["done"] = False

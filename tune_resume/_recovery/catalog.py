@@ -41,7 +41,7 @@ def catalog(experiment: Folder) -> tuple[list[TrialEntry], str | None, str | Non
     files, trials = experiment.sizes(), []
     for trial in State.read(record).in_order():
         complete = [
-            Saved(str(p.checkpoint), trial.metrics_at(p)) for p in trial.points if is_complete(p, files)
+            Saved(str(p.checkpoint), trial.row_at(p).values) for p in trial.points if is_complete(p, files)
         ]
         trials.append(TrialEntry(trial.id, trial.folder, trial.last_result, complete))
     return trials, record.latest.metric or None, record.latest.mode or None

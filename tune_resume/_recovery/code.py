@@ -15,12 +15,22 @@ def changed_files(attempt: Attempt, blobs: Blobs) -> list[Path]:
     for digest in attempt.sources:
         source = Source.read(digest, blobs)
         origin = Path(source.origin)
-        if any((origin / name).exists() for name in source.files):
+        if source.is_at_origin():
             changed += [origin / name for name in source.differences(origin)]
     return changed
 
 
-def sources_for_workers(attempt: Attempt, blobs: Blobs) -> dict[str, bool]:
+def changed_files_text(changed: list[Path]) -> str:
+    text = 'These files have changed. The recorded versions run; code="current" uses the new ones.'
+    if all(path.name.endswith(CODE_SUFFIXES) for path in changed):
+        return text
+    return (
+        f"{text} Only Python's open() gets the recorded data: a native library, such as MuJoCo or h5py, "
+        "reads the file on disk, so put such a file back (tune-resume diff --export has it)."
+    )
+
+
+def sources_for_loading(attempt: Attempt, blobs: Blobs) -> dict[str, bool]:
     """Hash -> whether the original folder still holds the recorded data files."""
     sources = {digest: Source.read(digest, blobs) for digest in attempt.sources}
     return {

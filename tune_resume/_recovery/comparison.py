@@ -82,9 +82,11 @@ def _new_code(source: Source, origin: Path, attempt: Attempt) -> Iterator[str]:
     if source.home != ".":
         check_stays_inside(source.home)
     home = origin / source.home
+    if not home.is_dir():
+        return
     is_shared = home in (Path.home(), Path(tempfile.gettempdir()), home.parent)
     selection = Selection((), attempt.options.get("exclude", ()))
-    for path, _ in selection.under(home, Depth.PACKAGES if is_shared else Depth.CODE):
+    for path in selection.under(home, Depth.PACKAGES if is_shared else Depth.CODE):
         if path.suffix == ".py":
             yield path.relative_to(origin).as_posix()
 

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tune_resume._record.source import Source
+from tune_resume._recovery.catch_up import CatchUp, catch_up
 from tune_resume._recovery.failures import FailureGroup, failure_groups
 from tune_resume._recovery.findings import Finding, findings
+from tune_resume._recovery.inspection import Inspection, ReadingInspection
 from tune_resume._recovery.plan import Choices, TrialPlan, make_plan
 from tune_resume._recovery.progress import Progress
 from tune_resume.errors import ResumeError
@@ -51,7 +53,10 @@ def diagnose(progress: Progress, choices: Choices) -> Diagnosis:
     if last and state.last_entry < last.first_entry:  # the last resume was killed before it could act
         choices = dataclasses.replace(choices, reopen=set(last.reopens))
     files = experiment.sizes()
-    plan = make_plan(state, files, choices)
+    caught_up = catch_up(state, experiment, files, last) if last and progress.is_verified else CatchUp()
+    # A live driver may delete a checkpoint while it is being read.
+    inspection = Inspection() if progress.driver else ReadingInspection(experiment, state.checksums)
+    plan = make_plan(state, files, choices, inspection)
     will_run = progress.creates_trials or any(trial.runs for trial in plan.trials)
     found = list(findings(progress, will_run))
     if any(finding.level == "problem" for finding in found):
@@ -66,7 +71,7 @@ def diagnose(progress: Progress, choices: Choices) -> Diagnosis:
         failed_trials=sum(trial.has_failed for trial in state.in_order()),
         trials_to_create=progress.trials_to_create,
         plan=[_step(trial) for trial in plan.trials],
-        notes=plan.notes,
+        notes=(*caught_up.notes, *plan.notes),
         findings=found,
         failures=failure_groups(progress, files, list(_origins(progress))),
     )

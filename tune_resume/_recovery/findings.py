@@ -16,7 +16,8 @@ from tune_resume._record.packages import changed_packages, check_compatible
 from tune_resume._record.record import Record
 from tune_resume._record.source import Source
 from tune_resume._record.state import TrialState
-from tune_resume._recovery.code import changed_files
+from tune_resume._recovery.code import changed_files, changed_files_text
+from tune_resume._recovery.context import LACKING_FILES, lacking_files, unset_variables_text
 from tune_resume._recovery.needs import Need, needs_of
 from tune_resume._recovery.progress import Progress
 from tune_resume.errors import ResumeError
@@ -44,6 +45,7 @@ def findings(progress: Progress, will_run: bool) -> Iterator[Finding]:
         yield from _missing_names(record.latest, will_run, has_run=any(trial.rows for trial in trials))
         yield from _packages(record.latest)
         yield from _edits(record)
+        yield from _surroundings(record)
     else:
         yield from _without_record(progress.trainable, trials)
     if not progress.is_verified:
@@ -121,8 +123,15 @@ def _packages(last: Attempt) -> Iterator[Finding]:
 def _edits(record: Record) -> Iterator[Finding]:
     with contextlib.suppress(ResumeError):  # reported as damage
         if changed := changed_files(record.latest, record.blobs):
-            text = 'These files have changed. The recorded versions run; code="current" uses the new ones.'
-            yield Finding("warning", "source", text, tuple(map(str, changed)))
+            yield Finding("warning", "source", changed_files_text(changed), tuple(map(str, changed)))
+
+
+def _surroundings(record: Record) -> Iterator[Finding]:
+    if text := unset_variables_text(record.latest.withheld_variables, os.environ):
+        yield Finding("warning", "environment", text)
+    with contextlib.suppress(ResumeError):  # reported as damage
+        if lacking := lacking_files(record.latest, record.blobs):
+            yield Finding("warning", "files", LACKING_FILES, tuple(lacking))
 
 
 def _without_record(trainable: str, trials: list[TrialState]) -> Iterator[Finding]:

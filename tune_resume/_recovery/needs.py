@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -45,8 +46,9 @@ def _needs(config: Any) -> Iterator[Need]:
     if isinstance(config, list | tuple):  # a policy, as (class, spaces, config)
         config = config[-1] if config else None
     elif not isinstance(config, Mapping):
-        config = getattr(config, "config", None) or getattr(config, "__dict__", None)
-    if not isinstance(config, Mapping):
+        attributes = getattr(config, "__dict__", {})  # of a PolicySpec or an AlgorithmConfig
+        config = attributes.get("config") or attributes
+    if not isinstance(config, Mapping) or not config:
         return
     yield from (Need("env", name) for name in _names(config.get("env")))
     source = config.get("input", config.get("input_"))
@@ -65,5 +67,9 @@ def _needs(config: Any) -> Iterator[Need]:
 
 def _names(value: Any) -> list[str]:
     """A name, or the choices of a search over names."""
-    choices = value.get("grid_search") if isinstance(value, Mapping) else getattr(value, "categories", None)
+    choices = value.get("grid_search") if isinstance(value, Mapping) else _categories(value)
     return [name for name in (choices if isinstance(choices, list) else [value]) if isinstance(name, str)]
+
+
+def _categories(value: Any) -> Any:
+    return inspect.getattr_static(value, "categories", None)

@@ -1,4 +1,4 @@
-"""What resumes from where, and what is repaired: a pure function of the state and a listing of the files."""
+"""What resumes from where, and what is repaired, from the state and a listing of the files."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from typing import Literal
 
 from tune_resume._record.journal import Fact
 from tune_resume._record.state import BY_RULE, Point, State, TrialState
+from tune_resume._recovery.inspection import Inspection
 
 Action = Literal["finished", "failed", "skip", "resume", "start"]
-_LOGS = re.compile(r"result\.json|progress\.csv|events\.out\.tfevents\.[^/]*")
 _ERRORS = ("error.txt", "error.pkl")
+_TRUSTING = Inspection()
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,21 @@ class Plan:
         return facts
 
 
-def make_plan(state: State, files: Mapping[str, int], choices: Choices) -> Plan:
+def make_plan(
+    state: State, files: Mapping[str, int], choices: Choices, inspection: Inspection = _TRUSTING
+) -> Plan:
     """`files` has the size of every file of the experiment."""
     folders = by_folder(files)
-    plans = [_plan_trial(trial, files, folders[trial.folder], choices) for trial in state.in_order()]
+    plans = [_plan_trial(t, files, folders[t.folder], choices, inspection) for t in state.in_order()]
     notes = [plan.note for plan in plans if plan.note]
     if lost := [trial.id for trial in state.trials.values() if not trial.points]:
         notes.append(f"The journal is too damaged to rebuild {', '.join(lost)}. New trials take their place.")
+    if bereft := [p.trial.name for p in plans if p.action == "finished" and _lacks_newest(p)]:
+        more = f" and {len(bereft) - 3} more" if len(bereft) > 3 else ""
+        notes.append(
+            f"The last checkpoint of the finished {', '.join(bereft[:3])}{more} is missing or incomplete, "
+            "so the results give an earlier one, or none."
+        )
     if failed := sum(plan.action == "failed" for plan in plans):
         notes.append(
             f"{failed} failed trial{'s are' if failed > 1 else ' is'} skipped. "
@@ -93,27 +102,56 @@ def is_complete(point: Point, files: Mapping[str, int]) -> bool:
     )
 
 
+def _lacks_newest(plan: TrialPlan) -> bool:
+    return plan.point.checkpoint is not None and plan.point not in plan.checkpoints[-1:]
+
+
 def _plan_trial(
-    trial: TrialState, files: Mapping[str, int], own: Mapping[str, int], choices: Choices
+    trial: TrialState,
+    files: Mapping[str, int],
+    own: Mapping[str, int],
+    choices: Choices,
+    inspection: Inspection,
 ) -> TrialPlan:
     complete = [point for point in trial.points if is_complete(point, files)]
+    newest, fault = trial.points[-1], "is missing or incomplete"
+    while _action(trial, complete, choices)[0] == "resume":
+        if not (file := inspection.damaged_file(str(complete[-1].checkpoint), complete[-1].files)):
+            break
+        if complete.pop() is newest:
+            fault = f"is damaged: {file} is not what was written"
     action, note = _action(trial, complete, choices)
     if action not in ("resume", "start"):
-        logs = {name: size for name, size in own.items() if _LOGS.fullmatch(name)}
         is_intact = trial.logs is not None and all(own.get(n) == size for n, size in trial.logs.items())
-        stale = () if is_intact else tuple(f"{trial.folder}/{name}" for name in logs)
-        return TrialPlan(trial, action, trial.points[-1], tuple(complete), stale, not is_intact, note)
+        stale = () if is_intact else tuple(logs_of(trial.folder, own, inspection))
+        return TrialPlan(trial, action, newest, tuple(complete), stale, not is_intact, note)
 
     point = complete[-1] if action == "resume" else _start_of(trial, keep_changes=not trial.has_failed)
-    newest = trial.points[-1]
     if newest.checkpoint and newest not in complete and (choices.resume_errored or not trial.has_failed):
         fallback = f"goes on from iteration {point.iteration}" if point.checkpoint else "starts again"
-        note = f"Trial {trial.name} {fallback}, because {newest.checkpoint} is missing or incomplete."
-    entries = sorted({name.partition("/")[0] for name in own})
+        note = f"Trial {trial.name} {fallback}, because {newest.checkpoint} {fault}."
     # Ray would merge new checkpoints into later folders, and append to the logs.
-    stale_entries = [n for n in entries if _LOGS.fullmatch(n) or n in _ERRORS or index_of(n) > point.index]
-    stale = tuple(f"{trial.folder}/{name}" for name in stale_entries)
+    errors = [f"{trial.folder}/{name}" for name in _ERRORS if name in own]
+    stale = tuple(
+        sorted([*logs_of(trial.folder, own, inspection), *errors, *_checkpoints_after(trial, point, own)])
+    )
     return TrialPlan(trial, action, point, tuple(complete if action == "resume" else ()), stale, True, note)
+
+
+def logs_of(folder: str, names: Collection[str], inspection: Inspection) -> list[str]:
+    """The logs that Tune wrote, among the `names` in a trial's folder."""
+    events = (name for name in names if name.startswith("events.out.tfevents.") and "/" not in name)
+    tunes = (name for name in events if inspection.is_tunes_events(f"{folder}/{name}"))
+    return [f"{folder}/{name}" for name in ("result.json", "progress.csv", *tunes) if name in names]
+
+
+def _checkpoints_after(trial: TrialState, point: Point, own: Collection[str]) -> list[str]:
+    folders = {name.partition("/")[0] for name in own if "/" in name}
+    later = sorted(folder for folder in folders if index_of(folder) > point.index)
+    is_named = any(row.values.get("checkpoint_dir_name") for row in trial.rows.values()) if later else False
+    if trial.highest_index < 0 and not is_named and any(map(index_of, later)):
+        return []  # Tune has at most begun its first, so these are the trainable's own
+    return [f"{trial.folder}/{folder}" for folder in later]
 
 
 def _action(trial: TrialState, complete: list[Point], choices: Choices) -> tuple[Action, str | None]:
@@ -139,5 +177,5 @@ def _start_of(trial: TrialState, keep_changes: bool) -> Point:
 
 def index_of(path: str) -> int:
     """The number of a checkpoint's folder, and -1 for anything else."""
-    match = re.fullmatch(r"checkpoint_(\d+)", path.rpartition("/")[2])
+    match = re.fullmatch(r"checkpoint_(\d{6,})", path.rpartition("/")[2])
     return int(match[1]) if match else -1

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tune_resume._record.folder import Folder
-from tune_resume._record.record import Record
+from tune_resume._record.folder import Folder, malformed_as_damage, storage_errors
+from tune_resume._record.record import RECORD, Record
 from tune_resume._record.state import TERMINATED, State
-from tune_resume._recovery.ray_state import RayState, is_state_file
+from tune_resume._recovery.plan import index_of
+from tune_resume._recovery.ray_state import RayState, is_saved_state, is_state_file
 from tune_resume.errors import DamagedRecord, ResumeError
 
 
@@ -21,17 +22,24 @@ class Survey:
 
 
 def survey(experiment: Folder) -> Survey:
+    with storage_errors(experiment), malformed_as_damage(experiment):
+        return _read(experiment)
+
+
+def _read(experiment: Folder) -> Survey:
     record, names = Record.read(experiment), experiment.names()
     if record is None:
         return _unrecorded(experiment, names)
-    state, notes = State.read(record), []
+    state = State.read(record)
+    notes = [text for attempt, text in state.notes if attempt == record.latest.number]
     if state.lost_entries:
         notes.append(
             f"{state.lost_entries} entries of the journal in {record.journal} are damaged or missing."
         )
     # Tune's state matters only if the journal is not whole, or if Ray has run without us since.
     ours = {attempt.state_file for attempt in record.attempts} | set(record.latest.superseded)
-    is_whole = bool(state.trials) and not state.lost_entries
+    strays = _unknown_trial_folders(experiment, names, record, state)
+    is_whole = bool(state.trials) and not state.lost_entries and not strays
     candidates = [name for name in names if is_state_file(name) and name not in record.latest.superseded]
     ray_state, unreadable = RayState.newest(
         experiment, [n for n in candidates if not is_whole or n not in ours]
@@ -51,12 +59,26 @@ def survey(experiment: Folder) -> Survey:
             f"Tune's own {ray_state.name} knows more than the journal, so the trials are taken from it."
         )
         return Survey(experiment, record, state, ray_state, tuple(notes))
+    if strays:
+        notes.append(
+            f"Neither the journal nor Tune's state knows the trials in {', '.join(strays)}, as in a copy "
+            "of a running experiment. Those folders stay as they are, and new trials take their place."
+        )
     if not state.in_order() and (unreadable or state.trials or state.lost_entries):
         raise DamagedRecord(
             f"The trials of {experiment} cannot be recovered: the journal in {record.journal} is damaged, "
             "and Tune has no readable state. Copy either from a backup, or launch under a new name."
         )
     return Survey(experiment, record, state, None, tuple(notes))
+
+
+def _unknown_trial_folders(experiment: Folder, names: list[str], record: Record, state: State) -> list[str]:
+    """Those with checkpoints. Where the folder was launched into again, they are the earlier experiment's."""
+    if record.generation > 1 or record.attempts[0].superseded or not state.trials:
+        return []
+    unknown = set(names) - {RECORD, *(trial.folder for trial in state.trials.values())}
+    listings = {name: (experiment / name).names() for name in unknown if not is_saved_state(name)}
+    return sorted(name for name, inside in listings.items() if any(index_of(entry) >= 0 for entry in inside))
 
 
 def _unrecorded(experiment: Folder, names: list[str]) -> Survey:

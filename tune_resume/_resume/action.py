@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from typing import Any
 
 from ray import tune
 
+from tune_resume._context import with_context
 from tune_resume._ray import adoption, resources, search, space, trials
+from tune_resume._ray.realignment import Realignment
 from tune_resume._ray.run import Run, storage_arguments
+from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease
 from tune_resume._recovery.ray_state import session_of
 from tune_resume._resume.preparation import Preparation
@@ -77,6 +81,10 @@ class Action:
         return callbacks
 
     def _set_up(self, run: Run) -> None:
+        with storage_errors(run.folder):
+            self._repair_and_restore(run)
+
+    def _repair_and_restore(self, run: Run) -> None:
         prepared, state = self._prepared, self._prepared.state
         run.use_own_staging()
         sources = self._record_attempt(run)
@@ -84,13 +92,26 @@ class Action:
         self._exits.callback(session.close)
         session.supervision.adjust = self._adjust
         session.supervision.has_overrides = bool(prepared.request.changes.config)
-        session.set_workers_up(sources, prepared.registrations, self._arguments.get("config"))
+        session.set_workers_up(
+            sources,
+            prepared.registrations,
+            self._arguments.get("config"),
+            prepared.context.for_workers(),
+            resumed_at=time.time(),
+            directory=prepared.last.directory,
+            unset=prepared.context.unset_in_workers(),
+        )
         reopened = [plan.trial.id for plan in prepared.plan.trials if plan.runs and plan.trial.was_concluded]
         self._roll_back(session)
 
         if "random" in self._arguments:
             search.set_random_state(self._arguments["random"])
         trials.restore_trials(run, state, prepared.plan.trials, session.configs, reopened)
+        if not prepared.record.latest.rllib:  # its state is in Tune's checkpoints alone
+            plans = prepared.plan.trials
+            session.supervision.realignment = Realignment(
+                run.controller, prepared.record, state, plans, session.board
+            )
         budget_used_s = state.elapsed_s - prepared.record.latest.budget_start_s
         trials.restore_limits(
             run, state, budget_used_s, self._arguments["settings"].get("max_concurrent_trials")
@@ -102,7 +123,7 @@ class Action:
     def _record_attempt(self, run: Run) -> dict[str, bool]:
         prepared, last = self._prepared, self._prepared.last
         prepared.parts.put_registrations(prepared.registrations)
-        stored = store_artifacts(prepared.parts, last.artifacts)
+        stored, places = store_artifacts(prepared.parts, last)
         sources = prepared.code.sources(stored)
         has_new_budget = prepared.request.changes.time_budget_s is not None
         attempt = describe_attempt(
@@ -117,13 +138,17 @@ class Action:
             unresolved=last.unresolved,
             sources=list(sources),
             artifacts=stored,
+            places=places,
             baseline=prepared.baseline,
             options=last.options,
             budget_start_s=prepared.state.elapsed_s if has_new_budget else last.budget_start_s,
             reopens=prepared.course.reopens,
             reopens_search=prepared.course.reopens_search,
         )
-        prepared.record.add(attempt)
+        blobs, is_first = prepared.record.blobs, not prepared.found.record
+        prepared.record.add(
+            with_context(attempt, blobs) if is_first else prepared.context.carried_into(attempt, blobs)
+        )
         return sources
 
     def _roll_back(self, session: Session) -> None:
@@ -132,7 +157,7 @@ class Action:
         facts = prepared.plan.rewinds()
         if prepared.course.reopens_search:
             facts += [*prepared.plan.conclusions(), {"type": "closed", "reason": None}]
-        for fact in facts:
+        for fact in (*prepared.caught_up.facts, *facts):
             session.journal.add(fact)
         session.journal.commit()
         if session.journal.is_behind:

@@ -3,33 +3,42 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import pickle
 import sys
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tune_resume._ray import pickling
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
-from tune_resume._record.project import capture_project, imported_modules, is_users, locations_of
+from tune_resume._record.modules import file_of, imported_modules, is_users, locations_of
+from tune_resume._record.project import capture_project
 from tune_resume._record.source import Source
-from tune_resume._recovery.code import changed_files, sources_for_workers
+from tune_resume._recovery.code import changed_files, changed_files_text
+from tune_resume._recovery.context import LACKING_FILES, lacking_files
 from tune_resume._session import artifact_origins
 from tune_resume._worker import artifacts
-from tune_resume._worker.importer import Finder
+from tune_resume._worker.importer import Finder, holds
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup
 from tune_resume.errors import ResumeError
+
+logger = logging.getLogger(__name__)
 
 _MOST_LISTED = 15
 
 
 class RecordedCode:
     def __init__(self, last: Attempt, blobs: Blobs, brings_new_code: bool) -> None:
-        self._changed = changed_files(last, blobs)
-        self._sources = sources_for_workers(last, blobs)
-        known = {name for digest in last.sources for name in Source.read(digest, blobs).modules}
+        self._changed, self._lacking = changed_files(last, blobs), lacking_files(last, blobs)
+        recorded = {digest: Source.read(digest, blobs) for digest in last.sources}
+        self._sources = {
+            digest: source.is_at_origin() and not self._changed for digest, source in recorded.items()
+        }
+        known = {name for source in recorded.values() for name in source.modules}
         has_new_modules = any(name.partition(".")[0] not in known for name in imported_modules())
         if (
             brings_new_code
@@ -37,12 +46,25 @@ class RecordedCode:
             and (more := capture_project(blobs, *_patterns(last), known=known))
         ):
             self._sources[blobs.add(more.to_json())] = True
-        self._setup = Setup(pickle.dumps(blobs), self._sources, last.artifacts)
-        self._finder = Finder(self._setup.trees())
+        self._code = Setup.of(last, blobs, self._sources, resumed_at=time.time()).code
+        for tree in self._code.trees:
+            tree.copy()  # damage is refused now, and not in a trial
+        self._finder = Finder(self._code.trees)
         self.replaces_imports = self._finder.conflicts()
 
-    def active(self) -> contextlib.AbstractContextManager[None]:
-        return self._setup.code()
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        before = self._output_in_copies()
+        with self._code.active():
+            yield
+        if written := sorted(self._output_in_copies() - before):
+            text = (
+                "The project is not where it was, so trials wrote beside its copy in the cache. Move these:"
+            )
+            logger.warning("%s", _listed(text, written))
+
+    def _output_in_copies(self) -> set[Path]:
+        return {path for tree in self._code.trees for path in tree.output_in_copy()}
 
     def sources(self, stored: Mapping[str, str]) -> dict[str, bool]:
         return self._sources
@@ -63,23 +85,17 @@ class RecordedCode:
 
     def notes(self, recorded: Mapping[str, Any]) -> Iterator[str]:
         if self._changed:
-            listed = [f"  {path}" for path in self._changed[:_MOST_LISTED]]
-            rest = len(self._changed) - len(listed)
-            yield "\n".join(
-                [
-                    'These files have changed. The recorded versions run; code="current" uses the new ones.',
-                    *listed,
-                    *([f"  and {rest} more"] if rest else []),
-                ]
-            )
+            yield _listed(changed_files_text(self._changed), self._changed)
+        if self._lacking:
+            yield _listed(LACKING_FILES, self._lacking)
 
     def _changed_file_of(self, item: Any) -> str | None:
         name = getattr(item, "__module__", None) or ""
         module, tree = sys.modules.get(name), self._finder.trees.get(name.partition(".")[0])
-        file = getattr(module, "__file__", None)
+        file = file_of(module)
         if not module or not file:
             return None
-        is_changed = not tree.holds(name, module) if tree else Path(file).absolute() in self._changed
+        is_changed = not holds(tree, name, module) if tree else Path(file).absolute() in self._changed
         return str(file) if is_changed else None
 
 
@@ -97,9 +113,9 @@ class CurrentCode:
         """Where this process can import it, and otherwise where it was."""
         script = Path(getattr(sys.modules["__main__"], "__file__", "")).stem
         origin, modules = Path(source.origin), [name for name in source.modules if name != script]
-        if any(map(locations_of, modules)):
+        if any(locations_of(name, is_editable=True) for name in modules):
             return
-        if any((origin / name).exists() for name in source.files):
+        if source.is_at_origin():
             self._folders = [str(origin / root) for roots in source.modules.values() for root in roots]
             self._home = origin / source.home
         elif len(modules) > 1 or any("/" in name and name.endswith(".py") for name in source.files):
@@ -114,7 +130,9 @@ class CurrentCode:
         added = [folder for folder in dict.fromkeys(self._folders) if folder not in sys.path]
         sys.path += added
         try:
-            with artifacts.supplied(self._last.artifacts, lambda: self._blobs):
+            with artifacts.supplied(
+                self._last.artifacts, lambda: self._blobs, self._last.artifact_places, is_same_code=False
+            ):
                 yield
         finally:
             sys.path[:] = [folder for folder in sys.path if folder not in added]
@@ -141,6 +159,11 @@ class CurrentCode:
             )
 
 
+def _listed(text: str, items: Sequence[object]) -> str:
+    more = [f"and {len(items) - _MOST_LISTED} more"] if len(items) > _MOST_LISTED else []
+    return "\n  ".join([text, *map(str, items[:_MOST_LISTED]), *more])
+
+
 def _patterns(last: Attempt) -> tuple[list[str], list[str]]:
     return last.options["include"], last.options["exclude"]
 
@@ -160,6 +183,6 @@ def _is_stored_by_value(item: Any) -> bool:
     is_nested = "<" in getattr(item, "__qualname__", "")
     return module == "__main__" or (
         is_nested
-        and is_users(getattr(sys.modules.get(module), "__file__", None) or "")
+        and is_users(file_of(sys.modules.get(module)) or "")
         and not module.startswith("tune_resume.")
     )

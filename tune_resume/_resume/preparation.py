@@ -10,9 +10,13 @@ from typing import Any
 from ray.tune.experiment import Experiment
 from ray.tune.schedulers import FIFOScheduler
 
+from tune_resume._context import ResumedContext
 from tune_resume._parts import Parts
+from tune_resume._record import environment
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.record import Record
+from tune_resume._recovery.catch_up import catch_up
+from tune_resume._recovery.inspection import Inspection, ReadingInspection
 from tune_resume._recovery.plan import make_plan
 from tune_resume._recovery.survey import survey
 from tune_resume._resume import checks
@@ -46,17 +50,24 @@ class Preparation:
         # Pickled while the caller's modules are still imported, these refer to the recorded ones afterwards.
         for name, value in given.items():
             self.parts.put(name, value)
+        self.context = ResumedContext(self.last)
+        self.notes += [] if dry else self.context.notes()
+        exits.enter_context(environment.applied(self.context.for_driver()))
         exits.enter_context(undone_afterwards())
         exits.enter_context(self.code.active())
         self.arguments = self._load_arguments(given)
         self.baseline = self._take_over()
         self.registrations = self._register(given)
 
+        files = request.experiment.sizes()
+        self.caught_up = catch_up(self.state, request.experiment, files, self.last)
         self.course = change_course(request.changes, found, self.parts, self.arguments)
         choices = dataclasses.replace(request.choices, reopen=set(self.course.reopens))
-        self.plan = make_plan(self.state, request.experiment.sizes(), choices)
+        # Checkpoints can be large, so they are read only for the plan that is carried out.
+        inspection = Inspection() if dry else ReadingInspection(request.experiment, self.state.checksums)
+        self.plan = make_plan(self.state, files, choices, inspection)
         self.notes += [f"Changed {change}" for change in self.course.log]
-        self.notes += [*self.parts.warnings, *self.plan.notes]
+        self.notes += [*self.parts.warnings, *self.caught_up.notes, *self.plan.notes]
         configs = checks.configs_to_run(found, self.plan, self.course, self.arguments, self.parts.blobs)
         self.notes += checks.check_names(found, self.arguments["trainable"], configs)
         self.needs = checks.resource_needs(self.arguments, configs)

@@ -55,7 +55,7 @@ def take_over(
     arguments.update(learned)
     configs = facts.Configs(space.resolvers_of(arguments["param_space"]), parts.blobs)
     adoption.refresh_objects(trials, configs)
-    return baseline(trials, found.experiment, configs, arguments["scheduler"], look_ahead=True)
+    return baseline(trials, found.experiment, configs, arguments["scheduler"], found.state, look_ahead=True)
 
 
 def _if_whole(tuner_file: bytes | None) -> bytes | None:

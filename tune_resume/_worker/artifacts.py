@@ -1,37 +1,79 @@
-"""The artifacts that this process knows of, and the experiments that can supply them."""
+"""The artifacts that this process knows of, and the experiments that can supply them.
+
+A module makes its handles anew at each import, on machines that may lack the files. So the record notes
+their *places*, as "module:path", and an import during a resume gets the stored artifact of its place.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tune_resume._record import artifacts
 from tune_resume._record.blobs import Blobs
 from tune_resume._worker.cache import cached
+from tune_resume.errors import ResumeError
 
 handles: dict[str, os.PathLike[str]] = {}
 indexes: dict[str, bytes] = {}
-places: dict[str, str] = {}  # "module:file name" -> hash, for handles that a module makes as it is imported
+places: dict[str, str] = {}  # place -> hash, of the handles that this process has made from files
 _suppliers: dict[str, Callable[[], Blobs]] = {}
-_recorded_places: list[Mapping[str, str]] = []
+_recorded: list[_RecordedPlaces] = []
+
+
+class _RecordedPlaces:
+    """Paths differ between machines, so a place is matched by its module and by how its path ends."""
+
+    def __init__(self, digests: Mapping[str, str], is_same_code: bool) -> None:
+        self._digests = digests
+        self._is_same_code = is_same_code
+        self._taken_for: dict[str, Path] = {}
+
+    def digest_for(self, module: str, path: Path) -> str | None:
+        own = {
+            place: Path(place.partition(":")[2]) for place in self._digests if place.startswith(f"{module}:")
+        }
+        if not self._is_same_code and path.exists():  # an edited module may well mean another file
+            own = {place: recorded for place, recorded in own.items() if recorded == path}
+        scores = {place: _common_ending(recorded, path) for place, recorded in own.items()}
+        best = [place for place, score in scores.items() if score == max(scores.values()) and score]
+        for place in best:  # equally good ones go in the order of the calls
+            if self._taken_for.setdefault(place, path) == path:
+                return self._digests[place]
+        if best and not own[best[0]].is_absolute():  # a record that has only the file's name
+            raise ResumeError(
+                f"The module {module} has several artifacts named {path.name}, and the record holds "
+                'only one. Put the files back where they were, and resume with code="current".'
+            )
+        return None
+
+
+def _common_ending(one: Path, other: Path) -> int:
+    pairs = zip(reversed(one.parts), reversed(other.parts), strict=False)
+    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 @contextlib.contextmanager
-def supplied(stored: Mapping[str, str], blobs: Callable[[], Blobs]) -> Iterator[None]:
+def supplied(
+    stored: Collection[str],
+    blobs: Callable[[], Blobs],
+    recorded_places: Mapping[str, str] | None = None,
+    is_same_code: bool = True,
+) -> Iterator[None]:
     _suppliers.update(dict.fromkeys(stored, blobs))  # these stay, as handles outlive a run in its results
-    by_place = {place: digest for digest, place in stored.items() if place}
-    _recorded_places.append(by_place)
+    _recorded.append(own := _RecordedPlaces(recorded_places or {}, is_same_code))
     try:
         yield
     finally:
-        _recorded_places.remove(by_place)
+        _recorded.remove(own)
 
 
-def stored_for(place: str) -> str | None:
-    return _recorded_places[-1].get(place) if _recorded_places else None
+def stored_for(module: str, path: Path) -> str | None:
+    return _recorded[-1].digest_for(module, path) if _recorded else None
 
 
 def local_copy(digest: str) -> Path | None:
@@ -40,11 +82,12 @@ def local_copy(digest: str) -> Path | None:
     return cached("artifacts", digest, functools.partial(artifacts.fetch, digest, _suppliers[digest]()))
 
 
-def used_by(pickles: Iterable[bytes]) -> dict[str, str]:
-    """Hash -> place, for the handles that are in these pickles or belong to a module."""
+def used_by(pickles: Iterable[bytes]) -> set[str]:
+    """The hashes of the handles that are in these pickles or belong to a module."""
     contents = list(pickles)
-    found = {digest: "" for digest in handles if any(digest.encode() in data for data in contents)}
-    return found | {digest: place for place, digest in places.items()}
+    return {digest for digest in handles if any(digest.encode() in data for data in contents)} | {
+        *places.values()
+    }
 
 
 def store(digest: str, blobs: Blobs) -> None:

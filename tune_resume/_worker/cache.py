@@ -3,56 +3,113 @@
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import json
+import logging
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tune_resume.errors import ResumeError
 
+logger = logging.getLogger(__name__)
 
-def cache_folder() -> Path:
-    chosen = os.environ.get("TUNE_RESUME_CACHE")
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tune_resume"
-    for folder in _candidates(Path(chosen) if chosen else usual):
-        with contextlib.suppress(OSError):  # compute nodes often have a read-only home
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            is_mine = not hasattr(os, "getuid") or folder.stat().st_uid == os.getuid()
-            if is_mine and os.access(folder, os.W_OK):
-                return folder.absolute()
+_PATIENCE_S = 120.0
+
+
+def cached(kind: str, digest: str, fill: Callable[[Path], object]) -> Path:
+    """A folder with the files that `fill` writes, made once per machine and mended if they were touched.
+
+    Code that runs from the folder may write there, so nothing in it is ever deleted.
+    """
+    faults = []
+    for cache in _candidates():
+        try:
+            return _filled(_own(cache) / kind / digest, fill)
+        except OSError as error:  # compute nodes often have a read-only or full home
+            faults.append(f"{cache} ({error})")
     raise ResumeError(
-        f"Cannot use {chosen or usual} as a cache. Set TUNE_RESUME_CACHE to a folder of your own."
+        f"Cannot fill a cache in {' or '.join(faults)}. Set TUNE_RESUME_CACHE to a folder that you can write."
     )
 
 
-def _candidates(preferred: Path) -> Iterator[Path]:
-    yield preferred
+def foreign_files(folder: Path) -> list[Path]:
+    """What something else has written into a folder of `cached`."""
+    own = json.loads(folder.with_suffix(".json").read_bytes())
+    files = (path for path in _files_in(folder) if "__pycache__" not in path.parts and not path.is_symlink())
+    return sorted(path for path in files if str(path.relative_to(folder)) not in own)
+
+
+def _candidates() -> Iterator[Path]:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tune_resume"
+    if chosen := os.environ.get("TUNE_RESUME_CACHE"):
+        yield Path(chosen).absolute()
+    elif usual.is_absolute():  # a container's user may have no home
+        yield usual
     import getpass  # only now, as is the search for a temporary folder, which writes a file
 
     user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
     yield Path(tempfile.gettempdir(), f"tune_resume-{user}")
 
 
-def cached(kind: str, digest: str, fill: Callable[[Path], None]) -> Path:
-    """A folder that `fill` wrote, once per machine, and again if its files have been touched since."""
-    folder = cache_folder() / kind / digest
+def _own(cache: Path) -> Path:
+    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if hasattr(os, "getuid") and cache.stat().st_uid != os.getuid():
+        raise PermissionError("it belongs to another user")
+    if not os.access(cache, os.W_OK):
+        raise PermissionError("it is read-only")
+    return cache
+
+
+def _filled(folder: Path, fill: Callable[[Path], object]) -> Path:
+    """Files arrive by renaming, so processes can do this at once. The lock only spares them the work."""
     stamps = folder.with_suffix(".json")
     if _is_untouched(folder, stamps):
         return folder
-    import filelock  # only now: a warm start should cost a worker next to nothing
-
-    folder.parent.mkdir(exist_ok=True)
-    with filelock.FileLock(folder.with_suffix(".lock")):
-        if not _is_untouched(folder, stamps):
-            stamps.unlink(missing_ok=True)
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir(exist_ok=True)
-            fill(folder)
-            files = (path for path in folder.rglob("*") if path.is_file())
-            stamps.write_text(json.dumps({str(path.relative_to(folder)): _stamp(path) for path in files}))
+    folder.mkdir(parents=True, exist_ok=True)
+    with _taking_turns(folder.with_suffix(".lock")):
+        if _is_untouched(folder, stamps):
+            return folder
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix="filling-") as scratch:
+            fresh, fresh_stamps = Path(scratch, "files"), Path(scratch, "stamps")
+            fresh.mkdir()
+            fill(fresh)
+            names = [str(path.relative_to(fresh)) for path in _files_in(fresh)]
+            for name in names:
+                _put(fresh / name, folder / name)
+            fresh_stamps.write_text(json.dumps({name: _stamp(folder / name) for name in names}))
+            fresh_stamps.replace(stamps)
     return folder
+
+
+@contextlib.contextmanager
+def _taking_turns(path: Path) -> Iterator[None]:
+    from tune_resume._record.locks import lock_at  # only now: a warm start should cost next to nothing
+
+    with contextlib.ExitStack() as exits:
+        if lock := lock_at(path):
+            with contextlib.suppress(OSError):  # which includes the end of our patience
+                exits.enter_context(lock.acquire(timeout=_PATIENCE_S))
+        yield
+
+
+def _put(fresh: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.is_file() and filecmp.cmp(fresh, target, shallow=False):
+        return
+    if os.path.lexists(target):
+        kept = target.with_name(f"{target.name}.changed-{os.urandom(3).hex()}")
+        with contextlib.suppress(FileNotFoundError):
+            target.rename(kept)
+            logger.warning(
+                "%s was written to. It is as recorded again, and the change is in %s.", target, kept
+            )
+    fresh.replace(target)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [Path(inner, name) for inner, _, names in os.walk(folder) for name in names]
 
 
 def _stamp(path: str | Path) -> list[int]:

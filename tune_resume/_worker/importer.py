@@ -1,159 +1,200 @@
-"""Import the user's modules from recorded source, whatever `sys.path` says."""
+"""Import the user's modules from recorded source."""
 
 from __future__ import annotations
 
 import contextlib
-import filecmp
+import itertools
 import os
+import pkgutil
+import posixpath
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import find_spec, spec_from_file_location
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
+from typing import Any, NamedTuple
 
-from tune_resume._record.blobs import Blobs
-from tune_resume._record.source import Source
-from tune_resume._worker.cache import cached
-
-
-@dataclass(frozen=True)
-class Tree:
-    """Recorded source, unpacked on this machine."""
-
-    digest: str
-    source: Source
-    folder: Path
-    # Whether `__file__` names the original, where it exists. Not if recorded data has changed there.
-    at_origin: bool
-
-    @classmethod
-    def unpack(cls, digest: str, blobs: Callable[[], Blobs], at_origin: bool) -> Tree:
-        def fill(folder: Path) -> None:
-            source = Source.read(digest, blobs())
-            source.unpack(blobs(), folder / "parent" / "project")
-            (folder / "index.json").write_bytes(source.to_json())
-
-        home = cached("source", digest, fill)
-        tree = cls(
-            digest, Source.from_json((home / "index.json").read_bytes()), home / "parent/project", at_origin
-        )
-        if not at_origin and os.path.isdir(tree.source.origin):
-            tree._link_unrecorded()
-        return tree
-
-    def original(self, path: str) -> str | None:
-        if not self.at_origin or not Path(path).is_relative_to(self.folder):
-            return None
-        original = os.path.join(self.source.origin, os.path.relpath(path, self.folder))
-        return original if os.path.exists(original) else None
-
-    def same_original(self, path: str) -> str | None:
-        original = self.original(path)
-        return original if original and filecmp.cmp(original, path, shallow=False) else None
-
-    def holds(self, name: str, module: ModuleType) -> bool:
-        """Whether an imported module is the recorded version."""
-        loader = getattr(module, "__loader__", None)
-        file = loader.recorded if isinstance(loader, _Loader) else getattr(module, "__file__", None)
-        if not isinstance(file, str):
-            return True
-        depth = name.count(".") + 1 + Path(file).name.startswith("__init__.")
-        roots = self.source.modules[name.partition(".")[0]]
-        names = (Path(root, *Path(file).parts[-depth:]).as_posix() for root in roots)
-        return any(n in self.source.files and self.source.matches(n, Path(file)) for n in names)
-
-    def _link_unrecorded(self) -> None:
-        """Code finds unrecorded data through `__file__`, so show it what lies beside the originals."""
-        origin = Path(self.source.origin)
-        recorded = {parent for name in self.source.files for parent in Path(name).parents}
-        pairs = [(origin / folder, self.folder / folder) for folder in recorded]
-        for theirs, ours in [*pairs, (origin.parent, self.folder.parent)]:
-            with contextlib.suppress(OSError):  # Windows may forbid links, and workers race to make them
-                for name in set(os.listdir(theirs)) - set(os.listdir(ours)) - {"__pycache__"}:
-                    with contextlib.suppress(FileExistsError):
-                        (ours / name).symlink_to(theirs / name)
+from tune_resume._containment import contained
+from tune_resume._record import modules
+from tune_resume._worker import specs
+from tune_resume._worker.tree import Tree
 
 
-class _Loader(SourceFileLoader):
-    """Runs the recorded file under the original's name."""
+class _Candidate(NamedTuple):
+    """Where a module may be."""
 
-    def __init__(self, name: str, original: str, recorded: str) -> None:
-        super().__init__(name, original)
-        self.recorded = recorded
-
-    def get_code(self, fullname: str | None) -> CodeType | None:
-        return SourceFileLoader(self.name, self.recorded).get_code(self.name)
+    entry: str | None  # of the import path; None if only the record says so
+    place: str | None  # in the record; None if the entry is not a recorded folder
 
 
 class Finder:
+    """Gives the recorded version of each module, wherever the process would have found another."""
+
     def __init__(self, trees: Sequence[Tree]) -> None:
         self.trees = {name: tree for tree in reversed(trees) for name in tree.source.modules}
+        # `sys.path` before the user's code runs. What that code puts in front of it, as `torch.hub` does,
+        # comes first, as it did at the launch.
+        self.usual_path: Collection[str] | None = None
+        self._all = trees
+        self._strangers: set[str] = set()  # modules that only share a name with recorded ones
+        self._listed: list[str] = []
+        self._search = threading.local()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        top = name.partition(".")[0]
-        tree = self.trees.get(top)
-        if tree is None:
+        trees = [tree for tree in self._all if name.rpartition(".")[2] in tree.stems]
+        if not trees or name in sys.builtin_module_names or name.partition(".")[0] in modules.NEVER_RECORDED:
             return None
-        # The parent may have been imported from the project, when it is the same as the recorded one.
-        recorded = [
-            str(tree.folder.joinpath(root, *name.split(".")[:-1])) for root in tree.source.modules[top]
-        ]
-        spec = PathFinder.find_spec(name, recorded)
-        if spec is None:
+        if getattr(self._search, "is_on", False):  # fetching the copy imports modules too
             return None
-        if isinstance(spec.loader, ExtensionFileLoader) and (same := tree.same_original(spec.loader.path)):
-            return spec_from_file_location(name, same)  # it finds its libraries relative to itself
-        if spec.submodule_search_locations is not None:
-            places = list(spec.submodule_search_locations if spec.loader else _portions(name, recorded))
-            places += filter(None, map(tree.original, places[:]))
-            if not spec.loader:  # other parts of a namespace package may be installed
-                places += _portions(name, sys.path if path is None else path)
-            spec.submodule_search_locations = list(dict.fromkeys(places))
-        if isinstance(spec.loader, SourceFileLoader) and (original := tree.original(spec.loader.path)):
-            spec.loader, spec.origin = _Loader(name, original, spec.loader.path), original
-        return spec
+        self._search.is_on = True
+        try:
+            return next(filter(None, (self._find_in(tree, name, path) for tree in trees)), None)
+        finally:
+            self._search.is_on = False
+
+    def find_distributions(self, context: Any = None) -> Iterable[Any]:
+        from tune_resume._worker import distributions
+
+        return distributions.recorded(self._all, getattr(context, "name", None))
+
+    def invalidate_caches(self) -> None:
+        """`importlib.metadata` expects this of whatever finds distributions."""
 
     def imported(self) -> dict[str, ModuleType]:
-        return {n: module for n, module in list(sys.modules.items()) if n.partition(".")[0] in self.trees}
+        return {n: module for n, module in modules.loaded().items() if n.partition(".")[0] in self.trees}
 
     def conflicts(self) -> bool:
         """Whether this process has imported another version of any of the modules."""
-        return not all(self.trees[n.partition(".")[0]].holds(n, m) for n, m in self.imported().items())
+        return not all(holds(self.trees[n.partition(".")[0]], n, m) for n, m in self.imported().items())
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        sys.meta_path.insert(0, self)
+        try:
+            yield
+        finally:
+            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+            for folder in self._listed:
+                sys.path_importer_cache.pop(folder, None)
+
+    def _find_in(self, tree: Tree, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        entries = [entry for entry in (sys.path if path is None else path) if isinstance(entry, str)]
+        candidates = self._candidates(tree, name, entries)
+        if not any(place in tree.folders or tree.module_file(place) for _, place in candidates if place):
+            return None
+        portions, is_settled = [], False
+        for entry, place in candidates:
+            if place and (file := tree.module_file(place)):
+                if file.startswith(f"{place}/"):
+                    self._list_as_recorded(tree, place)
+                return specs.file_spec(tree, name, file)
+            if not is_settled and entry is not None and _has_module(entry, name):
+                self._strangers.add(name)
+                return None
+            if place and place in tree.folders:
+                portions.append(place)
+                is_settled |= entry is None
+        for place in portions:
+            self._list_as_recorded(tree, place)
+        return specs.namespace_spec(tree, name, portions, entries)
+
+    def _candidates(self, tree: Tree, name: str, entries: list[str]) -> list[_Candidate]:
+        top, tail = name.partition(".")[0], name.rpartition(".")[2]
+        on_path = [
+            _Candidate(entry, posixpath.normpath(f"{folder}/{tail}") if folder in tree.folders else None)
+            for entry, folder in zip(entries, map(tree.name_of, entries), strict=True)
+        ]
+        if top == name:
+            self._strangers.discard(name)
+            usual = entries if self.usual_path is None else self.usual_path
+            first = list(itertools.takewhile(lambda candidate: candidate.entry not in usual, on_path))
+        else:  # the parent may have come from a project that has moved
+            first = list(itertools.takewhile(lambda candidate: candidate.place, on_path))
+        places = tree.places_of(name) if self.trees.get(top) is tree and top not in self._strangers else []
+        return [*first, *(_Candidate(None, place) for place in places), *on_path[len(first) :]]
+
+    def _list_as_recorded(self, tree: Tree, folder: str) -> None:
+        if specs.RecordedListing.is_needed(tree, folder):
+            self._listed.append(tree.original(folder))
+            sys.path_importer_cache[tree.original(folder)] = specs.RecordedListing(tree, folder)
 
 
-def _portions(name: str, folders: Sequence[str]) -> list[str]:
-    return list(filter(os.path.isdir, (os.path.join(f, name.rpartition(".")[2]) for f in folders)))
+class LaunchFinder(Finder):
+    """Leaves every import to Python, except that of a recorded file which was edited or is out of reach."""
+
+    def __init__(self, tree: Tree, on_stepping_in: Callable[[], None]) -> None:
+        super().__init__([tree])
+        self._on_stepping_in = on_stepping_in
+
+    def _find_in(self, tree: Tree, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        with contained("Workers import the project as it is on their disks, and not as it was recorded"):
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            plain = next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
+            file = tree.name_of(plain.origin) if plain and plain.has_location and plain.origin else None
+            if plain and file not in tree.source.files:
+                self._strangers.update([name] if plain.origin else [])
+                return None
+            if (file and tree.is_intact(file)) or not (spec := super()._find_in(tree, name, path)):
+                return None
+            self._on_stepping_in()
+            return spec
+        return None
+
+    def _candidates(self, tree: Tree, name: str, entries: list[str]) -> list[_Candidate]:
+        self.usual_path = ()  # so the whole import path comes before the record
+        return super()._candidates(tree, name, entries)
+
+    def _list_as_recorded(self, tree: Tree, folder: str) -> None:
+        pass
+
+
+def _has_module(entry: str, name: str) -> bool:
+    finder = pkgutil.get_importer(entry or os.getcwd())
+    return bool(finder and getattr(finder.find_spec(name), "loader", None))
+
+
+def holds(tree: Tree, name: str, module: ModuleType) -> bool:
+    """Whether an imported module is the recorded version."""
+    loader = modules.attributes_of(module).get("__loader__")
+    file = loader.recorded if type(loader) is specs.RecordedLoader else modules.file_of(module)
+    recorded = filter(None, map(tree.module_file, tree.places_of(name)))
+    return file is None or any(tree.source.matches(each, Path(file)) for each in recorded)
 
 
 # Importing a module twice repeats its side effects, so each version's modules are kept for its next turn.
-_resting: dict[tuple[str, ...], dict[str, ModuleType]] = {}
+_resting: dict[tuple[tuple[str, bool], ...], dict[str, ModuleType]] = {}
 
 
 @contextlib.contextmanager
-def importing_from(trees: Sequence[Tree]) -> Iterator[None]:
+def importing_from(trees: Sequence[Tree]) -> Iterator[Finder]:
     """Meanwhile, other versions of the modules step aside."""
     finder, key = Finder(trees), _key(trees)
+    finder.usual_path = set(sys.path)
     before = finder.imported()
     shared = {} if finder.conflicts() else before
     if not shared:
         _replace(before, _resting.get(key, {}))
-    sys.meta_path.insert(0, finder)
     try:
-        yield
+        with finder.installed():
+            yield finder
     finally:
-        sys.meta_path.remove(finder)
         if not shared:
             _resting[key] = finder.imported()
         _replace(finder.imported(), before)
 
 
+class _LastResort(Finder):
+    def _find_in(self, tree: Tree, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        return super()._find_in(tree, name, path) if name.partition(".")[0] in self.trees else None
+
+
 def keep_as_last_resort(trees: Sequence[Tree]) -> None:
     """Objects from recorded modules may import more later. Names that this process has stay its own."""
-    finder = Finder(trees)
+    finder = _LastResort(trees)
     finder.trees = {
-        name: t for name, t in finder.trees.items() if name not in sys.modules and not find_spec(name)
+        name: tree for name, tree in finder.trees.items() if name not in sys.modules and not find_spec(name)
     }
     if finder.trees:
         resting = _resting.get(_key(trees), {})
@@ -161,8 +202,8 @@ def keep_as_last_resort(trees: Sequence[Tree]) -> None:
         sys.meta_path.append(finder)
 
 
-def _key(trees: Sequence[Tree]) -> tuple[str, ...]:
-    return tuple(f"{tree.folder}{tree.at_origin}" for tree in trees)
+def _key(trees: Sequence[Tree]) -> tuple[tuple[str, bool], ...]:
+    return tuple((tree.digest, tree.at_origin) for tree in trees)
 
 
 def _replace(old: dict[str, ModuleType], new: dict[str, ModuleType]) -> None:

@@ -6,19 +6,20 @@ import ast
 import contextlib
 import dataclasses
 import functools
-import logging
 import pickle
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from ray import cloudpickle
 
+from tune_resume._containment import contained, obstacle
 from tune_resume._ray import connectors
-
-logger = logging.getLogger(__name__)
+from tune_resume._record.modules import attributes_of
+from tune_resume._worker import envs
 
 Entries = dict[tuple[str, str], bytes]
 GYMNASIUM, CONNECTOR, SETUP = "gymnasium", "old-stack connector", "setup"
@@ -43,6 +44,13 @@ class Registrations:
     @property
     def local(self) -> Registrations:
         return Registrations({key: data for key, data in self.entries.items() if key[0] in _LOCAL})
+
+    @property
+    def without_envs(self) -> Registrations:
+        return Registrations({key: data for key, data in self.entries.items() if key[0] != GYMNASIUM})
+
+    def offer_envs(self) -> None:
+        envs.offer({name: data for (category, name), data in self.entries.items() if category == GYMNASIUM})
 
     @property
     def shared(self) -> Entries:
@@ -120,7 +128,7 @@ def _run_once(data: bytes) -> Entries:
 
 
 def _register_locally(category: str, name: str, data: bytes) -> None:
-    try:
+    with contained(f"The {category} {name!r} is not registered in every process"):  # other trials must run
         if category == CONNECTOR:
             connectors.register(name, pickle.loads(data))
             return
@@ -128,33 +136,31 @@ def _register_locally(category: str, name: str, data: bytes) -> None:
 
         if name not in gymnasium.registry or _pickled_spec(gymnasium.registry[name]) != data:
             gymnasium.registry[name] = pickle.loads(data)
-    except Exception as error:  # trials that do not use it must still run
-        logger.warning("Cannot register %r (%s) in this process: %r", name, category, error)
 
 
 def _local_entries() -> Entries:
-    entries = {(CONNECTOR, name): cloudpickle.dumps(cls) for name, cls in connectors.custom().items()}
-    for name, spec in _custom_specs().items():
-        if data := _pickled_spec(spec):
-            entries[GYMNASIUM, name] = data
-        else:
-            logger.warning(
-                "The gymnasium env %r cannot be pickled and is not recorded. "
-                "Register it in a function given to ResumeRegistry.add_setup().",
-                name,
-            )
-    return entries
+    pickles = {(CONNECTOR, name): _pickled(cls) for name, cls in connectors.custom().items()}
+    pickles |= {(GYMNASIUM, name): _pickled_spec(spec) for name, spec in _custom_specs().items()}
+    for category, name in (key for key, data in pickles.items() if not data):
+        obstacle(
+            f"The {category} registration {name!r} cannot be pickled and is not recorded. "
+            "Register it in a function given to ResumeRegistry.add_setup()."
+        )
+    return {key: data for key, data in pickles.items() if data}
 
 
 def _pickled_spec(spec: Any) -> bytes | None:
     entry = spec.entry_point
-    module, name = getattr(entry, "__module__", None), getattr(entry, "__name__", "")
-    if module != "__main__" and getattr(sys.modules.get(module or ""), name, None) is entry is not None:
-        spec = dataclasses.replace(
-            spec, entry_point=f"{module}:{name}"
-        )  # workers import it only if they need it
+    if issubclass(type(entry), type | FunctionType):
+        module, name = entry.__module__, entry.__name__
+        if module != "__main__" and attributes_of(sys.modules.get(module)).get(name) is entry:
+            spec = dataclasses.replace(spec, entry_point=f"{module}:{name}")  # imported only where it is used
+    return _pickled(spec)
+
+
+def _pickled(value: object) -> bytes | None:
     try:
-        return bytes(cloudpickle.dumps(spec))
+        return bytes(cloudpickle.dumps(value))
     except Exception:
         return None
 
@@ -164,9 +170,8 @@ def _module_of(spec: Any) -> str:
 
 
 def _custom_specs() -> dict[str, Any]:
-    gymnasium = sys.modules.get("gymnasium")
-    specs = gymnasium.registry.items() if gymnasium else ()
-    return {name: spec for name, spec in specs if not _is_built_in(name, spec)}
+    specs = attributes_of(sys.modules.get("gymnasium")).get("registry", {})
+    return {name: spec for name, spec in specs.items() if not _is_built_in(name, spec)}
 
 
 def _is_built_in(name: str, spec: Any) -> bool:

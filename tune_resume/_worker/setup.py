@@ -6,15 +6,20 @@ import atexit
 import contextlib
 import dataclasses
 import functools
+import os
 import pickle
-from collections.abc import Iterator
+import sys
 from dataclasses import dataclass, field
-from typing import Literal, cast
+from typing import Any, Literal
 
-from tune_resume._ray import hook, uploads
+from ray import cloudpickle
+
+from tune_resume._containment import contained
+from tune_resume._ray import functions, hook, uploads
+from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
-from tune_resume._worker import artifacts
-from tune_resume._worker.importer import Tree, importing_from
+from tune_resume._worker.code import Code
+from tune_resume._worker.importer import Finder
 from tune_resume._worker.registrations import Registrations
 
 Metrics = Literal["sanitize", "raise", "off"]
@@ -22,63 +27,105 @@ Metrics = Literal["sanitize", "raise", "off"]
 _installed, _kept = contextlib.ExitStack(), contextlib.ExitStack()  # a worker's own code, and loaded code
 
 
-def _keep(place: contextlib.ExitStack, code: contextlib.AbstractContextManager[None]) -> None:
+def _keep(place: contextlib.ExitStack, code: Code) -> Finder:
     place.close()
-    place.enter_context(code)
+    finder = place.enter_context(code.active())
     atexit.unregister(place.close)
     atexit.register(place.close)  # while `sys` is still whole
+    return finder
 
 
 @dataclass(frozen=True)
 class Setup:
-    pickled_blobs: bytes  # unpickled only on a cold cache, as it imports pyarrow
-    sources: dict[str, bool] = field(default_factory=dict)  # hash -> `Tree.at_origin`
+    """A `ResumeRegistry` can hold one, so stored pickles may lack any field that has a plain default."""
+
+    pickled_blobs: bytes
+    sources: dict[str, bool] = field(default_factory=dict)
     artifacts: dict[str, str] = field(default_factory=dict)
     registrations: Registrations = field(default_factory=Registrations)
     registry_prefix: str = ""
     metrics: Metrics = "off"
     pickled_overrides: bytes = b""
+    places: tuple[tuple[str, str], ...] = ()
+    indexes: tuple[bytes, ...] = ()
+    launched: str = ""
+    resumed_at: float = 0.0
+    directory: str = ""  # where the launch's workers started
+    unset: tuple[str, ...] = ()  # environment variables that the launch had removed
+
+    @classmethod
+    def of(cls, attempt: Attempt, blobs: Blobs, sources: dict[str, bool], **more: Any) -> Setup:
+        places = tuple(attempt.artifact_places.items())
+        # By value where it must be: the filesystem's class may be defined in the script.
+        return cls(cloudpickle.dumps(blobs), sources, attempt.artifacts, places=places, **more)
 
     @functools.cached_property
-    def blobs(self) -> Blobs:
-        return cast(Blobs, pickle.loads(self.pickled_blobs))
+    def code(self) -> Code:
+        places = self.places or tuple((place, digest) for digest, place in self.artifacts.items() if place)
+        return Code(
+            self.pickled_blobs,
+            self.sources,
+            self.artifacts,
+            places,
+            self.indexes,
+            self.launched,
+            self.resumed_at,
+        )
 
-    def trees(self) -> list[Tree]:
-        return [
-            Tree.unpack(digest, lambda: self.blobs, at_origin) for digest, at_origin in self.sources.items()
-        ]
-
-    @contextlib.contextmanager
-    def code(self) -> Iterator[None]:
-        """The recorded source and artifacts, in this process."""
-        with artifacts.supplied(self.artifacts, lambda: self.blobs), importing_from(self.trees()):
-            yield
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "code"}
 
     def keep_code(self) -> None:
-        """The same, until other code takes its place."""
-        _keep(_kept, self.code())
+        """Put the code in force in this process, until other code takes its place."""
+        _keep(_kept, self.code)
 
     def with_registrations(self, registrations: Registrations) -> Setup:
         return dataclasses.replace(self, registrations=registrations)
 
     def for_workers(self) -> bytes:
         """Tune's own registry reaches workers through Ray."""
-        return pickle.dumps(self.with_registrations(self.registrations.local))
+        sources = (self.code.blobs.get(digest, "the index of the source") for digest in self.sources)
+        ready = dataclasses.replace(self, registrations=self.registrations.local, indexes=tuple(sources))
+        return pickle.dumps(ready)
 
-    def install(self, users_hook: str | None) -> None:
-        """The worker setup hook."""
+    def install(self) -> None:
+        """The worker setup hook.
+
+        It imports neither numpy nor the user's code: Ray has not yet limited the threads and the GPUs.
+        """
         from tune_resume._rllib import filters, metrics
 
-        _keep(_installed, self.code())
+        board = hook.Board(self.registry_prefix)
+        contained.is_first = board.is_first
+        for name in self.unset:
+            os.environ.pop(name, None)
+        finder = _keep(_installed, self.code)
+        finder.usual_path = None  # Ray has yet to add the driver's folders
         if self.registry_prefix:
             hook.use_registry_prefix(self.registry_prefix)
-        metrics.guard(self.metrics)
+            functions.watch_checkpoint_use(board)
+        with contained("Custom metrics are not guarded"):
+            metrics.guard(self.metrics)
         filters.keep_syncing()
-        uploads.economise()
+        uploads.describe_uploads()
+        self.registrations.offer_envs()
+        hook.before_first_task(functools.partial(self._finish, finder))
+
+    def _finish(self, finder: Finder) -> None:
+        finder.usual_path = set(sys.path)
+        if not self.code.is_plain():
+            self.code.pass_to_children()
+        if self.directory:
+            with contained("Workers do not start in the folder that they started in at the launch"):
+                self._change_directory()
         if self.pickled_overrides:
             from tune_resume._rllib import overrides
 
             overrides.pin(pickle.loads(self.pickled_overrides))
-        self.registrations.apply()
-        if users_hook:
-            hook.run_users_hook(users_hook)
+        self.registrations.without_envs.apply()
+
+    def _change_directory(self) -> None:
+        for tree in self.code.trees:
+            if (folder := tree.name_of(self.directory)) in tree.folders:
+                return os.chdir(tree.shown(str(folder)))
+        return os.chdir(self.directory) if os.path.isdir(self.directory) else None

@@ -1,0 +1,43 @@
+"""`tune-resume files`."""
+
+from __future__ import annotations
+
+import click
+
+from tune_resume._cli.diff import record_at
+from tune_resume._cli.refusals import json_option, reading, reported
+from tune_resume._cli.screen import Screen, counted, print_json, short_path
+from tune_resume._record.source import Source
+
+
+@click.command()
+@click.argument("path")
+@json_option
+def files(path: str, as_json: bool) -> None:
+    """List the recorded files, and those that were left out."""
+    with reported(as_json), reading(path):
+        record = record_at(path)
+        sources = [Source.read(digest, record.blobs) for digest in dict.fromkeys(record.latest.sources)]
+        if as_json:
+            print_json({"from": record.latest.number, "sources": list(map(_fields, sources))})
+            return
+        screen = Screen()
+        if not sources:
+            screen.say("No source is recorded: all the code was installed or stored by value.")
+        for source in sources:
+            _show(screen, source)
+
+
+def _fields(source: Source) -> dict[str, object]:
+    sizes = {name: size for name, (size, _) in source.files.items()}
+    return {"origin": source.origin, "recorded": sizes, "left_out": source.left_out}
+
+
+def _show(screen: Screen, source: Source) -> None:
+    screen.say(f"{counted(len(source.files), 'file')} recorded from {short_path(source.origin)}", "bold")
+    for name in source.files:
+        screen.verbatim(f"  {name}")
+    if source.left_out:
+        screen.heading(f"{len(source.left_out):,} left out")
+        screen.table(("file or folder", "why"), sorted(source.left_out.items()))
+        screen.say("RegistryCallback(include=[...]) records one all the same.", indent=2)

@@ -1,0 +1,125 @@
+"""Make a resumed trial's history and counters follow where it has really gone on from."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from tune_resume._containment import Containment
+from tune_resume._ray import functions, values
+from tune_resume._ray.history import History
+from tune_resume._ray.hook import Board
+from tune_resume._record.record import Record
+from tune_resume._record.state import State
+from tune_resume._recovery.continuation import Position, position_of
+from tune_resume._recovery.plan import TrialPlan
+
+# Tune's totals, each with the key of the increment that a result adds to it.
+_TOTALS = {
+    "time_total_s": "time_this_iter_s",
+    "timesteps_total": "timesteps_this_iter",
+    "episodes_total": "episodes_this_iter",
+}
+
+
+class Realignment:
+    """Looks at each resumed trial's first result. `state` has been rolled back as the plans say."""
+
+    def __init__(
+        self, controller: Any, record: Record, state: State, plans: Sequence[TrialPlan], board: Board
+    ) -> None:
+        self._controller, self._record, self._state, self._board = controller, record, state, board
+        self._unseen = {p.trial.id: p for p in plans if p.runs and (p.trial.rows or p.trial.cut)}
+        self._offsets: dict[str, dict[str, float]] = {}
+        self._warnings: Containment = controller.ours.contained
+
+    def see_result(self, trial: Any, result: dict[str, Any]) -> None:
+        """Before Tune does."""
+        if result.get("iterations_since_restore") == 1:  # a new actor, which counts from its checkpoint
+            self._offsets.pop(trial.trial_id, None)
+        plan = self._unseen.pop(trial.trial_id, None)
+        if plan and "__duplicate__" not in result:
+            self._follow(trial, plan, result)
+        elif plan and plan.action == "start":  # its own state says that nothing is left to do
+            self._move(trial, plan, len(plan.trial.cut))
+        self.shift(trial, result)
+
+    def shift(self, trial: Any, metrics: dict[str, Any]) -> None:
+        for key, offset in self._offsets.get(trial.trial_id, {}).items():
+            if key in metrics:
+                metrics[key] += offset
+
+    def _follow(self, trial: Any, plan: TrialPlan, result: dict[str, Any]) -> None:
+        has_ignored = plan.action == "resume" and functions.has_ignored_checkpoint(self._board, trial)
+        if plan.action == "resume" and not has_ignored:
+            return
+        known = plan.trial
+        earlier = [row.values for _, row in sorted((known.rows | known.cut).items())]
+        # A paused function that never loads would have begun again without the interruption too.
+        position = None if known.is_paused else position_of(json.loads(values.as_json(result)), earlier)
+        if has_ignored and not (position and position.rows >= len(known.rows)):
+            self._say_ignored(trial, plan, position)
+        elif not (position and position.is_certain):
+            self._say_guessed(trial, position)
+        if position and (position.skipped or position.rows != len(known.rows)):
+            self._move(trial, plan, position.rows)
+            if result.get("training_iteration") == plan.point.iteration + 1:  # else the trainable counts
+                self._offsets[trial.trial_id] = _offsets(result, earlier, position)
+        if position and position.skipped:
+            self._note(
+                f"lost {trial}",
+                f"The last {position.skipped} results of trial {trial} before the interruption "
+                "were never stored, so its history lacks them.",
+            )
+
+    def _move(self, trial: Any, plan: TrialPlan, rows: int) -> None:
+        """Make the first `rows` of the earlier results the trial's history."""
+        known, had = plan.trial, len(plan.trial.rows)
+        positions = sorted(known.rows | known.cut)[:rows]
+        fact = {"type": "realign", "trial": known.id, "rows": positions[-1] + 1 if positions else 0}
+        self._state.apply([fact], self._record.latest.number)
+        self._controller.ours.recorder.realigned(trial, known, fact)
+        History(self._controller, self._record.experiment).replace(trial, known, self._record.set_aside)
+        trial.run_metadata.metric_analysis.clear()
+        for count, (_, row) in enumerate(sorted(known.rows.items())):
+            trial.update_last_result(values.reported(row))
+            if count >= had:
+                self._controller._stopper(known.id, values.reported(row))
+
+    def _say_ignored(self, trial: Any, plan: TrialPlan, position: Position | None) -> None:
+        outcome = (
+            "It has begun again, so its iterations and its history do too."
+            if position
+            else f"It has probably begun again, while Tune counts on from iteration {plan.point.iteration}."
+        )
+        self._note(
+            "ignored",
+            f"Trial {trial} was given {plan.point.checkpoint}, and reported without calling "
+            f"get_checkpoint(). {outcome} To go on from checkpoints, "
+            "load what get_checkpoint() returns before the training loop.",
+        )
+
+    def _say_guessed(self, trial: Any, position: Position | None) -> None:
+        guess = "gone on from state of its own" if position and position.rows else "begun again"
+        self._note(
+            guess,
+            f"Trial {trial} was not restored from a checkpoint of Tune's, and is taken to have {guess}. "
+            f"Its logs from before are in {self._record.replaced}. "
+            "To make this certain, report a step counter.",
+        )
+
+    def _note(self, topic: str, text: str) -> None:
+        if self._warnings.warn_once(topic, text):
+            self._controller.ours.recorder.noted(text)
+
+
+def _offsets(result: dict[str, Any], earlier: list[dict[str, Any]], position: Position) -> dict[str, float]:
+    before = earlier[position.rows - 1] if position.rows else {}
+    offsets = {
+        total: before.get(total, 0) + result[step] - result[total]
+        for total, step in _TOTALS.items()
+        if result.get(total) is not None and result.get(step) is not None
+    }
+    iteration = before.get("training_iteration", 0) + position.skipped + 1
+    return offsets | {"training_iteration": iteration - result["training_iteration"]}

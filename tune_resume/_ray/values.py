@@ -1,0 +1,131 @@
+"""Results on their way through the journal.
+
+A row is JSON, which `status` can read without unpickling. The values that JSON would alter are also pickled
+beside it, so that a resume hands Tune exactly what the trial reported.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import functools
+import json
+import pickle
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy
+from ray.tune.logger.json import SafeFallbackEncoder
+
+from tune_resume._containment import contained
+from tune_resume._ray import pickling
+from tune_resume._record.state import Row
+
+LARGEST_CONFIG_VALUE = 1 << 16  # a larger one comes back from the trial's own config
+_ARRAY = "__ndarray__"
+_KEPT_BY_JSON = frozenset({str, int, float, bool, type(None)})
+_TENSOR = re.compile(r"tensor\(([-+]?(?:[\d.]+(?:e[-+]?\d+)?|inf))[,)].*")
+
+_Leaf = tuple[tuple[str, ...], Any]  # the keys that lead to a value, and the value
+
+
+class Encoder(SafeFallbackEncoder):  # type: ignore[misc]
+    """As in result.json, but every number stays one, and images stay arrays, which TensorBoard needs."""
+
+    def default(self, value: Any) -> Any:
+        if isinstance(value, numpy.ndarray) and value.ndim >= 3:
+            return {_ARRAY: value.tolist(), "dtype": str(value.dtype)}
+        if isinstance(value, numpy.floating):
+            return float(value)
+        if type(value).__module__.startswith("torch") and getattr(value, "ndim", None) == 0:
+            return value.item()
+        return super().default(value)
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, cls=Encoder, skipkeys=True)
+
+
+def exact_metrics(result: dict[str, Any]) -> str:
+    """What JSON would alter in a result, apart from its config, as text for the journal."""
+    leaves = list(_altered(result | {"config": None} if "config" in result else result, ()))
+    pickles, failed = _pickled(leaves, None)
+    if failed:
+        names = ", ".join("/".join(path) for path, _ in failed)
+        contained.warn_once(
+            "exact", f"These results cannot be pickled, so a resume has them only as text: {names}."
+        )
+    return _as_text(pickles)
+
+
+def exact_config(result: dict[str, Any]) -> str:
+    return _as_text(_pickled(list(_altered(result.get("config"), ("config",))), LARGEST_CONFIG_VALUE)[0])
+
+
+def reported(row: Row) -> dict[str, Any]:
+    """The result as the trial reported it. The caller may change the dict."""
+    result = {k: _decoded(v, mend=row.exact is None and k != "config") for k, v in row.values.items()}
+    for path, value in (*_leaves_in(row.exact or ""), *_config_leaves_in(row.exact_config)):
+        if path:
+            with contextlib.suppress(KeyError, TypeError):
+                functools.reduce(dict.__getitem__, path[:-1], result)[path[-1]] = value
+        else:
+            result = value | {key: result[key] for key in ("config",) if key in result}
+    if row.values.get("done") is False and result.get("done"):  # a resume has reopened the trial
+        result["done"] = False
+    return result
+
+
+def _altered(value: Any, path: tuple[str, ...]) -> Iterator[_Leaf]:
+    """Types are compared exactly, as `numpy.float64` is a `float` and an `IntEnum` an `int`."""
+    if type(value) is dict and all(type(key) is str for key in value):
+        for key, item in value.items():
+            if type(item) not in _KEPT_BY_JSON:
+                yield from _altered(item, (*path, key))
+    elif not _KEPT_BY_JSON.issuperset(map(type, value if type(value) is list else [value])):
+        yield path, value
+
+
+def _pickled(leaves: list[_Leaf], limit: int | None) -> tuple[list[bytes], list[_Leaf]]:
+    """Together if they can be. Also returns those that cannot be at all."""
+    try:
+        return [pickling.dumps_alone(leaves, limit)] if leaves else [], []
+    except Exception:
+        if len(leaves) == 1:
+            return [], leaves
+    each = [_pickled([leaf], limit) for leaf in leaves]
+    return [data for pickles, _ in each for data in pickles], [leaf for _, failed in each for leaf in failed]
+
+
+def _as_text(pickles: list[bytes]) -> str:
+    return " ".join(base64.b64encode(zlib.compress(data, 1)).decode() for data in pickles)
+
+
+def _leaves_in(text: str) -> list[_Leaf]:
+    leaves = []
+    for part in text.split():
+        with contained(
+            "Some earlier results are given to Tune as they are in result.json, not in their own types"
+        ):
+            leaves += pickle.loads(zlib.decompress(base64.b64decode(part)))
+    return leaves
+
+
+_config_leaves_in = functools.lru_cache(maxsize=8)(_leaves_in)  # a trial's rows share theirs
+
+
+def _decoded(value: Any, mend: bool) -> Any:
+    """With `mend`, numbers that Tune's encoder wrote as text are numbers again."""
+    if isinstance(value, dict):
+        if _ARRAY in value:
+            return numpy.array(value[_ARRAY], dtype=value["dtype"])
+        return {key: _decoded(item, mend) for key, item in value.items()}
+    if mend and isinstance(value, list):
+        return [_decoded(item, mend) for item in value]
+    if mend and value == "null":
+        return numpy.float32("nan")  # the width for which the encoder writes the same again
+    if mend and isinstance(value, str) and (tensor := _TENSOR.fullmatch(value)):
+        return float(tensor[1])
+    return value

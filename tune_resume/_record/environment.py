@@ -1,0 +1,107 @@
+"""The environment variables that a script has set, as far as storing them discloses nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import psutil
+
+from tune_resume._record.secrets import is_secret_variable
+
+Variables = dict[str, str | None]  # None stands for a value that is withheld
+
+# These describe the machine, the terminal or one run of a tool, and so belong to whoever resumes.
+_OF_THE_MACHINE = """
+    *_VISIBLE_* GPU_DEVICE_ORDINAL ONEAPI_DEVICE_SELECTOR CUDA_HOME *_DEVICE_ID *_SOCKET_IFNAME *_PROXY
+    PATH PYTHONPATH PYTHONHOME LD_* DYLD_* VIRTUAL_ENV CONDA_* HOME USER LOGNAME HOSTNAME PWD OLDPWD SHELL _*
+    TMP TEMP TMPDIR XDG_* DISPLAY LANG LC_* TERM COLUMNS LINES *COLOR* *PAGER QT_* PYDEVD_* JPY_* PYTEST_*
+    SLURM* PBS_* LSB_* KUBERNETES_* MASTER_ADDR MASTER_PORT RANK *_RANK WORLD_SIZE *_WORLD_SIZE
+    RAY_ADDRESS RAY_TMPDIR RAY_JOB_* RAY_AUTH_* RAY_CLIENT_MODE RAY_NODE_* RAY_RAYLET_*
+    TUNE_ORIG_WORKING_DIR TUNE_RESUME_* WANDB_SERVICE
+"""
+_SET_BY_RAYS_IMPORTS = "CRC32C_SW_MODE PYGAME_HIDE_SUPPORT_PROMPT PYTHONBREAKPOINT"
+_MACHINES = re.compile(
+    "|".join(map(fnmatch.translate, (_OF_THE_MACHINE + _SET_BY_RAYS_IMPORTS).split())), re.IGNORECASE
+)
+_BOOLEAN = re.compile(r"|true|false|yes|no|on|off|0|1", re.IGNORECASE)
+# A longer run of digits is more likely a key or an account than an amount.
+_NUMBER = re.compile(r"[-+]?(\d{1,10}(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
+_MOST_MATCHES = 100
+_ACCESS = re.compile(rb"""(?:environ(?:\.\w+)?[\[(]|getenv\()\s*["'](\w+)["']""")
+
+
+def portable(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if not _MACHINES.match(name)}
+
+
+def at_start() -> dict[str, str]:
+    """The environment that this process was started with, or the present one where that cannot be told."""
+    try:
+        return dict(psutil.Process().environ())
+    except (psutil.Error, OSError):
+        return dict(os.environ)
+
+
+def set_by_script() -> dict[str, str]:
+    inherited = at_start()
+    return portable({name: value for name, value in os.environ.items() if inherited.get(name) != value})
+
+
+class SourceText:
+    """The recorded files, which tell whether storing a value would disclose anything new."""
+
+    def __init__(self, archives: Sequence[bytes]) -> None:
+        self._archives = archives  # they are not compressed
+
+    def names_used(self) -> set[str]:
+        """The variables that the code reads or changes by name."""
+        found = (name.decode() for archive in self._archives for name in _ACCESS.findall(archive))
+        return set(portable(dict.fromkeys(found, "")))
+
+    def storable(self, variables: Mapping[str, str]) -> Variables:
+        """Without the paths that only libraries know of, such as those of their caches."""
+        return {
+            name: value if self._may_store(name, value) else None
+            for name, value in variables.items()
+            if not os.path.isabs(value) or self._lines_with(name)
+        }
+
+    def _may_store(self, name: str, value: str) -> bool:
+        if _BOOLEAN.fullmatch(value):
+            return True
+        if is_secret_variable(name):  # the same word somewhere else does not say that it is the password
+            return any(os.fsencode(name) in line for line in self._lines_with(value))
+        return bool(_NUMBER.fullmatch(value) or self._lines_with(value))
+
+    def _lines_with(self, text: str) -> list[bytes]:
+        encoded = re.escape(os.fsencode(text))
+        whole = re.compile(rb"%s(?!\w)(?<!\w%s)" % (encoded, encoded))
+        return [
+            archive[archive.rfind(b"\n", 0, match.start()) + 1 : match.end()]
+            for archive in self._archives
+            for match in itertools.islice(whole.finditer(archive), _MOST_MATCHES)
+        ]
+
+
+@contextlib.contextmanager
+def applied(variables: Mapping[str, str | None]) -> Iterator[None]:
+    """In force in this process for a while. None removes a variable."""
+    before = {name: os.environ.get(name) for name in variables}
+    _update(variables)
+    try:
+        yield
+    finally:
+        _update(before)
+
+
+def _update(variables: Mapping[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

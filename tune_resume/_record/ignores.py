@@ -1,0 +1,138 @@
+"""What git ignores and tracks. In a checkout git is asked; elsewhere `.gitignore` files are read."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from pathspec import GitIgnoreSpec
+
+_PATIENCE_S = 30
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """Git's word on a folder. Paths are absolute, and those of folders end in a slash."""
+
+    tracked: frozenset[str]  # files, and the folders above them
+    ignored: frozenset[str]
+    file_count: int
+
+    @classmethod
+    def ask(cls, folder: str) -> Checkout | None:
+        """None without git or a checkout, and if git ignores the folder itself."""
+        try:
+            tracked = _list_files(folder, "--cached")
+            ignored = _list_files(folder, "--others", "--ignored", "--exclude-standard", "--directory")
+        except (OSError, subprocess.SubprocessError):
+            return None
+        if "./" in ignored:  # a project inside an ignored folder is a project all the same
+            return None
+        folders = {name.rpartition("/")[0] for name in tracked}
+        folders |= {parent.as_posix() for name in folders for parent in PurePosixPath(name).parents}
+        # Any of the files may be a submodule or a link to a folder.
+        names = [*tracked, *(f"{name}/" for name in (*folders, *tracked))]
+        prefix = os.path.join(folder, "")
+        return cls(
+            frozenset(prefix + name for name in names),
+            frozenset(prefix + name for name in ignored),
+            len(tracked),
+        )
+
+
+def _list_files(folder: str, *options: str) -> list[str]:
+    # Under a git hook these variables point to the hook's repository.
+    environment = {
+        k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+    }
+    listing = subprocess.run(
+        ["git", "-c", "core.fsmonitor=", "ls-files", "-z", *options],
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=True,
+        timeout=_PATIENCE_S,
+    )
+    return os.fsdecode(listing.stdout).split("\0")[:-1]
+
+
+@dataclass(frozen=True)
+class Ignores:
+    """The rules that are in force in one folder."""
+
+    ask_git: Callable[[str], Checkout | None]
+    checkout: Checkout | None = None
+    files: tuple[tuple[str, GitIgnoreSpec], ...] = ()  # with the folder that each applies to
+
+    @classmethod
+    def above(cls, root: Path, top: Path, ask_git: Callable[[str], Checkout | None]) -> Ignores:
+        """`top` is the repository or the project that `root` is part of."""
+        rules = (
+            cls(ask_git)
+            ._reading(top, os.path.expanduser("~/.config/git/ignore"))
+            ._reading(top, ".git/info/exclude")
+        )
+        for folder in reversed(root.parents):
+            if folder.is_relative_to(top):
+                if folder != top and rules._by_patterns(f"{folder}/"):
+                    return cls(ask_git)
+                rules = rules._reading(folder, ".gitignore")
+        if root != top and rules._by_patterns(f"{root}/"):
+            rules = cls(ask_git)
+        is_below_checkout = root != top and os.path.exists(top / ".git")
+        return dataclasses.replace(rules, checkout=ask_git(str(root)) if is_below_checkout else None)
+
+    def inside(self, folder: str, names: set[str], is_linked: bool) -> Ignores:
+        rules = dataclasses.replace(self, checkout=None) if is_linked else self  # git does not follow links
+        if ".git" in names:
+            rules = Ignores(self.ask_git, self.ask_git(folder))._reading(Path(folder), ".git/info/exclude")
+        return rules._reading(Path(folder), ".gitignore") if ".gitignore" in names else rules
+
+    def is_tracked(self, path: str) -> bool:
+        return self.checkout is not None and path in self.checkout.tracked
+
+    def is_ignored(self, path: str, is_link: bool) -> bool:
+        if self.checkout is None:
+            return bool(self._by_patterns(path))
+        if is_link and path.endswith("/"):  # to git it is a file, but whoever wrote `data/` meant it
+            return not self.is_tracked(path) and (
+                path[:-1] in self.checkout.ignored or bool(self._by_patterns(path))
+            )
+        return path in self.checkout.ignored
+
+    def is_asked_for(self, path: str) -> bool:
+        """Whether git tracks it, or a `!` line takes it back in."""
+        return self.is_tracked(path) or (not path.endswith("/") and self._by_patterns(path) is False)
+
+    def _by_patterns(self, path: str) -> bool | None:
+        for base, patterns in reversed(self.files):  # the nearest file has the last word
+            relative = path[len(base) :]
+            verdict = patterns.check_file(relative)
+            # `data/*` matches "data/" too, but only a pattern for folders may match by that slash.
+            if path.endswith("/") and verdict.index is not None:
+                text = str(getattr(patterns.patterns[verdict.index], "pattern", "")).rstrip()
+                verdict = verdict if text.endswith("/") else patterns.check_file(relative[:-1])
+            if verdict.include is not None:
+                return verdict.include
+        return None
+
+    def _reading(self, folder: Path, file: str) -> Ignores:
+        try:
+            lines = (folder / file).read_text("utf-8-sig", errors="replace").splitlines()
+        except OSError:
+            return self
+        patterns = GitIgnoreSpec.from_lines(filter(_is_valid, lines))
+        return dataclasses.replace(self, files=(*self.files, (os.path.join(folder, ""), patterns)))
+
+
+def _is_valid(pattern: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([pattern])
+    except Exception:  # git skips such a line too
+        return False
+    return True

@@ -1,0 +1,83 @@
+"""Where the user's modules are, found without running any code of theirs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import sysconfig
+from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tune_resume._record.source import CODE_SUFFIXES
+
+NEVER_RECORDED = ("tune_resume", "ray", "__main__", "__mp_main__")
+_INSTALLED = tuple(
+    os.path.realpath(sysconfig.get_path(name)) + os.sep
+    for name in ("stdlib", "platstdlib", "purelib", "platlib", "scripts")
+)
+
+
+def attributes_of(module: object) -> dict[str, Any]:
+    """A module's globals. Anything can sit in `sys.modules`, and `getattr` or `isinstance` would wake it."""
+    if not issubclass(type(module), ModuleType):
+        return {}
+    attributes: dict[str, Any] = vars(ModuleType)["__dict__"].__get__(module)
+    return attributes or {}
+
+
+def file_of(module: object) -> str | None:
+    file = attributes_of(module).get("__file__")
+    return file if type(file) is str else None
+
+
+def loaded() -> dict[str, Any]:
+    return {name: module for name, module in sys.modules.copy().items() if type(name) is str}
+
+
+def imported_modules() -> dict[str, Path]:
+    """The user's own modules that this process has imported."""
+    files = {name: file_of(m) for name, m in loaded().items() if name.partition(".")[0] not in NEVER_RECORDED}
+    return {
+        name: Path(os.path.abspath(file))
+        for name, file in files.items()
+        if file and file.endswith(CODE_SUFFIXES) and is_users(file)
+    }
+
+
+def mapped_modules() -> list[str]:
+    """Those that setuptools' editable installs place by `package_dir`, which may be subpackages."""
+    finders = (module for name, module in loaded().items() if name.startswith("__editable__"))
+    return [name for finder in finders for name in attributes_of(finder).get("MAPPING", ())]
+
+
+def is_users(path: str) -> bool:
+    if "site-packages" in path or "dist-packages" in path or path.startswith(_INSTALLED):
+        return False
+    return os.path.exists(path) and not (os.path.realpath(path) + os.sep).startswith(_INSTALLED)
+
+
+def find(name: str, is_editable: bool = False) -> ModuleSpec | None:
+    """Other finders than Python's own may build or install things, so only editable installs ask them."""
+    spec: Any = attributes_of(sys.modules.get(name)).get("__spec__")
+    if issubclass(type(spec), ModuleSpec):
+        return spec if spec.name == name else None  # the name is only an alias
+    standard = (BuiltinImporter, FrozenImporter, PathFinder)
+    finders: list[Any] = [f for f in sys.meta_path if "." not in name or f not in standard]
+    for finder in finders if is_editable else standard:
+        with contextlib.suppress(Exception):
+            found: ModuleSpec | None = finder.find_spec(name, None)
+            if found:
+                return found
+    return None
+
+
+def locations_of(name: str, is_editable: bool = False) -> list[Path]:
+    """The user's file or folders that a module is imported from."""
+    spec = None if name.partition(".")[0] in NEVER_RECORDED else find(name, is_editable)
+    if spec is None:
+        return []
+    places = spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else [])
+    return [Path(os.path.abspath(place)) for place in places if is_users(str(place))]

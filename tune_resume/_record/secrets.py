@@ -1,0 +1,39 @@
+"""Names of files and of environment variables that say that they hold a secret."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from pathlib import PurePath
+
+_FILES = """
+    .env .env.* *.env .envrc .netrc _netrc .pypirc .npmrc .pgpass .my.cnf .htpasswd .s3cfg .boto .dockercfg
+    *.pem *.key *.p8 *.p12 *.pfx *.jks *.keystore *.ppk *.kdbx *.gpg *.tfvars *.tfstate *.token *.ovpn
+    id_rsa* id_dsa* id_ecdsa* id_ed25519* *service[-_]account*.json *kubeconfig* rclone.conf kaggle.json
+    .ssh .aws .gnupg .kube
+"""
+_FILE = re.compile("|".join(map(fnmatch.translate, _FILES.split())))
+_ANYWHERE = re.compile(
+    r"\b(secrets?|passwords?|passwd|passphrase|credentials?|creds|(api|access|private|ssh) ?keys?)\b"
+)
+# These words are also those of language models and games, so they count only as the last of a name.
+_LAST = re.compile(r"\b(token|key|pass|pwd|pin)$")
+_SETTINGS_SUFFIXES = ("", ".txt", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf")
+
+
+def is_secret_file(name: str) -> bool:
+    """Python modules never are: their names are part of the program."""
+    path = PurePath(name)
+    suffix = path.suffix.lower()
+    if suffix == ".py":
+        return False
+    is_named = _FILE.match(name.lower()) or _ANYWHERE.search(_words(name))
+    return bool(is_named or (suffix in _SETTINGS_SUFFIXES and _LAST.search(_words(path.stem))))
+
+
+def is_secret_variable(name: str) -> bool:
+    return bool(_ANYWHERE.search(_words(name)) or _LAST.search(_words(name)))
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name).lower()))

@@ -1,0 +1,181 @@
+"""What a trial's own folder knows and the journal does not.
+
+That happens where the journal is damaged, and in a copy of the experiment that was made while it ran.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.folder import Folder
+from tune_resume._record.journal import Fact
+from tune_resume._record.state import BY_RULE, BY_SCHEDULER, TERMINATED, Point, State, TrialState
+from tune_resume._recovery.catalog import read_rows
+from tune_resume._recovery.plan import by_folder, index_of, is_complete
+
+_SIZE_TOLERANCE = 0.9  # a checkpoint that is smaller than this share of the one before may be cut short
+Listing = Mapping[str, int]
+
+
+@dataclass
+class CatchUp:
+    """The facts that have been added to a state, which a resume puts into the journal."""
+
+    facts: list[Fact] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def catch_up(state: State, experiment: Folder, files: Listing, last: Attempt) -> CatchUp:
+    """Add to `state` the rows and checkpoints that would otherwise be lost."""
+    done, folders = CatchUp(), by_folder(files)
+
+    def add(facts: list[Fact]) -> None:
+        state.apply(facts, last.number)
+        done.facts += facts
+
+    for trial in state.in_order():
+        is_stranded = (
+            not trial.was_concluded and not trial.has_finished and not is_complete(trial.points[-1], files)
+        )
+        if is_stranded or state.lost_entries or trial.missing_rows:
+            add(list(_logged_rows(trial, read_rows(experiment / trial.folder))))
+        later = _Later(trial, folders[trial.folder], last) if is_stranded else None
+        if later and (point := later.newest_whole()):
+            add(_adopting(trial, point, last))
+            done.notes.append(
+                f"The journal is behind the folder of trial {trial.name}, as in a copy of a running "
+                f"experiment. {point.checkpoint} looks whole, though nothing proves it, "
+                f"and is taken for iteration {point.iteration}."
+            )
+        elif later and (unusable := later.beyond_next()):
+            done.notes.append(
+                f"Tune cannot restore trial {trial.name} from {unusable}: the journal does not have it, "
+                "and the files do not show that it is whole and which iteration it holds."
+            )
+        if trial.missing_rows:
+            done.notes.append(
+                f"The history of trial {trial.name} lacks {trial.missing_rows} rows that no file holds."
+            )
+    return done
+
+
+def identity_of(row: Mapping[str, Any]) -> str:
+    """Tells one result of a trial from its others, and from the same step in another attempt."""
+    return repr([row.get(key) for key in ("training_iteration", "timestamp", "time_total_s")])
+
+
+def _logged_rows(trial: TrialState, lines: list[dict[str, Any]]) -> Iterator[Fact]:
+    """The lines of result.json that fall into a gap of the journal, or after its end."""
+    positions, position = {identity_of(row.values): at for at, row in trial.rows.items()}, -1
+    rolled_back = {identity_of(row.values) for row in trial.cut.values()}
+    for line in lines:
+        position = positions.get(identity_of(line), position + 1)
+        if (
+            position not in trial.rows
+            and line.get("trial_id") == trial.id
+            and identity_of(line) not in rolled_back
+        ):
+            row = {"position": position, "values": line, "judged": not line.get("done"), "from_log": True}
+            yield {"type": "row", "trial": trial.id, **row}
+
+
+class _Later:
+    """A trial's checkpoint folders that the journal has never heard of."""
+
+    def __init__(self, trial: TrialState, own: Listing, last: Attempt) -> None:
+        self._trial, self._last = trial, last
+        self._folders: dict[int, dict[str, int]] = defaultdict(dict)
+        for path, size in own.items():
+            folder, _, name = path.partition("/")
+            if name and index_of(folder) > trial.highest_index:
+                self._folders[index_of(folder)][name] = size
+        rows = (row.values for row in trial.rows.values())
+        self._named = {
+            index_of(str(row["checkpoint_dir_name"])): row.get("training_iteration", 0)
+            for row in rows
+            if row.get("checkpoint_dir_name")
+        }
+
+    def newest_whole(self) -> Point | None:
+        iterations = {index: at for index in self._folders if (at := self._iteration_of(index))}
+        if not iterations or not self._is_ahead(iterations):
+            return None
+        # A step from the last iteration would be one too many, unless the rows show that the trial has ended.
+        limit = None if self._trial.last_result.get("done") else _iteration_limit(self._last)
+        usable = (
+            index
+            for index, at in iterations.items()
+            if self._looks_whole(index) and not (limit and at >= limit)
+        )
+        index = max(usable, key=lambda index: (index in self._named, index), default=None)
+        return None if index is None else self._point(index, iterations[index])
+
+    def beyond_next(self) -> str | None:
+        """The newest folder, if it is more than the one that a kill can catch before it is journaled."""
+        index = max(self._folders, default=-1)
+        return self._path_of(index) if index > self._trial.highest_index + 1 else None
+
+    def _path_of(self, index: int) -> str:
+        return f"{self._trial.folder}/checkpoint_{index:06d}"
+
+    def _is_ahead(self, iterations: Mapping[int, int]) -> bool:
+        """A kill leaves at most one such folder, and only before the trial has taken another step."""
+        return (
+            self._trial.points[-1].checkpoint is not None
+            or self.beyond_next() is not None
+            or self._trial.iteration > min(iterations.values())
+        )
+
+    def _iteration_of(self, index: int) -> int | None:
+        """Only functions name their checkpoints in their rows. Otherwise they must have come evenly."""
+        if index in self._named:
+            return int(self._named[index])
+        known = {p.index: p.iteration for p in self._trial.points if p.checkpoint} | self._named
+        strides = {iteration / (at + 1) for at, iteration in known.items() if at >= 0}
+        stride = strides.pop() if len(strides) == 1 else 0 if strides else self._last.checkpoint_frequency
+        iteration = int(stride * (index + 1))
+        return min(iteration, self._trial.iteration) if self._trial.last_result.get("done") else iteration
+
+    def _looks_whole(self, index: int) -> bool:
+        journaled = [point.files for point in self._trial.points if point.files]
+        earlier = [files for at, files in sorted(self._folders.items()) if at < index]
+        model, own = (journaled or earlier or [{}])[-1], self._folders[index]
+        counts = [sum(size > 0 for size in files.values()) for files in (own, model)]
+        return counts[0] >= max(counts[1], 1) and sum(own.values()) >= _SIZE_TOLERANCE * sum(model.values())
+
+    def _point(self, index: int, iteration: int) -> Point:
+        trial, before = self._trial, self._trial.points[-1]
+        at = [p for p, row in trial.rows.items() if row.values.get("training_iteration") == iteration]
+        rows = max(at) + 1 if at else max(trial.rows, default=-1) + 1 + max(iteration - trial.iteration, 0)
+        path = self._path_of(index)
+        return Point(
+            before.serial + 1,
+            before.tag,
+            before.pickled_config,
+            path,
+            self._folders[index],
+            index,
+            rows,
+            iteration,
+        )
+
+
+def _adopting(trial: TrialState, point: Point, last: Attempt) -> list[Fact]:
+    who = {"trial": trial.id, "name": trial.name, "folder": trial.folder, "ordinal": trial.ordinal}
+    facts: list[Fact] = [{"type": "point", **who, "point": dataclasses.asdict(point), "checksums": {}}]
+    if trial.last_result.get("done"):
+        limit = _iteration_limit(last)
+        reason = BY_RULE if limit and trial.iteration >= limit else BY_SCHEDULER
+        facts.append({"type": "status", "trial": trial.id, "status": TERMINATED, "reason": reason})
+    return facts
+
+
+def _iteration_limit(last: Attempt) -> int | None:
+    match = re.search(r"'training_iteration': (\d+)[,.}]", last.stop)
+    return int(match[1]) if match else None

@@ -1,0 +1,43 @@
+"""What a plan has to know of files beyond their names and sizes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping
+
+from tune_resume._record.folder import Folder
+
+# A file of these formats never begins with nothing but zeros.
+_STRUCTURED = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".json", ".npy", ".npz", ".h5", ".msgpack", ".txt")
+
+
+class Inspection:
+    """Trusts every file. A plan that is made with it reads nothing."""
+
+    def damaged_file(self, checkpoint: str, names: Collection[str]) -> str | None:
+        return None
+
+    def is_tunes_events(self, path: str) -> bool:
+        return True
+
+
+class ReadingInspection(Inspection):
+    """Reads the files that it is asked about."""
+
+    def __init__(self, experiment: Folder, checksums: Mapping[str, Mapping[str, int]]) -> None:
+        self._experiment, self._checksums = experiment, checksums
+        self._is_damaged = functools.cache(self._check)
+
+    def damaged_file(self, checkpoint: str, names: Collection[str]) -> str | None:
+        return next((name for name in sorted(names) if self._is_damaged(checkpoint, name)), None)
+
+    def is_tunes_events(self, path: str) -> bool:
+        """A trainable's own TensorBoard files can lie beside Tune's, under names of the same form."""
+        return b"ray/tune/" in self._experiment.head(path, 1 << 16)
+
+    def _check(self, checkpoint: str, name: str) -> bool:
+        folder, checksum = self._experiment / checkpoint, self._checksums.get(checkpoint, {}).get(name)
+        if checksum is not None:
+            return folder.checksum(name) != checksum
+        # Without a checksum, only what a power cut leaves can be told.
+        return name.endswith(_STRUCTURED) and set(folder.head(name, 4096)) == {0}

@@ -1,0 +1,115 @@
+"""The recorded source and artifacts, put in force in one process. Importing this does not import Ray."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+import pickle
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from tune_resume._containment import contained
+from tune_resume._record.blobs import Blobs, digest_of
+from tune_resume._record.source import Source
+from tune_resume._worker import artifacts
+from tune_resume._worker.cache import cached
+from tune_resume._worker.importer import Finder, LaunchFinder, importing_from
+from tune_resume._worker.reads import RecordedReads
+from tune_resume._worker.tree import Tree
+
+_FOR_CHILDREN = "TUNE_RESUME_CODE"
+_CHILDRENS_SITE = str(Path(__file__).with_name("site"))
+# Python reads a script itself, past `open`, so an edited one is run again through this.
+_AS_MAIN = """
+import os, runpy, sys
+del sys.argv[0]
+sys.path[0] = os.path.dirname(os.path.abspath(sys.argv[0]))
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+_passed: list[Code] = []
+_for_life = contextlib.ExitStack()
+
+
+@dataclass(frozen=True)
+class Code:
+    """The code of an attempt, or that which was loaded from another experiment."""
+
+    pickled_blobs: bytes  # unpickled only on a cold cache, as it imports pyarrow
+    sources: dict[str, bool]  # hash -> whether the project on the driver's disk is as it was recorded
+    artifacts: dict[str, str]
+    places: tuple[tuple[str, str], ...] = ()  # of the artifacts that modules make
+    indexes: tuple[bytes, ...] = ()  # of the sources, so that a worker need not ask the storage
+    launched: str = ""  # the source that was recorded from this very launch
+    resumed_at: float = 0.0  # 0 unless this is a resume
+    usual_path: tuple[str, ...] = ()  # that of the worker, in a process that the worker has started
+
+    @functools.cached_property
+    def blobs(self) -> Blobs:
+        return cast(Blobs, pickle.loads(self.pickled_blobs))
+
+    @functools.cached_property
+    def trees(self) -> list[Tree]:
+        """Only a resume leads reads to the record. Loaded code runs from the copy if its data has changed."""
+        indexes = {digest_of(index): index for index in self.indexes}
+        return [
+            Tree(
+                digest,
+                Source.from_json(indexes[digest]) if digest in indexes else Source.read(digest, self.blobs),
+                lambda: self.blobs,
+                at_origin=is_as_recorded or bool(self.resumed_at),
+            )
+            for digest, is_as_recorded in self.sources.items()
+        ]
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[Finder]:
+        with contextlib.ExitStack() as exits:
+            exits.enter_context(artifacts.supplied(self.artifacts, lambda: self.blobs, dict(self.places)))
+            for tree in self.trees:
+                if tree.digest == self.launched:
+                    exits.enter_context(LaunchFinder(tree, self.pass_to_children).installed())
+            if self.resumed_at and not all(self.sources[t.digest] and t.at_origin for t in self.trees):
+                exits.enter_context(self._reads.of(self.trees))
+            yield exits.enter_context(importing_from([t for t in self.trees if t.digest != self.launched]))
+
+    def is_plain(self) -> bool:
+        """Whether a process that knows nothing of the record would start out with the same code."""
+        return all(tree.digest == self.launched and tree.at_origin for tree in self.trees)
+
+    def pass_to_children(self) -> None:
+        """Have every Python that this process starts from now on run the same code."""
+        if self in _passed:
+            return
+        _passed.append(self)
+        with contained("Processes that a trial starts import the project as it is on disk, not as recorded"):
+            for tree in self.trees:
+                tree.copy()  # so that they need no storage, which is not safe to use after a fork
+            data = pickle.dumps(dataclasses.replace(self, usual_path=tuple(sys.path)))
+            folder = cached(
+                "children", digest_of(data), lambda folder: (folder / "code.pkl").write_bytes(data)
+            )
+            os.environ[_FOR_CHILDREN] = str(folder / "code.pkl")
+            os.environ["PYTHONPATH"] = os.pathsep.join(
+                filter(None, (_CHILDRENS_SITE, os.getenv("PYTHONPATH")))
+            )
+
+    @functools.cached_property
+    def _reads(self) -> RecordedReads:
+        return RecordedReads(self.resumed_at)
+
+
+def adopt_from_parent() -> None:
+    """Called as Python starts, in a process that a trial has started."""
+    code: Code = pickle.loads(Path(os.environ[_FOR_CHILDREN]).read_bytes())
+    _passed.append(code)
+    finder = _for_life.enter_context(code.active())
+    finder.usual_path = {*sys.path, *code.usual_path}
+    if sys.orig_argv[-len(sys.argv) :] == sys.argv and code._reads.recorded(sys.argv[0]):
+        options = sys.orig_argv[1 : -len(sys.argv)]
+        os.execv(sys.executable, [sys.executable, *options, "-c", _AS_MAIN, *sys.argv])

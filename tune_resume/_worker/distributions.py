@@ -1,0 +1,34 @@
+"""The recorded metadata of editable installs, for `importlib.metadata`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.metadata import Distribution, DistributionFinder, MetadataPathFinder
+from pathlib import Path
+from typing import Any
+
+from tune_resume._record.packages import canonical
+from tune_resume._worker.tree import Tree
+
+
+class RecordedDistribution(Distribution):
+    def __init__(self, tree: Tree, files: Mapping[str, str]) -> None:
+        self._tree, self._files = tree, files
+
+    def read_text(self, filename: str) -> str | None:
+        return self._files.get(filename)
+
+    def locate_file(self, path: Any) -> Path:
+        return Path(self._tree.shown("."), path)
+
+
+def recorded(trees: Iterable[Tree], wanted: str | None) -> Iterator[Distribution]:
+    """Those that this machine lacks, or has in another version."""
+    for tree in trees:
+        for name, files in tree.source.distributions.items():
+            if wanted is None or canonical(wanted) == name:
+                installed = MetadataPathFinder.find_distributions(DistributionFinder.Context(name=name))
+                if not any(
+                    all(found.read_text(f) == text for f, text in files.items()) for found in installed
+                ):
+                    yield RecordedDistribution(tree, files)

@@ -1,0 +1,96 @@
+"""Module specs for recorded files, which look like those of the files on disk."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import pkgutil
+import posixpath
+import sys
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import decode_source, spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+
+from tune_resume._worker.tree import Tree
+
+
+class RecordedLoader(SourceFileLoader):
+    """Runs the recorded version of an edited file under the original's name."""
+
+    def __init__(self, name: str, original: str, recorded: Path) -> None:
+        super().__init__(name, original)
+        self.recorded = recorded
+
+    def get_data(self, path: str) -> bytes:
+        return self.recorded.read_bytes() if path == self.path else Path(path).read_bytes()
+
+    def get_code(self, fullname: str | None) -> CodeType:
+        """Not through the bytecode cache, which belongs to the edited file."""
+        data = self.recorded.read_bytes()
+        # Tracebacks and `inspect` look here first, and never drop an entry that has no time.
+        linecache.cache[self.path] = len(data), None, decode_source(data).splitlines(True), self.path
+        return compile(data, self.path, "exec", dont_inherit=True)
+
+
+def file_spec(tree: Tree, module: str, name: str) -> ModuleSpec | None:
+    """The spec of a module or a package whose recorded file is `name`."""
+    folder, file = posixpath.split(name)
+    path, loader = os.path.join(tree.shown(folder or "."), file), None
+    if path == tree.original(name) and not tree.is_intact(name):
+        if file.endswith(".py"):
+            loader = RecordedLoader(module, path, tree.copy() / name)
+        else:
+            path = str(tree.copy() / name)
+    return spec_from_file_location(module, path, loader=loader)
+
+
+def namespace_spec(tree: Tree, module: str, places: list[str], path: list[str]) -> ModuleSpec | None:
+    """Python's own, which `importlib.resources` insists on. Other portions of it may be installed."""
+    parents = list(dict.fromkeys(os.path.dirname(tree.shown(place)) for place in places))
+    if not all(posixpath.basename(place) == module.rpartition(".")[2] for place in places):
+        spec = ModuleSpec(module, None, is_package=True)
+        spec.submodule_search_locations = [tree.shown(place) for place in places]
+        return spec
+    others = [entry for entry in path if tree.name_of(entry) not in tree.folders]
+    whole = PathFinder.find_spec(module, parents + others)
+    return whole if whole and not whole.loader else PathFinder.find_spec(module, parents)
+
+
+class RecordedListing:
+    """A package's folder as `pkgutil` lists it: with the modules that it had when it was recorded."""
+
+    def __init__(self, tree: Tree, folder: str) -> None:
+        self._tree, self._folder = tree, folder
+        sys.path_importer_cache.pop(tree.original(folder), None)
+        self._on_disk = pkgutil.get_importer(tree.original(folder))
+
+    @staticmethod
+    def is_needed(tree: Tree, folder: str) -> bool:
+        if tree.shown(folder) != tree.original(folder):
+            return False
+        on_disk, recorded = (
+            {module.name for module in pkgutil.iter_modules([path])}
+            for path in (tree.original(folder), str(tree.copy() / folder))
+        )
+        return on_disk != recorded
+
+    def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        name = self._tree.module_file(f"{self._folder}/{fullname.rpartition('.')[2]}")
+        if name:
+            return file_spec(self._tree, fullname, name)
+        return self._on_disk.find_spec(fullname, target) if self._on_disk else None
+
+    def invalidate_caches(self) -> None:
+        getattr(self._on_disk, "invalidate_caches", lambda: None)()
+
+    def iter_modules(self, prefix: str = "") -> Iterator[tuple[str, bool]]:
+        found = {m.name: m.ispkg for m in pkgutil.iter_modules([str(self._tree.copy() / self._folder)])}
+        on_disk = pkgutil.iter_importer_modules(self._on_disk)  # type: ignore[attr-defined]
+        found |= {name: is_package for name, is_package in on_disk if self._was_left_out(name)}
+        return ((prefix + name, found[name]) for name in sorted(found))
+
+    def _was_left_out(self, module: str) -> bool:
+        left_out, place = self._tree.source.left_out, f"{self._folder}/{module}"
+        return left_out is None or any(name == place or name.startswith(f"{place}.") for name in left_out)
