@@ -9,7 +9,7 @@ PYTHONS = 3.10 3.13
 WITHOUT_RLLIB = $(patsubst %,tests/test_%.py,handles kills lease pickling portability recovery_properties \
 	restore source)
 
-.PHONY: demo test test-slow test-oldest test-tensorflow test-jobs test-install test-releases test-all chaos bench lint
+.PHONY: demo test test-slow test-oldest test-tensorflow test-jobs test-differential test-install test-releases test-all chaos bench lint
 .PRECIOUS: .venv-ray-%/.ready .venv-python-%/.ready
 .NOTPARALLEL:
 
@@ -17,7 +17,7 @@ demo: .venv/.ready
 	@.venv/bin/python -m tests.isolation .venv/bin/python examples/demo.py
 
 test: .venv/.ready
-	.venv/bin/python -m pytest -m "not slow and not tensorflow and not install and not releases and not jobs"
+	.venv/bin/python -m pytest -m "not slow and not tensorflow and not install and not releases and not jobs and not differential"
 
 test-slow: .venv/.ready
 	.venv/bin/python -m pytest -m slow
@@ -33,13 +33,16 @@ test-python-%: .venv-python-%/.ready
 test-releases: .venv/.ready $(RAYS:%=.venv-ray-%/.ready) .venv-ray-2.8.1/.ready
 	.venv/bin/python -m pytest -m releases
 
-test-all: test $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-releases
+test-all: test $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-releases test-differential
 
 test-tensorflow: .venv-tensorflow/.ready
 	.venv-tensorflow/bin/python -m pytest tests/test_tensorflow.py tests/test_check_tensorflow.py
 
 test-jobs: .venv-jobs/.ready
 	.venv-jobs/bin/python -m pytest tests/test_jobs.py
+
+test-differential: .venv-differential/.ready
+	.venv-differential/bin/python -m pytest tests/test_differential.py
 
 test-install: .venv/.ready
 	.venv/bin/python -m pytest -m install
@@ -73,6 +76,10 @@ endef
 # Apart, because with ray[default] every start of Ray is slower.
 .venv-jobs/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),"ray[default]" pytest -e .)
+
+.venv-differential/.ready: pyproject.toml Makefile
+	$(call install,$(PYTHON),$(TORCH) pytest optuna hydra-core lightning scikit-learn xgboost-cpu mlflow-skinny \
+		wandb cryptography -e .)
 
 .venv-tensorflow/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),"tensorflow-cpu==2.15.*" "tensorflow-probability==0.23.*" $(call OLD_RAY,2.8.0))

@@ -71,14 +71,18 @@ def test_after_losing_a_node_and_then_the_cluster_it_resumes_on_a_new_one_from_t
     assert {path.name for path in (lab.root / "second-worker").iterdir()} == {"source", "artifacts"}
 
 
-def test_a_node_without_tune_resume_says_what_to_install(lab):
+def test_a_node_without_tune_resume_runs_a_launch_and_tells_a_resume_what_to_install(lab):
     venv.create(lab.root / "bare", symlinks=True)
     lend_packages(lab.root / "bare")
     lab.write("counting.py", PROJECT)
     code = """
 start_cluster("bare", str(LAB / "bare/bin/python"))
 from counting import *
-answer(summary(tuner(count, {"steps": 1}, callbacks=[RegistryCallback()]).fit()))
+tuner(count, {"steps": 1}, callbacks=[RegistryCallback()]).fit()
+answer(summary(safe_restore(EXP, num_samples=2).fit()))
 """
-    [result] = lab.run(script(CLUSTER + code)).answer
-    assert "tune_resume is not installed on the node" in result["error"]
+    job = lab.run(script(CLUSTER + code))
+    launched, resumed = job.answer
+    assert (launched["value"], launched["error"]) == (1, None)
+    assert "Some workers run as under plain Ray" in job.output
+    assert "tune_resume is not installed on the node" in resumed["error"]

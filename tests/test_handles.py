@@ -59,3 +59,59 @@ def test_a_damaged_artifact_is_refused(stored, tmp_path):
         blob.write(b"damage")
     with pytest.raises(DamagedRecord, match=r"model/inner/w\.bin"):
         os.fspath(stored)
+
+
+SPLITS = """
+def data(split):
+    return artifact(root / split / "data.txt")
+
+TRAIN, TEST, AGAIN = data("train"), data("test"), data("again")
+"""
+
+
+def import_splits(root):
+    module = {"__name__": "splits", "artifact": artifact, "root": root}
+    exec(SPLITS, module)
+    return [Path(module[name]).read_text() for name in ("TRAIN", "TEST", "AGAIN")]
+
+
+@pytest.fixture
+def splits(tmp_path, monkeypatch):
+    """A module's three artifacts with one file name, stored. Two of them have the same content."""
+    monkeypatch.setenv("TUNE_RESUME_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(artifacts, "places", {})
+    for split, text in {"train": "a", "test": "b", "again": "a"}.items():
+        (tmp_path / "old" / split).mkdir(parents=True)
+        (tmp_path / "old" / split / "data.txt").write_text(text)
+    import_splits(tmp_path / "old")
+    places, blobs = dict(artifacts.places), Blobs(Folder.at(tmp_path / "blobs"))
+    for digest in places.values():
+        artifacts.store(digest, blobs)
+    (tmp_path / "old").rename(tmp_path / "moved")
+    (tmp_path / "moved/train/data.txt").write_text("new")
+    return places, blobs
+
+
+@pytest.mark.parametrize(
+    ("root", "is_same_code", "texts"),
+    [
+        ("old", True, "a b a"),
+        ("elsewhere", True, "a b a"),
+        ("moved", True, "a b a"),
+        ("moved", False, "new b a"),
+    ],
+)
+def test_artifacts_with_one_file_name_keep_their_own_content(tmp_path, splits, root, is_same_code, texts):
+    places, blobs = splits
+    with artifacts.supplied(list(places.values()), lambda: blobs, places, is_same_code):
+        assert import_splits(tmp_path / root) == texts.split()
+
+
+def test_a_record_that_has_only_the_file_name_does_not_confuse_them_in_silence(tmp_path, splits):
+    places, blobs = splits
+    by_name = {"splits:data.txt": next(iter(places.values()))}
+    with (
+        artifacts.supplied(list(by_name.values()), lambda: blobs, by_name),
+        pytest.raises(ResumeError, match="several artifacts named"),
+    ):
+        import_splits(tmp_path / "old")

@@ -23,7 +23,7 @@ from counting import *
 class Reporter(Counter):
     def step(self):
         import toolbox
-        seen = {name: os.environ.get(name) for name in ("FLAVOUR", "HOOKED")}
+        seen = {name: os.environ.get(name) for name in ("FLAVOUR", "HOOKED", "SCOOPS")}
         return {**super().step(), **seen, "tool": toolbox.VERSION}
 
 tuner(Reporter, {"x": 1}, stop=5, checkpoints={"checkpoint_frequency": 1}, callbacks=[RegistryCallback()]).fit()
@@ -80,7 +80,7 @@ def write_project(lab, version, toolbox):
     return {
         "working_dir": str(lab.project / "app"),
         "py_modules": [str(lab.project / toolbox / "toolbox")],
-        "env_vars": {"FLAVOUR": "mint"},
+        "env_vars": {"FLAVOUR": "mint", "SCOOPS": "3"},
         "worker_process_setup_hook": "hooks.mark",
     }
 
@@ -99,19 +99,24 @@ def resume(head, runtime_env):
     [folder] = trial_folders(head.lab.experiment)
     assert steps(head.lab) == [1, 2, 3, 3, 4, 5]
     assert history(folder, "value") == [expected(1, step) for step in range(1, 6)]
-    return [(row["FLAVOUR"], row["HOOKED"], row["tool"]) for row in json_lines(folder / "result.json")]
+    return [
+        (row["FLAVOUR"], row["HOOKED"], row["tool"], row["SCOOPS"])
+        for row in json_lines(folder / "result.json")
+    ]
 
 
 def test_a_job_with_a_runtime_env_is_resumed_by_one_without(lab, head):
     launch_and_stop(head, write_project(lab, 1, "libraries"), "launch.py")
-    assert resume(head, {}) == [("mint", "yes", 1)] * 2 + [(None, None, 1)] * 3
+    assert resume(head, {}) == [("mint", "yes", 1, "3")] * 2 + [(None, None, 1, "3")] * 3
+    assert "are unset now: FLAVOUR" in lab.jobs[-1].output
+    assert "runtime_env had worker_process_setup_hook" in lab.jobs[-1].output
 
 
 def test_a_resuming_jobs_runtime_env_works_and_does_not_replace_the_recorded_code(lab, head):
     write_project(lab, 1, "app")
     launch_and_stop(head, {}, lab.project / "app/launch.py")
     edited = write_project(lab, 2, "libraries")
-    assert resume(head, edited) == [(None, None, 1)] * 2 + [("mint", "yes", 1)] * 3
+    assert resume(head, edited) == [(None, None, 1, None)] * 2 + [("mint", "yes", 1, "3")] * 3
 
 
 def test_the_example_job_resumes_when_it_is_submitted_again(lab, head):
@@ -125,15 +130,21 @@ def test_the_example_job_resumes_when_it_is_submitted_again(lab, head):
     assert min(history(folder, "iterations_since_restore")[-1] for folder in trial_folders(experiment)) < 10
 
 
-def test_ray_client_is_refused_at_once_with_the_way_forward(lab):
+def test_under_ray_client_a_launch_runs_unrecorded_and_the_rest_is_refused_with_the_way_forward(lab):
     port, lab.env["RAY_AUTH_TOKEN"] = free_port(), secrets.token_hex(32)
     server = lab.spawn("-m", "ray.util.client.server", "--mode=legacy", "--host=127.0.0.1", f"--port={port}")
     server.wait_until(lambda: is_listening(port))
     code = f"""
-        made_before = RegistryCallback()
+        made_before = RegistryCallback(strict=True)
         ray.init("ray://127.0.0.1:{port}", include_dashboard=False)
-        build = lambda: tune.Tuner(lambda config: None, run_config=tune.RunConfig(callbacks=[made_before])).fit()
-        answer([refusal(RegistryCallback), refusal(safe_restore, EXP), refusal(build)])
+        def fit(callback):
+            run = tune.RunConfig(storage_path=os.environ["RESULTS"], callbacks=[callback])
+            return tune.Tuner(lambda config: {{"value": 1}}, run_config=run).fit()[0].metrics["value"]
+        refusals = [refusal(RegistryCallback, strict=True), refusal(safe_restore, EXP), refusal(fit, made_before)]
+        answer([fit(RegistryCallback()), refusals])
     """
-    for refusal in lab.run(script(code)).answer:
+    job = lab.run(script(code))
+    value, refusals = job.answer
+    assert (value, job.output.count("This run is not recorded")) == (1, 1)
+    for refusal in refusals:
         assert refusal.startswith("UnsupportedRay") and "`ray job submit`" in refusal

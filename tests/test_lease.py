@@ -1,6 +1,10 @@
 """One driver at a time."""
 
+import errno
+import fcntl
 import json
+import os
+import tempfile
 import threading
 import time
 
@@ -11,6 +15,7 @@ from tests.lab import wait_for
 from tune_resume._record import lease as module
 from tune_resume._record.folder import Folder
 from tune_resume._record.lease import Holder, Lease
+from tune_resume._worker.cache import cached
 from tune_resume.errors import ExperimentInUse
 
 HOLD = """
@@ -93,3 +98,39 @@ def test_a_driver_whose_lease_is_taken_stops_and_leaves_it(folder, short_lease):
         lease.check()
     lease.release()
     assert Holder.read(folder).host == "node-7"
+
+
+@pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def without_flock(request, monkeypatch):
+    def refuse(*args):
+        raise OSError(request.param, os.strerror(request.param))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+
+
+def test_a_mount_without_flock_has_no_phantom_driver_and_a_working_cache(
+    tmp_path, monkeypatch, without_flock
+):
+    monkeypatch.setenv("TUNE_RESUME_CACHE", str(tmp_path / "cache"))
+    for left_by_a_kill in ("exp/tune_resume/lock", "cache/source/abc.lock"):
+        (tmp_path / left_by_a_kill).parent.mkdir(parents=True)
+        (tmp_path / left_by_a_kill).touch()
+
+    lease = Lease(Folder.at(tmp_path / "exp"))
+    with pytest.raises(ExperimentInUse):
+        Lease(Folder.at(tmp_path / "exp"))
+    lease.release()
+
+    assert cached("source", "abc", lambda folder: (folder / "a").touch()) == tmp_path / "cache/source/abc"
+
+
+def test_a_cache_that_cannot_be_written_gives_way_to_the_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNE_RESUME_CACHE", str(tmp_path / "home"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def fill(folder):
+        if "home" in folder.relative_to(tmp_path).parts:
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
+        (folder / "a").write_text("kept")
+
+    assert (cached("source", "abc", fill) / "a").read_text() == "kept"

@@ -25,11 +25,7 @@ EXTRAS_KEPT = 2
 
 
 def relative_path(checkpoint: Any) -> str:
-    return _within_experiment(checkpoint.path)
-
-
-def _within_experiment(path: object) -> str:
-    return "/".join(str(path).replace("\\", "/").rstrip("/").split("/")[-2:])
+    return "/".join(str(checkpoint.path).replace("\\", "/").rstrip("/").split("/")[-2:])
 
 
 def checkpoint_at(experiment: Folder, path: str) -> Any:
@@ -51,7 +47,7 @@ class Checkpoints:
         self._last_save: dict[str, float] = {}
         self._extras: dict[str, list[str]] = defaultdict(list)
         self._can_save: dict[str, bool] = {}
-        self._outdated: list[str] = []
+        self._outdated: list[Folder] = []
         self.saving_extra: set[str] = set()
 
     def can_save(self, trial: Any) -> bool:
@@ -82,7 +78,7 @@ class Checkpoints:
     def add_extra(self, trial: Any, path: str) -> None:
         extras = self._extras[trial.trial_id]
         extras.append(path)
-        self._outdated += extras[:-EXTRAS_KEPT]
+        self._outdated += [self._experiment / old for old in extras[:-EXTRAS_KEPT]]
         del extras[:-EXTRAS_KEPT]
 
     @contextlib.contextmanager
@@ -100,11 +96,11 @@ class Checkpoints:
             yield
 
     def _hold(self, fs: Any, fs_path: str) -> None:
-        self._outdated.append(_within_experiment(fs_path))
+        self._outdated.append(Folder(fs, fs_path))
 
     def delete_outdated(self) -> None:
         while self._outdated:
-            folder = self._experiment / self._outdated.pop()
+            folder = self._outdated.pop()
             try:
                 folder.delete_tree()
             except Exception as error:  # a custom filesystem may raise anything

@@ -67,7 +67,7 @@ class History:
         if not rows:
             return
         trial.init_local_path()
-        others = set(Path(trial.local_path).glob("events.out.tfevents.*"))
+        before = _event_files(trial)
         for kind in self._kinds:
             writer = kind()
             writer._restore_from_remote = _keep_staged
@@ -80,7 +80,7 @@ class History:
                 writer._trial_result[trial] = {}  # or it writes the summary of a finished trial
             writer.log_trial_end(trial)
         # A live writer that starts within this second would take the same name. Readers go in name order.
-        for events in set(Path(trial.local_path).glob("events.out.tfevents.*")) - others:
+        for events, _ in _event_files(trial) - before:
             events.rename(
                 events.with_name(f"events.out.tfevents.{int(rows[0].get('timestamp') or 0)}.restored")
             )
@@ -94,6 +94,10 @@ class History:
         if pickled := stored.read("error.pkl"):
             trial.run_metadata.pickled_error_filename = "error.pkl"
             Path(trial.pickled_error_file).write_bytes(pickled)
+
+
+def _event_files(trial: Any) -> set[tuple[Path, int]]:
+    return {(path, path.stat().st_size) for path in Path(trial.local_path).glob("events.out.tfevents.*")}
 
 
 def _logs_in(experiment: Folder, folder: str) -> list[str]:

@@ -227,7 +227,9 @@ class Recorder:
         if result and result.checkpoint:
             upload = uploads.take_description(result.checkpoint)
             saved = self._describe(trial, track, result, upload.sizes, is_new)
-            more |= {"checksums": upload.checksums} if is_new else {}
+            if is_new:  # a callback may have rewritten a file since
+                same = (name for name in upload.checksums if saved["files"].get(name) == upload.sizes[name])
+                more["checksums"] = {name: upload.checksums[name] for name in same}
         point = Point(
             track.serial, trial.experiment_tag, self._configs.dumps(trial), extra=track.is_extra, **saved
         )
@@ -243,8 +245,9 @@ class Recorder:
             checkpoints.relative_path(result.checkpoint),
             _iteration(result.metrics, track.iteration),
         )
-        files = sizes or (self._record.experiment / path).sizes()
-        if not files and not self._record.experiment.exists(path):
+        folder = self._record.experiment / path
+        files = sizes if sizes and not folder.is_local else folder.sizes()
+        if not files and not folder.exists():
             raise FileNotFoundError(path)
         is_own = path.startswith(f"{trial.relative_logdir}/")
         rows_since = max(track.iteration - iteration, 0) if is_own else 0

@@ -16,6 +16,7 @@ from tune_resume._containment import contained
 from tune_resume._ray.functions import is_in_train_worker
 from tune_resume._ray.patches import on_import, replaced
 
+_METADATA = ".metadata.json"  # which `Checkpoint.set_metadata` may rewrite at any time
 _NOTE = "_tune_resume_files"
 _LOSS = "Checkpoints get no checksums, so a resume may not notice damage to them"
 
@@ -31,7 +32,7 @@ def describe_uploads() -> None:
 
 
 def take_description(checkpoint: Any) -> Upload:
-    """Empty under Ray Train, whose workers each upload a part. On a local disk it has no sizes."""
+    """Empty under Ray Train, whose workers each upload a part."""
     return Upload(*vars(checkpoint).pop(_NOTE, ({}, {})))
 
 
@@ -52,10 +53,10 @@ def _upload(persist: Callable[..., Any], storage: Any, args: tuple[Any, ...], op
             uploaded = persist(*args, **options)
         uploaded.filesystem = filesystem
     with contained(_LOSS):
-        is_local = filesystem.type_name == "local"
-        at_hand = uploaded if is_local else args[0]
+        at_hand = uploaded if filesystem.type_name == "local" else args[0]
         folder = Folder.at(at_hand.path, at_hand.filesystem)
         if folder.is_local and not is_in_train_worker():
             sizes = folder.sizes()
-            setattr(uploaded, _NOTE, ({} if is_local else sizes, {n: folder.checksum(n) for n in sizes}))
+            checksums = {name: folder.checksum(name) for name in sizes if name != _METADATA}
+            setattr(uploaded, _NOTE, (sizes, checksums))
     return uploaded

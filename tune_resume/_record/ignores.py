@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from pathspec import GitIgnoreSpec
 
 _PATIENCE_S = 30
+_END = "\x01"  # which no file's name begins with
 
 
 @dataclass(frozen=True)
@@ -111,14 +112,9 @@ class Ignores:
 
     def _by_patterns(self, path: str) -> bool | None:
         for base, patterns in reversed(self.files):  # the nearest file has the last word
-            relative = path[len(base) :]
-            verdict = patterns.check_file(relative)
-            # `data/*` matches "data/" too, but only a pattern for folders may match by that slash.
-            if path.endswith("/") and verdict.index is not None:
-                text = str(getattr(patterns.patterns[verdict.index], "pattern", "")).rstrip()
-                verdict = verdict if text.endswith("/") else patterns.check_file(relative[:-1])
-            if verdict.include is not None:
-                return verdict.include
+            probe = path[len(base) :] + (f"{_END}d" if path.endswith("/") else f"/{_END}f")
+            if (verdict := patterns.check_file(probe).include) is not None:
+                return verdict
         return None
 
     def _reading(self, folder: Path, file: str) -> Ignores:
@@ -126,13 +122,24 @@ class Ignores:
             lines = (folder / file).read_text("utf-8-sig", errors="replace").splitlines()
         except OSError:
             return self
-        patterns = GitIgnoreSpec.from_lines(filter(_is_valid, lines))
+        patterns = GitIgnoreSpec.from_lines(map(_for_itself, filter(_is_pattern, lines)))
         return dataclasses.replace(self, files=(*self.files, (os.path.join(folder, ""), patterns)))
 
 
-def _is_valid(pattern: str) -> bool:
+def _for_itself(line: str) -> str:
+    """Git matches a pattern against each entry as it walks, where pathspec also matches all below a match.
+
+    So both the pattern and the path get a last part that marks the end, and says whether it is a folder.
+    """
+    sign, pattern = ("!", line[1:]) if line.startswith("!") else ("", line)
+    pattern = pattern.rstrip(" ") + " " * pattern.endswith("\\ ")
+    kinds, pattern = "d" if pattern.endswith("/") else "df", pattern.removesuffix("/")
+    pattern = pattern if "/" in pattern else f"**/{pattern}"
+    return f"{sign}{pattern}{'/*' * pattern.endswith('**')}/{_END}[{kinds}]"
+
+
+def _is_pattern(line: str) -> bool:
     try:
-        GitIgnoreSpec.from_lines([pattern])
+        return any(pattern.include is not None for pattern in GitIgnoreSpec.from_lines([line]).patterns)
     except Exception:  # git skips such a line too
         return False
-    return True

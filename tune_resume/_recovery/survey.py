@@ -39,10 +39,10 @@ def _read(experiment: Folder) -> Survey:
     # Tune's state matters only if the journal is not whole, or if Ray has run without us since.
     ours = {attempt.state_file for attempt in record.attempts} | set(record.latest.superseded)
     strays = _unknown_trial_folders(experiment, names, record, state)
-    is_whole = bool(state.trials) and not state.lost_entries and not strays
+    is_whole = bool(state.trials) and not state.lost_entries
     candidates = [name for name in names if is_state_file(name) and name not in record.latest.superseded]
     ray_state, unreadable = RayState.newest(
-        experiment, [n for n in candidates if not is_whole or n not in ours]
+        experiment, [n for n in candidates if strays or not is_whole or n not in ours]
     )
     if (
         ray_state
@@ -54,7 +54,9 @@ def _read(experiment: Folder) -> Survey:
             "launched into this folder without RegistryCallback. "
             "The recorded one resumes."
         )
-    elif ray_state and _is_ahead(ray_state, state):
+    elif ray_state and _is_ahead(
+        ray_state, state, only=strays if is_whole and ray_state.name in ours else None
+    ):
         notes.append(
             f"Tune's own {ray_state.name} knows more than the journal, so the trials are taken from it."
         )
@@ -74,11 +76,17 @@ def _read(experiment: Folder) -> Survey:
 
 def _unknown_trial_folders(experiment: Folder, names: list[str], record: Record, state: State) -> list[str]:
     """Those with checkpoints. Where the folder was launched into again, they are the earlier experiment's."""
-    if record.generation > 1 or record.attempts[0].superseded or not state.trials:
+    if record.generation > 1 or record.attempts[0].superseded:
         return []
-    unknown = set(names) - {RECORD, *(trial.folder for trial in state.trials.values())}
+    unknown = sorted(set(names) - {RECORD, *(trial.folder for trial in state.trials.values())})
     listings = {name: (experiment / name).names() for name in unknown if not is_saved_state(name)}
-    return sorted(name for name, inside in listings.items() if any(index_of(entry) >= 0 for entry in inside))
+    return [
+        name
+        for name, inside in listings.items()
+        if any(index_of(entry) >= 0 for entry in inside)
+        and ("params.json" in inside or name.startswith(f"{record.latest.trainable}_"))
+        and not any(trial_id in name for trial_id in state.trials)  # a backup that the user has made
+    ]
 
 
 def _unrecorded(experiment: Folder, names: list[str]) -> Survey:
@@ -107,11 +115,14 @@ class NeverStarted(ResumeError):
     """Neither we nor Tune saved anything."""
 
 
-def _is_ahead(ray_state: RayState, state: State) -> bool:
+def _is_ahead(ray_state: RayState, state: State, only: list[str] | None) -> bool:
+    """`only` narrows it to the trials in those folders."""
+
     def knows_more(trial_id: str, status: str, iteration: int) -> bool:
         known = state.trials.get(trial_id)
         if known is None or not known.points:
             return True
         return iteration > known.iteration or status == TERMINATED != known.status
 
-    return any(knows_more(trial.id, trial.status, trial.iteration) for trial in ray_state.trials)
+    trials = (trial for trial in ray_state.trials if only is None or trial.folder in only)
+    return any(knows_more(trial.id, trial.status, trial.iteration) for trial in trials)

@@ -1,0 +1,5 @@
+import gymnasium
+
+
+class Maze(gymnasium.Env):
+    pass

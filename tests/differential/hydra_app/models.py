@@ -1,0 +1,6 @@
+class Linear:
+    def __init__(self, width):
+        self.width = width
+
+    def score(self, rate):
+        return self.width * rate

@@ -1,0 +1,1 @@
+"""Plug-ins, found by listing this package."""

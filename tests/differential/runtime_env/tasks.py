@@ -1,0 +1,10 @@
+import os
+
+import probe
+import ray
+
+
+@ray.remote(num_cpus=0)
+def look():
+    probe.observe("task")
+    return os.environ["FLAVOUR"]

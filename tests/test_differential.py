@@ -1,0 +1,80 @@
+"""Users' scripts, run with and without the callback: the same results, files and trial processes.
+
+Each folder in `differential/` is a project. Both of its runs are at the same paths, each on a new machine.
+"""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.counting import attempts
+
+pytestmark = pytest.mark.differential
+
+PROJECTS = Path(__file__).with_name("differential")
+QUIET_TRACKERS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "true",
+    "WANDB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+}
+# What differs between any two runs: times, ids, addresses and host names.
+VARYING = re.compile(
+    r"/tmp/tr\w+|\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d(_\d+_\d+)?|(?<=_)[0-9a-f]{5}(?=_\d{5})|(?<=_)[0-9a-f]{8}(?=_\d+_)"
+    r"|(?<=tfevents)\.[^\"]*|(?<=_ray_pkg_)\w+|(?<=ray_runtime_env_func::)[\w+/=]+|0x[0-9a-f]+"
+)
+PER_SESSION = re.compile(r"RAY_(RAYLET_PID|JOB_ID|NODE_ID|AUTH_TOKEN|RAYLET_NODE_ID)|_MLFLOW_TELEMETRY.*")
+# All that the callback may say, besides how many files it has recorded.
+WARNINGS = {
+    "legacy_run": ["which the first result lacks"],
+    "lightning_module": ["never called get_checkpoint"],
+    "odd_objects": ["trainable cannot be recorded"],
+    "runtime_env": ["worker_process_setup_hook, which cannot be recorded"],
+    "stateful_sampling": ["param_space cannot be recorded"],
+    "xgboost_callback": ["never called get_checkpoint"],
+}
+ANY_WARNING = r"cannot be recorded|not recorded|never called get_checkpoint|first result lacks|because of \w+\(|only their names"
+
+
+def names_in(folder):
+    paths = (path.relative_to(folder) for path in folder.rglob("*"))
+    ours = ("tune_resume", "__pycache__")
+    return sorted({VARYING.sub("*", path.as_posix()) for path in paths if not set(ours) & set(path.parts)})
+
+
+def run(lab, name, is_recorded):
+    for folder in (lab.project, lab.results):
+        shutil.rmtree(folder)
+    shutil.copytree(PROJECTS / name, lab.project, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(PROJECTS / "probe.py", lab.project)
+    if is_recorded:
+        (lab.root / "record").touch()
+    job = lab.spawn(lab.project / "main.py", env=QUIET_TRACKERS).finish()
+    outcome = {"stored files": names_in(lab.results), "project files": names_in(lab.project)}
+    for file in sorted(lab.root.glob("seen-*.json")):
+        outcome[file.stem] = seen = json.loads(VARYING.sub("*", file.read_text()))
+        if "environment" in seen:
+            seen["environment"] = {
+                k: v for k, v in seen["environment"].items() if not PER_SESSION.fullmatch(k)
+            }
+        file.unlink()
+    return outcome, job.output
+
+
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in PROJECTS.glob("*/main.py")))
+def test_the_callback_changes_nothing(lab, name):
+    plain, _ = run(lab, name, is_recorded=False)
+    recorded, output = run(lab, name, is_recorded=True)
+
+    assert any(result["error"] == "NoneType" for result in plain["seen-results"]), output
+    assert len(plain) > 3  # a trial has noted its process
+    for aspect in plain | recorded:
+        assert recorded.get(aspect) == plain.get(aspect), aspect
+    assert attempts(lab.experiment)[0]["sources"]
+    warnings = [line for line in output.splitlines() if re.search(ANY_WARNING, line)]
+    expected = WARNINGS.get(name, [])
+    assert len(warnings) == len(expected), warnings
+    assert all(text in line for text, line in zip(expected, warnings, strict=True))

@@ -1,0 +1,63 @@
+"""Which environment variables are stored. Ray is not started."""
+
+import os
+
+import pytest
+
+from tune_resume._record import environment
+from tune_resume._record.environment import SourceText
+
+SOURCE = b"""
+os.environ["MODE"] = "fast"
+os.environ["DEMO_TOKEN"] = "published"
+user, data = "admin", os.environ.get("DATA_DIR")
+print(os.getenv('CUDA_VISIBLE_DEVICES'), "hunter22")
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_stored"),
+    [
+        ("SCALE", "4", True),
+        ("RATE", "-2.5e-3", True),
+        ("TOKENIZERS_PARALLELISM", "False", True),
+        ("MAX_TOKENS", "512", True),
+        ("MODE", "fast", True),
+        ("DEMO_TOKEN", "published", True),
+        ("MODE", "slow", False),
+        ("SERVICE", "hunter2", False),
+        ("DATA_DIR", "/mnt/data", False),
+        ("DB_PASSWORD", "admin", False),
+        ("DB_PASSWORD", "123456", False),
+        ("ACCOUNT", "4111111111111111", False),
+    ],
+)
+def test_a_value_is_stored_only_where_that_discloses_nothing(name, value, is_stored):
+    assert SourceText([SOURCE]).storable({name: value}) == {name: value if is_stored else None}
+
+
+def test_the_machines_variables_and_the_caches_of_libraries_are_not_recorded():
+    variables = dict.fromkeys(
+        ["CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "https_proxy", "TUNE_RESULT_BUFFER_LENGTH"], "1"
+    )
+    assert environment.portable(variables) == {"TUNE_RESULT_BUFFER_LENGTH": "1"}
+    assert SourceText([SOURCE]).storable({"SOME_CACHE_DIR": "/tmp/x"}) == {}
+    assert SourceText([SOURCE]).names_used() == {"MODE", "DEMO_TOKEN", "DATA_DIR"}
+
+
+def test_what_the_script_set_is_told_from_what_it_inherited(lab):
+    code = """
+        import os
+        from tune_resume._record.environment import set_by_script
+
+        os.environ.update(NEW="1", CHANGED="2")
+        answer(set_by_script())
+    """
+    assert lab.run(code, env={"KEPT": "1", "CHANGED": "1"}).answer == {"NEW": "1", "CHANGED": "2"}
+
+
+def test_applied_variables_are_put_back(monkeypatch):
+    monkeypatch.setenv("GONE", "1")
+    with environment.applied({"GONE": None, "ADDED": "2"}):
+        assert (os.getenv("GONE"), os.getenv("ADDED")) == (None, "2")
+    assert (os.getenv("GONE"), os.getenv("ADDED")) == ("1", None)

@@ -1,0 +1,194 @@
+"""Recorded source behaves as files on disk do, in a worker and in what it starts. Ray is not started."""
+
+import dataclasses
+import pickle
+import shutil
+import time
+import zipfile
+
+import pytest
+
+from tune_resume._record.blobs import Blobs
+from tune_resume._record.folder import Folder
+from tune_resume._record.source import Source
+from tune_resume._worker.code import Code
+
+FILES = {
+    "toy/__init__.py": "",
+    "toy/model.py": "def version():\n    return 'recorded'\n",
+    "toy/plugins/__init__.py": "",
+    "toy/plugins/first.py": "",
+    "toy/table.txt": "1 2",
+    "toy/tool.py": "import sys; print('recorded', __file__, *sys.argv[1:])",
+    "speech/words.txt": "yes no",
+    "speech/training.py": "",
+    "lib/helper.py": "VERSION = 'recorded'",
+    "source/__init__.py": "from . import inner",
+    "source/inner.py": "VERSION = 'recorded'",
+    "utils.py": "OWNER = 'project'",
+}
+METADATA = {
+    "METADATA": "Name: toy-box\nVersion: 1.2\n",
+    "entry_points.txt": "[toys]\nmodel = toy.model:version\n",
+}
+WORKER = """
+import os, pickle, sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    LAB = Path(os.environ["LAB"])
+    code = pickle.loads((LAB / "code.pkl").read_bytes())
+    sys.path += [str(LAB / "project")]
+    with code.active():
+        if not code.is_plain():
+            code.pass_to_children()
+        exec(sys.argv[1])
+"""
+LOOK = """
+import importlib.metadata, importlib.resources, importlib.util, inspect, multiprocessing, pkgutil, subprocess
+import toy.model, toy.plugins, mapped
+
+here = Path(toy.__file__).parent
+sys.path.append(str(here.parent / "lib"))
+import helper
+spec = importlib.util.spec_from_file_location("by_path", here / "model.py")
+spec.loader.exec_module(by_path := importlib.util.module_from_spec(spec))
+
+def output_of(*arguments):
+    return subprocess.check_output([sys.executable, *arguments], text=True).split()
+
+with multiprocessing.get_context("spawn").Pool(1) as pool:
+    spawned = pool.apply(toy.model.version)
+answer({
+    "code": [toy.model.version(), by_path.version(), helper.VERSION, mapped.inner.VERSION],
+    "children": [spawned, output_of("-m", "toy.tool")[0], output_of(here / "tool.py", "x")[::2]],
+    "source": inspect.getsource(toy.model.version),
+    "paths": [inspect.getfile(toy.model.version), *toy.__path__] == [str(here / "model.py"), str(here)],
+    "plugins": [module.name for module in pkgutil.iter_modules(toy.plugins.__path__)],
+    "data": [
+        (here / "table.txt").read_text(), open(f"{here}/table.txt").read(), os.path.getsize(here / "table.txt"),
+        pkgutil.get_data("toy", "table.txt").decode(), importlib.resources.files("speech").joinpath("words.txt").read_text(),
+    ],
+    "metadata": [importlib.metadata.version("Toy_Box"), [e.load()() for e in importlib.metadata.entry_points(group="toys")]],
+})
+"""
+AS_RECORDED = {
+    "code": ["recorded"] * 4,
+    "children": ["recorded", "recorded", ["recorded", "x"]],
+    "source": FILES["toy/model.py"],
+    "paths": True,
+    "plugins": ["first"],
+    "data": ["1 2", "1 2", 3, "1 2", "yes no"],
+    "metadata": ["1.2", ["recorded"]],
+}
+
+
+@pytest.fixture
+def worker(lab):
+    """Records FILES, and gives a function that runs a text as a trial would be run."""
+    for name, text in FILES.items():
+        lab.write(name, text)
+    blobs = Blobs(Folder.at(lab.root / "blobs"))
+    modules = {name: ["."] for name in ("toy", "speech", "utils", "mapped")}
+    source = Source.pack(lab.project, list(FILES), modules, blobs)
+    more = {"placed": {"mapped": "source"}, "distributions": {"toy-box": METADATA}, "left_out": {}}
+    digest = blobs.add(dataclasses.replace(source, **more).to_json())
+    blobs.save()
+
+    def run(text, is_launch=False):
+        role = {"launched": digest} if is_launch else {"resumed_at": time.time()}
+        code = Code(pickle.dumps(blobs), {digest: is_launch}, {}, **role)
+        (lab.root / "code.pkl").write_bytes(pickle.dumps(code))
+        lab.run_elsewhere("")  # writes the script's beginning
+        script = lab.empty / "main.py"
+        script.write_text(script.read_text() + WORKER)
+        return lab.spawn(
+            script, text, cwd=lab.empty, env={"TUNE_RESUME_CACHE": str(lab.root / "cache")}
+        ).finish()
+
+    return run
+
+
+def edit(lab):
+    for name, text in FILES.items():
+        lab.write(
+            name, "\n\n" + text.replace("recorded", "edited").replace("1 2", "3 4 5").replace("yes", "ja")
+        )
+    (lab.project / "toy/plugins/first.py").rename(lab.project / "toy/plugins/second.py")
+
+
+@pytest.mark.parametrize(
+    "change", [lambda lab: None, edit, lambda lab: lab.delete_project()], ids=["same", "edited", "gone"]
+)
+def test_a_resume_sees_the_project_as_it_was_recorded(lab, worker, change):
+    change(lab)
+    assert worker(LOOK).answer == AS_RECORDED
+
+
+def test_a_launch_imports_as_python_does_and_needs_no_cache(lab, worker):
+    text = "import toy.model, speech.training; answer([type(toy.model.__loader__).__name__, os.getenv('PYTHONPATH')])"
+    assert worker(text, is_launch=True).answer == ["SourceFileLoader", None]
+    assert not (lab.root / "cache").exists()
+
+
+def test_a_file_that_is_edited_during_a_launch_runs_as_recorded_also_in_children(lab, worker):
+    edit(lab)
+    text = """
+import subprocess, toy.model
+child = subprocess.check_output([sys.executable, "-c", "import toy.model; print(toy.model.version())"], text=True)
+answer([toy.model.version(), child.strip()])
+"""
+    assert worker(text, is_launch=True).answer == ["recorded"] * 2
+
+
+def test_a_launch_whose_copy_cannot_be_made_goes_on_with_the_disk_and_one_warning(lab, worker):
+    edit(lab)
+    next(filter(zipfile.is_zipfile, (lab.root / "blobs").iterdir())).unlink()
+    job = worker("import toy.model; answer(toy.model.version())", is_launch=True)
+    assert job.answer == "edited"
+    assert job.output.count("Workers import the project as it is") == 1
+
+
+@pytest.mark.parametrize("is_launch", [True, False])
+def test_a_folder_that_the_trial_puts_in_front_of_the_path_wins(lab, worker, is_launch):
+    (lab.root / "hub").mkdir()
+    (lab.root / "hub/utils.py").write_text("OWNER = 'hub'")
+    assert (
+        worker("sys.path.insert(0, str(LAB / 'hub')); import utils; answer(utils.OWNER)", is_launch).answer
+        == "hub"
+    )
+
+
+def test_output_lands_in_an_edited_project_and_nothing_there_is_lost(lab, worker):
+    edit(lab)
+    text = """
+import toy
+here = Path(toy.__file__).parent
+(here / "out").mkdir()
+(here / "out/model.txt").write_text("trained")
+with open(here.parent / "speech/words.txt", "a") as log:
+    log.write(" maybe")
+(here / "table.txt").write_text((here / "table.txt").read_text() + " 9")
+answer([(here / "table.txt").read_text(), (here.parent / "speech/words.txt").read_text().split()])
+"""
+    job = worker(text)
+
+    assert job.answer == ["1 2 9", ["ja", "no", "maybe"]]
+    assert (lab.project / "toy/out/model.txt").read_text() == "trained"
+    [kept] = lab.project.glob("toy/table.txt.before-resume-*")
+    assert kept.read_text().split() == ["3", "4", "5"]
+    assert str(kept) in job.output
+
+
+def test_output_beside_the_copy_of_a_project_that_is_gone_is_never_deleted(lab, worker):
+    shutil.rmtree(lab.project)
+    here = "import toy; here = Path(toy.__file__).parent\n"
+    worker(here + "(here / 'model.txt').write_text('trained'); (here / 'table.txt').write_text('mine')")
+
+    seen = worker(
+        here
+        + "answer([[p.read_text() for p in sorted(here.glob('*.txt*'))], code.trees[0].output_in_copy()])"
+    )
+
+    assert seen.answer[0] == ["trained", "1 2", "mine"]
+    assert seen.answer[1][0].endswith("toy/model.txt")
