@@ -238,7 +238,8 @@ def test_a_gap_in_the_journal_does_not_shorten_result_json(lab):
     code = """
         os.environ["TUNE_GLOBAL_CHECKPOINT_S"] = "0"
         start()
-        tuner(count, {"x": 1, "steps": 10}, callbacks=[RegistryCallback()]).fit()
+        sync = {"sync_config": api.SyncConfig(sync_period=0)}
+        tuner(count, {"x": 1, "steps": 10}, callbacks=[RegistryCallback()], run=sync).fit()
     """
     job = launch(lab, code)
     job.wait_until(lambda: 9 in steps(lab) and len(history(trial_folders(lab.experiment)[0])) >= 6)

@@ -6,6 +6,7 @@ import copy
 import inspect
 import json
 import re
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -14,6 +15,7 @@ from ray.tune.impl import placeholder
 from ray.tune.search.sample import Categorical, Domain, Function
 
 Resolvers = Mapping[tuple[Any, ...], list[Any]]
+_LONGEST = 100_000
 _OBJECT, _FUNCTION = placeholder._RefResolver.TOKEN, placeholder._FunctionResolver.TOKEN
 
 
@@ -96,7 +98,12 @@ def _is_grid(value: Any) -> bool:
 
 
 def describe_space(param_space: Mapping[str, Any]) -> dict[str, str]:
-    return {"/".join(map(str, path)): describe(value) for path, value in leaves(param_space)}
+    return {"/".join(map(str, path)): _shortened(describe(value)) for path, value in leaves(param_space)}
+
+
+def _shortened(text: str) -> str:
+    """A whole data set can sit in a list."""
+    return text if len(text) <= _LONGEST else f"{text[:200]}... (CRC {zlib.crc32(text.encode()):08x})"
 
 
 def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:

@@ -43,7 +43,9 @@ def catch_up(state: State, experiment: Folder, files: Listing, last: Attempt) ->
         is_stranded = (
             not trial.was_concluded and not trial.has_finished and not is_complete(trial.points[-1], files)
         )
-        if is_stranded or state.lost_entries or trial.missing_rows:
+        if "result.json" in folders[trial.folder] and (
+            is_stranded or state.lost_entries or trial.missing_rows
+        ):
             add(list(_logged_rows(trial, read_rows(experiment / trial.folder))))
         later = _Later(trial, folders[trial.folder], last) if is_stranded else None
         if later and (point := later.newest_whole()):

@@ -16,7 +16,10 @@ _TUNES_OWN = frozenset(
     "training_iteration iterations_since_restore timestamp pid time_total_s time_this_iter_s "  # noqa: SIM905
     "time_since_restore timesteps_since_restore config perf".split()
 )
-_COUNTER = re.compile(r"step|epoch|iter|round|episode|generation|batch|update", re.IGNORECASE)
+_COUNTER = re.compile(
+    r"(step|epoch|iter|iteration|round|episode|generation|batch|update)s?(_?(idx|index|num|count|total))?$",
+    re.IGNORECASE,
+)
 _CLOCK = 10**9  # a number beyond this is a time of day, which goes on whatever the trial does
 _LEAST_FOR_A_TREND = 4
 
@@ -33,8 +36,8 @@ def position_of(new: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]]) ->
     """None if the results give no sign either way."""
     now, before = _numbers(new), [_numbers(row) for row in earlier]
     series = {key: [row[key] for row in before] for key in now if all(key in row for row in before)}
-    by_counters = [_by_counter(now[key], values) for key, values in series.items() if _counts(key, values)]
-    if by_counters:
+    counted = (_by_counter(key, now[key], values) for key, values in series.items())
+    if by_counters := [position for position in counted if position is not None]:
         return min(by_counters)
     repeated = [at for at, row in enumerate(before) if row == now]
     if now and len(repeated) == 1:
@@ -57,18 +60,15 @@ def _numbers(row: Mapping[str, Any], prefix: str = "") -> Numbers:
     return numbers
 
 
-def _counts(key: str, values: list[float]) -> bool:
-    strides = {after - before for before, after in itertools.pairwise(values)}
-    if any(value != int(value) for value in values) or min(strides, default=1) <= 0:
-        return False
-    is_named = bool(_COUNTER.search(key.rpartition("/")[2]))
-    return (is_named and all(type(value) is int for value in values)) or (
-        len(values) > 2 and len(strides) == 1
-    )
-
-
-def _by_counter(value: float, values: list[float]) -> Position:
-    stride = (values[-1] - values[0]) / (len(values) - 1) if len(values) > 1 else max(values[0], 1)
+def _by_counter(key: str, value: float, values: list[float]) -> Position | None:
+    """None unless the values count: whole, rising, and evenly so or under a name that says it."""
+    strides = {after - before for before, after in itertools.pairwise(values)} or {max(values[0], 1)}
+    if any(number != int(number) for number in (*values, value)) or min(strides) <= 0:
+        return None
+    is_even = len(strides) == 1 and (value - values[0]) % min(strides) == 0
+    if sum([is_even, bool(_COUNTER.search(key)), len(values) > 2]) < 2:  # any one of these can be chance
+        return None
+    stride = (values[-1] - values[0]) / (len(values) - 1) if len(strides) > 1 else min(strides)
     rows = sum(earlier + stride / 2 <= value for earlier in values)
     return Position(rows, max(round((value - values[-1]) / stride) - 1, 0))
 

@@ -8,8 +8,10 @@ from tune_resume._record.folder import Folder, malformed_as_damage, storage_erro
 from tune_resume._record.record import RECORD, Record
 from tune_resume._record.state import TERMINATED, State
 from tune_resume._recovery.plan import index_of
-from tune_resume._recovery.ray_state import RayState, is_saved_state, is_state_file
+from tune_resume._recovery.ray_state import RayState, is_state_file
 from tune_resume.errors import DamagedRecord, ResumeError
+
+_FILES = (".json", ".pkl", ".txt", "_marker")  # Tune's, beside the trials' folders
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def _unknown_trial_folders(experiment: Folder, names: list[str], record: Record,
     if record.generation > 1 or record.attempts[0].superseded:
         return []
     unknown = sorted(set(names) - {RECORD, *(trial.folder for trial in state.trials.values())})
-    listings = {name: (experiment / name).names() for name in unknown if not is_saved_state(name)}
+    listings = {name: (experiment / name).names() for name in unknown if not name.endswith(_FILES)}
     return [
         name
         for name, inside in listings.items()
