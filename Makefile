@@ -6,8 +6,8 @@ OLD_RAY = "ray[tune,rllib]==$(1)" $(PINS) pytest hypothesis -e .
 # 2.10 moved Tune's staging, 2.40 made the new API stack the default, and 2.43 moved RunConfig to ray.tune.
 RAYS = 2.8.0 2.20.0 2.44.1
 PYTHONS = 3.10 3.13
-WITHOUT_RLLIB = $(patsubst %,tests/test_%.py,handles kills lease pickling portability recovery_properties \
-	restore source)
+WITHOUT_RLLIB = $(patsubst %,tests/test_%.py,environment handles kills lease pickling portability recorded_code \
+	recovery_properties repairs restore selection source)
 
 .PHONY: demo test test-slow test-oldest test-tensorflow test-jobs test-differential test-install test-releases test-all chaos bench lint
 .PRECIOUS: .venv-ray-%/.ready .venv-python-%/.ready

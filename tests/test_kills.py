@@ -78,6 +78,8 @@ def test_rows_after_the_last_checkpoint_are_rolled_back_from_every_log(lab):
     assert any(b'"step":18' in file.read_bytes() for file in journal.rglob("000001-*.log"))
 
 
+@pytest.mark.slow
+@pytest.mark.every_ray
 def test_resumed_twice_in_other_time_zones_after_a_move_and_a_torn_checkpoint(lab):
     marker = hold(lab, 2, 4)
     job = launch(
