@@ -26,12 +26,19 @@ from ray._private.runtime_env import setup_hook
 def upload_timed(runtime_env, worker, upload=setup_hook.upload_worker_process_setup_hook_if_needed):
     hook = runtime_env["worker_process_setup_hook"]
 
-    def timed():
+    def timed(step):
         began = time.perf_counter()
-        hook()
-        os.environ["HOOK_MS"] = str(1000 * (time.perf_counter() - began))
+        step()
+        os.environ["HOOK_MS"] = str(float(os.getenv("HOOK_MS", 0)) + 1000 * (time.perf_counter() - began))
 
-    return upload({{"worker_process_setup_hook": timed}}, worker)
+    def hook_with_second_half_timed():
+        from tune_resume._ray import hook as ours
+
+        defer = ours.before_first_task
+        ours.before_first_task = lambda step: defer(lambda: timed(step))
+        hook()
+
+    return upload({{"worker_process_setup_hook": lambda: timed(hook_with_second_half_timed)}}, worker)
 
 def report(config):
     return {{"value": float(os.environ["HOOK_MS"])}}
@@ -40,7 +47,7 @@ start()
 setup_hook.upload_worker_process_setup_hook_if_needed = upload_timed
 options = {{"num_samples": 1 + {workers}, "max_concurrent_trials": 1, "reuse_actors": False}}
 results = tuner(report, {{}}, callbacks=[RegistryCallback()], **options).fit()
-answer([result.metrics["value"] for result in results][1:])  # the first warms the cache
+answer([result.metrics["value"] for result in results][1:])  # the first reads our modules from disk
 """
 
 
@@ -71,4 +78,4 @@ def recording(folder: Path, rounds: int) -> Iterator[str]:
 def worker(folder: Path, rounds: int) -> Iterator[str]:
     with contextlib.closing(_large_project(folder)) as lab:
         added = launch(lab, WORKERS.format(workers=4 * rounds)).finish().answer
-    yield under("Added to a worker's start, warm cache", added, "ms", 50)
+    yield under("Added to a worker's start", added, "ms", 50)
