@@ -68,7 +68,11 @@ def test_after_losing_a_node_and_then_the_cluster_it_resumes_on_a_new_one_from_t
 
     assert [(r["value"], r["error"]) for r in job.answer] == [(expected(3 * x, 6), None) for x in (1, 2)]
     assert (steps(lab, 1), steps(lab, 2)) == ([1, 2, 3, 4, 4, 5, 6], [1, 2, 3, 3, 4, 5, 6])
-    assert {path.name for path in (lab.root / "second-worker").iterdir()} >= {"source", "artifacts"}
+    assert {path.name for path in (lab.root / "second-worker").iterdir()} == {
+        "source",
+        "artifacts",
+        "children",
+    }
 
 
 def test_a_node_without_tune_resume_runs_a_launch_and_tells_a_resume_what_to_install(lab):
