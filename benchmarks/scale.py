@@ -40,7 +40,7 @@ tune.Tuner.restore(__import__("os").environ["EXP"], count).fit()
 OUR_RESUME = "start()\nsafe_restore(EXP).fit()"
 EVENTS = """
 import time
-from tune_resume._ray.recorder import Recorder
+from tune_resume._run.recorder import Recorder
 
 costs = [0.0]
 

@@ -13,7 +13,7 @@ SCRIPT = """
 import threading
 from ray.tune.registry import ENV_CREATOR, _global_registry
 from ray.tune.schedulers import FIFOScheduler
-from tune_resume._ray import pickling
+from tune_resume._pickles import portable as pickling
 
 RESULTS, LAB = Path(os.environ["RESULTS"]), Path(os.environ["LAB"])
 out = {}
@@ -161,7 +161,7 @@ def test_what_does_not_pickle_is_named_when_the_tuner_is_built(tmp_path):
 
 
 def test_a_ray_that_lacks_something_is_named():
-    from tune_resume._ray.controller import check_supported
+    from tune_resume._run.supervisor import check_supported
 
     with pytest.raises(ResumeError, match=r"Ray [\d.]+ lacks .*TuneController\._process_trial_save"):
         check_supported(object())

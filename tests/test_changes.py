@@ -4,8 +4,8 @@ import pytest
 
 from tests.counting import attempts, csv_rows, expected, history, launch, trial_folders
 from tests.lab import Lab
+from tune_resume._plan.reading import survey
 from tune_resume._record.folder import Folder
-from tune_resume._recovery.survey import survey
 
 SCRIPT = """
 import shutil

@@ -13,15 +13,15 @@ from click.testing import CliRunner
 from tune_resume._cli import main
 from tune_resume._cli.options import parse_config, parse_resources, parse_stop
 from tune_resume._cli.status import sparkline
+from tune_resume._code.source import Source
+from tune_resume._plan.experiment import Point
+from tune_resume._plan.remedies import remedy_for
+from tune_resume._plan.tracebacks import Frame, cause_of
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import digest_of
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._record.source import Source
-from tune_resume._record.state import Point
-from tune_resume._recovery.remedies import remedy_for
-from tune_resume._recovery.tracebacks import Frame, cause_of
 
 TIME = "2026-03-01T10:00:00+00:00"
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tune_resume._record import environment
-from tune_resume._record.environment import SourceText
+from tune_resume._code import environment
+from tune_resume._code.environment import SourceText
 
 SOURCE = b"""
 os.environ["MODE"] = "fast"
@@ -48,7 +48,7 @@ def test_the_machines_variables_and_the_caches_of_libraries_are_not_recorded():
 def test_what_the_script_set_is_told_from_what_it_inherited(lab):
     code = """
         import os
-        from tune_resume._record.environment import set_by_script
+        from tune_resume._code.environment import set_by_script
 
         os.environ.update(NEW="1", CHANGED="2")
         answer(set_by_script())

@@ -8,8 +8,8 @@ import pytest
 
 from tests.lab import json_lines
 from tests.stacks import on_new_stack
-from tune_resume._ray.rllib_warm import stored_weights
-from tune_resume._rllib.weights import read_data
+from tune_resume._rllib.warm.internals import stored_weights
+from tune_resume._rllib.warm.weights import read_data
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 TEN = list(range(1, 11))

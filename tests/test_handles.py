@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from tune_resume import DamagedRecord, ResumeError, artifact, lazy
+from tune_resume._code import artifacts
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
-from tune_resume._worker import artifacts
 
 
 def test_a_lazy_object_is_built_once_per_process_and_never_pickled():

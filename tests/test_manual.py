@@ -10,8 +10,8 @@ import pytest
 from tests.counting import PROJECT, attempts, history, script, trial_folders
 from tests.isolation import machine
 from tune_resume import ResumeError
+from tune_resume._plan.reading import survey
 from tune_resume._record.folder import Folder
-from tune_resume._recovery.survey import survey
 
 CHECKOUT = Path(__file__).parents[1]
 

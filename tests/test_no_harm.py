@@ -22,8 +22,8 @@ from unittest import mock
 import fsspec, limits
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray._private.runtime_env import setup_hook
-from tune_resume import _launch
-from tune_resume._ray import values
+from tune_resume._run import launch as _launch
+from tune_resume._run import results as values
 from tune_resume._worker.setup import Setup
 
 RESULTS, out = Path(os.environ["RESULTS"]), {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from tune_resume._pickling import unpicklable
+from tune_resume._pickles.culprits import unpicklable
 
 pytestmark = pytest.mark.every_ray
 

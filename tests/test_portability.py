@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pyarrow.fs
 import pytest
 
-from tune_resume._ray.checkpoints import relative_path
+from tune_resume._code.source import stays_inside
 from tune_resume._record.folder import Folder
-from tune_resume._record.source import stays_inside
+from tune_resume._run.checkpoints import relative_path
 
 WITHOUT_POSIX = """
 import errno, os, signal, sys
@@ -23,8 +23,8 @@ os.readlink, os.environ["USERNAME"] = lacks, "me"
 from tune_resume import ExperimentInUse
 from tune_resume._record.folder import Folder
 from tune_resume._record.lease import Lease
-from tune_resume._stopping import Stop
-from tune_resume._worker.cache import cached
+from tune_resume._run.signals import Stop
+from tune_resume._code.cache import cached
 
 stop = Stop({})
 stop.listen()

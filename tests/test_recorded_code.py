@@ -8,10 +8,10 @@ import zipfile
 
 import pytest
 
+from tune_resume._code.recorded import Code
+from tune_resume._code.source import Source
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
-from tune_resume._record.source import Source
-from tune_resume._worker.code import Code
 
 FILES = {
     "toy/__init__.py": "",

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tune_resume._plan.experiment import Point, State
+from tune_resume._plan.plan import Choices, make_plan
+from tune_resume._plan.reading import survey
 from tune_resume._record import journal as journal_module
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._record.state import Point, State
-from tune_resume._recovery.plan import Choices, make_plan
-from tune_resume._recovery.survey import survey
 from tune_resume.errors import DamagedRecord, IncompatibleRecord, ResumeError
 
 seeded = settings(derandomize=True, deadline=None, max_examples=12, database=None)

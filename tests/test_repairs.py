@@ -9,10 +9,10 @@ import pytest
 
 from tests.test_cli_synthetic import ended, point, row, run, write
 from tune_resume import DamagedRecord, ResumeError
+from tune_resume._plan.catch_up import catch_up
+from tune_resume._plan.reading import survey
 from tune_resume._record.folder import Folder
-from tune_resume._recovery.catch_up import catch_up
-from tune_resume._recovery.continuation import Position, position_of
-from tune_resume._recovery.survey import survey
+from tune_resume._run.continuation import Position, position_of
 
 STATE = b"some weights"
 

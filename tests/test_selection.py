@@ -9,17 +9,17 @@ from pathlib import Path
 import pytest
 
 from tests.test_cli_synthetic import point, run, write
-from tune_resume._record import selection
+from tune_resume._code import selection
+from tune_resume._code.secrets import is_secret_file
+from tune_resume._code.selection import Depth, Selection
+from tune_resume._code.source import Source
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
-from tune_resume._record.secrets import is_secret_file
-from tune_resume._record.selection import Depth, Selection
-from tune_resume._record.source import Source
 
 CAPTURE = """
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
-from tune_resume._record.project import capture_project
+from tune_resume._code.project import capture_project
 {before}
 source = capture_project(Blobs(Folder.at("/nowhere")))
 answer(vars(source))

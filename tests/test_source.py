@@ -10,15 +10,15 @@ from pathlib import Path
 
 import pytest
 
+from tune_resume._code.importer import importing_from
+from tune_resume._code.source import Source, stays_inside
+from tune_resume._code.tree import Tree
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder, without_credentials
-from tune_resume._record.source import Source, stays_inside
-from tune_resume._worker.importer import importing_from
-from tune_resume._worker.tree import Tree
 from tune_resume.errors import DamagedRecord
 
 CAPTURE = """
-from tune_resume._record import project
+from tune_resume._code import project
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
 {before}

@@ -12,10 +12,10 @@ import pytest
 
 from tests.counting import elsewhere, expected
 from tune_resume import IncompatibleRecord, safe_restore
+from tune_resume._plan.plan import Choices, make_plan
+from tune_resume._plan.reading import survey
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import FORMAT
-from tune_resume._recovery.plan import Choices, make_plan
-from tune_resume._recovery.survey import survey
 
 IS_THEIR_MACHINE = importlib.metadata.version("ray") == "2.8.0" and sys.version_info[:2] == (3, 11)
 

@@ -16,14 +16,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ray.tune.logger.json import SafeFallbackEncoder
 
-from tune_resume._containment import Containment
-from tune_resume._ray import space, values
-from tune_resume._ray.recorder import Recorder
+from tune_resume._common.containment import Containment
+from tune_resume._plan.experiment import Point, Row, State, TrialState
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._record.state import Point, Row, State, TrialState
+from tune_resume._run import results as values
+from tune_resume._run import space
+from tune_resume._run.recorder import Recorder
 
 pytestmark = pytest.mark.every_ray
 

@@ -10,7 +10,7 @@ from tests.lab import Lab
 from tests.stacks import HAS_NEW_STACK, NEW
 from tests.test_loading import PROJECT
 from tune_resume import warm_start
-from tune_resume._rllib import weights
+from tune_resume._rllib.warm import weights
 from tune_resume.errors import ResumeError
 
 STACKS = [pytest.param("old", marks=[pytest.mark.every_ray, *[pytest.mark.slow] * HAS_NEW_STACK])]

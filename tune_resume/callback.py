@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, get_args
 from pathspec import GitIgnoreSpec
 from ray.tune import Callback
 
-from tune_resume._containment import Refusal
+from tune_resume._common.containment import Refusal
 from tune_resume._ray.support import explained, refuse_ray_client
 from tune_resume._rllib.metrics import Mode
-from tune_resume._stopping import leaving_on_sigterm, users_handlers
+from tune_resume._run.signals import leaving_on_sigterm, users_handlers
 from tune_resume.errors import ExperimentInUse, ResumeError, UnsupportedRay, did_you_mean
 
 if TYPE_CHECKING:
@@ -79,14 +79,14 @@ class RegistryCallback(Callback):  # type: ignore[misc]
 
     def setup(self, *args: Any, **info: Any) -> None:
         if self._on_resume:
-            from tune_resume._launch import unsupervised_run
+            from tune_resume._run.launch import unsupervised_run
 
             if run := unsupervised_run():
                 self._on_resume(run)
             return
         try:
             refuse_ray_client()
-            from tune_resume._launch import Launch
+            from tune_resume._run.launch import Launch
 
             with leaving_on_sigterm(self._handlers):
                 Launch(self.registry, self.options, self._handlers, self.strict).begin()
@@ -131,7 +131,7 @@ def _is_registry(value: object) -> bool:
 def _refuse_hopeless_param_space() -> None:
     """Tune would fail on it before `setup` is called, and not say where it is."""
     try:
-        from tune_resume._parts import refuse_unsendable
+        from tune_resume._pickles.store import refuse_unsendable
         from tune_resume._ray.tuner import param_space_being_saved
 
         refuse_unsendable(param_space_being_saved())

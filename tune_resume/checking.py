@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tune_resume.errors import ResumeError
 
 if TYPE_CHECKING:
-    from tune_resume._rllib.preflight import Findings
+    from tune_resume._rllib.check.models import Findings
 
 MAX_BUILDS = 8
 
@@ -41,9 +41,9 @@ def check(trainable: Any, param_space: Any = None) -> Report:
     Raises:
         ResumeError: With every problem that was found.
     """
-    from tune_resume._pickling import unpicklable
-    from tune_resume._ray.rllib_preflight import leaving_no_trace
-    from tune_resume._rllib.preflight import Findings
+    from tune_resume._pickles.culprits import unpicklable
+    from tune_resume._rllib.check.internals import leaving_no_trace
+    from tune_resume._rllib.check.models import Findings
 
     param_space = {} if param_space is None else param_space
     if not isinstance(param_space, dict) and not hasattr(param_space, "to_dict"):
@@ -86,7 +86,7 @@ def _unusable(trainable: Any) -> Iterator[str]:
 
 def _picklable_part(value: Any) -> Any:
     """Tune and RLlib copy configs deeply. With None for what cannot be copied, names can still be checked."""
-    from tune_resume._pickling import unpicklable
+    from tune_resume._pickles.culprits import unpicklable
 
     if not unpicklable(value, ""):
         return value
@@ -100,8 +100,8 @@ def _picklable_part(value: Any) -> Any:
 
 
 def _configs(param_space: Any, findings: Findings) -> list[dict[str, Any]]:
-    from tune_resume._ray.rllib_preflight import variants
-    from tune_resume._rllib.preflight import explain
+    from tune_resume._rllib.check.internals import variants
+    from tune_resume._rllib.check.models import explain
 
     try:
         return list(variants(param_space if isinstance(param_space, dict) else param_space.to_dict()))
@@ -111,8 +111,8 @@ def _configs(param_space: Any, findings: Findings) -> list[dict[str, Any]]:
 
 
 def _try_configs(trainable: Any, configs: list[dict[str, Any]], findings: Findings, *, build: bool) -> None:
-    from tune_resume._names import unresolved
-    from tune_resume._rllib import preflight
+    from tune_resume._rllib.check import models as preflight
+    from tune_resume._worker.names import unresolved
 
     missing = unresolved(trainable, configs)
     findings.problems += missing

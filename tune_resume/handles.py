@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
+from tune_resume._code import artifacts as known
+from tune_resume._code.cache import cached
 from tune_resume._record import artifacts
 from tune_resume._record.blobs import digest_of
-from tune_resume._worker import artifacts as known
-from tune_resume._worker.cache import cached
 from tune_resume.errors import ResumeError
 
 T = TypeVar("T")

@@ -12,9 +12,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tune_resume._ray import rllib_loading
-from tune_resume._rllib import acting, loading
-from tune_resume._trained import Selected, select
+from tune_resume._rllib.loading import acting
+from tune_resume._rllib.loading import building as loading
+from tune_resume._rllib.loading import internals as rllib_loading
+from tune_resume._rllib.loading.selection import Selected, select
 
 
 def load_algorithm(

@@ -14,18 +14,18 @@ from typing import Any
 
 from ray import cloudpickle
 
-from tune_resume._parts import Parts, refuse_unpicklable
+from tune_resume._code.edits import sources_for_loading
+from tune_resume._code.importer import keep_as_last_resort
+from tune_resume._code.packages import check_compatible
+from tune_resume._code.project import capture_project
+from tune_resume._code.source import Source
+from tune_resume._pickles.store import Parts, refuse_unpicklable
+from tune_resume._plan.locate import find_experiment
 from tune_resume._ray import hook
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs, digest_of
 from tune_resume._record.folder import Folder
-from tune_resume._record.packages import check_compatible
-from tune_resume._record.project import capture_project
 from tune_resume._record.record import FORMAT, Record
-from tune_resume._record.source import Source
-from tune_resume._recovery.code import sources_for_loading
-from tune_resume._recovery.locate import find_experiment
-from tune_resume._worker.importer import keep_as_last_resort
 from tune_resume._worker.registrations import SETUP, Registrations
 from tune_resume._worker.setup import Setup
 from tune_resume.errors import DamagedRecord, IncompatibleRecord, ResumeError

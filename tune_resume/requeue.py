@@ -8,11 +8,11 @@ from typing import Any
 
 from ray import tune
 
-from tune_resume._ray import space
+from tune_resume._plan.tune_state import is_state_file
 from tune_resume._ray.support import refuse_ray_client
 from tune_resume._ray.tuner import TunerView
 from tune_resume._record.record import Record
-from tune_resume._recovery.ray_state import is_state_file
+from tune_resume._run import space
 from tune_resume.callback import RegistryCallback
 from tune_resume.errors import ResumeError
 from tune_resume.restore import RestoredTuner, safe_restore

@@ -11,21 +11,21 @@ from typing import Any, get_args
 
 from ray import tune
 
-from tune_resume._context import ResumedContext
+from tune_resume._code import environment
+from tune_resume._plan.locate import find_experiment
+from tune_resume._plan.plan import Choices
 from tune_resume._ray import resources as cluster
-from tune_resume._ray import space
 from tune_resume._ray.registry import is_rllib
 from tune_resume._ray.support import refuse_ray_client, start_ray
-from tune_resume._record import environment
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease, refuse_if_running_here
-from tune_resume._recovery.locate import find_experiment
-from tune_resume._recovery.plan import Choices
-from tune_resume._resume.action import Action
 from tune_resume._resume.changes import Changes
+from tune_resume._resume.execution import Action
 from tune_resume._resume.preparation import Preparation
 from tune_resume._resume.request import Code, Request
-from tune_resume._stopping import leaving_on_sigterm, users_handlers
+from tune_resume._run import space
+from tune_resume._run.signals import leaving_on_sigterm, users_handlers
+from tune_resume._run.surroundings import ResumedContext
 from tune_resume.errors import ResumeError
 from tune_resume.registry import ResumeRegistry
 

@@ -9,9 +9,11 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tune_resume._ray import rllib_warm
-from tune_resume._rllib import loading, warm, weights
-from tune_resume._trained import select
+from tune_resume._rllib import warm
+from tune_resume._rllib.loading import building as loading
+from tune_resume._rllib.loading.selection import select
+from tune_resume._rllib.warm import internals as rllib_warm
+from tune_resume._rllib.warm import weights
 from tune_resume.errors import ResumeError, did_you_mean
 from tune_resume.handles import artifact_of
 

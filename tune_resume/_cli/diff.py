@@ -9,13 +9,13 @@ import click
 
 from tune_resume._cli.refusals import json_option, reading, reported
 from tune_resume._cli.screen import Screen, counted, print_json, short_path
+from tune_resume._plan.locate import find_experiment
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.record import Record
-from tune_resume._recovery.locate import find_experiment
 from tune_resume.errors import ResumeError
 
 if TYPE_CHECKING:
-    from tune_resume._recovery.comparison import Difference
+    from tune_resume._code.comparison import Difference
 
 _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -43,7 +43,7 @@ def diff(
 ) -> None:
     """Compare the recorded source with the project, or export it."""
     # Here, so that `status` starts sooner.
-    from tune_resume._recovery.comparison import against_disk, between_attempts, export
+    from tune_resume._code.comparison import against_disk, between_attempts, export
 
     if sum(option is not None for option in (new, project, destination)) > 1:
         raise click.UsageError("--to, --project and --export exclude each other. Give one of them.")

@@ -12,13 +12,13 @@ import click
 from tune_resume._cli.options import choices_of, choices_options
 from tune_resume._cli.refusals import PROBLEM, all_option, json_option, reading, reported
 from tune_resume._cli.screen import MOST_ROWS, Screen, counted, print_json, short_path, short_time, with_flags
-from tune_resume._recovery.locate import find_experiment
-from tune_resume._recovery.progress import Progress
+from tune_resume._plan.locate import find_experiment
+from tune_resume._plan.progress import Progress
 
 if TYPE_CHECKING:
-    from tune_resume._recovery.diagnosis import Diagnosis, Step
-    from tune_resume._recovery.failures import FailureGroup
-    from tune_resume._recovery.findings import Finding
+    from tune_resume._plan.diagnosis import Diagnosis, Step
+    from tune_resume._plan.failures import FailureGroup
+    from tune_resume._plan.problems import Finding
 
 _MOST_ITEMS = 10
 _MOST_NAMED = 3
@@ -44,7 +44,7 @@ _ACTIONS = {
 @json_option
 def doctor(path: str, show_all: bool, as_json: bool, **choices: bool) -> None:
     """Show whether it will resume, the plan, and why trials failed."""
-    from tune_resume._recovery.diagnosis import diagnose  # here, so that `status` starts sooner
+    from tune_resume._plan.diagnosis import diagnose  # here, so that `status` starts sooner
 
     chosen = choices_of(**choices)
     with reported(as_json), reading(path):

@@ -7,7 +7,7 @@ import click
 from tune_resume._cli.diff import record_at
 from tune_resume._cli.refusals import json_option, reading, reported
 from tune_resume._cli.screen import Screen, counted, print_json, short_path
-from tune_resume._record.source import Source
+from tune_resume._code.source import Source
 
 
 @click.command()

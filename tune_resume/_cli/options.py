@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import click
 
 from tune_resume._cli.values import UNKNOWN, is_text, number, value_of
-from tune_resume._recovery.locate import find_experiment
-from tune_resume._recovery.plan import Choices
-from tune_resume._recovery.progress import Progress
+from tune_resume._plan.locate import find_experiment
+from tune_resume._plan.plan import Choices
+from tune_resume._plan.progress import Progress
 from tune_resume.errors import ResumeError, did_you_mean
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -14,9 +14,9 @@ from tune_resume._cli import options
 from tune_resume._cli.refusals import PROBLEM, reading, reported
 from tune_resume._cli.screen import Screen, with_flags
 from tune_resume._cli.status import show
-from tune_resume._recovery.locate import find_experiment
-from tune_resume._recovery.overview import overview
-from tune_resume._recovery.progress import Progress
+from tune_resume._plan.locate import find_experiment
+from tune_resume._plan.overview import overview
+from tune_resume._plan.progress import Progress
 from tune_resume.errors import ResumeError, did_you_mean
 
 

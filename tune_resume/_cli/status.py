@@ -9,10 +9,10 @@ import click
 
 from tune_resume._cli.refusals import PROBLEM, all_option, error_fields, json_option, reading, reported
 from tune_resume._cli.screen import MOST_ROWS, STYLES, Screen, counted, print_json, short_path, short_time
+from tune_resume._plan.locate import find_experiment, is_experiment
+from tune_resume._plan.overview import Overview, TrialOverview, overview
+from tune_resume._plan.progress import Progress
 from tune_resume._record.folder import Folder
-from tune_resume._recovery.locate import find_experiment, is_experiment
-from tune_resume._recovery.overview import Overview, TrialOverview, overview
-from tune_resume._recovery.progress import Progress
 from tune_resume.errors import ResumeError
 
 _MOST_ATTEMPTS = 10

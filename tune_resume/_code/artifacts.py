@@ -13,9 +13,9 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from tune_resume._code.cache import cached
 from tune_resume._record import artifacts
 from tune_resume._record.blobs import Blobs
-from tune_resume._worker.cache import cached
 from tune_resume.errors import ResumeError
 
 handles: dict[str, os.PathLike[str]] = {}

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tune_resume._code.selection import Depth, Selection
+from tune_resume._code.source import Source, check_stays_inside
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.record import Record
-from tune_resume._record.selection import Depth, Selection
-from tune_resume._record.source import Source, check_stays_inside
 from tune_resume.errors import ResumeError
 
 _LARGEST_SHOWN = 1 << 20  # difflib's time grows with the square of the size

@@ -7,8 +7,8 @@ from importlib.metadata import Distribution, DistributionFinder, MetadataPathFin
 from pathlib import Path
 from typing import Any
 
-from tune_resume._record.packages import canonical
-from tune_resume._worker.tree import Tree
+from tune_resume._code.packages import canonical
+from tune_resume._code.tree import Tree
 
 
 class RecordedDistribution(Distribution):

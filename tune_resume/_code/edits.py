@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from tune_resume._code.source import CODE_SUFFIXES, Source
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
-from tune_resume._record.source import CODE_SUFFIXES, Source
 
 
 def changed_files(attempt: Attempt, blobs: Blobs) -> list[Path]:

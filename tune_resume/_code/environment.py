@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import psutil
 
-from tune_resume._record.secrets import is_secret_variable
+from tune_resume._code.secrets import is_secret_variable
 
 Variables = dict[str, str | None]  # None stands for a value that is withheld
 

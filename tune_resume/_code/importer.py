@@ -16,10 +16,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from tune_resume._containment import contained
-from tune_resume._record import modules
-from tune_resume._worker import specs
-from tune_resume._worker.tree import Tree
+from tune_resume._code import modules, specs
+from tune_resume._code.tree import Tree
+from tune_resume._common.containment import contained
 
 
 class _Candidate(NamedTuple):
@@ -55,7 +54,7 @@ class Finder:
             self._search.is_on = False
 
     def find_distributions(self, context: Any = None) -> Iterable[Any]:
-        from tune_resume._worker import distributions
+        from tune_resume._code import distributions
 
         return distributions.recorded(self._all, getattr(context, "name", None))
 

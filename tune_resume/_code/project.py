@@ -9,12 +9,12 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tune_resume._containment import obstacle
-from tune_resume._record import modules
+from tune_resume._code import modules
+from tune_resume._code.packages import editable_metadata, editable_modules
+from tune_resume._code.selection import MOST_DATA_FILES, Depth, Files, Selection, top_of
+from tune_resume._code.source import CODE_SUFFIXES, Reason, Source, stays_inside
+from tune_resume._common.containment import obstacle
 from tune_resume._record.blobs import Blobs
-from tune_resume._record.packages import editable_metadata, editable_modules
-from tune_resume._record.selection import MOST_DATA_FILES, Depth, Files, Selection, top_of
-from tune_resume._record.source import CODE_SUFFIXES, Reason, Source, stays_inside
 
 SIZE_LIMIT = 100 * 10**6
 _MOST_NOTED = 1000  # of the files that are left out for one reason

@@ -19,8 +19,8 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from tune_resume._worker.specs import RecordedLoader
-from tune_resume._worker.tree import Tree
+from tune_resume._code.specs import RecordedLoader
+from tune_resume._code.tree import Tree
 
 logger = logging.getLogger(__name__)
 

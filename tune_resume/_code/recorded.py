@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from tune_resume._containment import contained
+from tune_resume._code import artifacts
+from tune_resume._code.cache import cached
+from tune_resume._code.importer import Finder, LaunchFinder, importing_from
+from tune_resume._code.reads import RecordedReads
+from tune_resume._code.source import Source
+from tune_resume._code.tree import Tree
+from tune_resume._common.containment import contained
 from tune_resume._record.blobs import Blobs, digest_of
-from tune_resume._record.source import Source
-from tune_resume._worker import artifacts
-from tune_resume._worker.cache import cached
-from tune_resume._worker.importer import Finder, LaunchFinder, importing_from
-from tune_resume._worker.reads import RecordedReads
-from tune_resume._worker.tree import Tree
 
 _FOR_CHILDREN = "TUNE_RESUME_CODE"
 _CHILDRENS_SITE = str(Path(__file__).with_name("site"))

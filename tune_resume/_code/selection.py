@@ -15,9 +15,9 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from tune_resume._record.ignores import Checkout, Ignores
-from tune_resume._record.secrets import is_secret_file
-from tune_resume._record.source import CODE_SUFFIXES, Reason
+from tune_resume._code.ignores import Checkout, Ignores
+from tune_resume._code.secrets import is_secret_file
+from tune_resume._code.source import CODE_SUFFIXES, Reason
 
 MOST_DATA_FILES = 2000  # more than this under one folder are a data set
 _MOST_SEARCHED = 10 * MOST_DATA_FILES  # entries without any code, before a folder is given up

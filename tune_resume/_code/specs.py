@@ -13,7 +13,7 @@ from importlib.util import decode_source, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from tune_resume._worker.tree import Tree
+from tune_resume._code.tree import Tree
 
 
 class RecordedLoader(SourceFileLoader):

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from importlib import machinery
 from pathlib import Path
 
+from tune_resume._code.cache import cached, foreign_files
+from tune_resume._code.source import Source
 from tune_resume._record.blobs import Blobs
-from tune_resume._record.source import Source
-from tune_resume._worker.cache import cached, foreign_files
 
 _SUFFIXES = (*machinery.EXTENSION_SUFFIXES, *machinery.SOURCE_SUFFIXES)  # in the order that Python tries
 

@@ -10,9 +10,10 @@ from typing import Any
 
 from ray import cloudpickle
 
-from tune_resume._pickling import unpicklable
-from tune_resume._ray import pickling, space
+from tune_resume._pickles import portable as pickling
+from tune_resume._pickles.culprits import unpicklable
 from tune_resume._record.blobs import Blobs
+from tune_resume._run import space
 from tune_resume._worker.registrations import Registrations
 from tune_resume.errors import MissingRegistration, ResumeError
 

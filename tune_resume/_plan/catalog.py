@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tune_resume._plan.experiment import State
+from tune_resume._plan.plan import is_complete
+from tune_resume._plan.tune_state import RayState
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
-from tune_resume._record.state import State
-from tune_resume._recovery.plan import is_complete
-from tune_resume._recovery.ray_state import RayState
 
 
 @dataclass(frozen=True)

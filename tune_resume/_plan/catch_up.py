@@ -12,12 +12,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tune_resume._plan.catalog import read_rows
+from tune_resume._plan.experiment import BY_RULE, BY_SCHEDULER, TERMINATED, Point, State, TrialState
+from tune_resume._plan.plan import by_folder, index_of, is_complete
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import Fact
-from tune_resume._record.state import BY_RULE, BY_SCHEDULER, TERMINATED, Point, State, TrialState
-from tune_resume._recovery.catalog import read_rows
-from tune_resume._recovery.plan import by_folder, index_of, is_complete
 
 _SIZE_TOLERANCE = 0.9  # a checkpoint that is smaller than this share of the one before may be cut short
 Listing = Mapping[str, int]

@@ -7,13 +7,13 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tune_resume._record.source import Source
-from tune_resume._recovery.catch_up import CatchUp, catch_up
-from tune_resume._recovery.failures import FailureGroup, failure_groups
-from tune_resume._recovery.findings import Finding, findings
-from tune_resume._recovery.inspection import Inspection, ReadingInspection
-from tune_resume._recovery.plan import Choices, TrialPlan, make_plan
-from tune_resume._recovery.progress import Progress
+from tune_resume._code.source import Source
+from tune_resume._plan.catch_up import CatchUp, catch_up
+from tune_resume._plan.failures import FailureGroup, failure_groups
+from tune_resume._plan.inspection import Inspection, ReadingInspection
+from tune_resume._plan.plan import Choices, TrialPlan, make_plan
+from tune_resume._plan.problems import Finding, findings
+from tune_resume._plan.progress import Progress
 from tune_resume.errors import ResumeError
 
 

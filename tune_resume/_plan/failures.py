@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from tune_resume._plan.progress import Progress
+from tune_resume._plan.remedies import remedy_for
+from tune_resume._plan.tracebacks import Frame, cause_of
+from tune_resume._plan.tune_state import session_of
 from tune_resume._record.record import RECORD
-from tune_resume._recovery.progress import Progress
-from tune_resume._recovery.ray_state import session_of
-from tune_resume._recovery.remedies import remedy_for
-from tune_resume._recovery.tracebacks import Frame, cause_of
 
 _HEADING = re.compile(r"^Failure # \d+ \(occurred at (.*)\)\r?$", re.M)
 _TUNES_TIME = re.compile(r"(\d{4}-\d\d-\d\d)_(\d\d)-(\d\d)-(\d\d)")

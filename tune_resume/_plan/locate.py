@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from tune_resume._plan.tune_state import is_state_file
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import RECORD
-from tune_resume._recovery.ray_state import is_state_file
 from tune_resume.errors import ExperimentNotFound, ResumeError, did_you_mean
 
 _MOST_SEARCHED = 500

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from tune_resume._record.state import TrialState
-from tune_resume._recovery.progress import Progress, number_at
+from tune_resume._plan.experiment import TrialState
+from tune_resume._plan.progress import Progress, number_at
 from tune_resume.errors import did_you_mean
 
 TREND_POINTS = 12

@@ -9,9 +9,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from tune_resume._plan.experiment import BY_RULE, Point, State, TrialState
+from tune_resume._plan.inspection import Inspection
 from tune_resume._record.journal import Fact
-from tune_resume._record.state import BY_RULE, Point, State, TrialState
-from tune_resume._recovery.inspection import Inspection
 
 Action = Literal["finished", "failed", "skip", "resume", "start"]
 _ERRORS = ("error.txt", "error.pkl")

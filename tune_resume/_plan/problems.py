@@ -10,16 +10,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tune_resume._code.edits import changed_files, changed_files_text
+from tune_resume._code.packages import changed_packages, check_compatible
+from tune_resume._code.source import Source
+from tune_resume._plan.context import LACKING_FILES, lacking_files, unset_variables_text
+from tune_resume._plan.experiment import TrialState
+from tune_resume._plan.needs import Need, needs_of
+from tune_resume._plan.progress import Progress
 from tune_resume._record.artifacts import read_index
 from tune_resume._record.attempt import Attempt
-from tune_resume._record.packages import changed_packages, check_compatible
 from tune_resume._record.record import Record
-from tune_resume._record.source import Source
-from tune_resume._record.state import TrialState
-from tune_resume._recovery.code import changed_files, changed_files_text
-from tune_resume._recovery.context import LACKING_FILES, lacking_files, unset_variables_text
-from tune_resume._recovery.needs import Need, needs_of
-from tune_resume._recovery.progress import Progress
 from tune_resume.errors import ResumeError
 
 Level = Literal["problem", "warning", "unverified"]  # a resume is refused over a problem

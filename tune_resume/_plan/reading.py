@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tune_resume._plan.experiment import TERMINATED, State
+from tune_resume._plan.plan import index_of
+from tune_resume._plan.tune_state import RayState, is_state_file
 from tune_resume._record.folder import Folder, malformed_as_damage, storage_errors
 from tune_resume._record.record import RECORD, Record
-from tune_resume._record.state import TERMINATED, State
-from tune_resume._recovery.plan import index_of
-from tune_resume._recovery.ray_state import RayState, is_state_file
 from tune_resume.errors import DamagedRecord, ResumeError
 
 _FILES = (".json", ".pkl", ".txt", "_marker")  # Tune's, beside the trials' folders

@@ -13,7 +13,7 @@ _FRAME = re.compile(r'^  File "(.+)", line (\d{1,9})(?:, in (.*))?(?:\n    (.*))
 _EXCEPTION = re.compile(r"^([A-Za-z_][\w.<>]*)(?:\(\w+\))?(?::\s*(.*))?$", re.M)
 _NOT_THE_USERS = re.compile(
     r"/(site|dist)-packages/|/lib/python[\d.]+/|/Python\d*/Lib/|^<frozen |\.px[di]$|\.pyx$"
-    r"|/tune_resume/(_\w+/)?\w+\.py$"
+    r"|/tune_resume/(_\w+/(\w+/)?)?\w+\.py$"
 )
 _RECORDED_SOURCE = re.compile(r".*/[0-9a-f]{64}/parent/project/")
 

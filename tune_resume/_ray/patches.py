@@ -9,7 +9,7 @@ from types import ModuleType
 
 import wrapt
 
-from tune_resume._containment import contained
+from tune_resume._common.containment import contained
 
 _lock = threading.RLock()  # modules are shared by experiments in other threads
 

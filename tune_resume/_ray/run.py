@@ -18,10 +18,11 @@ from ray import tune
 from ray.tune.execution import class_cache
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
 
-from tune_resume._ray import search, space
+from tune_resume._ray import search
 from tune_resume._ray.patches import replaced
 from tune_resume._ray.support import unsupported
 from tune_resume._record.folder import Folder
+from tune_resume._run import space
 
 _FROM_SPEC = (
     "time_budget_s",

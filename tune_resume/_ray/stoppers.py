@@ -9,8 +9,8 @@ from typing import Any
 from ray.tune.stopper import CombinedStopper, FunctionStopper, NoopStopper, Stopper, TimeoutStopper
 from ray.tune.utils import flatten_dict
 
-from tune_resume._ray import values
-from tune_resume._record.state import State
+from tune_resume._plan.experiment import State
+from tune_resume._run import results as values
 
 
 def is_rule(stop: Any) -> bool:

@@ -12,9 +12,11 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, create_scheduler
 
-from tune_resume._ray import facts, search, space, stoppers
+from tune_resume._plan.tune_state import RayState, is_saved_state, session_of
+from tune_resume._ray import search, stoppers
 from tune_resume._record.folder import Folder
-from tune_resume._recovery.ray_state import RayState, is_saved_state, session_of
+from tune_resume._run import space
+from tune_resume._run import trial_events as facts
 from tune_resume.errors import DamagedRecord, ResumeError
 
 _PICKLE = "CLOUDPICKLE_FALLBACK"

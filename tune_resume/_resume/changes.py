@@ -9,8 +9,9 @@ from typing import Any
 
 from ray import tune
 
-from tune_resume._ray import resources, search, space, stoppers
-from tune_resume._record.state import BY_BUDGET, BY_RULE, BY_STOP_ALL, State
+from tune_resume._plan.experiment import BY_BUDGET, BY_RULE, BY_STOP_ALL, State
+from tune_resume._ray import resources, search, stoppers
+from tune_resume._run import space
 from tune_resume.errors import ResumeError, did_you_mean
 
 

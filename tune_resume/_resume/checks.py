@@ -7,17 +7,19 @@ from typing import Any
 
 from ray.tune.experiment import Experiment
 
-from tune_resume import _names
-from tune_resume._parts import cannot_load, remedy
-from tune_resume._ray import facts, resources, search, space
+from tune_resume._code.packages import changed_packages, check_compatible
+from tune_resume._pickles.store import cannot_load, remedy
+from tune_resume._plan.plan import Plan
+from tune_resume._plan.reading import Survey
 from tune_resume._ray import registry as tune_registry
+from tune_resume._ray import resources, search
 from tune_resume._record.artifacts import read_index
 from tune_resume._record.blobs import Blobs
-from tune_resume._record.packages import changed_packages, check_compatible
 from tune_resume._record.record import Record
-from tune_resume._recovery.plan import Plan
-from tune_resume._recovery.survey import Survey
 from tune_resume._resume.course import Course
+from tune_resume._run import space
+from tune_resume._run import trial_events as facts
+from tune_resume._worker import names as _names
 from tune_resume.errors import MissingRegistration, ResumeError
 
 _RESOURCE_SAMPLES = 50

@@ -11,17 +11,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tune_resume._ray import pickling
+from tune_resume._code import artifacts
+from tune_resume._code.edits import changed_files, changed_files_text
+from tune_resume._code.importer import Finder, holds
+from tune_resume._code.modules import file_of, imported_modules, is_users, locations_of
+from tune_resume._code.project import capture_project
+from tune_resume._code.source import Source
+from tune_resume._pickles import portable as pickling
+from tune_resume._plan.context import LACKING_FILES, lacking_files
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
-from tune_resume._record.modules import file_of, imported_modules, is_users, locations_of
-from tune_resume._record.project import capture_project
-from tune_resume._record.source import Source
-from tune_resume._recovery.code import changed_files, changed_files_text
-from tune_resume._recovery.context import LACKING_FILES, lacking_files
-from tune_resume._session import artifact_origins
-from tune_resume._worker import artifacts
-from tune_resume._worker.importer import Finder, holds
+from tune_resume._run.session import artifact_origins
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup
 from tune_resume.errors import ResumeError

@@ -7,12 +7,14 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from tune_resume._parts import Parts
-from tune_resume._ray import facts, search, space
+from tune_resume._pickles.store import Parts
+from tune_resume._plan.experiment import State
+from tune_resume._plan.reading import Survey
 from tune_resume._ray import registry as tune_registry
-from tune_resume._record.state import State
-from tune_resume._recovery.survey import Survey
+from tune_resume._ray import search
 from tune_resume._resume.changes import Changes
+from tune_resume._run import space
+from tune_resume._run import trial_events as facts
 from tune_resume.errors import ResumeError
 
 OWN_PARTS = ("stop", "callbacks", "resources")  # `config` is merged into its part, and the rest are settings

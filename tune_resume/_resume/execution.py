@@ -8,16 +8,18 @@ from typing import Any
 
 from ray import tune
 
-from tune_resume._context import with_context
-from tune_resume._ray import adoption, resources, search, space, trials
-from tune_resume._ray.realignment import Realignment
+from tune_resume._plan.tune_state import session_of
+from tune_resume._ray import resources, search
 from tune_resume._ray.run import Run, storage_arguments
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease
-from tune_resume._recovery.ray_state import session_of
+from tune_resume._resume import adoption, trials
 from tune_resume._resume.preparation import Preparation
-from tune_resume._session import Session, describe_attempt, store_artifacts
-from tune_resume._stopping import Handlers
+from tune_resume._run import space
+from tune_resume._run.realignment import Realignment
+from tune_resume._run.session import Session, describe_attempt, store_artifacts
+from tune_resume._run.signals import Handlers
+from tune_resume._run.surroundings import with_context
 from tune_resume.callback import RegistryCallback
 from tune_resume.errors import ResumeError
 

@@ -10,21 +10,21 @@ from typing import Any
 from ray.tune.experiment import Experiment
 from ray.tune.schedulers import FIFOScheduler
 
-from tune_resume._context import ResumedContext
-from tune_resume._parts import Parts
-from tune_resume._record import environment
+from tune_resume._code import environment
+from tune_resume._pickles.store import Parts
+from tune_resume._plan.catch_up import catch_up
+from tune_resume._plan.inspection import Inspection, ReadingInspection
+from tune_resume._plan.plan import make_plan
+from tune_resume._plan.reading import survey
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.record import Record
-from tune_resume._recovery.catch_up import catch_up
-from tune_resume._recovery.inspection import Inspection, ReadingInspection
-from tune_resume._recovery.plan import make_plan
-from tune_resume._recovery.survey import survey
 from tune_resume._resume import checks
 from tune_resume._resume.code import CurrentCode, RecordedCode
 from tune_resume._resume.course import OWN_PARTS, change_course
 from tune_resume._resume.request import Request
 from tune_resume._resume.takeover import take_over
-from tune_resume._session import worth_recording
+from tune_resume._run.session import worth_recording
+from tune_resume._run.surroundings import ResumedContext
 from tune_resume._worker.registrations import Registrations, undone_afterwards
 from tune_resume.callback import RegistryCallback
 from tune_resume.errors import ResumeError

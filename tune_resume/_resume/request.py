@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from tune_resume._plan.plan import Choices
 from tune_resume._record.folder import Folder
-from tune_resume._recovery.plan import Choices
 from tune_resume._resume.changes import Changes
 
 if TYPE_CHECKING:

@@ -7,14 +7,17 @@ import pickle
 from collections.abc import Iterator
 from typing import Any
 
-from tune_resume import _names
-from tune_resume._parts import Parts, cannot_load
-from tune_resume._ray import adoption, facts, search, space
-from tune_resume._ray.baseline import baseline
+from tune_resume._pickles.store import Parts, cannot_load
+from tune_resume._plan.reading import Survey
+from tune_resume._plan.tune_state import RayState
+from tune_resume._ray import search
 from tune_resume._ray.support import start_ray
 from tune_resume._record.journal import Fact
-from tune_resume._recovery.ray_state import RayState
-from tune_resume._recovery.survey import Survey
+from tune_resume._resume import adoption
+from tune_resume._run import space
+from tune_resume._run import trial_events as facts
+from tune_resume._run.baseline import baseline
+from tune_resume._worker import names as _names
 from tune_resume.errors import MissingRegistration, ResumeError
 
 

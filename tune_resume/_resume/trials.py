@@ -16,12 +16,15 @@ from ray.tune.callback import CallbackList
 from ray.tune.experiment.config_parser import _create_trial_from_spec, _make_parser
 from ray.tune.impl.placeholder import resolve_placeholders
 
-from tune_resume._ray import checkpoints, facts, search, space, stoppers, values
-from tune_resume._ray.history import History
+from tune_resume._plan.experiment import ERROR, PAUSED, PENDING, RUNNING, SKIPPED, Point, State, TrialState
+from tune_resume._plan.plan import TrialPlan
+from tune_resume._ray import search, stoppers
 from tune_resume._ray.run import Run
 from tune_resume._record.folder import Folder
-from tune_resume._record.state import ERROR, PAUSED, PENDING, RUNNING, SKIPPED, Point, State, TrialState
-from tune_resume._recovery.plan import TrialPlan
+from tune_resume._run import checkpoints, space
+from tune_resume._run import results as values
+from tune_resume._run import trial_events as facts
+from tune_resume._run.history import History
 
 
 def restore_trials(

@@ -12,13 +12,24 @@ from typing import Any
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.utils import flatten_dict
 
-from tune_resume._ray import checkpoints, facts, values
+from tune_resume._plan.catalog import read_rows
+from tune_resume._plan.catch_up import identity_of
+from tune_resume._plan.experiment import (
+    BY_ITSELF,
+    BY_RULE,
+    BY_SCHEDULER,
+    ERROR,
+    TERMINATED,
+    Point,
+    Row,
+    State,
+)
+from tune_resume._plan.plan import by_folder, index_of
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import Fact
-from tune_resume._record.state import BY_ITSELF, BY_RULE, BY_SCHEDULER, ERROR, TERMINATED, Point, Row, State
-from tune_resume._recovery.catalog import read_rows
-from tune_resume._recovery.catch_up import identity_of
-from tune_resume._recovery.plan import by_folder, index_of
+from tune_resume._run import checkpoints
+from tune_resume._run import results as values
+from tune_resume._run import trial_events as facts
 
 
 def baseline(

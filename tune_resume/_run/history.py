@@ -11,12 +11,12 @@ from typing import Any
 
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
 
-from tune_resume._containment import contained
-from tune_resume._ray import values
+from tune_resume._common.containment import contained
+from tune_resume._plan.experiment import TrialState
+from tune_resume._plan.inspection import ReadingInspection
+from tune_resume._plan.plan import logs_of
 from tune_resume._record.folder import Folder
-from tune_resume._record.state import TrialState
-from tune_resume._recovery.inspection import ReadingInspection
-from tune_resume._recovery.plan import logs_of
+from tune_resume._run import results as values
 
 _LOGS = ("result.json", "progress.csv", "params.", "events.out.tfevents.")
 

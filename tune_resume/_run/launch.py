@@ -10,27 +10,34 @@ import shlex
 import time
 from typing import TYPE_CHECKING, Any
 
-from tune_resume import _names
-from tune_resume._containment import Containment, Refusal, obstacle, refusing_obstacles
-from tune_resume._context import with_context
-from tune_resume._parts import Parts
-from tune_resume._ray import facts, search
+from tune_resume._code.project import capture_project
+from tune_resume._code.source import Reason, Source
+from tune_resume._common.containment import Containment, Refusal, obstacle, refusing_obstacles
+from tune_resume._pickles.store import Parts
+from tune_resume._plan.experiment import State
+from tune_resume._plan.inspection import ReadingInspection
+from tune_resume._plan.plan import Choices, index_of, logs_of, make_plan
+from tune_resume._plan.tune_state import is_state_file
 from tune_resume._ray import registry as tune_registry
-from tune_resume._ray.baseline import baseline
-from tune_resume._ray.controller import check_supported, is_supervised
+from tune_resume._ray import search
 from tune_resume._ray.run import Run
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease
-from tune_resume._record.project import capture_project
 from tune_resume._record.record import Record
-from tune_resume._record.source import Reason, Source
-from tune_resume._record.state import State
-from tune_resume._recovery.inspection import ReadingInspection
-from tune_resume._recovery.plan import Choices, index_of, logs_of, make_plan
-from tune_resume._recovery.ray_state import is_state_file
-from tune_resume._session import Session, artifact_origins, describe_attempt, store_artifacts, worth_recording
-from tune_resume._stopping import Handlers
+from tune_resume._run import trial_events as facts
+from tune_resume._run.baseline import baseline
+from tune_resume._run.session import (
+    Session,
+    artifact_origins,
+    describe_attempt,
+    store_artifacts,
+    worth_recording,
+)
+from tune_resume._run.signals import Handlers
+from tune_resume._run.supervisor import check_supported, is_supervised
+from tune_resume._run.surroundings import with_context
+from tune_resume._worker import names as _names
 from tune_resume._worker.registrations import Registrations
 from tune_resume.errors import ResumeError
 

@@ -6,14 +6,15 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from tune_resume._containment import Containment
-from tune_resume._ray import functions, values
-from tune_resume._ray.history import History
+from tune_resume._common.containment import Containment
+from tune_resume._plan.experiment import State
+from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray.hook import Board
 from tune_resume._record.record import Record
-from tune_resume._record.state import State
-from tune_resume._recovery.continuation import Position, position_of
-from tune_resume._recovery.plan import TrialPlan
+from tune_resume._run import results as values
+from tune_resume._run.continuation import Position, position_of
+from tune_resume._run.history import History
+from tune_resume._worker import checkpoint_use as functions
 
 # Tune's totals, each with the key of the increment that a result adds to it.
 _TOTALS = {

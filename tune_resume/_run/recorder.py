@@ -9,14 +9,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec
 
-from tune_resume._containment import Containment
-from tune_resume._ray import checkpoints, facts, history, uploads, values
-from tune_resume._ray.memory import Memory
+from tune_resume._common.containment import Containment
+from tune_resume._plan.experiment import BY_SCHEDULER, ERROR, NODE_LOST, PAUSED, TERMINATED, Point, TrialState
+from tune_resume._plan.plan import index_of
 from tune_resume._record.attempt import utc_now
 from tune_resume._record.journal import Fact, JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._record.state import BY_SCHEDULER, ERROR, NODE_LOST, PAUSED, TERMINATED, Point, TrialState
-from tune_resume._recovery.plan import index_of
+from tune_resume._run import checkpoints, history
+from tune_resume._run import results as values
+from tune_resume._run import trial_events as facts
+from tune_resume._run.search_state import Memory
+from tune_resume._worker import uploads
 
 # Rows wait for a commit this many times as long as the last one took, so they cost little anywhere.
 ROWS_WAIT_FACTOR = 100

@@ -19,9 +19,9 @@ from typing import Any
 import numpy
 from ray.tune.logger.json import SafeFallbackEncoder
 
-from tune_resume._containment import contained
-from tune_resume._ray import pickling
-from tune_resume._record.state import Row
+from tune_resume._common.containment import contained
+from tune_resume._pickles import portable as pickling
+from tune_resume._plan.experiment import Row
 
 LARGEST_CONFIG_VALUE = 1 << 16  # a larger one comes back from the trial's own config
 _ARRAY = "__ndarray__"

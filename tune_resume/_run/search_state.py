@@ -15,10 +15,13 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, HyperBandScheduler, MedianStoppingRule
 from ray.tune.utils import flatten_dict
 
-from tune_resume._ray import checkpoints, pickling, search, values
+from tune_resume._pickles import portable as pickling
+from tune_resume._plan.experiment import ERROR, Row, Snapshot, State, TrialState
+from tune_resume._ray import search
 from tune_resume._record.blobs import digest_of
 from tune_resume._record.record import Record
-from tune_resume._record.state import ERROR, Row, Snapshot, State, TrialState
+from tune_resume._run import checkpoints
+from tune_resume._run import results as values
 
 logger = logging.getLogger(__name__)
 

@@ -16,23 +16,27 @@ from ray import cloudpickle
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.trainable import FunctionTrainable
 
-from tune_resume._containment import Containment, obstacle
-from tune_resume._parts import Parts
-from tune_resume._ray import controller, facts, history, hook, pickling, space, stoppers
+from tune_resume._code import artifacts
+from tune_resume._code.packages import packages_in_use
+from tune_resume._common.containment import Containment, obstacle
+from tune_resume._pickles import portable as pickling
+from tune_resume._pickles.store import Parts
+from tune_resume._plan.experiment import State
+from tune_resume._plan.tune_state import is_saved_state, is_state_file, session_of
+from tune_resume._ray import hook, stoppers
 from tune_resume._ray import registry as tune_registry
-from tune_resume._ray.checkpoints import Checkpoints
-from tune_resume._ray.memory import Memory
-from tune_resume._ray.recorder import Recorder
 from tune_resume._ray.run import Run
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.lease import Lease
-from tune_resume._record.packages import packages_in_use
 from tune_resume._record.record import Record
-from tune_resume._record.state import State
-from tune_resume._recovery.ray_state import is_saved_state, is_state_file, session_of
-from tune_resume._stopping import Handlers, Stop, StopKeys
-from tune_resume._worker import artifacts
+from tune_resume._run import history, space
+from tune_resume._run import supervisor as controller
+from tune_resume._run import trial_events as facts
+from tune_resume._run.checkpoints import Checkpoints
+from tune_resume._run.recorder import Recorder
+from tune_resume._run.search_state import Memory
+from tune_resume._run.signals import Handlers, Stop, StopKeys
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup
 

@@ -17,19 +17,19 @@ from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.execution.tune_controller import TuneController
 from ray.tune.utils import flatten_dict
 
-from tune_resume._containment import Containment
+from tune_resume._common.containment import Containment
+from tune_resume._plan.experiment import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL, RUNNING
 from tune_resume._ray import stoppers
-from tune_resume._ray.checkpoints import Checkpoints, relative_path
-from tune_resume._ray.memory import Memory
 from tune_resume._ray.patches import replaced
-from tune_resume._ray.recorder import Recorder
 from tune_resume._ray.support import missing_from_modules, unsupported
 from tune_resume._record.lease import Lease
-from tune_resume._record.state import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL, RUNNING
-from tune_resume._stopping import Stop
+from tune_resume._run.checkpoints import Checkpoints, relative_path
+from tune_resume._run.recorder import Recorder
+from tune_resume._run.search_state import Memory
+from tune_resume._run.signals import Stop
 
 if TYPE_CHECKING:
-    from tune_resume._ray.realignment import Realignment
+    from tune_resume._run.realignment import Realignment
 
 # When a whole job is signalled or killed, its workers can die a moment before the driver hears of it.
 SIGNAL_GRACE_S = 2.0

@@ -7,14 +7,14 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 
-from tune_resume._containment import obstacle
+from tune_resume._code import environment
+from tune_resume._code.environment import SourceText
+from tune_resume._code.source import Source
+from tune_resume._common.containment import obstacle
+from tune_resume._plan.context import unset_variables_text
 from tune_resume._ray import job
-from tune_resume._record import environment
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
-from tune_resume._record.environment import SourceText
-from tune_resume._record.source import Source
-from tune_resume._recovery.context import unset_variables_text
 
 logger = logging.getLogger(__name__)
 

@@ -8,10 +8,12 @@ from typing import Any
 
 from ray import cloudpickle
 
-from tune_resume._ray import pickling, space, values
+from tune_resume._pickles import portable as pickling
+from tune_resume._plan.experiment import Point
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.journal import Fact
-from tune_resume._record.state import Point
+from tune_resume._run import results as values
+from tune_resume._run import space
 
 
 class Configs:

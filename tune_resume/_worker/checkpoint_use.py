@@ -9,7 +9,7 @@ from typing import Any
 
 import wrapt
 
-from tune_resume._containment import contained
+from tune_resume._common.containment import contained
 from tune_resume._ray.hook import Board
 from tune_resume._ray.patches import on_import
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import wrapt
 
-from tune_resume._containment import contained
+from tune_resume._common.containment import contained
 
 _KNOWN_AT_ONCE = ("id", "namespace", "name", "version", "__dict__", "__class__")
 

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from tune_resume._code import modules
+from tune_resume._plan.needs import Need, needs_of
 from tune_resume._ray import registry as tune_registry
-from tune_resume._record import modules
-from tune_resume._recovery.needs import Need, needs_of
 
 
 def unresolved(trainable: Any, configs: Iterable[Mapping[str, Any]]) -> list[str]:

@@ -16,9 +16,9 @@ from typing import Any
 
 from ray import cloudpickle
 
-from tune_resume._containment import contained, obstacle
+from tune_resume._code.modules import attributes_of
+from tune_resume._common.containment import contained, obstacle
 from tune_resume._ray import connectors
-from tune_resume._record.modules import attributes_of
 from tune_resume._worker import envs
 
 Entries = dict[tuple[str, str], bytes]

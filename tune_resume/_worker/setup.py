@@ -14,12 +14,14 @@ from typing import Any, Literal
 
 from ray import cloudpickle
 
-from tune_resume._containment import contained
-from tune_resume._ray import functions, hook, uploads
+from tune_resume._code.importer import Finder
+from tune_resume._code.recorded import Code
+from tune_resume._common.containment import contained
+from tune_resume._ray import hook
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
-from tune_resume._worker.code import Code
-from tune_resume._worker.importer import Finder
+from tune_resume._worker import checkpoint_use as functions
+from tune_resume._worker import uploads
 from tune_resume._worker.registrations import Registrations
 
 Metrics = Literal["sanitize", "raise", "off"]
@@ -93,7 +95,8 @@ class Setup:
 
         It imports neither numpy nor the user's code: Ray has not yet limited the threads and the GPUs.
         """
-        from tune_resume._rllib import filters, metrics
+        from tune_resume._rllib import metrics
+        from tune_resume._rllib.state import filters
 
         board = hook.Board(self.registry_prefix)
         contained.is_first = board.is_first

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import wrapt
 
-from tune_resume._containment import contained
-from tune_resume._ray.functions import is_in_train_worker
+from tune_resume._common.containment import contained
 from tune_resume._ray.patches import on_import, replaced
+from tune_resume._worker.checkpoint_use import is_in_train_worker
 
 _METADATA = ".metadata.json"  # which `Checkpoint.set_metadata` may rewrite at any time
 _NOTE = "_tune_resume_files"

@@ -14,7 +14,7 @@ def _start() -> None:
     except ImportError:
         sys.modules[__name__] = ours
     try:
-        from tune_resume._worker.code import adopt_from_parent
+        from tune_resume._code.recorded import adopt_from_parent
     except ImportError:
         return
     adopt_from_parent()

@@ -19,7 +19,7 @@ import ray
 from ray.tune.impl import placeholder
 from ray.tune.search import variant_generator
 
-from tune_resume._ray.rllib_overrides import is_new_stack, spellings
+from tune_resume._rllib.overrides.internals import is_new_stack, spellings
 
 _LOCAL = {
     "num_gpus": 0,

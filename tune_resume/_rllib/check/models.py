@@ -11,15 +11,15 @@ from typing import Any
 
 from gymnasium import spaces
 
-from tune_resume._ray import rllib_preflight as rllib
-from tune_resume._ray.rllib_overrides import build_config, is_new_stack
-from tune_resume._rllib.preflight_env import BrokenEnv, Episode, can_be_stepped, describe, play
+from tune_resume._rllib.check import internals as rllib
+from tune_resume._rllib.check.envs import BrokenEnv, Episode, can_be_stepped, describe, play
+from tune_resume._rllib.overrides.internals import build_config, is_new_stack
 
 # Configs that agree in these build the same env and models.
 _SHAPING = ("env", "model", "module", "polic", "multiagent", "connector", "framework", "space", "hiddens")
 _NOT_THE_USERS = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
+    str(Path(__file__).parents[2]),
 )
 
 

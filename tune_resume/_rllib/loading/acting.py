@@ -6,7 +6,7 @@ import abc
 from pathlib import Path
 from typing import Any
 
-from tune_resume._ray import rllib_loading
+from tune_resume._rllib.loading import internals as rllib_loading
 from tune_resume.errors import ResumeError
 
 

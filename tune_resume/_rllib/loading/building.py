@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tune_resume._ray import rllib_loading
 from tune_resume._rllib import overrides, warm
+from tune_resume._rllib.loading import internals as rllib_loading
 from tune_resume.errors import DamagedRecord, MissingRegistration, ResumeError, did_you_mean
 
 

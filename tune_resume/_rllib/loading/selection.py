@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tune_resume._code.source import check_stays_inside
+from tune_resume._plan.catalog import Saved, TrialEntry, catalog, trial_from_files
+from tune_resume._plan.locate import enclosing_experiment, find_experiment, is_experiment
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
-from tune_resume._record.source import check_stays_inside
-from tune_resume._recovery.catalog import Saved, TrialEntry, catalog, trial_from_files
-from tune_resume._recovery.locate import enclosing_experiment, find_experiment, is_experiment
 from tune_resume.errors import ResumeError, did_you_mean
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class Selected:
 
     def replay(self) -> type | None:
         """Put the recorded source, registrations and artifacts in force, and return the trainable's class."""
-        from tune_resume._parts import Parts
+        from tune_resume._pickles.store import Parts
         from tune_resume.registry import ResumeRegistry
 
         record = self.experiment and Record.read(self.experiment)

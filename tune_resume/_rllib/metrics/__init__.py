@@ -7,7 +7,7 @@ import logging
 from functools import cache, partial
 from typing import Literal, get_args
 
-from tune_resume._ray import rllib_metrics as rllib
+from tune_resume._rllib.metrics import internals as rllib
 from tune_resume.errors import InvalidMetric, ResumeError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -15,16 +15,16 @@ logger = logging.getLogger(__name__)
 Mode = Literal["sanitize", "raise", "off"]
 
 _DECORATORS = {
-    rllib.SEND_EPISODES: ("metrics_old_stack", "send_episodes"),
-    rllib.SUMMARIZE_EPISODES: ("metrics_old_stack", "summarize_episodes"),
-    rllib.ADD_LEARNER_INFO: ("metrics_old_stack", "add_learner_info"),
-    rllib.FINALIZE_LEARNER_INFO: ("metrics_old_stack", "finalize_learner_info"),
-    rllib.LOG_VALUE: ("metrics_new_stack", "log_value"),
-    rllib.PEEK: ("metrics_new_stack", "peek"),
-    rllib.AGGREGATE: ("metrics_new_stack", "aggregate"),
-    rllib.AGGREGATE_BY_FORMER_NAME: ("metrics_new_stack", "aggregate"),
-    rllib.LOG_DICT: ("metrics_new_stack", "log_dict"),
-    rllib.MERGE_ITEMS: ("metrics_new_stack", "merge_items"),
+    rllib.SEND_EPISODES: ("old_stack", "send_episodes"),
+    rllib.SUMMARIZE_EPISODES: ("old_stack", "summarize_episodes"),
+    rllib.ADD_LEARNER_INFO: ("old_stack", "add_learner_info"),
+    rllib.FINALIZE_LEARNER_INFO: ("old_stack", "finalize_learner_info"),
+    rllib.LOG_VALUE: ("new_stack", "log_value"),
+    rllib.PEEK: ("new_stack", "peek"),
+    rllib.AGGREGATE: ("new_stack", "aggregate"),
+    rllib.AGGREGATE_BY_FORMER_NAME: ("new_stack", "aggregate"),
+    rllib.LOG_DICT: ("new_stack", "log_dict"),
+    rllib.MERGE_ITEMS: ("new_stack", "merge_items"),
 }
 
 current: Mode = "off"

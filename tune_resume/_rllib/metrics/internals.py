@@ -58,7 +58,7 @@ def logged_by_rllib(frame: FrameType | None) -> bool:
     while frame and frame.f_globals.get("__name__") in (
         _LOGGER,
         "tree",
-        "tune_resume._rllib.metrics_new_stack",
+        "tune_resume._rllib.metrics.new_stack",
     ):
         frame = frame.f_back
     module = frame.f_globals.get("__name__", "") if frame else ""

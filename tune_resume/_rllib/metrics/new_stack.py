@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tune_resume._pickling import unpicklable
-from tune_resume._ray import rllib_metrics as rllib
-from tune_resume._ray.rllib_metrics import Function
+from tune_resume._pickles.culprits import unpicklable
 from tune_resume._rllib import metrics
-from tune_resume._rllib.metrics_values import LIMIT, PLAIN, Rejected, readings, untensored
+from tune_resume._rllib.metrics import internals as rllib
+from tune_resume._rllib.metrics.internals import Function
+from tune_resume._rllib.metrics.values import LIMIT, PLAIN, Rejected, readings, untensored
 
 # A rejection travels to the algorithm as a counter under (..., _REJECTED, key, kind).
 _REJECTED = "tune_resume_rejected"

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tune_resume._ray.rllib_metrics import Function
 from tune_resume._rllib import metrics
-from tune_resume._rllib.metrics_values import PLAIN, Rejected, numeric, readings, untensored
+from tune_resume._rllib.metrics.internals import Function
+from tune_resume._rllib.metrics.values import PLAIN, Rejected, numeric, readings, untensored
 
 
 def send_episodes(original: Function) -> Function:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from tune_resume._ray import rllib_overrides as rllib
-from tune_resume._ray.rllib_metrics import Function, wrap
+from tune_resume._rllib.metrics.internals import Function, wrap
+from tune_resume._rllib.overrides import internals as rllib
 from tune_resume.errors import ResumeError, did_you_mean
 
 _pinned: dict[str, Any] = {}

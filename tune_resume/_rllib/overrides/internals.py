@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from tune_resume._ray.rllib_metrics import Target
+from tune_resume._rllib.metrics.internals import Target
 
 # Both replace a policy's whole config with the one in the checkpoint. The new stack restores no config.
 SET_POLICY_STATE = Target("ray.rllib.policy.policy", "Policy.set_state")

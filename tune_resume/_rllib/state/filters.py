@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from tune_resume._ray.rllib_loading import relink_filters
-from tune_resume._ray.rllib_metrics import Function, wrap
-from tune_resume._ray.rllib_overrides import SET_WORKER_STATE
+from tune_resume._rllib.loading.internals import relink_filters
+from tune_resume._rllib.metrics.internals import Function, wrap
+from tune_resume._rllib.overrides.internals import SET_WORKER_STATE
 
 
 @cache

@@ -14,8 +14,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tune_resume._ray import rllib_warm
-from tune_resume._rllib import weights
+from tune_resume._rllib.warm import internals as rllib_warm
+from tune_resume._rllib.warm import weights
 from tune_resume.errors import ResumeError
 
 logger = logging.getLogger(__name__)

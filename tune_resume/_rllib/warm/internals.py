@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tune_resume._ray.rllib_loading import (
+from tune_resume._rllib.loading.internals import (
     CONNECTORS,
     agents_of,
     connector_folder,
@@ -15,7 +15,7 @@ from tune_resume._ray.rllib_loading import (
     on_every_runner,
     runner_groups,
 )
-from tune_resume._ray.rllib_overrides import is_new_stack
+from tune_resume._rllib.overrides.internals import is_new_stack
 
 Statistics = list[dict[str, Any]]
 """The state of a `RunningStat` for each part of the observation."""

@@ -1,0 +1,1 @@
+"""Which code and packages run: finding, selecting, archiving, importing and comparing them."""

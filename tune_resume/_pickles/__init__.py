@@ -1,0 +1,1 @@
+"""Pickles that outlive the cluster, and the search for what does not pickle."""

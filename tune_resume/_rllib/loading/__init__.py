@@ -1,0 +1,1 @@
+"""Loading a trained algorithm, policy or agent from an experiment's path."""

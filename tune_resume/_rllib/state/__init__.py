@@ -1,0 +1,1 @@
+"""State that RLlib's own restore loses."""
