@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pyarrow.fs
 import pytest
 
-from tune_resume._code.source import stays_inside
 from tune_resume._record.folder import Folder
+from tune_resume._record.paths import stays_inside
 from tune_resume._run.checkpoints import relative_path
 
 WITHOUT_POSIX = """

@@ -19,7 +19,7 @@ from tune_resume._code.importer import keep_as_last_resort
 from tune_resume._code.packages import check_compatible
 from tune_resume._code.project import capture_project
 from tune_resume._code.source import Source
-from tune_resume._pickles.store import Parts, refuse_unpicklable
+from tune_resume._pickles.store import PickleStore, refuse_unpicklable
 from tune_resume._plan.locate import find_experiment
 from tune_resume._ray import hook
 from tune_resume._record.attempt import Attempt
@@ -71,7 +71,7 @@ class ResumeRegistry:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that holds the registrations and the project's source."""
         file = Path(path).expanduser()
-        parts = Parts(Blobs(Folder.at(file)))
+        parts = PickleStore(Blobs(Folder.at(file)))
         parts.put_registrations(self._registrations)
         for warning in parts.warnings:
             logger.warning("%s", warning)
@@ -110,7 +110,7 @@ class ResumeRegistry:
         registry = cls(capture=False)
         registry._origin = Setup.of(attempt, blobs, sources_for_loading(attempt, blobs))
         with registry._origin.code.active():
-            registry._registrations = Parts(blobs, attempt.parts).registrations()
+            registry._registrations = PickleStore(blobs, attempt.parts).registrations()
         return registry
 
     def __repr__(self) -> str:

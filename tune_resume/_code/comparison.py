@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tune_resume._code.selection import Depth, Selection
-from tune_resume._code.source import Source, check_stays_inside
+from tune_resume._code.source import Source
 from tune_resume._record.attempt import Attempt
+from tune_resume._record.paths import check_stays_inside
 from tune_resume._record.record import Record
 from tune_resume.errors import ResumeError
 

@@ -12,9 +12,10 @@ from pathlib import Path
 from tune_resume._code import modules
 from tune_resume._code.packages import editable_metadata, editable_modules
 from tune_resume._code.selection import MOST_DATA_FILES, Depth, Files, Selection, top_of
-from tune_resume._code.source import CODE_SUFFIXES, Reason, Source, stays_inside
+from tune_resume._code.source import CODE_SUFFIXES, Reason, Source
 from tune_resume._common.containment import obstacle
 from tune_resume._record.blobs import Blobs
+from tune_resume._record.paths import stays_inside
 
 SIZE_LIMIT = 100 * 10**6
 _MOST_NOTED = 1000  # of the files that are left out for one reason

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tune_resume._record.blobs import Blobs, digest_of
+from tune_resume._record.paths import check_stays_inside
 from tune_resume.errors import DamagedRecord
 
 CODE_SUFFIXES = (".py", ".so", ".pyd")
@@ -142,21 +143,6 @@ class Source:
 def _member(name: str) -> str:
     """A zip archive takes only names that are Unicode, and a file's name can be any bytes."""
     return re.sub("[\ud800-\udfff]", lambda match: f"%{ord(match[0]):x}", name)
-
-
-def stays_inside(name: str) -> bool:
-    """Whether `name` is below the folder that it is joined to, on every system."""
-    parts = name.replace("\\", "/").split("/")  # not by pathlib: each worker checks every file as it starts
-    is_anchored = not parts[0] or name[1:2] == ":"
-    return not is_anchored and ".." not in parts and not set(parts) <= {"", "."} and "\0" not in name
-
-
-def check_stays_inside(name: str) -> None:
-    if not stays_inside(name):
-        raise DamagedRecord(
-            f"The record names the path {name!r}, which leads outside its folder. "
-            "tune_resume did not write that: do not use this record."
-        )
 
 
 def _damaged(fault: str) -> DamagedRecord:

@@ -22,7 +22,7 @@ PASSABLE = ("trainable", "param_space", "stop", "callbacks", "config", "resource
 
 
 @dataclass
-class Parts:
+class PickleStore:
     blobs: Blobs
     digests: dict[str, str] = field(default_factory=dict)
     unrecorded: dict[str, str] = field(default_factory=dict)  # name -> why

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from tune_resume._code.source import check_stays_inside
 from tune_resume._plan.catalog import read_rows, trial_from_files
 from tune_resume._plan.experiment import PAUSED, PENDING, SKIPPED, Point, Row, State, TrialState
 from tune_resume._plan.reading import Survey, survey
@@ -17,6 +16,7 @@ from tune_resume._plan.tune_state import RayState, RayTrial
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
 from tune_resume._record.lease import Holder
+from tune_resume._record.paths import check_stays_inside
 
 _ENDLESS = 10**9  # Tune's total for num_samples=-1 is beyond this
 _RETURNS = ("env_runners/episode_return_mean", "episode_reward_mean")

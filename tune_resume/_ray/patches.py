@@ -1,33 +1,74 @@
-"""Change Ray: for the length of one call, or as soon as one of its modules is imported."""
-
-from __future__ import annotations
+"""The one way in which we change Ray: `patch`, for good, for a block, or as soon as a module is imported."""
 
 import contextlib
+import functools
+import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from types import ModuleType
+from types import FunctionType, ModuleType
+from typing import Any
 
 import wrapt
 
 from tune_resume._common.containment import contained
+from tune_resume._ray import contract
 
-_lock = threading.RLock()  # modules are shared by experiments in other threads
+Function = Callable[..., Any]
+"""A function of Ray's, whose signature differs between releases."""
+
+_locks = defaultdict[str, threading.RLock](threading.RLock)  # experiments in other threads share modules
+
+
+def patch(owner: object, name: str, change: Callable[[Any], object]) -> None:
+    """Replace an attribute with what `change` makes of it. Raises `UnsupportedRay` if there is none."""
+    if not contract.has_member(owner, name):
+        raise contract.unsupported([name])
+    setattr(owner, name, change(getattr(owner, name, None)))
 
 
 @contextlib.contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    with _lock:
-        was_own, before = name in vars(owner), getattr(owner, name)
-        setattr(owner, name, value)
+def patched(owner: object, name: str, change: Callable[[Any], object]) -> Iterator[None]:
+    """Apply `patch` for the length of a block."""
+    with _locks[name]:
+        was_own, before = name in vars(owner), vars(owner).get(name)
+        patch(owner, name, change)
         try:
             yield
         finally:
-            if was_own:
-                setattr(owner, name, before)
-            else:
-                delattr(owner, name)
+            setattr(owner, name, before) if was_own else delattr(owner, name)
 
 
-def on_import(module: str, patch: Callable[[ModuleType], None], loss: str) -> None:
-    """A patch that does not fit this release costs only `loss`, and the import goes on."""
+def patch_on_import(target: str, change: Callable[[Any], object]) -> None:
+    """Apply `patch` to a name in the contract table, such as "module:Class.method", without importing it.
+
+    If the patch fails, the import goes on, and a warning says what that costs.
+    """
+    module_name, _, path = target.partition(":")
+    *owners, name = path.split(".")
+
+    def apply(module: ModuleType) -> None:
+        try:
+            owner = functools.reduce(getattr, owners, module)
+            original = getattr(owner, name, None)
+            patch(owner, name, change)
+            if isinstance(wrapper := getattr(owner, name), FunctionType):
+                functools.update_wrapper(wrapper, original)  # Ray pickles the methods of actors by name
+            for other in () if owners else list(sys.modules.values()):  # these may have imported it by name
+                if type(other) is ModuleType and vars(other).get(name) is original:
+                    setattr(other, name, wrapper)
+        except Exception as error:
+            if loss := contract.loss_without(target):
+                contained.warn_once(loss, f"{loss}, because of {error!r}.")
+
+    wrapt.register_post_import_hook(apply, module_name)
+
+
+@contextlib.contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:  # TEMP
+    with patched(owner, name, lambda _: value):
+        yield
+
+
+def on_import(module: str, patch: Callable[[ModuleType], None], loss: str) -> None:  # TEMP
     wrapt.register_post_import_hook(contained(loss)(patch), module)

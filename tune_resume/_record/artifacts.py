@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from tune_resume._code.source import check_stays_inside
 from tune_resume._record.blobs import Blobs, is_digest
+from tune_resume._record.paths import check_stays_inside
 from tune_resume.errors import ResumeError
 
 _CHUNK = 1 << 20

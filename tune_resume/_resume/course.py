@@ -7,7 +7,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from tune_resume._pickles.store import Parts
+from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.experiment import State
 from tune_resume._plan.reading import Survey
 from tune_resume._ray import registry as tune_registry
@@ -27,7 +27,7 @@ class Course:
     reopens_search: bool
 
 
-def change_course(changes: Changes, found: Survey, parts: Parts, arguments: dict[str, Any]) -> Course:
+def change_course(changes: Changes, found: Survey, parts: PickleStore, arguments: dict[str, Any]) -> Course:
     state, overrides = found.state, arguments.get("config") or {}
     if problems := changes.problems(state, arguments["searcher"], arguments["param_space"]):
         raise ResumeError(*problems)
@@ -57,7 +57,7 @@ def _before(changes: Changes, found: Survey, arguments: dict[str, Any]) -> dict[
         "stop": found.ray_state and found.ray_state.trials[0].stop,
     }
     if found.record:
-        earlier = Parts(found.record.blobs, found.record.latest.parts)
+        earlier = PickleStore(found.record.blobs, found.record.latest.parts)
         for name in changes.given().keys() & OWN_PARTS & earlier.digests.keys():
             with contextlib.suppress(ResumeError):  # a thing that no longer loads can still be replaced
                 before[name] = earlier.get(name, dry=True)
@@ -65,7 +65,7 @@ def _before(changes: Changes, found: Survey, arguments: dict[str, Any]) -> dict[
 
 
 def _checked_overrides(
-    changes: Changes, state: State, parts: Parts, arguments: dict[str, Any]
+    changes: Changes, state: State, parts: PickleStore, arguments: dict[str, Any]
 ) -> dict[str, Any]:
     param_space, trainable = arguments["param_space"], arguments["trainable"]
     config, sampled = space.unsearched(param_space), dict[str, Any]()

@@ -11,7 +11,7 @@ from ray.tune.experiment import Experiment
 from ray.tune.schedulers import FIFOScheduler
 
 from tune_resume._code import environment
-from tune_resume._pickles.store import Parts
+from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.catch_up import catch_up
 from tune_resume._plan.inspection import Inspection, ReadingInspection
 from tune_resume._plan.plan import make_plan
@@ -39,7 +39,7 @@ class Preparation:
         self.state, self.notes = found.state, list(found.notes)
         self.record = found.record or Record.new(request.experiment)
         self.last = self.record.latest if found.record else Attempt(options=RegistryCallback().options)
-        self.parts = Parts(self.record.blobs, dict(self.last.parts), dict(self.last.unrecorded))
+        self.parts = PickleStore(self.record.blobs, dict(self.last.parts), dict(self.last.unrecorded))
         self._by_hand = request.registry._registrations if request.registry else Registrations()
         self._in_process = Registrations.capture()
 

@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Iterator
 from typing import Any
 
-from tune_resume._pickles.store import Parts, cannot_load
+from tune_resume._pickles.store import PickleStore, cannot_load
 from tune_resume._plan.reading import Survey
 from tune_resume._plan.tune_state import RayState
 from tune_resume._ray import search
@@ -22,7 +22,7 @@ from tune_resume.errors import MissingRegistration, ResumeError
 
 
 def take_over(
-    found: Survey, saved: RayState, parts: Parts, arguments: dict[str, Any], notes: list[str]
+    found: Survey, saved: RayState, parts: PickleStore, arguments: dict[str, Any], notes: list[str]
 ) -> list[Fact]:
     """Complete `arguments` and `parts` from Tune's files, and return the trials as facts."""
     is_unrecorded = found.record is None

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tune_resume._code.project import capture_project
 from tune_resume._code.source import Reason, Source
 from tune_resume._common.containment import Containment, Refusal, obstacle, refusing_obstacles
-from tune_resume._pickles.store import Parts
+from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.experiment import State
 from tune_resume._plan.inspection import ReadingInspection
 from tune_resume._plan.plan import Choices, index_of, logs_of, make_plan
@@ -141,7 +141,7 @@ class Launch:
     def _recorded(
         self, run: Run, record: Record, registrations: Registrations, tuner_file: bytes | None
     ) -> tuple[Attempt, Source | None]:
-        parts, arguments = Parts(record.blobs), run.arguments()
+        parts, arguments = PickleStore(record.blobs), run.arguments()
         for name, value in arguments.items():
             parts.put(name, value)
         if tuner_file:
@@ -211,7 +211,7 @@ def _claim(record: Record, folder: str) -> None:
 def _carried_over(run: Run, record: Record, state: State) -> Attempt:
     """Ray's own restore never replaces what was recorded, except for the searcher that it has loaded."""
     last = record.latest
-    parts = Parts(record.blobs, dict(last.parts), dict(last.unrecorded))
+    parts = PickleStore(record.blobs, dict(last.parts), dict(last.unrecorded))
     if search.suggests(run.controller.search_alg):
         parts.put("searcher", search.pristine(run.controller.search_alg))
     return describe_attempt(

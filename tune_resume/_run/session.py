@@ -20,7 +20,7 @@ from tune_resume._code import artifacts
 from tune_resume._code.packages import packages_in_use
 from tune_resume._common.containment import Containment, obstacle
 from tune_resume._pickles import portable as pickling
-from tune_resume._pickles.store import Parts
+from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.experiment import State
 from tune_resume._plan.tune_state import is_saved_state, is_state_file, session_of
 from tune_resume._ray import hook, stoppers
@@ -43,7 +43,7 @@ from tune_resume._worker.setup import Setup
 logger = logging.getLogger(__name__)
 
 
-def describe_attempt(run: Run, record: Record, state: State, parts: Parts, **more: Any) -> Attempt:
+def describe_attempt(run: Run, record: Record, state: State, parts: PickleStore, **more: Any) -> Attempt:
     """What every kind of attempt has in common."""
     arguments = run.arguments()
     settings = arguments["settings"]
@@ -82,7 +82,7 @@ def worth_recording(registrations: Registrations, trainable: Any, name: str) -> 
     )
 
 
-def store_artifacts(parts: Parts, last: Attempt) -> tuple[dict[str, str], dict[str, str]]:
+def store_artifacts(parts: PickleStore, last: Attempt) -> tuple[dict[str, str], dict[str, str]]:
     """Store those that the new pickles and the modules use. Returns an attempt's `artifacts` and `places`."""
     stored = dict(last.artifacts)
     for digest in sorted(artifacts.used_by(parts.blobs.unsaved.values()) - stored.keys()):

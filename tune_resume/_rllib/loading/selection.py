@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tune_resume._code.source import check_stays_inside
 from tune_resume._plan.catalog import Saved, TrialEntry, catalog, trial_from_files
 from tune_resume._plan.locate import enclosing_experiment, find_experiment, is_experiment
 from tune_resume._record.folder import Folder
+from tune_resume._record.paths import check_stays_inside
 from tune_resume._record.record import Record
+from tune_resume._rllib.state import filters
 from tune_resume.errors import ResumeError, did_you_mean
 
 T = TypeVar("T")
@@ -48,25 +49,21 @@ class Selected:
 
     def borrowed(self) -> contextlib.AbstractContextManager[None]:
         """The recorded source and registrations for a while, in a process that has work of its own."""
-        from tune_resume.registry import ResumeRegistry
+        from tune_resume._worker.bundle import Bundle
 
         record = self.experiment and Record.read(self.experiment)
-        return (
-            ResumeRegistry._of(record.latest, record.blobs)._borrowed()
-            if record
-            else contextlib.nullcontext()
-        )
+        return Bundle.of(record.latest, record.blobs).borrowed() if record else contextlib.nullcontext()
 
     def replay(self) -> type | None:
         """Put the recorded source, registrations and artifacts in force, and return the trainable's class."""
-        from tune_resume._pickles.store import Parts
-        from tune_resume.registry import ResumeRegistry
+        from tune_resume._pickles.store import PickleStore
+        from tune_resume._worker.bundle import Bundle
 
         record = self.experiment and Record.read(self.experiment)
         if not record:
             return None
-        ResumeRegistry._of(record.latest, record.blobs).apply()
-        trainable = Parts(record.blobs, record.latest.parts).get("trainable", dry=True)
+        Bundle.of(record.latest, record.blobs).apply_everywhere(filters.keep_syncing)
+        trainable = PickleStore(record.blobs, record.latest.parts).get("trainable", dry=True)
         if isinstance(trainable, str):
             from tune_resume._ray.registry import trainable_class
 

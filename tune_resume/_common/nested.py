@@ -1,0 +1,47 @@
+"""Nested dicts, such as configs and results."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+
+def leaves(nested: object, path: tuple[object, ...] = ()) -> Iterator[tuple[tuple[object, ...], object]]:
+    """Yield each value of a nested dict with the keys that lead to it. A grid and `{}` are single values."""
+    for key, value in nested.items() if isinstance(nested, Mapping) else ():
+        if isinstance(value, dict) and value and not is_grid(value):
+            yield from leaves(value, (*path, key))
+        else:
+            yield (*path, key), value
+
+
+def flattened(nested: object) -> dict[str, object]:
+    """Return the values of a nested dict under keys like "env_runners/episode_return_mean"."""
+    return {"/".join(map(str, path)): value for path, value in leaves(nested)}
+
+
+def is_grid(value: object) -> bool:
+    """Tell whether a value came from `tune.grid_search`."""
+    return isinstance(value, dict) and list(value) == ["grid_search"]
+
+
+def merged(config: Mapping[Any, object], overrides: Mapping[Any, object]) -> dict[Any, Any]:
+    """Return `config` with nested `overrides`. Only dicts are copied, so other objects stay the same."""
+    result = dict(config)
+    as_text = {_json_key(key): key for key in config if not isinstance(key, str)}
+    for key, value in overrides.items():
+        # JSON and the command line spell the key 0 as "0".
+        if not isinstance(key, str) and key not in result and _json_key(key) in result:
+            result = {key if name == _json_key(key) else name: item for name, item in result.items()}
+        key = key if key in result else as_text.get(key, key)
+        old = result.get(key)
+        result[key] = merged(old, value) if isinstance(value, dict) and isinstance(old, dict) else value
+    return result
+
+
+def subscripted(name: str, path: tuple[object, ...]) -> str:
+    """Spell a place in a nested dict as Python does, as in `config["model"]["dim"]`."""
+    return name + "".join(f'["{key}"]' for key in path)
+
+
+def _json_key(key: object) -> str | None:
+    return json.dumps(key) if isinstance(key, int | float | None) else None

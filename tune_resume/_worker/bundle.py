@@ -1,0 +1,68 @@
+"""Registrations together with the source that they need: what a `ResumeRegistry` holds."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from tune_resume._code.edits import sources_for_loading
+from tune_resume._code.importer import keep_as_last_resort
+from tune_resume._code.packages import check_compatible
+from tune_resume._code.source import Source
+from tune_resume._pickles.store import PickleStore
+from tune_resume._ray import hook
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.blobs import Blobs
+from tune_resume._worker.registrations import Registrations
+from tune_resume._worker.setup import Setup
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Registrations, and the recorded source that came with them if they were loaded."""
+
+    registrations: Registrations = field(default_factory=Registrations)
+    origin: Setup | None = None
+
+    @classmethod
+    def of(cls, attempt: Attempt, blobs: Blobs) -> Bundle:
+        """Load the registrations and the source of an attempt. Refuses one from another Python or Ray."""
+        check_compatible(attempt)
+        origin = Setup.of(attempt, blobs, sources_for_loading(attempt, blobs))
+        with origin.code.active():
+            return cls(PickleStore(blobs, attempt.parts).registrations(), origin)
+
+    def apply_here(self) -> None:
+        """Put it in force in this process."""
+        if self.origin:
+            self.origin.keep_code()
+        self.registrations.apply()
+
+    def apply_everywhere(self, *steps: Callable[[], None]) -> None:
+        """Put it in force in this process, and in the actors that it starts, which also run `steps`."""
+        self.apply_here()
+        if self.origin or self.registrations.local.entries:
+            setup = dataclasses.replace(self.origin or Setup(b""), registrations=self.registrations)
+            hook.equip_future_actors(setup.for_workers())
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Put it in force for a block. Afterwards it supplies only what this process would otherwise lack."""
+        assert self.origin
+        with self.origin.code.active(), self.registrations.borrowed():
+            yield
+        keep_as_last_resort(self.origin.code.trees)
+        taken = Registrations.capture().entries
+        Registrations({k: data for k, data in self.registrations.entries.items() if k not in taken}).apply()
+
+    def copy_sources(self, destination: Blobs) -> list[str]:
+        """Add its source to other blobs, and return the hashes."""
+        if self.origin is None:
+            return []
+        for digest in self.origin.sources:
+            source = Source.read(digest, self.origin.code.blobs)
+            destination.add(source.to_json())
+            destination.add(self.origin.code.blobs.get(source.archive, "the source"))
+        return list(self.origin.sources)
