@@ -72,7 +72,7 @@ def __getattr__(name: str) -> object:
     try:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     except (ImportError, AttributeError) as error:
-        from tune_resume._ray.support import explained
+        from tune_resume._ray.contract import explained
 
         if not isinstance(lack := explained(error), UnsupportedRay):
             raise

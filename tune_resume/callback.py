@@ -6,20 +6,24 @@ This module imports only what is public in Ray, so that it loads under a release
 
 from __future__ import annotations
 
+import contextlib
 import logging
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, get_args
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, SupportsIndex, get_args
 
 from pathspec import GitIgnoreSpec
 from ray.tune import Callback
 
 from tune_resume._common.containment import Refusal
-from tune_resume._ray.support import explained, refuse_ray_client
+from tune_resume._ray.contract import explained
+from tune_resume._ray.job import refuse_ray_client
 from tune_resume._rllib.metrics import Mode
 from tune_resume._run.signals import leaving_on_sigterm, users_handlers
 from tune_resume.errors import ExperimentInUse, ResumeError, UnsupportedRay, did_you_mean
 
 if TYPE_CHECKING:
+    from tune_resume._ray.run import TuneCall
+    from tune_resume._record.attempt import Options
     from tune_resume.registry import ResumeRegistry
 
 logger = logging.getLogger(__name__)
@@ -35,10 +39,14 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         metrics: What happens to RLlib custom metrics that cannot be aggregated.
         checkpoint_every_s: How often class trainables without a `checkpoint_frequency` save. None for never.
         strict: Fail the launch over anything that would stand in a resume's way, instead of warning.
+
+    Raises:
+        ResumeError: If an argument cannot be used, with every such argument.
+        UnsupportedRay: If it is strict and Ray is connected through Ray Client.
     """
 
     strict = False  # for stored callbacks that lack it
-    _on_resume: Callable[[Any], None] | None = None  # set by `safe_restore`
+    _on_resume: Callable[[TuneCall], None] | None = None
     _has_given_up = False
 
     def __init__(
@@ -65,7 +73,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         if strict not in (True, False):
             problems.append(f"strict={strict!r} is neither True nor False. Pass one of those.")
         self.registry, self.strict = registry, bool(strict)
-        self.options = {
+        self.options: Options = {
             "include": _patterns("include", include, problems),
             "exclude": _patterns("exclude", exclude, problems),
             "metrics": metrics,
@@ -77,23 +85,34 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         if strict:
             refuse_ray_client()
 
-    def setup(self, *args: Any, **info: Any) -> None:
+    def setup(self, *args: object, **info: object) -> None:
+        """Record the run that is starting, or restore a resume's trials into it. Tune calls this."""
         if self._on_resume:
-            from tune_resume._run.launch import unsupervised_run
-
-            if run := unsupervised_run():
-                self._on_resume(run)
+            if call := _unsupervised_call():
+                self._on_resume(call)
             return
         try:
             refuse_ray_client()
             from tune_resume._run.launch import Launch
+            from tune_resume._worker.bundle import Bundle
 
             with leaving_on_sigterm(self._handlers):
-                Launch(self.registry, self.options, self._handlers, self.strict).begin()
+                if call := _unsupervised_call():
+                    bundle = self.registry._bundle if self.registry else Bundle()
+                    Launch(call, bundle, self.options, self._handlers, self.strict).record_and_supervise()
         except (Refusal, ExperimentInUse):
             raise
         except Exception as error:
             self._give_up(explained(error))
+
+    @contextlib.contextmanager
+    def _resuming(self, restore: Callable[[TuneCall], None]) -> Iterator[None]:
+        """Make `setup` call `restore` for a block, and not record a launch."""
+        self._on_resume = restore
+        try:
+            yield
+        finally:
+            self._on_resume = None
 
     def _give_up(self, error: ResumeError) -> None:
         if self.strict:
@@ -103,7 +122,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         if self.registry:  # the run may depend on these
             self.registry.apply()
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         try:
             refuse_ray_client()
         except UnsupportedRay as error:  # it is being sent to a server, which may not even have us installed
@@ -113,13 +132,21 @@ class RegistryCallback(Callback):  # type: ignore[misc]
             return Callback, ()
         return super().__reduce_ex__(protocol)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         self._handlers |= users_handlers()  # a Tuner is being built: the last look before Ray drops them
         _refuse_hopeless_param_space()
         return {name: value for name, value in vars(self).items() if name not in ("_handlers", "_on_resume")}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state, _handlers=users_handlers())
+
+
+def _unsupervised_call() -> TuneCall | None:
+    """Return the call of `tune.run`, or None if the callback is in it twice and this is its second `setup`."""
+    from tune_resume._ray.run import TuneCall
+
+    call = TuneCall()
+    return None if call.controller.is_supervised else call
 
 
 def _is_registry(value: object) -> bool:
@@ -129,7 +156,7 @@ def _is_registry(value: object) -> bool:
 
 
 def _refuse_hopeless_param_space() -> None:
-    """Tune would fail on it before `setup` is called, and not say where it is."""
+    """Name what does not pickle in `param_space`. Tune would fail before `setup`, and not say where."""
     try:
         from tune_resume._pickles.store import refuse_unsendable
         from tune_resume._ray.tuner import param_space_being_saved
@@ -141,7 +168,7 @@ def _refuse_hopeless_param_space() -> None:
         logger.debug("Cannot look at param_space.", exc_info=True)
 
 
-def _patterns(name: str, given: Any, problems: list[str]) -> list[str]:
+def _patterns(name: str, given: Sequence[object], problems: list[str]) -> list[str]:
     try:
         patterns = [given] if isinstance(given, str) else [str(pattern) for pattern in given]
         GitIgnoreSpec.from_lines(patterns)

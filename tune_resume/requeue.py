@@ -9,10 +9,12 @@ from typing import Any
 from ray import tune
 
 from tune_resume._plan.tune_state import is_state_file
-from tune_resume._ray.support import refuse_ray_client
+from tune_resume._ray import contract
+from tune_resume._ray.job import refuse_ray_client
 from tune_resume._ray.tuner import TunerView
+from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
-from tune_resume._run import space
+from tune_resume._run import descriptions
 from tune_resume.callback import RegistryCallback
 from tune_resume.errors import ResumeError
 from tune_resume.restore import RestoredTuner, safe_restore
@@ -20,10 +22,15 @@ from tune_resume.restore import RestoredTuner, safe_restore
 logger = logging.getLogger(__name__)
 
 
-def resume_or_start(tuner: Any, **restore_options: Any) -> Any:
+def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
     """Return the `Tuner` to fit: `tuner` if its experiment has not started, and otherwise its resume.
 
-    `restore_options` are those of `safe_restore`, and have no effect at the first launch.
+    Args:
+        tuner: A new `Tuner` with a name. It gets a `RegistryCallback` if it has none.
+        restore_options: Those of `safe_restore`. They have no effect at the first launch.
+
+    Raises:
+        ResumeError: If the experiment has no name, or has started and cannot resume.
     """
     refuse_ray_client()
     inspect.signature(safe_restore).bind("", **restore_options)  # a typo must not wait for the first requeue
@@ -31,6 +38,7 @@ def resume_or_start(tuner: Any, **restore_options: Any) -> Any:
         raise ResumeError(
             f"resume_or_start() got a {type(tuner).__name__}. Pass the new tune.Tuner, before fit()."
         )
+    contract.require("requeue")
     view = TunerView(tuner)
     if not view.is_named:
         raise ResumeError(
@@ -38,9 +46,9 @@ def resume_or_start(tuner: Any, **restore_options: Any) -> Any:
             "or each start would get a folder of its own. "
             "Set RunConfig(name=...)."
         )
-    folder, arguments = view.folder, view.arguments()
+    folder, arguments = Folder.at(view.storage_path, view.filesystem) / view.name, view.arguments()
     record = Record.read(folder)
-    options = {"storage_filesystem": folder.filesystem, "_spare": arguments}
+    options: dict[str, Any] = {"storage_filesystem": folder.filesystem, "_fallbacks": arguments}
     if record:
         options |= _with_this_script(record, view, restore_options)
     elif any(
@@ -52,22 +60,23 @@ def resume_or_start(tuner: Any, **restore_options: Any) -> Any:
         options |= {name: arguments[name] for name in ("trainable", "param_space")}
     else:
         if not any(isinstance(callback, RegistryCallback) for callback in view.callbacks):
-            view.add_callback(RegistryCallback())
+            home = Folder.at(view.staging) if view.staging else folder
+            home.write("tuner.pkl", view.add_callback(RegistryCallback()))
         return tuner
     return safe_restore(folder.root, **options | restore_options)
 
 
-def _with_this_script(record: Record, view: TunerView, options: dict[str, Any]) -> dict[str, Any]:
-    """The record is the authority, so say where the script disagrees with it."""
+def _with_this_script(record: Record, view: TunerView, options: dict[str, object]) -> dict[str, object]:
+    """Say where the script disagrees with the record, and return the arguments that may follow it."""
     last, arguments = record.latest, view.arguments()
-    differences = space.differences(last.space, space.describe_space(arguments["param_space"]))
+    differences = descriptions.differences(last.space, descriptions.describe_space(arguments["param_space"]))
     if differences:
         logger.warning(
             "param_space differs from the recorded one, which is what resumes:\n%s\n"
             "To change values, pass config=. To start anew, choose another name.",
             "\n".join(differences),
         )
-    if (stop := space.describe(arguments["stop"] or None)) != last.stop and "stop" not in options:
+    if (stop := descriptions.describe(arguments["stop"] or None)) != last.stop and "stop" not in options:
         logger.warning(
             "The recorded stopping rule %s stays, not this script's %s. To change it, pass stop=.",
             last.stop,

@@ -7,25 +7,29 @@ import datetime
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from typing import get_args
 
+from pyarrow.fs import FileSystem
 from ray import tune
 
 from tune_resume._code import environment
 from tune_resume._plan.locate import find_experiment
 from tune_resume._plan.plan import Choices
-from tune_resume._ray import resources as cluster
+from tune_resume._ray import space
+from tune_resume._ray.job import refuse_ray_client, start_ray
 from tune_resume._ray.registry import is_rllib
-from tune_resume._ray.support import refuse_ray_client, start_ray
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease, refuse_if_running_here
 from tune_resume._resume.changes import Changes
-from tune_resume._resume.execution import Action
-from tune_resume._resume.preparation import Preparation
+from tune_resume._resume.checks import check_fit
+from tune_resume._resume.execution import Execution
+from tune_resume._resume.preparation import PreparedResume, prepare
 from tune_resume._resume.request import Code, Request
-from tune_resume._run import space
+from tune_resume._run.arguments import StopRule
 from tune_resume._run.signals import leaving_on_sigterm, users_handlers
-from tune_resume._run.surroundings import ResumedContext
+from tune_resume._run.surroundings import ResumedSurroundings
+from tune_resume._worker.bundle import Bundle
+from tune_resume.callback import RegistryCallback
 from tune_resume.errors import ResumeError
 from tune_resume.registry import ResumeRegistry
 
@@ -34,29 +38,36 @@ logger = logging.getLogger(__name__)
 
 def safe_restore(
     path: str | os.PathLike[str],
-    trainable: Any = None,
+    trainable: object = None,
     resume_unfinished: bool = True,
     resume_errored: bool = False,
     restart_errored: bool = False,
-    param_space: Any = None,
-    storage_filesystem: Any = None,
+    param_space: object = None,
+    storage_filesystem: FileSystem | None = None,
     *,
     registry: ResumeRegistry | None = None,
     code: Code = "recorded",
-    stop: Any = None,
+    stop: StopRule | None = None,
     num_samples: int | None = None,
     time_budget_s: float | datetime.timedelta | None = None,
     max_concurrent_trials: int | None = None,
-    resources: Any = None,
-    config: Mapping[str, Any] | None = None,
-    callbacks: Sequence[Any] | None = None,
-    _spare: Mapping[str, Any] | None = None,
+    resources: object = None,
+    config: Mapping[str, object] | None = None,
+    callbacks: Sequence[tune.Callback] | None = None,
+    _fallbacks: Mapping[str, object] | None = None,
 ) -> RestoredTuner:
     """Check that the experiment at `path` can resume, and return a `Tuner` whose `fit()` resumes it.
 
     Nothing is written until `fit()`. The positional arguments are those of `Tuner.restore`.
 
     Args:
+        path: The experiment's folder or URI.
+        trainable: The same trainable, where it could not be recorded or should follow an edit.
+        resume_unfinished: With False, unfinished trials are skipped.
+        resume_errored: Failed trials go on from their last checkpoint.
+        restart_errored: Failed trials start again.
+        param_space: The same space, where it could not be recorded or should follow an edit.
+        storage_filesystem: The filesystem that `path` is on.
         registry: Registrations that win over the recorded ones.
         code: Run the "recorded" source, or the "current" project, which is then recorded.
         stop: A new stopping rule. Trials that only the old one stopped go on.
@@ -66,6 +77,9 @@ def safe_restore(
         resources: What each trial reserves.
         config: Nested overrides for every trial that runs.
         callbacks: These replace your Tune callbacks.
+
+    Returns:
+        A `Tuner` with `fit()` and `get_results()`.
 
     Raises:
         ResumeError: With every reason found why it cannot resume.
@@ -79,9 +93,9 @@ def safe_restore(
         Choices(resume_unfinished, resume_errored, restart_errored),
         Changes(stop, num_samples, time_budget_s, max_concurrent_trials, resources, config, callbacks),
         code,
-        registry,
+        registry._bundle if registry else Bundle(),
         {name: value for name, value in passed.items() if value is not None},
-        dict(_spare or {}),
+        dict(_fallbacks or {}),
     )
     return RestoredTuner(request)
 
@@ -101,55 +115,56 @@ def _check_arguments(code: str, registry: object, trainable: object, param_space
 
 
 class RestoredTuner(tune.Tuner):  # type: ignore[misc]
-    """What `safe_restore` returns."""
+    """The `Tuner` that `safe_restore` returns."""
 
     def __init__(self, request: Request) -> None:  # not Tuner's, which would overwrite tuner.pkl
         self._request = request
         self._handlers = users_handlers()
         self._said: set[str] = set()
-        self._results: Any = None
-        with storage_errors(request.experiment), contextlib.ExitStack() as exits:
-            refuse_if_running_here(request.experiment)
+        self._results: tune.ResultGrid | None = None
+        with storage_errors(request.folder), contextlib.ExitStack() as exits:
+            refuse_if_running_here(request.folder)
             prepared = self._prepare(exits, dry=True)
             self._last = prepared.last
-            self._needs, self._is_rllib = prepared.needs, is_rllib(prepared.arguments["trainable"])
+            self._needs, self._is_rllib = prepared.needs, is_rllib(prepared.arguments.trainable)
 
-    def fit(self) -> Any:
-        """Repair the experiment's folder, run what is left and return the `ResultGrid`."""
+    def fit(self) -> tune.ResultGrid:
+        """Repair the experiment's folder, run what is left and return the `ResultGrid`.
+
+        Raises:
+            ResumeError: If another driver runs it, it cannot be written, or a trial cannot fit the cluster.
+        """
         refuse_ray_client()
-        experiment = self._request.experiment
+        experiment = self._request.folder
         with storage_errors(experiment):
             refuse_if_running_here(experiment)
             experiment.try_writing()
         self._handlers |= users_handlers()
-        with environment.applied(ResumedContext(self._last).for_new_ray()):
+        with environment.applied(ResumedSurroundings(self._last).for_new_ray()):
             start_ray()
-        example = (
-            "config={'num_env_runners': 0, 'num_gpus': 0}"
-            if self._is_rllib
-            else "resources={'cpu': 1, 'gpu': 0}"
-        )
-        cluster.check_fit(self._needs, f"Ask for less, as with safe_restore(path, {example}).")
+        check_fit(self._needs, self._is_rllib)
         with leaving_on_sigterm(self._handlers), contextlib.ExitStack() as exits:
             with storage_errors(experiment):
                 lease = Lease(experiment)
             exits.callback(lease.release)
             prepared = self._prepare(exits, dry=False)  # again: another driver may have run meanwhile
-            self._results = tune.ResultGrid(Action(prepared, lease, self._handlers, exits).run())
+            self._results = tune.ResultGrid(
+                Execution(prepared, lease, self._handlers, exits).run(RegistryCallback)
+            )
         return self._results
 
-    def get_results(self) -> Any:
-        """The results of `fit()`, or before it those that Tune last saved."""
+    def get_results(self) -> tune.ResultGrid:
+        """Return the results of `fit()`, or before it those that Tune last saved, if that is readable."""
         if self._results is not None:
             return self._results
         with contextlib.ExitStack() as exits:
-            settings, folder = self._prepare(exits, dry=True).arguments["settings"], self._request.experiment
+            settings, folder = self._prepare(exits, dry=True).arguments.settings, self._request.folder
             try:
                 analysis = tune.ExperimentAnalysis(
                     folder.root,
                     storage_filesystem=folder.filesystem,
-                    default_metric=settings["metric"],
-                    default_mode=settings["mode"],
+                    default_metric=settings.metric,
+                    default_mode=settings.mode,
                 )
             except ValueError as error:
                 raise ResumeError(
@@ -157,9 +172,9 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
                 ) from error
             return tune.ResultGrid(analysis)
 
-    def _prepare(self, exits: contextlib.ExitStack, dry: bool) -> Preparation:
-        with storage_errors(self._request.experiment):
-            prepared = Preparation(self._request, exits, dry)
+    def _prepare(self, exits: contextlib.ExitStack, dry: bool) -> PreparedResume:
+        with storage_errors(self._request.folder):
+            prepared = prepare(self._request, exits, dry)
         for note in prepared.notes:
             if note not in self._said:
                 self._said.add(note)

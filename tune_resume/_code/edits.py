@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
-from tune_resume._code.source import CODE_SUFFIXES, Source
+from tune_resume._code.source import CODE_SUFFIXES, Reason, Source
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
+
+_MAY_BE_NEEDED = (Reason.SECRET, Reason.PRIVATE, Reason.DATA_SET, Reason.TOO_LARGE, Reason.UNREADABLE)
 
 
 def changed_files(attempt: Attempt, blobs: Blobs) -> list[Path]:
@@ -37,3 +40,13 @@ def sources_for_loading(attempt: Attempt, blobs: Blobs) -> dict[str, bool]:
         digest: all(name.endswith(CODE_SUFFIXES) for name in source.differences(Path(source.origin)))
         for digest, source in sources.items()
     }
+
+
+def lacking_files(attempt: Attempt, blobs: Blobs) -> list[str]:
+    """Return the project's files that were not recorded and are no longer in their place, with the reasons."""
+    return [
+        f"{os.path.join(source.origin, name)} ({why})"
+        for source in (Source.read(digest, blobs) for digest in attempt.sources)
+        for name, why in (source.left_out or {}).items()
+        if why in _MAY_BE_NEEDED and not os.path.lexists(os.path.join(source.origin, name.partition("**")[0]))
+    ]

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+_Dataclass = TypeVar("_Dataclass")
 
 
 def leaves(nested: object, path: tuple[object, ...] = ()) -> Iterator[tuple[tuple[object, ...], object]]:
@@ -41,6 +43,14 @@ def merged(config: Mapping[Any, object], overrides: Mapping[Any, object]) -> dic
 def subscripted(name: str, path: tuple[object, ...]) -> str:
     """Spell a place in a nested dict as Python does, as in `config["model"]["dim"]`."""
     return name + "".join(f'["{key}"]' for key in path)
+
+
+def from_known_fields(cls: type[_Dataclass], stored: Mapping[str, object]) -> _Dataclass:
+    """Build a dataclass from stored values. Missing fields get their defaults, and unknown ones are ignored."""
+    known = vars(cls)["__dataclass_fields__"].keys()
+    return cls(
+        **(stored if stored.keys() <= known else {name: stored[name] for name in known & stored.keys()})
+    )
 
 
 def _json_key(key: object) -> str | None:

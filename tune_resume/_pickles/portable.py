@@ -11,10 +11,11 @@ from typing import Any
 
 import ray
 from ray import cloudpickle
-from ray.tune.registry import _ParameterRegistry
 
+from tune_resume._ray.registry import ParameterRegistry, class_of_actor
 from tune_resume._record.blobs import Blobs
 
+Id = tuple[str, str | None]  # stands for an object in a pickle: its kind and its name
 DATA_LIMIT = 100 * 10**6
 _REFERENCE_MARKS = (
     b"_ParameterRegistry",
@@ -27,24 +28,24 @@ _PLAIN = frozenset({str, int, float, bool, bytes, type(None), list, dict, tuple}
 
 
 class Unrecordable(Exception):
-    """Its text completes "it holds ..."."""
+    """A value cannot outlive the cluster. The text completes "it holds ..."."""
 
 
 def may_hold_references(data: bytes) -> bool:
     return any(mark in data for mark in _REFERENCE_MARKS)
 
 
-def dumps(value: object, blobs: Blobs, identify: Callable[[Any], Any] = lambda _: None) -> bytes:
-    """`identify` may give an id to stand for an object, which `loads` then has looked up."""
+def dumps(value: object, blobs: Blobs, identify: Callable[[object], Id | None] = lambda _: None) -> bytes:
+    """Pickle a value, with its data from the object store in `blobs`. `identify` may stand ids for objects."""
     buffer = io.BytesIO()
     _dump(value, buffer, lambda item: identify(item) or _id_of(item, blobs))
     return buffer.getvalue()
 
 
 def dumps_alone(value: object, limit: int | None = None) -> bytes:
-    """A plain pickle. Raises `Unrecordable` if it would need the cluster, or more than `limit` bytes."""
+    """Return a plain pickle. Raises `Unrecordable` if it would need the cluster, or more than `limit` bytes."""
 
-    def refuse(item: Any) -> None:
+    def refuse(item: object) -> None:
         if isinstance(item, ray.ObjectRef) or _dies_with_cluster(item):
             raise Unrecordable("a reference into the cluster")
 
@@ -54,20 +55,20 @@ def dumps_alone(value: object, limit: int | None = None) -> bytes:
 
 
 def loads(
-    data: bytes, blobs: Blobs, look_up: Callable[[Any], Any] | None = None, *, dry: bool = False
+    data: bytes, blobs: Blobs, look_up: Callable[[Id], object] | None = None, *, dry: bool = False
 ) -> Any:
-    """A dry load checks that everything can be loaded, and needs no cluster."""
+    """Load what `dumps` gave, with `look_up` for its ids. A dry load only checks, and needs no cluster."""
 
-    def stored(digest: str) -> Any:
+    def stored(digest: str) -> object:
         value = loads(blobs.get(digest, "data from Ray's object store"), blobs, dry=dry)
         return object() if dry else ray.put(value)
 
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, key: Any) -> Any:
+        def persistent_load(self, key: Any) -> object:
             if key[0] == "object":
                 return stored(key[1])
             if key[0] == "parameters":
-                registry = _ParameterRegistry()
+                registry = ParameterRegistry()
                 registry.references = {name: stored(digest) for name, digest in key[1]}
                 return registry
             assert look_up
@@ -76,16 +77,16 @@ def loads(
     return Unpickler(io.BytesIO(data)).load()
 
 
-def definitions_in(value: object) -> list[Any]:
-    """The functions and classes that a pickle of `value` would hold or refer to."""
-    found: list[Any] = []
+def definitions_in(value: object) -> list[object]:
+    """Return the functions and classes that a pickle of `value` would hold or refer to."""
+    found: list[object] = []
 
-    def note(item: Any) -> str | None:
+    def note(item: object) -> str | None:
         if isinstance(item, type | types.FunctionType):
             found.append(item)
         return (
             "skipped"
-            if isinstance(item, ray.ObjectRef | _ParameterRegistry) or _dies_with_cluster(item)
+            if isinstance(item, ray.ObjectRef | ParameterRegistry) or _dies_with_cluster(item)
             else None
         )
 
@@ -104,22 +105,22 @@ class _LimitedBuffer(io.BytesIO):
 
 
 class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
-    identify: Callable[[Any], Any]
+    identify: Callable[[object], object]
 
-    def persistent_id(self, item: Any) -> Any:
+    def persistent_id(self, item: object) -> object:
         return None if type(item) in _PLAIN else self.identify(item)
 
 
-def _dump(value: object, file: io.BytesIO, persistent_id: Callable[[Any], Any]) -> None:
+def _dump(value: object, file: io.BytesIO, persistent_id: Callable[[object], object]) -> None:
     pickler = _Pickler(file)
     pickler.identify = persistent_id
     pickler.dump(value)
 
 
-def _id_of(item: Any, blobs: Blobs) -> Any:
+def _id_of(item: object, blobs: Blobs) -> object:
     if isinstance(item, ray.ObjectRef):
         return "object", _store(item, blobs, "an object reference")
-    if isinstance(item, _ParameterRegistry):  # its keys are f"{trainable}_{argument}"
+    if isinstance(item, ParameterRegistry):  # its keys are f"{trainable}_{argument}"
         values = (item.to_flush | item.references).items()
         return "parameters", [
             (k, _store(v, blobs, f"the with_parameters argument {k.rpartition('>_')[2]!r}"))
@@ -130,14 +131,14 @@ def _id_of(item: Any, blobs: Blobs) -> Any:
     return None
 
 
-def _dies_with_cluster(item: Any) -> str | None:
+def _dies_with_cluster(item: object) -> str | None:
     if isinstance(item, ray.actor.ActorHandle):
-        return f"an actor handle ({item._ray_actor_creation_function_descriptor.class_name})"
+        return f"an actor handle ({class_of_actor(item)})"
     dataset = getattr(sys.modules.get("ray.data"), "Dataset", None)
     return "a Ray dataset" if dataset and isinstance(item, dataset) else None
 
 
-def _store(value: Any, blobs: Blobs, what: str) -> str:
+def _store(value: object, blobs: Blobs, what: str) -> str:
     too_large = Unrecordable(f"{what}, which is over {DATA_LIMIT // 10**6} MB")
     if isinstance(value, ray.ObjectRef):
         location = ray.experimental.get_object_locations([value]).get(value, {})

@@ -9,21 +9,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tune_resume._plan.experiment import State
+from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import is_complete
-from tune_resume._plan.tune_state import RayState
+from tune_resume._plan.tune_state import TuneState
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 
 
 @dataclass(frozen=True)
 class Saved:
+    """A complete checkpoint."""
+
     path: str  # relative to the experiment
     metrics: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class TrialEntry:
+    """A trial that a checkpoint can be chosen from."""
+
     id: str
     folder: str
     last_result: Mapping[str, Any]
@@ -31,24 +35,24 @@ class TrialEntry:
 
 
 def catalog(experiment: Folder) -> tuple[list[TrialEntry], str | None, str | None]:
-    """The trials, and the experiment's metric and mode where they are known."""
+    """Return the trials, and the experiment's metric and mode where they are known."""
     record = Record.read(experiment)
     if record is None:
-        saved, _ = RayState.newest(experiment, experiment.names())
+        saved, _ = TuneState.newest(experiment, experiment.names())
         folders = (experiment / name for name in experiment.names())
         trials = [trial_from_files(folder) for folder in folders if "result.json" in folder.names()]
-        return trials, saved.controller.get("_metric") if saved else None, None
+        return trials, saved.metric if saved else None, None
     files, trials = experiment.sizes(), []
-    for trial in State.read(record).in_order():
+    for trial in Experiment.from_journal(record).in_order():
         complete = [
             Saved(str(p.checkpoint), trial.row_at(p).values) for p in trial.points if is_complete(p, files)
         ]
-        trials.append(TrialEntry(trial.id, trial.folder, trial.last_result, complete))
+        trials.append(TrialEntry(trial.id, trial.folder, trial.last_row.values, complete))
     return trials, record.latest.metric or None, record.latest.mode or None
 
 
 def read_rows(trial: Folder) -> list[dict[str, Any]]:
-    """The whole lines of result.json."""
+    """Return the whole lines of result.json."""
     rows = []
     for line in (trial.read("result.json") or b"").splitlines():
         with contextlib.suppress(ValueError):
@@ -57,9 +61,10 @@ def read_rows(trial: Folder) -> list[dict[str, Any]]:
 
 
 def trial_from_files(trial: Folder) -> TrialEntry:
-    """Only functions name their checkpoints in their rows, but a class's often match them one to one."""
+    """Return what a trial's own folder tells of it."""
     rows = read_rows(trial)
     names = [name for name in trial.names() if re.fullmatch(r"checkpoint_\d+", name)]
+    # Only functions name their checkpoints in their rows, but a class's often match them one to one.
     metrics = {row.get("checkpoint_dir_name"): row for row in rows}
     if names and int(names[-1].partition("_")[2]) == len(rows) - 1:
         metrics |= {f"checkpoint_{index:06d}": row for index, row in enumerate(rows)}

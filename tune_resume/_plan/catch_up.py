@@ -5,75 +5,74 @@ That happens where the journal is damaged, and in a copy of the experiment that 
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 from tune_resume._plan.catalog import read_rows
-from tune_resume._plan.experiment import BY_RULE, BY_SCHEDULER, TERMINATED, Point, State, TrialState
+from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import by_folder, index_of, is_complete
+from tune_resume._plan.trial import TrialState
 from tune_resume._record.attempt import Attempt
-from tune_resume._record.folder import Folder
-from tune_resume._record.journal import Fact
+from tune_resume._record.events import (
+    BY_RULE,
+    BY_SCHEDULER,
+    TERMINATED,
+    Event,
+    Point,
+    PointReached,
+    ResultReported,
+    StatusChanged,
+)
 
 _SIZE_TOLERANCE = 0.9  # a checkpoint that is smaller than this share of the one before may be cut short
 Listing = Mapping[str, int]
 
 
-@dataclass
-class CatchUp:
-    """The facts that have been added to a state, which a resume puts into the journal."""
+def catch_up(experiment: Experiment, files: Listing) -> tuple[list[Event], list[str]]:
+    """Add the rows and checkpoints that would be lost. Returns them as events to journal, and notes."""
+    added, notes = list[Event](), list[str]()
+    folders, last = by_folder(files), experiment.latest or Attempt()
 
-    facts: list[Fact] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    def add(events: Sequence[Event]) -> None:
+        experiment.apply(events, last.number)
+        added.extend(events)
 
-
-def catch_up(state: State, experiment: Folder, files: Listing, last: Attempt) -> CatchUp:
-    """Add to `state` the rows and checkpoints that would otherwise be lost."""
-    done, folders = CatchUp(), by_folder(files)
-
-    def add(facts: list[Fact]) -> None:
-        state.apply(facts, last.number)
-        done.facts += facts
-
-    for trial in state.in_order():
+    for trial in experiment.in_order():
         is_stranded = (
             not trial.was_concluded and not trial.has_finished and not is_complete(trial.points[-1], files)
         )
         if "result.json" in folders[trial.folder] and (
-            is_stranded or state.lost_entries or trial.missing_rows
+            is_stranded or experiment.lost_entries or trial.missing_rows
         ):
-            add(list(_logged_rows(trial, read_rows(experiment / trial.folder))))
-        later = _Later(trial, folders[trial.folder], last) if is_stranded else None
+            add(list(_logged_rows(trial, read_rows(experiment.folder / trial.folder))))
+        later = _UnjournaledCheckpoints(trial, folders[trial.folder], last) if is_stranded else None
         if later and (point := later.newest_whole()):
             add(_adopting(trial, point, last))
-            done.notes.append(
+            notes.append(
                 f"The journal is behind the folder of trial {trial.name}, as in a copy of a running "
                 f"experiment. {point.checkpoint} looks whole, though nothing proves it, "
                 f"and is taken for iteration {point.iteration}."
             )
         elif later and (unusable := later.beyond_next()):
-            done.notes.append(
+            notes.append(
                 f"Tune cannot restore trial {trial.name} from {unusable}: the journal does not have it, "
                 "and the files do not show that it is whole and which iteration it holds."
             )
         if trial.missing_rows:
-            done.notes.append(
+            notes.append(
                 f"The history of trial {trial.name} lacks {trial.missing_rows} rows that no file holds."
             )
-    return done
+    return added, notes
 
 
-def identity_of(row: Mapping[str, Any]) -> str:
-    """Tells one result of a trial from its others, and from the same step in another attempt."""
+def identity_of(row: Mapping[str, object]) -> str:
+    """Return what tells one result of a trial from its others, and from the same step in another attempt."""
     return repr([row.get(key) for key in ("training_iteration", "timestamp", "time_total_s")])
 
 
-def _logged_rows(trial: TrialState, lines: list[dict[str, Any]]) -> Iterator[Fact]:
-    """The lines of result.json that fall into a gap of the journal, or after its end."""
+def _logged_rows(trial: TrialState, lines: list[dict[str, object]]) -> Iterator[Event]:
+    """Yield the lines of result.json that fall into a gap of the journal, or after its end."""
     positions, position = {identity_of(row.values): at for at, row in trial.rows.items()}, -1
     rolled_back = {identity_of(row.values) for row in trial.cut.values()}
     for line in lines:
@@ -83,11 +82,10 @@ def _logged_rows(trial: TrialState, lines: list[dict[str, Any]]) -> Iterator[Fac
             and line.get("trial_id") == trial.id
             and identity_of(line) not in rolled_back
         ):
-            row = {"position": position, "values": line, "judged": not line.get("done"), "from_log": True}
-            yield {"type": "row", "trial": trial.id, **row}
+            yield ResultReported(trial.id, position, line, judged=not line.get("done"), from_log=True)
 
 
-class _Later:
+class _UnjournaledCheckpoints:
     """A trial's checkpoint folders that the journal has never heard of."""
 
     def __init__(self, trial: TrialState, own: Listing, last: Attempt) -> None:
@@ -109,7 +107,7 @@ class _Later:
         if not iterations or not self._is_ahead(iterations):
             return None
         # A step from the last iteration would be one too many, unless the rows show that the trial has ended.
-        limit = None if self._trial.last_result.get("done") else _iteration_limit(self._last)
+        limit = None if self._trial.last_row.values.get("done") else _iteration_limit(self._last)
         usable = (
             index
             for index, at in iterations.items()
@@ -119,7 +117,7 @@ class _Later:
         return None if index is None else self._point(index, iterations[index])
 
     def beyond_next(self) -> str | None:
-        """The newest folder, if it is more than the one that a kill can catch before it is journaled."""
+        """Return the newest folder, if it is more than the one that a kill can catch before it is journaled."""
         index = max(self._folders, default=-1)
         return self._path_of(index) if index > self._trial.highest_index + 1 else None
 
@@ -127,7 +125,7 @@ class _Later:
         return f"{self._trial.folder}/checkpoint_{index:06d}"
 
     def _is_ahead(self, iterations: Mapping[int, int]) -> bool:
-        """A kill leaves at most one such folder, and only before the trial has taken another step."""
+        """Tell whether this is more than a kill leaves: one folder, before the trial's next step."""
         return (
             self._trial.points[-1].checkpoint is not None
             or self.beyond_next() is not None
@@ -135,14 +133,14 @@ class _Later:
         )
 
     def _iteration_of(self, index: int) -> int | None:
-        """Only functions name their checkpoints in their rows. Otherwise they must have come evenly."""
+        """Return a folder's iteration: the one that a function's row names, or else by an even stride."""
         if index in self._named:
             return int(self._named[index])
         known = {p.index: p.iteration for p in self._trial.points if p.checkpoint} | self._named
         strides = {iteration / (at + 1) for at, iteration in known.items() if at >= 0}
         stride = strides.pop() if len(strides) == 1 else 0 if strides else self._last.checkpoint_frequency
         iteration = int(stride * (index + 1))
-        return min(iteration, self._trial.iteration) if self._trial.last_result.get("done") else iteration
+        return min(iteration, self._trial.iteration) if self._trial.last_row.values.get("done") else iteration
 
     def _looks_whole(self, index: int) -> bool:
         journaled = [point.files for point in self._trial.points if point.files]
@@ -155,27 +153,19 @@ class _Later:
         trial, before = self._trial, self._trial.points[-1]
         at = [p for p, row in trial.rows.items() if row.values.get("training_iteration") == iteration]
         rows = max(at) + 1 if at else max(trial.rows, default=-1) + 1 + max(iteration - trial.iteration, 0)
-        path = self._path_of(index)
-        return Point(
-            before.serial + 1,
-            before.tag,
-            before.pickled_config,
-            path,
-            self._folders[index],
-            index,
-            rows,
-            iteration,
-        )
+        saved = self._path_of(index), self._folders[index], index, rows, iteration
+        return Point(before.serial + 1, before.tag, before.pickled_config, *saved)
 
 
-def _adopting(trial: TrialState, point: Point, last: Attempt) -> list[Fact]:
-    who = {"trial": trial.id, "name": trial.name, "folder": trial.folder, "ordinal": trial.ordinal}
-    facts: list[Fact] = [{"type": "point", **who, "point": dataclasses.asdict(point), "checksums": {}}]
-    if trial.last_result.get("done"):
+def _adopting(trial: TrialState, point: Point, last: Attempt) -> list[Event]:
+    events: list[Event] = [
+        PointReached(trial.id, trial.name, trial.folder, trial.ordinal, point, checksums={})
+    ]
+    if trial.last_row.values.get("done"):
         limit = _iteration_limit(last)
         reason = BY_RULE if limit and trial.iteration >= limit else BY_SCHEDULER
-        facts.append({"type": "status", "trial": trial.id, "status": TERMINATED, "reason": reason})
-    return facts
+        events.append(StatusChanged(trial.id, TERMINATED, reason))
+    return events
 
 
 def _iteration_limit(last: Attempt) -> int | None:

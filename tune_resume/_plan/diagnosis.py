@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tune_resume._code.source import Source
-from tune_resume._plan.catch_up import CatchUp, catch_up
+from tune_resume._plan.advice import advice_on
+from tune_resume._plan.catch_up import catch_up
 from tune_resume._plan.failures import FailureGroup, failure_groups
 from tune_resume._plan.inspection import Inspection, ReadingInspection
 from tune_resume._plan.plan import Choices, TrialPlan, make_plan
-from tune_resume._plan.problems import Finding, findings
+from tune_resume._plan.problems import Problem, problems_of
 from tune_resume._plan.progress import Progress
+from tune_resume._record.record import Record
 from tune_resume.errors import ResumeError
 
 
@@ -32,6 +34,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """All that `doctor` has to say of an experiment."""
+
     experiment: str
     verdict: str  # "refused", "running", "resumes" or "nothing to resume"
     verified: bool
@@ -40,7 +44,7 @@ class Diagnosis:
     trials_to_create: int | None
     plan: list[Step]
     notes: tuple[str, ...]
-    findings: list[Finding]
+    findings: list[Problem]
     failures: list[FailureGroup]
 
     @property
@@ -49,31 +53,33 @@ class Diagnosis:
 
 
 def diagnose(progress: Progress, choices: Choices) -> Diagnosis:
-    experiment, state, last = progress.found.experiment, progress.state, progress.latest
-    if last and state.last_entry < last.first_entry:  # the last resume was killed before it could act
-        choices = dataclasses.replace(choices, reopen=set(last.reopens))
-    files = experiment.sizes()
-    caught_up = catch_up(state, experiment, files, last) if last and progress.is_verified else CatchUp()
+    """Plan a resume as `safe_restore` would, and find its problems, without unpickling anything."""
+    experiment, is_verified = progress.experiment, not progress.experiment.tune_state
+    choices = dataclasses.replace(choices, reopen=set(experiment.unacted.reopens))
+    files = experiment.folder.sizes()
+    notes = catch_up(experiment, files)[1] if is_verified else []
     # A live driver may delete a checkpoint while it is being read.
-    inspection = Inspection() if progress.driver else ReadingInspection(experiment, state.checksums)
-    plan = make_plan(state, files, choices, inspection)
+    inspection = (
+        Inspection() if progress.driver else ReadingInspection(experiment.folder, experiment.checksums)
+    )
+    plan = make_plan(experiment, files, choices, inspection)
     will_run = progress.creates_trials or any(trial.runs for trial in plan.trials)
-    found = list(findings(progress, will_run))
-    if any(finding.level == "problem" for finding in found):
+    problems = [*problems_of(experiment), *advice_on(experiment, will_run)]
+    if any(problem.level == "problem" for problem in problems):
         verdict = "refused"
     else:
         verdict = "running" if progress.driver else "resumes" if will_run else "nothing to resume"
     return Diagnosis(
-        experiment=str(experiment),
+        experiment=str(experiment.folder),
         verdict=verdict,
-        verified=progress.is_verified,
+        verified=is_verified,
         driver=str(progress.driver) if progress.driver else None,
-        failed_trials=sum(trial.has_failed for trial in state.in_order()),
+        failed_trials=sum(trial.has_failed for trial in experiment.in_order()),
         trials_to_create=progress.trials_to_create,
         plan=[_step(trial) for trial in plan.trials],
-        notes=(*caught_up.notes, *plan.notes),
-        findings=found,
-        failures=failure_groups(progress, files, list(_origins(progress))),
+        notes=(*notes, *plan.notes),
+        findings=problems,
+        failures=failure_groups(progress, files, list(_origins(experiment.record))),
     )
 
 
@@ -92,8 +98,7 @@ def _step(plan: TrialPlan) -> Step:
     )
 
 
-def _origins(progress: Progress) -> Iterator[str]:
-    if record := progress.found.record:
-        for digest in {digest for attempt in record.attempts for digest in attempt.sources}:
-            with contextlib.suppress(ResumeError):  # reported as damage, if a resume needs it
-                yield Source.read(digest, record.blobs).origin
+def _origins(record: Record) -> Iterator[str]:
+    for digest in {digest for attempt in record.attempts for digest in attempt.sources}:
+        with contextlib.suppress(ResumeError):  # reported as damage, if a resume needs it
+            yield Source.read(digest, record.blobs).origin

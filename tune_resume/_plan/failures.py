@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.progress import Progress
 from tune_resume._plan.remedies import remedy_for
 from tune_resume._plan.tracebacks import Frame, cause_of
@@ -19,6 +20,8 @@ _TUNES_TIME = re.compile(r"(\d{4}-\d\d-\d\d)_(\d\d)-(\d\d)-(\d\d)")
 
 @dataclass(frozen=True)
 class Occurrence:
+    """One failure of one trial."""
+
     trial: str
     attempt: int | None  # None if only Tune saw it
     time: str  # ISO 8601; without a zone where it is Tune's local time
@@ -28,6 +31,8 @@ class Occurrence:
 
 @dataclass(frozen=True)
 class FailureGroup:
+    """The failures with one cause. The fields are those in `doctor --json`."""
+
     when: str  # "this attempt" or "earlier"
     exception: str
     raised_as: str | None
@@ -42,9 +47,9 @@ class FailureGroup:
 
 
 def failure_groups(progress: Progress, files: Collection[str], origins: Sequence[str]) -> list[FailureGroup]:
-    """This attempt's first, and among them the most frequent first."""
+    """Group the failures by cause: this attempt's first, and among them the most frequent first."""
     occurrences = sorted(_occurrences(progress, files), key=lambda o: (o.is_current, o.attempt or 0, o.time))
-    last_words = {o.trial: o for o in occurrences if progress.state.trials[o.trial].has_failed}
+    last_words = {o.trial: o for o in occurrences if progress.experiment.trials[o.trial].has_failed}
     by_cause: dict[object, list[Occurrence]] = defaultdict(list)
     for occurrence in occurrences:
         by_cause[occurrence.is_current, cause_of(occurrence.text, origins).key].append(occurrence)
@@ -73,33 +78,31 @@ def failure_groups(progress: Progress, files: Collection[str], origins: Sequence
 def _occurrences(progress: Progress, files: Collection[str]) -> Iterator[Occurrence]:
     journaled = list(_from_journal(progress))
     yield from journaled
-    record = progress.found.record
-    if progress.is_verified and record and not any(attempt.baseline for attempt in record.attempts):
+    experiment = progress.experiment
+    if not experiment.tune_state and not any(attempt.baseline for attempt in experiment.record.attempts):
         return  # the journal has seen everything
     known = {(o.trial, o.text) for o in journaled}
     # A repair moves error.txt aside, and Tune may upload its own copy again, so files repeat each other.
-    yield from dict.fromkeys(o for o in _from_files(progress, files) if (o.trial, o.text) not in known)
+    yield from dict.fromkeys(o for o in _from_files(experiment, files) if (o.trial, o.text) not in known)
 
 
 def _from_journal(progress: Progress) -> Iterator[Occurrence]:
-    latest, saved = progress.latest, progress.found.ray_state
+    latest, saved = progress.experiment.latest, progress.experiment.tune_state
     current = latest.number if latest and (saved is None or saved.name == latest.state_file) else None
-    for trial in progress.state.trials.keys() & progress.found.state.trials.keys():
-        for failure in progress.found.state.trials[trial].failures:
+    for trial in progress.experiment.trials.keys() & progress.journaled.trials.keys():
+        for attempt, failure in progress.journaled.trials[trial].failures:
             if failure.time:  # the others are copies of error.txt, made when the trial was taken over
-                is_current = failure.attempt == current
-                yield Occurrence(trial, failure.attempt, failure.time, is_current, failure.text.strip())
+                yield Occurrence(trial, attempt, failure.time, attempt == current, failure.text.strip())
 
 
-def _from_files(progress: Progress, files: Collection[str]) -> Iterator[Occurrence]:
-    record, saved = progress.found.record, progress.found.ray_state
+def _from_files(experiment: Experiment, files: Collection[str]) -> Iterator[Occurrence]:
+    record, saved = experiment.record, experiment.tune_state
     began = _iso(session_of(saved.name)) if saved else None
-    replaced = f"{RECORD}/experiment-{record.generation}/replaced/" if record else None
-    trials = {f"{trial.folder}/error.txt": trial for trial in progress.state.trials.values()}
+    replaced = f"{RECORD}/experiment-{record.generation}/replaced/"
+    trials = {f"{trial.folder}/error.txt": trial for trial in experiment.trials.values()}
     for path in files:
-        was_moved = replaced and path.startswith(replaced)
-        if trial := trials.get(path.split("/", 4)[-1] if was_moved else path):
-            blocks = _blocks((progress.found.experiment.read(path) or b"").decode(errors="replace"))
+        if trial := trials.get(path.split("/", 4)[-1] if path.startswith(replaced) else path):
+            blocks = _blocks((experiment.folder.read(path) or b"").decode(errors="replace"))
             for time, text in blocks:
                 # Tune's times are whole seconds, so one attempt can fail in the second that the next begins.
                 is_last_word = trial.has_failed and (time, text) == blocks[-1]
@@ -108,7 +111,7 @@ def _from_files(progress: Progress, files: Collection[str]) -> Iterator[Occurren
 
 
 def _blocks(content: str) -> list[tuple[str, str]]:
-    """Tune appends each failure of a trial to its error.txt, under a heading with the time."""
+    """Return the time and the text of each failure that Tune has appended to an error.txt."""
     parts = ["", *_HEADING.split(content)]
     pairs = zip(parts[::2], parts[1::2], strict=True)
     return [(_iso(time), text.strip()) for time, text in pairs if text.strip()]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from tune_resume._plan.experiment import TrialState
 from tune_resume._plan.progress import Progress, number_at
+from tune_resume._plan.trial import TrialState
 from tune_resume.errors import did_you_mean
 
 TREND_POINTS = 12
@@ -14,6 +14,8 @@ TREND_POINTS = 12
 
 @dataclass(frozen=True)
 class TrialOverview:
+    """One line of the table of trials."""
+
     id: str
     state: str
     iteration: int
@@ -24,6 +26,8 @@ class TrialOverview:
 
 @dataclass(frozen=True)
 class AttemptOverview:
+    """One launch or resume."""
+
     number: int
     kind: str
     time: str
@@ -34,6 +38,8 @@ class AttemptOverview:
 
 @dataclass(frozen=True)
 class Overview:
+    """All that `status` has to say of an experiment."""
+
     experiment: str
     state: str  # "running", "interrupted", "unfinished" (without a record), "failed" or "finished"
     recorded: bool
@@ -52,29 +58,31 @@ class Overview:
         return "failed" not in self.counts
 
     def ranked(self) -> list[TrialOverview]:
-        """The trials that have the metric, best first. Without a mode, highest first."""
+        """Return the trials that have the metric, best first. Without a mode, highest first."""
         scored = (trial for trial in self.trials if trial.metric is not None)
         return sorted(scored, key=lambda trial: trial.metric or 0, reverse=self.mode != "min")
 
 
 def overview(progress: Progress, metric: str | None = None) -> Overview:
-    record, default = progress.found.record, progress.default_metric()
-    metric = metric or default
-    trials = [_trial(progress, trial, metric) for trial in progress.state.in_order()]
+    """Sum an experiment up by `metric`, or by its own."""
+    experiment, last, metric = (
+        progress.experiment,
+        progress.experiment.latest,
+        metric or progress.default_metric(),
+    )
+    trials = [_trial(progress, trial, metric) for trial in experiment.in_order()]
     counts = Counter(trial.state for trial in trials)
-    attempts = record.attempts if record else []
-    notes = list(progress.found.notes)
-    result = next((trial.last_result for trial in progress.state.trials.values() if trial.rows), None)
+    attempts, notes, result = experiment.record.attempts, list(experiment.notes), progress.sample_result
     if metric and result and all(value is None for trial in trials for value in trial.trend):
         notes.append(f"No trial has reported a number for {metric!r}.{did_you_mean(metric, result)}")
     return Overview(
-        experiment=str(progress.found.experiment),
+        experiment=str(experiment.folder),
         state=_state(progress, counts),
-        recorded=record is not None,
+        recorded=last is not None,
         driver=str(progress.driver) if progress.driver else None,
-        trainable=str(progress.trainable),
+        trainable=str(experiment.trainable),
         metric=metric,
-        mode=(record.latest.mode or None) if record and metric == record.latest.metric else None,
+        mode=(last.mode or None) if last and metric == last.metric else None,
         counts=dict(counts),
         trials_to_create=progress.trials_to_create,
         trials=trials,
@@ -87,7 +95,7 @@ def _state(progress: Progress, counts: Counter[str]) -> str:
     if progress.driver:
         return "running"
     if progress.creates_trials or counts.keys() - {"finished", "failed"}:
-        return "interrupted" if progress.latest else "unfinished"
+        return "interrupted" if progress.experiment.latest else "unfinished"
     return "failed" if counts["failed"] else "finished"
 
 

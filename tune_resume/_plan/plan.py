@@ -1,17 +1,17 @@
-"""What resumes from where, and what is repaired, from the state and a listing of the files."""
+"""What resumes from where, and what is repaired, from an experiment and a listing of its files."""
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from tune_resume._plan.experiment import BY_RULE, Point, State, TrialState
+from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.inspection import Inspection
-from tune_resume._record.journal import Fact
+from tune_resume._plan.trial import TrialState
+from tune_resume._record.events import BY_RULE, Event, LogsWritten, Point, StatusChanged, TrialRewound
 
 Action = Literal["finished", "failed", "skip", "resume", "start"]
 _ERRORS = ("error.txt", "error.pkl")
@@ -20,6 +20,8 @@ _TRUSTING = Inspection()
 
 @dataclass(frozen=True)
 class Choices:
+    """Which trials the user wants to go on."""
+
     resume_unfinished: bool = True
     resume_errored: bool = False
     restart_errored: bool = False
@@ -28,6 +30,8 @@ class Choices:
 
 @dataclass(frozen=True)
 class TrialPlan:
+    """What a resume does with one trial."""
+
     trial: TrialState
     action: Action
     point: Point  # where it goes on from, or ended
@@ -43,36 +47,33 @@ class TrialPlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """What a resume does with every trial, and what the user should know of that."""
+
     trials: tuple[TrialPlan, ...]
     notes: tuple[str, ...]
 
-    def rewinds(self) -> list[Fact]:
-        running = (plan for plan in self.trials if plan.runs)
-        return [
-            {"type": "rewind", "trial": p.trial.id, "point": dataclasses.asdict(p.point)} for p in running
-        ]
+    def rewinds(self) -> list[Event]:
+        """Return the events that roll each trial that runs back to its point."""
+        return [TrialRewound(plan.trial.id, plan.point) for plan in self.trials if plan.runs]
 
-    def conclusions(self) -> list[Fact]:
-        """For trials that a stop of the whole experiment ended and that stay so, though the rest goes on.
+    def conclusions(self) -> Iterator[Event]:
+        """Yield a proper end for each trial that a stop of the whole experiment ended, and that stays so.
 
         Nobody was told of their end, so HyperBand or a `ConcurrencyLimiter` would wait for them for ever.
         """
-        facts: list[Fact] = []
         for trial in (p.trial for p in self.trials if p.action == "finished" and not p.trial.was_concluded):
-            ending = {"status": trial.status, "reason": BY_RULE, "result": trial.pickled_result}
-            facts.append({"type": "status", "trial": trial.id, **ending})
-            facts.append({"type": "logs", "trial": trial.id, "sizes": trial.logs})
-        return facts
+            yield StatusChanged(trial.id, trial.status, BY_RULE, trial.pickled_result)
+            yield LogsWritten(trial.id, trial.logs)
 
 
 def make_plan(
-    state: State, files: Mapping[str, int], choices: Choices, inspection: Inspection = _TRUSTING
+    experiment: Experiment, files: Mapping[str, int], choices: Choices, inspection: Inspection = _TRUSTING
 ) -> Plan:
-    """`files` has the size of every file of the experiment."""
+    """Plan a resume. `files` has the size of every file of the experiment."""
     folders = by_folder(files)
-    plans = [_plan_trial(t, files, folders[t.folder], choices, inspection) for t in state.in_order()]
+    plans = [_plan_trial(t, files, folders[t.folder], choices, inspection) for t in experiment.in_order()]
     notes = [plan.note for plan in plans if plan.note]
-    if lost := [trial.id for trial in state.trials.values() if not trial.points]:
+    if lost := [trial.id for trial in experiment.trials.values() if not trial.points]:
         notes.append(f"The journal is too damaged to rebuild {', '.join(lost)}. New trials take their place.")
     if bereft := [p.trial.name for p in plans if p.action == "finished" and _lacks_newest(p)]:
         more = f" and {len(bereft) - 3} more" if len(bereft) > 3 else ""
@@ -139,7 +140,7 @@ def _plan_trial(
 
 
 def logs_of(folder: str, names: Collection[str], inspection: Inspection) -> list[str]:
-    """The logs that Tune wrote, among the `names` in a trial's folder."""
+    """Return the logs that Tune wrote, among the `names` in a trial's folder."""
     events = (name for name in names if name.startswith("events.out.tfevents.") and "/" not in name)
     tunes = (name for name in events if inspection.is_tunes_events(f"{folder}/{name}"))
     return [f"{folder}/{name}" for name in ("result.json", "progress.csv", *tunes) if name in names]
@@ -176,6 +177,6 @@ def _start_of(trial: TrialState, keep_changes: bool) -> Point:
 
 
 def index_of(path: str) -> int:
-    """The number of a checkpoint's folder, and -1 for anything else."""
+    """Return the number of a checkpoint's folder, and -1 for anything else."""
     match = re.fullmatch(r"checkpoint_(\d{6,})", path.rpartition("/")[2])
     return int(match[1]) if match else -1

@@ -6,14 +6,14 @@ import contextlib
 import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from tune_resume._plan.catalog import read_rows, trial_from_files
-from tune_resume._plan.experiment import PAUSED, PENDING, SKIPPED, Point, Row, State, TrialState
-from tune_resume._plan.reading import Survey, survey
-from tune_resume._plan.tune_state import RayState, RayTrial
-from tune_resume._record.attempt import Attempt
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.reading import read_experiment
+from tune_resume._plan.trial import Row, TrialState
+from tune_resume._plan.tune_state import TuneState, TuneTrial
+from tune_resume._record.events import PAUSED, PENDING, SKIPPED, Point
 from tune_resume._record.folder import Folder
 from tune_resume._record.lease import Holder
 from tune_resume._record.paths import check_stays_inside
@@ -27,45 +27,35 @@ _TUNES_OWN = frozenset(
 
 @dataclass(frozen=True)
 class Progress:
-    found: Survey
-    state: State  # the journal's, or an estimate from Tune's files
+    """An experiment as the commands show it."""
+
+    experiment: Experiment  # with an estimate of the trials, if a resume would take them from Tune's state
+    journaled: Experiment
     driver: Holder | None  # if one is alive
 
     @classmethod
-    def read(cls, experiment: Folder) -> Progress:
+    def read(cls, folder: Folder) -> Progress:
         # The lease first: a driver that ends meanwhile must not make its trials look interrupted.
-        holder = Holder.read(experiment)
+        holder = Holder.read(folder)
         driver = holder if holder and holder.seems_alive else None
-        found = survey(experiment)
-        return cls(found, _estimate(experiment, found.ray_state) if found.ray_state else found.state, driver)
-
-    @property
-    def latest(self) -> Attempt | None:
-        return self.found.record.latest if self.found.record else None
-
-    @property
-    def is_verified(self) -> bool:
-        """Tune keeps what ties a checkpoint to an iteration in a pickle."""
-        return self.found.ray_state is None
-
-    @property
-    def trainable(self) -> str:
-        return self.latest.trainable if self.latest else self._saved.trials[0].trainable
+        found = read_experiment(folder)
+        return cls(_estimate(found, found.tune_state) if found.tune_state else found, found, driver)
 
     @property
     def trials_to_create(self) -> int | None:
-        """None if there is no end, or no record that would tell."""
-        if self.state.closed:
+        """How many trials the search has yet to create. None if there is no end, or no record to tell."""
+        if self.experiment.closed:
             return 0
-        if self.latest is None or self.latest.total_trials > _ENDLESS:
+        if (last := self.experiment.latest) is None or last.total_trials > _ENDLESS:
             return None
-        return max(self.latest.total_trials - len(self.state.in_order()), 0)
+        return max(last.total_trials - len(self.experiment.in_order()), 0)
 
     @property
     def creates_trials(self) -> bool:
-        return self.latest is not None and self.trials_to_create != 0
+        return self.experiment.latest is not None and self.trials_to_create != 0
 
     def condition_of(self, trial: TrialState) -> str:
+        """Return the word that `status` shows for a trial."""
         if trial.has_finished:
             return "finished"
         if trial.has_failed:
@@ -76,27 +66,28 @@ class Progress:
             return "paused"
         if trial.status == PENDING and (self.driver or not trial.rows):
             return "pending"
-        if self.latest is None:
+        if self.experiment.latest is None:
             return "unfinished"  # without a lease, nothing tells whether it still runs
         return "running" if self.driver and trial.reason is None else "interrupted"
 
     def default_metric(self) -> str | None:
-        """The experiment's own, or else RLlib's return, or else the first number that a trial reported."""
-        if chosen := self.latest.metric if self.latest else self._saved.controller.get("_metric"):
-            return str(chosen)
-        result = next((trial.last_result for trial in self.state.trials.values() if trial.rows), {})
+        """Return the experiment's own metric, or else RLlib's return, or else the first number reported."""
+        last, saved = self.experiment.latest, self.experiment.tune_state
+        if chosen := last.metric if last else saved and saved.metric:
+            return chosen
+        result = self.sample_result
         own = (key for key in result if key not in _TUNES_OWN and not key.startswith("time_"))
         returns = [key for key in _RETURNS if key.partition("/")[0] in result]
         return next((key for key in (*returns, *own) if isinstance(_at(result, key), float | int)), None)
 
     @property
-    def _saved(self) -> RayState:
-        assert self.found.ray_state
-        return self.found.ray_state
+    def sample_result(self) -> Mapping[str, object]:
+        """The last result of the first trial that has one."""
+        return next((trial.last_row.values for trial in self.experiment.trials.values() if trial.rows), {})
 
 
-def number_at(result: Mapping[str, Any], key: str) -> float | None:
-    """None for anything that cannot be ranked or drawn."""
+def number_at(result: Mapping[str, object], key: str) -> float | None:
+    """Return the number under a key such as "a/b", or None for anything that cannot be ranked or drawn."""
     value = _at(result, key)
     with contextlib.suppress(OverflowError):
         if value is not None and math.isfinite(value):
@@ -104,7 +95,7 @@ def number_at(result: Mapping[str, Any], key: str) -> float | None:
     return None
 
 
-def _at(result: Any, key: str) -> float | None:
+def _at(result: object, key: str) -> float | None:
     if not isinstance(result, dict):
         return None
     if key in result:
@@ -113,15 +104,16 @@ def _at(result: Any, key: str) -> float | None:
     return _at(result.get(head), rest) if rest else None
 
 
-def _estimate(experiment: Folder, saved: RayState) -> State:
-    with ThreadPoolExecutor(1 if experiment.is_local else 16) as pool:
-        trials = list(pool.map(lambda trial: _estimate_trial(experiment, trial), saved.trials))
+def _estimate(experiment: Experiment, saved: TuneState) -> Experiment:
+    """Guess the trials from their folders: Tune keeps what ties a checkpoint to an iteration in a pickle."""
+    with ThreadPoolExecutor(1 if experiment.folder.is_local else 16) as pool:
+        trials = list(pool.map(lambda trial: _estimate_trial(experiment.folder, trial), saved.trials))
     for ordinal, trial in enumerate(sorted(trials, key=lambda trial: trial.folder or "~")):
         trial.ordinal = ordinal
-    return State({trial.id: trial for trial in trials})
+    return replace(experiment, trials={trial.id: trial for trial in trials}, closed=None, checksums={})
 
 
-def _estimate_trial(experiment: Folder, saved: RayTrial) -> TrialState:
+def _estimate_trial(experiment: Folder, saved: TuneTrial) -> TrialState:
     name, folder = f"{saved.trainable}_{saved.id}", saved.folder or ""
     trial = TrialState(saved.id, name, folder, config=saved.config, status=saved.status, logs={})
     trial.points.append(Point(0, "", ""))

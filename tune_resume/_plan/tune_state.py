@@ -5,7 +5,6 @@ from __future__ import annotations
 import fnmatch
 import json
 from dataclasses import dataclass
-from typing import Any
 
 from tune_resume._record.folder import Folder
 
@@ -23,25 +22,27 @@ def is_state_file(name: str) -> bool:
 
 
 def session_of(state_file: str) -> str:
-    """The part of the name that the searcher's and the callbacks' files share."""
+    """Return the part of the name that the searcher's and the callbacks' files share."""
     return state_file.removeprefix("experiment_state-").removesuffix(".json")
 
 
 def is_saved_state(name: str) -> bool:
-    """Tune picks the newest of each kind by its name, which holds local time."""
+    """Tell whether a file holds the state of Tune's controller, search or callbacks."""
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in _SAVED_STATE)
 
 
 @dataclass(frozen=True)
-class RayTrial:
+class TuneTrial:
+    """A trial as Tune last saved it."""
+
     id: str
     folder: str | None
     status: str
     trainable: str
-    config: dict[str, Any]
-    last_result: dict[str, Any]
+    config: dict[str, object]
+    last_result: dict[str, object]
     pickled: tuple[str, str]  # as Tune stores it
-    stop: dict[str, Any]
+    stop: dict[str, object]
 
     @property
     def iteration(self) -> int:
@@ -50,22 +51,28 @@ class RayTrial:
 
 
 @dataclass(frozen=True)
-class RayState:
+class TuneState:
+    """One `experiment_state-*.json`."""
+
     name: str
     started: float
-    trials: list[RayTrial]
-    controller: dict[str, Any]
+    trials: list[TuneTrial]
+    controller: dict[str, object]
+
+    @property
+    def metric(self) -> str | None:
+        return str(self.controller.get("_metric") or "") or None
 
     @classmethod
-    def newest(cls, experiment: Folder, names: list[str]) -> tuple[RayState | None, list[str]]:
-        """The readable state that was started last, whatever the time zone, and the unreadable files."""
+    def newest(cls, experiment: Folder, names: list[str]) -> tuple[TuneState | None, list[str]]:
+        """Return the readable state that was started last, whatever the time zone, and the unreadable files."""
         states = {name: cls._read(experiment, name) for name in names if is_state_file(name)}
         readable = [state for state in states.values() if state and state.trials]
         newest = max(readable, key=lambda state: state.started, default=None)
         return newest, [name for name, state in states.items() if state is None]
 
     @classmethod
-    def _read(cls, experiment: Folder, name: str) -> RayState | None:
+    def _read(cls, experiment: Folder, name: str) -> TuneState | None:
         try:
             saved = json.loads(experiment.read(name) or b"")
             trials = [_trial(*pair) for pair in saved["trial_data"]]
@@ -74,9 +81,9 @@ class RayState:
             return None
 
 
-def _trial(state_text: str, metadata_text: str) -> RayTrial:
+def _trial(state_text: str, metadata_text: str) -> TuneTrial:
     state, metadata = json.loads(state_text), json.loads(metadata_text)
-    return RayTrial(
+    return TuneTrial(
         str(state["trial_id"]),
         state["relative_logdir"],
         state["status"],

@@ -9,6 +9,7 @@ _MODULE = "ray.rllib.connectors.registry"
 
 
 def custom() -> dict[str, type]:
+    """Return the connectors that the user has registered."""
     registered = getattr(sys.modules.get(_MODULE), "ALL_CONNECTORS", {})
     return {name: cls for name, cls in registered.items() if not cls.__module__.startswith("ray.")}
 

@@ -8,19 +8,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-import wrapt
 from ray._private.runtime_env import setup_hook
 from ray.experimental import internal_kv as kv
 
-from tune_resume._ray.patches import on_import
+from tune_resume._ray.patches import Function, patch, patch_on_import
 
 _VARIABLE = ray._private.ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR
-_LOADERS = ("load_actor_class", "get_execution_info")
 _for_future_actors: list[bytes] = []
 
 
 def export(pickled_setup: bytes, is_optional: bool = False, prefix: str = "") -> dict[str, str]:
-    """The environment variables that make an actor, and those that it starts, run the setup.
+    """Return the environment variables that make an actor, and those that it starts, run the setup.
 
     If it `is_optional`, as at a launch, a worker in which it fails goes on as under plain Ray.
     """
@@ -59,16 +57,17 @@ def export(pickled_setup: bytes, is_optional: bool = False, prefix: str = "") ->
 
 
 def before_first_task(step: Callable[[], None]) -> None:
-    """Ray gives a worker its threads, its GPUs and the driver's folders just before it loads the code."""
-    manager = ray._private.worker.global_worker.function_actor_manager
-    originals = {name: getattr(manager, name) for name in _LOADERS}
+    """Run `step` once Ray has given this worker its threads, its GPUs and the driver's folders."""
+    pending = [step]
 
-    def load(name: str, *args: Any, **options: Any) -> Any:
-        vars(manager).update(originals)
-        step()
-        return originals[name](*args, **options)
+    def load(original: Function, *args: object, **options: object) -> object:
+        if pending:
+            pending.pop()()
+        return original(*args, **options)
 
-    vars(manager).update({name: functools.partial(load, name) for name in _LOADERS})
+    for name in ("load_actor_class", "get_execution_info"):
+        manager = ray._private.worker.global_worker.function_actor_manager
+        patch(manager, name, lambda original: functools.partial(load, original))
 
 
 @dataclass(frozen=True)
@@ -90,13 +89,13 @@ class Board:
 
 
 def equip_future_actors(pickled_setup: bytes) -> None:
-    """Outside Tune nothing passes a runtime_env to RLlib's actors, so add ours as they are created."""
+    """Give each new actor the setup. Outside Tune nothing passes a runtime_env to RLlib's actors."""
     if not _for_future_actors:
-        wrapt.wrap_function_wrapper(ray.actor.ActorClass, "_remote", _with_hook)
+        patch(ray.actor.ActorClass, "_remote", lambda create: functools.partialmethod(_with_hook, create))
     _for_future_actors[:] = [pickled_setup]
 
 
-def _with_hook(create: Callable[..., Any], cls: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _with_hook(cls: ray.actor.ActorClass, create: Function, *args: object, **options: Any) -> object:
     runtime_env = dict(options.get("runtime_env") or {})
     variables = runtime_env.get("env_vars") or {}
     is_rays_own = cls.__ray_metadata__.actor_creation_function_descriptor.module_name.startswith(
@@ -106,18 +105,17 @@ def _with_hook(create: Callable[..., Any], cls: Any, args: tuple[Any, ...], opti
         ray._private.auto_init_hook.auto_init_ray()
         runtime_env["env_vars"] = variables | export(_for_future_actors[0])
         options = options | {"runtime_env": ray.runtime_env.RuntimeEnv(**runtime_env)}
-    return create(*args, **options)
+    return create(cls, *args, **options)
 
 
 def use_registry_prefix(prefix: str) -> None:
     """Make this worker look names up under the experiment's prefix first, and the job's second."""
-    loss = "Workers see the job's registrations, which another experiment in it can change"
-    on_import("ray.tune.registry", functools.partial(_switch_prefix, prefix), loss)
 
+    def switch(registry: Any) -> object:
+        jobs, contains = type(registry)(), registry.contains
+        registry._prefix = prefix
+        patch(registry, "contains", lambda _: lambda *key: contains(*key) or jobs.contains(*key))
+        patch(registry, "get", lambda get: lambda *key: (get if contains(*key) else jobs.get)(*key))
+        return registry
 
-def _switch_prefix(prefix: str, module: Any) -> None:
-    registry, jobs = module._global_registry, module._Registry()
-    contains, get = registry.contains, registry.get
-    registry._prefix = prefix
-    registry.contains = lambda category, key: contains(category, key) or jobs.contains(category, key)
-    registry.get = lambda category, key: (get if contains(category, key) else jobs.get)(category, key)
+    patch_on_import("ray.tune.registry:_global_registry", switch)

@@ -1,4 +1,4 @@
-"""What the Ray job gives its workers: environment variables, a folder to start in, and its runtime_env."""
+"""The Ray job: how this process is connected to it, and what it gives its workers."""
 
 from __future__ import annotations
 
@@ -7,12 +7,33 @@ import contextlib
 import psutil
 import ray
 
+from tune_resume.errors import UnsupportedRay
+
 # The parts of a runtime_env that the record does not stand in for.
 _UNRECORDED = ("pip", "conda", "uv", "container", "image_uri", "py_executable", "worker_process_setup_hook")
 
 
+def refuse_ray_client() -> None:
+    if ray.util.client.ray.is_connected():
+        raise UnsupportedRay(
+            "tune_resume does not work through Ray Client (ray://), which runs Tune far from your code and "
+            "your signals. Send the script to the cluster with the Jobs API: `ray job submit`."
+        )
+
+
+def start_ray() -> None:
+    """Start Ray as `tune.run` would a little later."""
+    if not ray.is_initialized():
+        ray.init()
+
+
+def is_local_instance() -> bool:
+    """Tell whether this process started Ray, which then cannot grow."""
+    return bool(ray._private.worker._global_node.head)
+
+
 def variables() -> dict[str, str]:
-    """The `env_vars` of the job's runtime_env."""
+    """Return the `env_vars` of the job's runtime_env."""
     return dict(_runtime_env().get("env_vars") or {})
 
 
@@ -21,7 +42,7 @@ def unrecorded_settings() -> list[str]:
 
 
 def inherited_by_workers() -> dict[str, str]:
-    """Workers have the environment of the moment at which this process started Ray. On a cluster, none."""
+    """Return the environment of the moment at which this process started Ray. On a cluster it is empty."""
     raylet = _own_raylet()
     with contextlib.suppress(psutil.Error):
         return dict(raylet.environ()) if raylet else {}
@@ -29,7 +50,7 @@ def inherited_by_workers() -> dict[str, str]:
 
 
 def workers_directory() -> str | None:
-    """The folder that workers start in. None where that is the cluster's affair, and "" for the driver's."""
+    """Return the folder that workers start in: None where the cluster decides, and "" for the driver's."""
     if _runtime_env().get("working_dir"):
         return ""
     raylet = _own_raylet()

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import sys
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
@@ -17,7 +16,7 @@ from tune_resume._ray import contract
 Function = Callable[..., Any]
 """A function of Ray's, whose signature differs between releases."""
 
-_locks = defaultdict[str, threading.RLock](threading.RLock)  # experiments in other threads share modules
+_lock = threading.RLock()  # experiments in other threads share modules
 
 
 def patch(owner: object, name: str, change: Callable[[Any], object]) -> None:
@@ -30,7 +29,7 @@ def patch(owner: object, name: str, change: Callable[[Any], object]) -> None:
 @contextlib.contextmanager
 def patched(owner: object, name: str, change: Callable[[Any], object]) -> Iterator[None]:
     """Apply `patch` for the length of a block."""
-    with _locks[name]:
+    with _lock:
         was_own, before = name in vars(owner), vars(owner).get(name)
         patch(owner, name, change)
         try:
@@ -50,11 +49,13 @@ def patch_on_import(target: str, change: Callable[[Any], object]) -> None:
     def apply(module: ModuleType) -> None:
         try:
             owner = functools.reduce(getattr, owners, module)
-            original = getattr(owner, name, None)
+            original: Any = getattr(owner, name, None)
             patch(owner, name, change)
             if isinstance(wrapper := getattr(owner, name), FunctionType):
                 functools.update_wrapper(wrapper, original)  # Ray pickles the methods of actors by name
-            for other in () if owners else list(sys.modules.values()):  # these may have imported it by name
+            for other in (
+                () if owners or wrapper is original else list(sys.modules.values())
+            ):  # `from` imports
                 if type(other) is ModuleType and vars(other).get(name) is original:
                     setattr(other, name, wrapper)
         except Exception as error:
@@ -62,13 +63,3 @@ def patch_on_import(target: str, change: Callable[[Any], object]) -> None:
                 contained.warn_once(loss, f"{loss}, because of {error!r}.")
 
     wrapt.register_post_import_hook(apply, module_name)
-
-
-@contextlib.contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:  # TEMP
-    with patched(owner, name, lambda _: value):
-        yield
-
-
-def on_import(module: str, patch: Callable[[ModuleType], None], loss: str) -> None:  # TEMP
-    wrapt.register_post_import_hook(contained(loss)(patch), module)

@@ -10,14 +10,14 @@ import contextlib
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import ray
 from ray import cloudpickle
 from ray.experimental import internal_kv as kv
 from ray.tune import registry as tune_registry
+from ray.tune.trainable import Trainable, wrap_function
 
-from tune_resume._ray.patches import replaced
+from tune_resume._ray.patches import patched
 
 Entries = dict[tuple[str, str], bytes]  # (category, name) -> pickle
 
@@ -32,10 +32,11 @@ CATEGORIES = {
 }
 _OUR_NAMES = {theirs: ours for ours, theirs in CATEGORIES.items()}
 _registry = tune_registry._global_registry
+ParameterRegistry = tune_registry._ParameterRegistry  # holds the arguments of `with_parameters`
 
 
 def read() -> Entries:
-    """What the user registered. Entries wait in a dict until Ray starts, then move to its store."""
+    """Return what the user registered. Entries wait in a dict until Ray starts, then move to its store."""
     entries = dict(_registry._to_flush)
     if kv._internal_kv_initialized():
         start = f"TuneRegistry:{_registry.prefix}:".encode()
@@ -84,7 +85,7 @@ def restored_afterwards() -> Iterator[None]:
 
 
 def follow_current_job() -> None:
-    """Ray caches the id of the first job, so after reconnecting it files names where no worker looks."""
+    """Keep names where the workers look. Ray caches the id of the first job, also after reconnecting."""
     hooks = ray._private.worker._post_init_hooks
     if _forget_job not in hooks:
         hooks.insert(0, _forget_job)
@@ -109,29 +110,30 @@ def registered_by(function: Callable[[], object]) -> Entries:
     entries: Entries = {}
     register = _registry.register
 
-    def note(category: str, key: str, value: Any) -> None:
+    def note(category: str, key: str, value: object) -> None:
         register(category, key, value)
         if category in _OUR_NAMES:
             entries[_OUR_NAMES[category], key] = cloudpickle.dumps(value)
 
-    with replaced(_registry, "register", note):
+    with patched(_registry, "register", lambda _: note):
         function()
     return entries
 
 
 @contextlib.contextmanager
 def overlaid(entries: Entries) -> Iterator[None]:
-    """Meanwhile this process alone sees `entries`, and whatever it registers, over the job's."""
+    """Show this process alone `entries`, and whatever it registers, over the job's, for a block."""
     own = {(CATEGORIES[category], name): data for (category, name), data in entries.items()}
-    contains, get = _registry.contains, _registry.get
 
-    def register(category: str, key: str, value: Any) -> None:
+    def register(category: str, key: str, value: object) -> None:
         own[category, key] = cloudpickle.dumps(value)
 
     with (
-        replaced(_registry, "register", register),
-        replaced(_registry, "contains", lambda *key: key in own or contains(*key)),
-        replaced(_registry, "get", lambda *key: pickle.loads(own[key]) if key in own else get(*key)),
+        patched(_registry, "register", lambda _: register),
+        patched(_registry, "contains", lambda contains: lambda *key: key in own or contains(*key)),
+        patched(
+            _registry, "get", lambda get: lambda *key: pickle.loads(own[key]) if key in own else get(*key)
+        ),
     ):
         yield
 
@@ -146,16 +148,14 @@ def published(prefix: str, entries: Entries, may_be_down: Callable[[], bool]) ->
         kv._internal_kv_del(f"TuneRegistry:{prefix}:".encode(), del_by_prefix=True)
 
 
-def trainable_class(trainable: Any) -> Any:
-    """The class that Tune would run."""
-    from ray.tune.trainable import wrap_function
-
+def trainable_class(trainable: object) -> type[Trainable]:
+    """Return the class that Tune would run."""
     if isinstance(trainable, str):
         return tune_registry.get_trainable_cls(trainable)
     return trainable if isinstance(trainable, type) else wrap_function(trainable)
 
 
-def is_rllib(trainable: Any) -> bool:
+def is_rllib(trainable: object) -> bool:
     if isinstance(trainable, str):
         if ("trainable", trainable) not in read():
             return trainable in rllib_algorithms()
@@ -163,3 +163,7 @@ def is_rllib(trainable: Any) -> bool:
     return any(
         base.__module__ == "ray.rllib.algorithms.algorithm" for base in getattr(trainable, "__mro__", ())
     )
+
+
+def class_of_actor(handle: ray.actor.ActorHandle) -> str:
+    return str(handle._ray_actor_creation_function_descriptor.class_name)

@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import random
 import sys
 from typing import Any
 
 import numpy
-from ray.tune.search import BasicVariantGenerator, ConcurrencyLimiter, SearchGenerator, create_searcher
+from ray.tune.search import (
+    BasicVariantGenerator,
+    ConcurrencyLimiter,
+    SearchAlgorithm,
+    SearchGenerator,
+    create_searcher,
+)
+from ray.tune.search.variant_generator import _count_variants
 
-from tune_resume._ray.patches import replaced
+from tune_resume._ray.patches import patch, patched
+from tune_resume._ray.protocols import Trial
+
+RandomState = tuple[object, Any]  # numpy's and Python's
 
 
-def is_supported(search_alg: Any) -> bool:
+def is_supported(search_alg: SearchAlgorithm) -> bool:
     return isinstance(search_alg, BasicVariantGenerator | SearchGenerator)
 
 
-def suggests(search_alg: Any) -> bool:
+def suggests(search_alg: SearchAlgorithm) -> bool:
     return isinstance(search_alg, SearchGenerator)
 
 
-def pristine(search_alg: Any) -> Any:
-    """Without the experiment's spec, whose storage path would send new trials to the old place."""
+def pristine(search_alg: SearchAlgorithm) -> SearchAlgorithm:
+    """Return a search without its experiment, whose storage path would send new trials to the old place."""
     if suggests(search_alg):
         return SearchGenerator(search_alg.searcher)
     fresh = copy.copy(search_alg)
@@ -32,8 +41,8 @@ def pristine(search_alg: Any) -> Any:
     return fresh
 
 
-def as_tune_builds(given: Any, max_concurrent: int | None) -> Any:
-    """The search that `tune.run` makes of these arguments."""
+def as_tune_builds(given: object, max_concurrent: int | None) -> SearchAlgorithm:
+    """Return the search that `tune.run` makes of these arguments."""
     given = create_searcher(given) if isinstance(given, str) else given
     if not given:
         return BasicVariantGenerator(max_concurrent=max_concurrent or 0)
@@ -43,30 +52,30 @@ def as_tune_builds(given: Any, max_concurrent: int | None) -> Any:
     return SearchGenerator(ConcurrencyLimiter(given, max_concurrent) if needs_limiter else given)
 
 
-def random_state() -> tuple[Any, Any]:
-    """Random search, `sample_from` and PBT draw from the process's own generators."""
+def random_state() -> RandomState:
+    """Return the state of the process's generators, which random search, `sample_from` and PBT draw from."""
     return numpy.random.get_state(), random.getstate()
 
 
-def set_random_state(state: tuple[Any, Any] | None) -> None:
-    """None seeds them anew."""
+def set_random_state(state: RandomState | None) -> None:
+    """Set the process's generators. None seeds them anew."""
     numpy.random.set_state(state[0] if state else numpy.random.RandomState().get_state())
     random.setstate(state[1] if state else random.Random().getstate())
 
 
-def limiter_of(search_alg: Any) -> Any:
+def limiter_of(search_alg: SearchAlgorithm) -> ConcurrencyLimiter | None:
     searcher = getattr(search_alg, "searcher", None)
     while searcher is not None and not isinstance(searcher, ConcurrencyLimiter):
         searcher = getattr(searcher, "searcher", None)
     return searcher
 
 
-def concurrency_of(search_alg: Any) -> int | None:
+def concurrency_of(search_alg: SearchAlgorithm) -> int | None:
     limited = limiter_of(search_alg) if suggests(search_alg) else search_alg
     return getattr(limited, "max_concurrent", None) or None
 
 
-def set_concurrency(search_alg: Any, limit: int, live: set[str]) -> None:
+def set_concurrency(search_alg: SearchAlgorithm, limit: int, live: set[str]) -> None:
     if not suggests(search_alg):
         search_alg.max_concurrent = limit
     elif limiter := limiter_of(search_alg):
@@ -77,9 +86,7 @@ def set_concurrency(search_alg: Any, limit: int, live: set[str]) -> None:
         limiter.live_trials, limiter.num_unfinished_live_trials = set(live), len(live)
 
 
-def count_trials(search_alg: Any, param_space: dict[str, Any], num_samples: int) -> int:
-    from ray.tune.search.variant_generator import _count_variants
-
+def count_trials(search_alg: SearchAlgorithm, param_space: dict[str, object], num_samples: int) -> int:
     if num_samples == -1:
         return sys.maxsize
     if suggests(search_alg):
@@ -88,22 +95,41 @@ def count_trials(search_alg: Any, param_space: dict[str, Any], num_samples: int)
     return int(_count_variants(spec, copy.deepcopy(search_alg._points_to_evaluate)))
 
 
-def next_variant(search_alg: Any, wanted: bool) -> Any:
+def next_variant(grid: BasicVariantGenerator, wanted: bool) -> Trial | None:
     """Move the grid on by one. Building a `Trial` is slow, so it is done only where it is wanted."""
-    iterator = search_alg._iterators[-1]
+    iterator = grid._iterators[-1]
 
-    def count(resolved_vars: Any, spec: Any) -> None:
+    def count(resolved_vars: object, spec: object) -> None:
         iterator.counter += 1
 
-    with contextlib.nullcontext() if wanted else replaced(iterator, "create_trial", count):
+    with patched(iterator, "create_trial", lambda create: create if wanted else count):
         return next(iterator, None)
 
 
-def skip_configuring(algorithm: Any) -> None:
-    """It was told the metric and the space at launch, and `tune.run` raises if it says so."""
+def count_as_live(grid: BasicVariantGenerator, trial_ids: set[str]) -> None:
+    grid._live_trials |= trial_ids
 
-    def accept(*args: Any, **spec: Any) -> bool:
-        del algorithm.set_search_properties
+
+def set_searcher(search_alg: SearchGenerator, searcher: object, suggested: int) -> None:
+    """Put a searcher in place that has made this many suggestions."""
+    search_alg.searcher, search_alg._counter = searcher, suggested
+
+
+def load_saved(search_alg: SearchAlgorithm, folder: str) -> dict[str, Any]:
+    """Take over the search that Tune saved in a local folder, and return its experiment's spec."""
+    saved = search_alg if suggests(search_alg) else BasicVariantGenerator()
+    saved.restore_from_dir(folder)
+    if suggests(search_alg):
+        return dict(saved._experiment.spec)
+    search_alg._uuid_prefix, search_alg.max_concurrent = saved._uuid_prefix, saved.max_concurrent
+    return dict(saved._iterators[0].unresolved_spec)
+
+
+def skip_configuring(algorithm: object) -> None:
+    """Spare a searcher or a scheduler being told the metric and the space again, which `tune.run` refuses."""
+
+    def accept(*args: object, **spec: object) -> bool:
+        delattr(algorithm, "set_search_properties")
         return True
 
-    algorithm.set_search_properties = accept
+    patch(algorithm, "set_search_properties", lambda _: accept)

@@ -1,21 +1,19 @@
-"""A look inside a `Tuner` that has been built and not yet fitted."""
+"""A look inside a `Tuner` that has been built and not yet fitted, and inside its `tuner.pkl`."""
 
-from __future__ import annotations
-
+import pickle
 import re
 import traceback
 from pathlib import Path
 from typing import Any
 
-from ray import cloudpickle
+from ray import cloudpickle, tune
 from ray.train import constants
 
 from tune_resume._ray import search
-from tune_resume._record.folder import Folder
 
 
-def param_space_being_saved() -> Any:
-    """That of the `Tuner` that is pickling its callbacks up the stack, if there is one."""
+def param_space_being_saved() -> object:
+    """Return the `param_space` of the `Tuner` that is pickling its callbacks up the stack, if there is one."""
     for frame, _ in traceback.walk_stack(None):
         if (
             frame.f_globals.get("__name__") == "ray.tune.impl.tuner_internal"
@@ -25,35 +23,44 @@ def param_space_being_saved() -> Any:
     return None
 
 
+class TunerFile:
+    """The contents of a `tuner.pkl`."""
+
+    def __init__(self, data: bytes) -> None:
+        self._state = pickle.loads(data)
+        self.run_config, self.tune_config = self._state["_run_config"], self._state["_tune_config"]
+
+    def with_callbacks(self, callbacks: list[tune.Callback]) -> bytes:
+        self.run_config.callbacks = callbacks
+        return bytes(cloudpickle.dumps(self._state))
+
+
 class TunerView:
-    def __init__(self, tuner: Any) -> None:
+    """What a new `Tuner` was given."""
+
+    def __init__(self, tuner: tune.Tuner) -> None:
         self._tuner = tuner._local_tuner
-        self._run_config = self._tuner._run_config
+        self._run_config = config = self._tuner._run_config
+        self.name, self.filesystem = str(config.name), config.storage_filesystem
+        self.callbacks: list[tune.Callback] = list(config.callbacks or [])
 
     @property
     def is_named(self) -> bool:
-        """Newer releases write a made-up name into their copy of the RunConfig; it ends with the time."""
-        name = self._run_config.name
-        made_up = (
-            re.escape(str(self._tuner.__getstate__()["__trainable_name"]))
-            + r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d"
-        )
-        return bool(name) and not re.fullmatch(made_up, name)
+        """Whether the user named it. Newer releases make up a name that ends with the time."""
+        trainable = re.escape(str(self._tuner.__getstate__()["__trainable_name"]))
+        is_made_up = re.fullmatch(trainable + r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d", self.name)
+        return bool(self._run_config.name) and not is_made_up
 
     @property
-    def filesystem(self) -> Any:
-        return self._run_config.storage_filesystem
-
-    @property
-    def folder(self) -> Folder:
+    def storage_path(self) -> str | Path:
         default = getattr(constants, "DEFAULT_STORAGE_PATH", None) or constants._get_defaults_results_dir()
-        return Folder.at(self._run_config.storage_path or default, self.filesystem) / str(
-            self._run_config.name
-        )
+        path: str | Path = self._run_config.storage_path or default
+        return path
 
     @property
-    def callbacks(self) -> list[Any]:
-        return list(self._run_config.callbacks or [])
+    def staging(self) -> str | None:
+        """The local folder in which Ray 2.8 keeps `tuner.pkl`. Later releases write it to the storage."""
+        return getattr(self._tuner, "_local_experiment_dir", None)
 
     def arguments(self) -> dict[str, Any]:
         config = self._tuner._tune_config
@@ -65,10 +72,7 @@ class TunerView:
         }
         return arguments | ({"scheduler": config.scheduler} if config.scheduler else {})
 
-    def add_callback(self, callback: Any) -> None:
+    def add_callback(self, callback: tune.Callback) -> bytes:
+        """Add a callback, and return the new contents of `tuner.pkl`."""
         self._run_config.callbacks = [*self.callbacks, callback]
-        data = cloudpickle.dumps(self._tuner.__getstate__())
-        if staging := getattr(self._tuner, "_local_experiment_dir", None):  # Ray 2.8
-            Path(staging, "tuner.pkl").write_bytes(data)
-        else:
-            self.folder.write("tuner.pkl", data)
+        return bytes(cloudpickle.dumps(self._tuner.__getstate__()))

@@ -7,7 +7,29 @@ import json
 import socket
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import Any
+from typing import Literal, TypedDict
+
+from tune_resume._common.nested import from_known_fields
+
+# Every stored attempt has these. Any other field may be missing, and then has its default.
+_REQUIRED = frozenset(
+    "number kind time host python packages code changes trainable rllib metric mode total_trials "  # noqa: SIM905
+    "space stop names unresolved parts unrecorded sources artifacts baseline options first_entry "
+    "budget_start_s reopens reopens_search state_file superseded".split()
+)
+
+
+class Options(TypedDict):
+    """The options of `RegistryCallback` that stay in force at a resume."""
+
+    include: list[str]
+    exclude: list[str]
+    metrics: Literal["sanitize", "raise", "off"]
+    checkpoint_every_s: float | None
+
+
+def _default_options() -> Options:
+    return Options(include=[], exclude=[], metrics="sanitize", checkpoint_every_s=600)
 
 
 def utc_now() -> str:
@@ -16,7 +38,7 @@ def utc_now() -> str:
 
 @dataclass(frozen=True)
 class Attempt:
-    """Fields from `places` on may be missing from a stored attempt, and then have their defaults."""
+    """One launch or resume: what it ran, and where its pickles and its source are among the blobs."""
 
     number: int = 1
     kind: str = "launch"  # or "resume", or "plain" for Ray's own restore
@@ -43,9 +65,9 @@ class Attempt:
     unrecorded: dict[str, str] = field(default_factory=dict)  # argument -> why it has no pickle
     sources: list[str] = field(default_factory=list)
     artifacts: dict[str, str] = field(default_factory=dict)  # index -> "module:file name", or ""
-    baseline: str = ""  # facts taken from Ray's own state, which replace the journal so far
+    baseline: str = ""  # events taken from Tune's own state, which replace the journal so far
 
-    options: dict[str, Any] = field(default_factory=dict)  # RegistryCallback's
+    options: Options = field(default_factory=_default_options)
     first_entry: int = 1  # earlier attempts' entries from this number on were written too late
     budget_start_s: float = 0.0  # the running time at which the time budget began
     reopens: list[str] = field(default_factory=list)  # finished trials that a change lets go on
@@ -77,15 +99,14 @@ class Attempt:
 
     @classmethod
     def from_json(cls, data: bytes) -> Attempt | None:
-        """None if the text is not a whole attempt."""
+        """Read a stored attempt. Returns None if the text is not a whole one."""
         try:
-            values = json.loads(data)
-        except (ValueError, RecursionError):
+            values, defaults = json.loads(data), vars(cls())
+            options = {
+                name: values["options"].get(name, usual) for name, usual in defaults["options"].items()
+            }
+        except (ValueError, RecursionError, TypeError, KeyError, AttributeError):
             return None
-        model = dataclasses.asdict(cls())
-        if not isinstance(values, dict):
-            return None
-        values = {name: model[name] for name in list(model)[list(model).index("places") :]} | values
-        if any(type(values.get(name)) is not type(default) for name, default in model.items()):
-            return None
-        return cls(**{name: values[name] for name in model})
+        is_typed = all(type(values.get(name, usual)) is type(usual) for name, usual in defaults.items())
+        is_whole = is_typed and values.keys() >= _REQUIRED
+        return from_known_fields(cls, values | {"options": options}) if is_whole else None

@@ -1,10 +1,8 @@
-"""The journal: numbered entries of facts, each entry whole or absent.
+"""The journal: numbered entries of events, each entry whole or absent.
 
 An entry is one line with a checksum. It is first written as a file of its own, because object stores
 cannot append, and later packed with its neighbours. Those share a folder, which takes few requests to delete.
 """
-
-from __future__ import annotations
 
 import json
 import logging
@@ -13,15 +11,15 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tune_resume._record.blobs import digest_of
+from tune_resume._record.events import Event, SnapshotSaved, from_json, to_json
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 
 logger = logging.getLogger(__name__)
 
-Fact = dict[str, Any]
 PACK_ENTRIES = 200
 PACK_BYTES = 8 << 20
 RETRY_AFTER_S = 1.0
@@ -31,13 +29,17 @@ _SNAPSHOT = re.compile(r"\d+-\d+\.pkl")
 
 
 class Entry(NamedTuple):
+    """The events of one commit."""
+
     attempt: int
     number: int
     elapsed_s: float
-    facts: list[Fact]
+    events: list[Event]
 
 
 class JournalReader:
+    """The whole entries of a journal, in order. `last` is the highest number, and `lost` counts the gaps."""
+
     def __init__(self, record: Record) -> None:
         self._lines: dict[int, tuple[int, bytes]] = {}
         self._promised = 0
@@ -55,7 +57,7 @@ class JournalReader:
         self.lost = len(expected) - sum(number in expected for number in self._lines)
 
     def _read_files(self, record: Record) -> bool:
-        """False if a live driver packed some of the files meanwhile."""
+        """Read every file. Returns False if a live driver packed some of the files meanwhile."""
         before = sorted(record.journal.sizes())
         files = [match for name in before if (match := _FILE.fullmatch(name))]
         with ThreadPoolExecutor(1 if record.journal.is_local else 16) as pool:
@@ -76,18 +78,18 @@ class JournalReader:
         decode = json.JSONDecoder().raw_decode  # json.loads would look for an encoding and for padding
         for number, (attempt, text) in sorted(self._lines.items()):
             body, _ = decode(text.decode())
-            yield Entry(attempt, number, body["elapsed_s"], body["facts"])
+            yield Entry(attempt, number, body["elapsed_s"], from_json(body["facts"]))
 
 
 class JournalWriter:
-    """Never raises over storage: what could not be written is kept, and goes out with a later commit."""
+    """Adds an attempt's entries. It never raises over storage: a failed write goes out with a later commit."""
 
     def __init__(self, record: Record, elapsed_s: float, may_write: Callable[[], bool]) -> None:
         self._record = record
         self._may_write = may_write
         self._clock_zero = time.monotonic() - elapsed_s
         self._next = record.latest.first_entry
-        self._facts: list[str] = []
+        self._events: list[str] = []
         self._unsent: list[bytes] = []
         self._unsent_snapshot: tuple[str, bytes] | None = None
         self._unpacked: list[bytes] = []
@@ -97,29 +99,29 @@ class JournalWriter:
         self._housekeeper = ThreadPoolExecutor(1, "tune_resume-journal")
 
     @property
-    def has_facts(self) -> bool:
-        return bool(self._facts)
+    def has_uncommitted(self) -> bool:
+        return bool(self._events)
 
     @property
     def is_behind(self) -> bool:
         return bool(self._unsent)
 
-    def add(self, fact: Fact, encoder: type[json.JSONEncoder] | None = None) -> None:
-        self._facts.append(json.dumps(fact, cls=encoder, separators=(",", ":"), skipkeys=True))
+    def add(self, event: Event, encoder: type[json.JSONEncoder] | None = None) -> None:
+        self._events.append(json.dumps(to_json(event), cls=encoder, separators=(",", ":"), skipkeys=True))
 
     def drop_uncommitted(self) -> None:
-        self._facts.clear()
+        self._events.clear()
 
     def add_snapshot(self, data: bytes) -> None:
         name = f"{self._record.latest.number:06d}-{self._next:09d}.pkl"
         self._unsent_snapshot = name, data
-        self.add({"type": "snapshot", "name": name, "digest": digest_of(data)})
+        self.add(SnapshotSaved(name, digest_of(data)))
 
     def commit(self) -> None:
         elapsed = time.monotonic() - self._clock_zero
-        body = f'{self._next} {{"elapsed_s":{elapsed:.3f},"facts":[{",".join(self._facts)}]}}'.encode()
+        body = f'{self._next} {{"elapsed_s":{elapsed:.3f},"facts":[{",".join(self._events)}]}}'.encode()
         self._unsent.append(_checksum(body) + b" " + body + b"\n")
-        self._facts.clear()
+        self._events.clear()
         self._next += 1
         self.retry()
 

@@ -20,7 +20,7 @@ _LARGEST_ATTEMPT = 64 << 20
 
 @dataclass
 class Record:
-    """The record of one experiment. A folder that was launched into again holds several."""
+    """The files that we keep of one experiment. A folder that was launched into again holds several."""
 
     experiment: Folder
     generation: int
@@ -36,7 +36,7 @@ class Record:
 
     @classmethod
     def read(cls, experiment: Folder) -> Record | None:
-        """The newest record, or None if none was ever completed."""
+        """Return the newest record in a folder, or None if none was ever completed."""
         with storage_errors(experiment):
             return cls._read(experiment)
 
@@ -78,7 +78,7 @@ class Record:
         return self.latest.number + 1 if self.attempts else 1
 
     def add(self, attempt: Attempt) -> None:
-        """Blobs first and the manifest last, so that a record is whole or absent."""
+        """Store an attempt: its blobs first and the manifest last, so that a record is whole or absent."""
         has_manifest = _check_manifest(self.experiment / RECORD)
         self.blobs.save()
         self._own.write(_attempt_file(attempt.number), attempt.to_json())

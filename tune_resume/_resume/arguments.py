@@ -1,86 +1,76 @@
-"""Apply a resume's changes to the arguments and the record's parts, so that they stay in force."""
-
-from __future__ import annotations
+"""The arguments of a resume: loading the recorded ones, and applying changes so that they stay in force."""
 
 import contextlib
-import dataclasses
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
+from tune_resume._common.nested import merged
 from tune_resume._pickles.store import PickleStore
-from tune_resume._plan.experiment import State
-from tune_resume._plan.reading import Survey
-from tune_resume._ray import registry as tune_registry
-from tune_resume._ray import search
+from tune_resume._plan.experiment import Experiment
+from tune_resume._ray import registry, search, space
 from tune_resume._resume.changes import Changes
-from tune_resume._run import space
-from tune_resume._run import trial_events as facts
+from tune_resume._run.arguments import RunArguments
+from tune_resume._run.trial_events import ConfigPickler
 from tune_resume.errors import ResumeError
 
-OWN_PARTS = ("stop", "callbacks", "resources")  # `config` is merged into its part, and the rest are settings
+
+def load_parts(store: PickleStore, at_hand: Mapping[str, object], dry: bool) -> dict[str, object]:
+    """Return the arguments `at_hand` with the other recorded ones. Raises for all that do not load."""
+    parts, errors = dict(at_hand), []
+    for name in sorted(store.digests.keys() - {"registry", *parts}):
+        try:
+            parts[name] = store.get(name, dry=dry)
+        except ResumeError as error:
+            errors.append(error)
+    if errors:
+        raise type(errors[0])(*(problem for error in errors for problem in error.problems))
+    return parts
 
 
-@dataclass(frozen=True)
-class Course:
-    log: list[str]
-    reopens: list[str]
-    reopens_search: bool
-
-
-def change_course(changes: Changes, found: Survey, parts: PickleStore, arguments: dict[str, Any]) -> Course:
-    state, overrides = found.state, arguments.get("config") or {}
-    if problems := changes.problems(state, arguments["searcher"], arguments["param_space"]):
-        raise ResumeError(*problems)
-    log = changes.describe(
-        _before(changes, found, arguments), space.merged(arguments["param_space"], overrides)
-    )
-    changed = {}
-    if settings := {name: v for name, v in changes.given().items() if name not in (*OWN_PARTS, "config")}:
-        changed["settings"] = arguments["settings"] | settings
-    if changes.config:
-        changed["config"] = space.merged(overrides, _checked_overrides(changes, state, parts, arguments))
-    for name, value in changed.items():
-        arguments[name] = value
-        parts.put(name, value)
-    reopens, reopens_search = changes.reopened(state), changes.reopens_search(state)
-    last = found.record and found.record.latest
-    if last and state.last_entry < last.first_entry:  # it was killed before it could act on its changes
-        reopens, reopens_search = reopens | set(last.reopens), reopens_search or last.reopens_search
-    return Course(log, sorted(reopens), reopens_search)
-
-
-def _before(changes: Changes, found: Survey, arguments: dict[str, Any]) -> dict[str, Any]:
-    settings: dict[str, Any] = arguments["settings"]
-    before = {
-        "max_concurrent_trials": search.concurrency_of(arguments["searcher"]),
-        "resources": settings.get("resources_per_trial"),
-        "stop": found.ray_state and found.ray_state.trials[0].stop,
+def describe_changes(changes: Changes, arguments: RunArguments, experiment: Experiment) -> list[str]:
+    """Return a line for each change, with the value that it had before."""
+    settings, saved = arguments.settings, experiment.tune_state
+    before = vars(settings) | {
+        "max_concurrent_trials": settings.max_concurrent_trials or search.concurrency_of(arguments.searcher),
+        "resources": settings.resources_per_trial,
+        "stop": saved and saved.trials[0].stop,
     }
-    if found.record:
-        earlier = PickleStore(found.record.blobs, found.record.latest.parts)
-        for name in changes.given().keys() & OWN_PARTS & earlier.digests.keys():
+    if experiment.latest:
+        earlier = PickleStore(experiment.record.blobs, experiment.latest.parts)
+        for name in changes.replacements().keys() & earlier.digests.keys():
             with contextlib.suppress(ResumeError):  # a thing that no longer loads can still be replaced
                 before[name] = earlier.get(name, dry=True)
-    return before | settings
+    return changes.describe(before, merged(arguments.param_space, arguments.config))
+
+
+def apply_changes(
+    changes: Changes, arguments: RunArguments, experiment: Experiment, store: PickleStore
+) -> RunArguments:
+    """Return the arguments with the new settings and overrides, and put those into the store."""
+    changes.check_total(experiment, arguments)
+    if settings := changes.settings():
+        arguments = replace(arguments, settings=replace(arguments.settings, **settings))
+        store.put("settings", vars(arguments.settings))
+    if changes.config:
+        overrides = _checked_overrides(changes, arguments, experiment)
+        arguments = replace(arguments, config=merged(arguments.config, overrides))
+        store.put("config", arguments.config)
+    return arguments
 
 
 def _checked_overrides(
-    changes: Changes, state: State, parts: PickleStore, arguments: dict[str, Any]
-) -> dict[str, Any]:
-    param_space, trainable = arguments["param_space"], arguments["trainable"]
-    config, sampled = space.unsearched(param_space), dict[str, Any]()
-    for trial in state.in_order()[-1:]:
-        pickles = facts.Configs(space.resolvers_of(param_space), parts.blobs)
-        config, _, sampled = pickles.loads(trial.points[-1].pickled_config, dry=True)
-    is_rllib = tune_registry.is_rllib(trainable)
-    problems = changes.config_problems(param_space, sampled, is_rllib)
-    if is_rllib and not problems:
+    changes: Changes, arguments: RunArguments, experiment: Experiment
+) -> Mapping[str, object]:
+    param_space, is_rllib = arguments.param_space, registry.is_rllib(arguments.trainable)
+    config, sampled = space.unsearched(param_space), dict[str, object]()
+    for trial in experiment.in_order()[-1:]:
+        pickler = ConfigPickler(space.resolvers_of(param_space), experiment.record.blobs)
+        config, _, sampled = pickler.loads(trial.points[-1].pickled_config, dry=True)
+    changes.check_config(param_space, sampled, is_rllib)
+    if is_rllib:
         from tune_resume._rllib.overrides import translate
 
-        config = space.merged(config, arguments.get("config") or {})
-        spelled = translate(tune_registry.trainable_class(trainable), config, dict(changes.config or {}))
-        changes = dataclasses.replace(changes, config=spelled)
-        problems = changes.config_problems(param_space, sampled, is_rllib)  # a synonym may be searched
-    if problems:
-        raise ResumeError(*problems)
-    return dict(changes.config or {})
+        algorithm, config = registry.trainable_class(arguments.trainable), merged(config, arguments.config)
+        changes = replace(changes, config=translate(algorithm, config, dict(changes.config or {})))
+        changes.check_config(param_space, sampled, is_rllib)  # a synonym may be searched
+    return changes.config or {}

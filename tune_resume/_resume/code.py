@@ -7,33 +7,32 @@ import logging
 import pickle
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from tune_resume._code import artifacts
-from tune_resume._code.edits import changed_files, changed_files_text
+from tune_resume._code.edits import changed_files
 from tune_resume._code.importer import Finder, holds
 from tune_resume._code.modules import file_of, imported_modules, is_users, locations_of
 from tune_resume._code.project import capture_project
 from tune_resume._code.source import Source
-from tune_resume._pickles import portable as pickling
-from tune_resume._plan.context import LACKING_FILES, lacking_files
+from tune_resume._common.wording import listed
+from tune_resume._pickles import portable
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
-from tune_resume._run.session import artifact_origins
+from tune_resume._run.attempts import artifact_origins
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup
 from tune_resume.errors import ResumeError
 
 logger = logging.getLogger(__name__)
 
-_MOST_LISTED = 15
-
 
 class RecordedCode:
+    """The source in the record. With `brings_new_code`, this process's other modules are added to it."""
+
     def __init__(self, last: Attempt, blobs: Blobs, brings_new_code: bool) -> None:
-        self._changed, self._lacking = changed_files(last, blobs), lacking_files(last, blobs)
+        self._changed = changed_files(last, blobs)
         recorded = {digest: Source.read(digest, blobs) for digest in last.sources}
         self._sources = {
             digest: source.is_at_origin() and not self._changed for digest, source in recorded.items()
@@ -61,7 +60,7 @@ class RecordedCode:
             text = (
                 "The project is not where it was, so trials wrote beside its copy in the cache. Move these:"
             )
-            logger.warning("%s", _listed(text, written))
+            logger.warning("%s", listed(text, written, 15))
 
     def _output_in_copies(self) -> set[Path]:
         return {path for tree in self._code.trees for path in tree.output_in_copy()}
@@ -72,7 +71,8 @@ class RecordedCode:
     def combine(self, recorded: Registrations, process: Registrations) -> Registrations:
         return process | recorded
 
-    def refuse_changed(self, passed: Mapping[str, Any]) -> None:
+    def refuse_changed(self, passed: Mapping[str, object]) -> None:
+        """Refuse passed values that are defined in a file which differs from the recorded one."""
         problems = []
         for name, value in passed.items():
             if files := sorted(set(filter(None, map(self._changed_file_of, _definitions(value))))):
@@ -83,13 +83,7 @@ class RecordedCode:
         if problems:
             raise ResumeError(*problems)
 
-    def notes(self, recorded: Mapping[str, Any]) -> Iterator[str]:
-        if self._changed:
-            yield _listed(changed_files_text(self._changed), self._changed)
-        if self._lacking:
-            yield _listed(LACKING_FILES, self._lacking)
-
-    def _changed_file_of(self, item: Any) -> str | None:
+    def _changed_file_of(self, item: object) -> str | None:
         name = getattr(item, "__module__", None) or ""
         module, tree = sys.modules.get(name), self._finder.trees.get(name.partition(".")[0])
         file = file_of(module)
@@ -100,6 +94,8 @@ class RecordedCode:
 
 
 class CurrentCode:
+    """The project as it is now, which the resume records anew."""
+
     replaces_imports = False
 
     def __init__(self, last: Attempt, blobs: Blobs) -> None:
@@ -110,7 +106,7 @@ class CurrentCode:
             self._find_project(source)
 
     def _find_project(self, source: Source) -> None:
-        """Where this process can import it, and otherwise where it was."""
+        """Find the project where this process can import it, or else where it was."""
         script = Path(getattr(sys.modules["__main__"], "__file__", "")).stem
         origin, modules = Path(source.origin), [name for name in source.modules if name != script]
         if any(locations_of(name, is_editable=True) for name in modules):
@@ -147,10 +143,15 @@ class CurrentCode:
         # Loading has imported modules since, which may have registered more.
         return recorded | process | Registrations.capture()
 
-    def notes(self, recorded: Mapping[str, Any]) -> Iterator[str]:
-        """`recorded` has what was neither passed nor registered again."""
+    def cannot_follow(
+        self, reused: Mapping[str, object], recorded: Registrations, again: Registrations
+    ) -> Iterator[str]:
+        """Yield a note if recorded arguments, or names that are not registered `again`, miss edits."""
+        kept = {
+            f"the {k[0]} {k[1]!r}": data for k, data in recorded.entries.items() if k not in again.entries
+        }
         frozen = [
-            name for name, value in recorded.items() if any(map(_is_stored_by_value, _definitions(value)))
+            n for n, value in {**reused, **kept}.items() if any(map(_is_stored_by_value, _definitions(value)))
         ]
         if frozen:
             yield (
@@ -159,26 +160,21 @@ class CurrentCode:
             )
 
 
-def _listed(text: str, items: Sequence[object]) -> str:
-    more = [f"and {len(items) - _MOST_LISTED} more"] if len(items) > _MOST_LISTED else []
-    return "\n  ".join([text, *map(str, items[:_MOST_LISTED]), *more])
-
-
 def _patterns(last: Attempt) -> tuple[list[str], list[str]]:
     return last.options["include"], last.options["exclude"]
 
 
-def _definitions(value: Any) -> list[Any]:
+def _definitions(value: object) -> list[object]:
     try:
         if isinstance(value, Registrations):
             value = list(value.entries.values())
             return [item for data in value for item in _definitions(data)]
-        return pickling.definitions_in(pickle.loads(value) if isinstance(value, bytes) else value)
+        return portable.definitions_in(pickle.loads(value) if isinstance(value, bytes) else value)
     except Exception:  # what does not pickle or load is reported where it is needed
         return []
 
 
-def _is_stored_by_value(item: Any) -> bool:
+def _is_stored_by_value(item: object) -> bool:
     module = getattr(item, "__module__", None) or ""
     is_nested = "<" in getattr(item, "__qualname__", "")
     return module == "__main__" or (

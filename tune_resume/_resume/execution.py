@@ -1,141 +1,141 @@
 """Carry a prepared resume out: repair the folder, and hand the trials to `tune.run`."""
 
-from __future__ import annotations
-
 import contextlib
+import pickle
 import time
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from ray import tune
+from ray.tune.callback import CallbackList
 
+from tune_resume._plan.plan import TrialPlan
 from tune_resume._plan.tune_state import session_of
-from tune_resume._ray import resources, search
-from tune_resume._ray.run import Run, storage_arguments
+from tune_resume._ray import search
+from tune_resume._ray.run import TuneCall
+from tune_resume._ray.tuner import TunerFile
+from tune_resume._record.events import SearchClosed
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease
-from tune_resume._resume import adoption, trials
-from tune_resume._resume.preparation import Preparation
-from tune_resume._run import space
-from tune_resume._run.realignment import Realignment
-from tune_resume._run.session import Session, describe_attempt, store_artifacts
+from tune_resume._resume.preparation import PreparedResume
+from tune_resume._resume.stopping import restore_stopper
+from tune_resume._resume.trials import restore_trials_into
+from tune_resume._run.attempts import describe_attempt, store_artifacts
+from tune_resume._run.session import Session, Start
 from tune_resume._run.signals import Handlers
-from tune_resume._run.surroundings import with_context
-from tune_resume.callback import RegistryCallback
+from tune_resume._run.supervisor import Supervisor
+from tune_resume._run.surroundings import with_surroundings
+from tune_resume._worker.setup import Setup
 from tune_resume.errors import ResumeError
 
 
-class Action:
-    def __init__(
-        self, prepared: Preparation, lease: Lease, handlers: Handlers, exits: contextlib.ExitStack
-    ) -> None:
-        self._prepared, self._lease, self._handlers, self._exits = prepared, lease, handlers, exits
-        self._arguments = prepared.arguments
-        self._tuner_file = self._arguments.get("tuner")
+@dataclass(frozen=True)
+class Execution:
+    """A prepared resume that holds the lease. What it starts is ended by `exits`."""
 
-    def run(self) -> Any:
-        arguments = self._arguments
-        settings = {
-            name: value for name, value in arguments["settings"].items() if name != "max_concurrent_trials"
-        }
-        callbacks = self._callbacks()
-        for algorithm in (arguments["searcher"], arguments["scheduler"]):
-            if algorithm is arguments["scheduler"] or arguments["param_space"]:  # else Tune does not ask it
-                self._configure(algorithm)
+    prepared: PreparedResume
+    lease: Lease
+    handlers: Handlers
+    exits: contextlib.ExitStack
+
+    def run(self, our_callback: type[tune.Callback]) -> tune.ExperimentAnalysis:
+        """Call `tune.run` as for a new experiment. The `setup` of `our_callback` puts the trials in."""
+        arguments, folder = self.prepared.arguments, self.prepared.experiment.folder
+        callbacks, tuner_file = self._callbacks(our_callback)
+        for callback in (callback for callback in callbacks if isinstance(callback, our_callback)):
+            self.exits.enter_context(
+                callback._resuming(lambda call: self._repair_and_restore(call, tuner_file))
+            )
+        # Tune tells a searcher nothing of an empty space, and a fallback is new and is told as usual.
+        for algorithm in (arguments.scheduler, *([arguments.searcher] if arguments.param_space else [])):
+            if not any(algorithm is value for value in self.prepared.request.fallbacks.values()):
+                search.skip_configuring(algorithm)
         return tune.run(
-            arguments["trainable"],
-            config=arguments["param_space"],
-            stop=arguments["stop"],
-            search_alg=arguments["searcher"],
-            scheduler=arguments["scheduler"],
+            arguments.trainable,
+            config=arguments.param_space,
+            stop=arguments.stop,
+            search_alg=arguments.searcher,
+            scheduler=arguments.scheduler,
             callbacks=callbacks,
             raise_on_failed_trial=False,
-            **storage_arguments(self._prepared.request.experiment),
-            **settings,
+            name=folder.name,
+            storage_path=folder.parent.root,
+            storage_filesystem=None if folder.is_local else folder.filesystem,
+            **vars(replace(arguments.settings, max_concurrent_trials=None)),  # set in the search, later
         )
 
-    def _configure(self, algorithm: Any) -> None:
-        spare = self._prepared.request.spare
-        if not any(
-            algorithm is value for value in spare.values()
-        ):  # a spare one is new, and is told as usual
-            search.skip_configuring(algorithm)
-
-    def _callbacks(self) -> list[Any]:
-        prepared, is_changed = self._prepared, self._prepared.request.changes.callbacks is not None
-        launched_with = (
-            adoption.callbacks_in(self._tuner_file)
-            if self._tuner_file and "callbacks" not in self._arguments
-            else []
+    def _callbacks(self, our_callback: type[tune.Callback]) -> tuple[list[tune.Callback], bytes | None]:
+        """Return the callbacks in their saved state, and a `tuner.pkl` that has ours, for Ray's own restore."""
+        prepared, given, tuner_file = (
+            self.prepared,
+            self.prepared.arguments.callbacks,
+            self.prepared.arguments.tuner,
         )
-        callbacks = list(self._arguments.get("callbacks", launched_with))
-        if not any(isinstance(callback, RegistryCallback) for callback in callbacks):
-            callbacks.append(RegistryCallback(**prepared.last.options))
-            if self._tuner_file and "callbacks" not in prepared.parts.unrecorded:  # for Ray's own restore
-                self._tuner_file = adoption.with_callbacks(self._tuner_file, callbacks)
-        if not is_changed:
-            files = [prepared.found.ray_state.name] if prepared.found.ray_state else []
-            files += [attempt.state_file for attempt in reversed(prepared.record.attempts)]
-            trials.restore_callbacks(callbacks, prepared.request.experiment, map(session_of, files))
-        for callback in callbacks:
-            if isinstance(callback, RegistryCallback):
-                callback._on_resume = self._set_up
-                self._exits.callback(setattr, callback, "_on_resume", None)
-        return callbacks
-
-    def _set_up(self, run: Run) -> None:
-        with storage_errors(run.folder):
-            self._repair_and_restore(run)
-
-    def _repair_and_restore(self, run: Run) -> None:
-        prepared, state = self._prepared, self._prepared.state
-        run.use_own_staging()
-        sources = self._record_attempt(run)
-        session = Session(run, prepared.record, state, self._lease, self._handlers)
-        self._exits.callback(session.close)
-        session.supervision.adjust = self._adjust
-        session.supervision.has_overrides = bool(prepared.request.changes.config)
-        session.set_workers_up(
-            sources,
-            prepared.registrations,
-            self._arguments.get("config"),
-            prepared.context.for_workers(),
-            resumed_at=time.time(),
-            directory=prepared.last.directory,
-            unset=prepared.context.unset_in_workers(),
+        callbacks = list(
+            (TunerFile(tuner_file).run_config.callbacks if tuner_file and given is None else given) or []
         )
-        reopened = [plan.trial.id for plan in prepared.plan.trials if plan.runs and plan.trial.was_concluded]
-        self._roll_back(session)
+        if not any(isinstance(callback, our_callback) for callback in callbacks):
+            callbacks.append(our_callback(**prepared.last.options))
+            if tuner_file and "callbacks" not in prepared.store.unrecorded:
+                tuner_file = TunerFile(tuner_file).with_callbacks(callbacks)
+        if prepared.request.changes.callbacks is None:
+            self._restore_states(callbacks)
+        return callbacks, tuner_file
 
-        if "random" in self._arguments:
-            search.set_random_state(self._arguments["random"])
-        trials.restore_trials(run, state, prepared.plan.trials, session.configs, reopened)
-        if not prepared.record.latest.rllib:  # its state is in Tune's checkpoints alone
-            plans = prepared.plan.trials
-            session.supervision.realignment = Realignment(
-                run.controller, prepared.record, state, plans, session.board
+    def _restore_states(self, callbacks: list[tune.Callback]) -> None:
+        """Use the newest of Tune's own files that is whole. It matches states to callbacks by position."""
+        experiment = self.prepared.experiment
+        files = [experiment.tune_state.name] if experiment.tune_state else []
+        for file in (*files, *(attempt.state_file for attempt in reversed(experiment.record.attempts))):
+            with contextlib.suppress(EOFError, pickle.UnpicklingError):
+                data = experiment.folder.read(f"callback-states-{session_of(file)}.pkl")
+                CallbackList(callbacks).set_state(pickle.loads(data or b""))
+                return
+
+    def _repair_and_restore(self, call: TuneCall, tuner_file: bytes | None) -> None:
+        prepared, experiment, controller = self.prepared, self.prepared.experiment, call.controller
+        arguments, plans = prepared.arguments, prepared.plan.trials
+        new_limit = arguments.settings.max_concurrent_trials
+        limit = new_limit or search.concurrency_of(controller.search_alg)
+        with storage_errors(experiment.folder):
+            call.use_own_staging()
+            setup = self._record_attempt(call)
+            max_running = limit if limit and _count_unfinished(plans) > limit else None
+            start = Start(
+                plans=plans, config=arguments.config, resources=arguments.resources, max_running=max_running
             )
-        budget_used_s = state.elapsed_s - prepared.record.latest.budget_start_s
-        trials.restore_limits(
-            run, state, budget_used_s, self._arguments["settings"].get("max_concurrent_trials")
-        )
-        if prepared.plan.trials:  # so that Tune's files are valid at every instant
-            run.controller.checkpoint(force=True, wait=True)
-        session.retire_old_state(self._tuner_file)
+            session = Session(call, experiment, self.lease, self.handlers, start)
+            self.exits.callback(session.close)
+            Supervisor(session)
+            session.set_workers_up(setup, prepared.surroundings.for_workers())
+            reopened = [plan.trial.id for plan in plans if plan.runs and plan.trial.was_concluded]
+            self._roll_back(session)
 
-    def _record_attempt(self, run: Run) -> dict[str, bool]:
-        prepared, last = self._prepared, self._prepared.last
-        prepared.parts.put_registrations(prepared.registrations)
-        stored, places = store_artifacts(prepared.parts, last)
+            if arguments.random:
+                search.set_random_state(arguments.random)
+            restore_trials_into(session, reopened, has_new_config=bool(prepared.request.changes.config))
+            restore_stopper(controller.stopper, experiment)
+            if new_limit:
+                live = {trial.id for trial in experiment.trials.values() if not trial.told}
+                search.set_concurrency(controller.search_alg, new_limit, live)
+            controller.tunes.update_max_pending_trials()
+            if plans:  # so that Tune's files are valid at every instant
+                controller.tunes.checkpoint(force=True, wait=True)
+            session.retire_old_state(tuner_file)
+
+    def _record_attempt(self, call: TuneCall) -> Setup:
+        """Add this resume to the record, and return what its workers install."""
+        prepared, experiment, last = self.prepared, self.prepared.experiment, self.prepared.last
+        blobs, surroundings = experiment.record.blobs, prepared.surroundings
+        prepared.store.put_registrations(prepared.registrations.entries)
+        stored, places = store_artifacts(prepared.store, last)
         sources = prepared.code.sources(stored)
         has_new_budget = prepared.request.changes.time_budget_s is not None
-        attempt = describe_attempt(
-            run,
-            prepared.record,
-            prepared.state,
-            prepared.parts,
+        attempt = replace(
+            describe_attempt(call, experiment, prepared.store),
             kind="resume",
-            code=prepared.request.code if prepared.found.record else "current",
-            changes=prepared.course.log,
+            code=prepared.request.code if experiment.latest else "current",
+            changes=prepared.changes,
             names=prepared.registrations.names(),
             unresolved=last.unresolved,
             sources=list(sources),
@@ -143,37 +143,38 @@ class Action:
             places=places,
             baseline=prepared.baseline,
             options=last.options,
-            budget_start_s=prepared.state.elapsed_s if has_new_budget else last.budget_start_s,
-            reopens=prepared.course.reopens,
-            reopens_search=prepared.course.reopens_search,
+            budget_start_s=experiment.elapsed_s if has_new_budget else last.budget_start_s,
+            reopens=prepared.reopens,
+            reopens_search=prepared.reopens_search,
         )
-        blobs, is_first = prepared.record.blobs, not prepared.found.record
-        prepared.record.add(
-            with_context(attempt, blobs) if is_first else prepared.context.carried_into(attempt, blobs)
+        experiment.record.add(
+            (surroundings.carried_into if experiment.latest else with_surroundings)(attempt, blobs)
         )
-        return sources
+        return replace(
+            Setup.of(attempt, blobs, sources, resumed_at=time.time()),
+            registrations=prepared.registrations,
+            directory=last.directory,
+            unset=surroundings.unset_in_workers(),
+        )
 
     def _roll_back(self, session: Session) -> None:
-        """The journal first: then a kill between any two moves leaves a folder that plans the same."""
-        prepared = self._prepared
-        facts = prepared.plan.rewinds()
-        if prepared.course.reopens_search:
-            facts += [*prepared.plan.conclusions(), {"type": "closed", "reason": None}]
-        for fact in (*prepared.caught_up.facts, *facts):
-            session.journal.add(fact)
+        """Journal the plan and then move files, so that after a kill in between the folder plans the same."""
+        plan, record = self.prepared.plan, session.experiment.record
+        events = plan.rewinds()
+        if self.prepared.reopens_search:
+            events += [*plan.conclusions(), SearchClosed(None)]
+        for event in (*self.prepared.caught_up, *events):
+            session.journal.add(event)
         session.journal.commit()
         if session.journal.is_behind:
             raise ResumeError(
-                f"Cannot write to {prepared.record.journal}, so nothing was repaired. "
-                "Resume when it is writable."
+                f"Cannot write to {record.journal}, so nothing was repaired. Resume when it is writable."
             )
-        prepared.state.apply(facts, prepared.record.latest.number)
-        for plan in prepared.plan.trials:
-            for name in plan.set_aside:
-                prepared.record.set_aside(name)
+        session.experiment.apply(events, record.latest.number)
+        for name in (name for trial in plan.trials for name in trial.set_aside):
+            record.set_aside(name)
 
-    def _adjust(self, trial: Any) -> None:
-        if overrides := self._arguments.get("config"):
-            trial.config = space.merged(trial.config, overrides)
-        if "resources" in self._arguments:
-            resources.force(trial, self._arguments["resources"])
+
+def _count_unfinished(plans: Sequence[TrialPlan]) -> int:
+    """Count the trials that run, with those that take the place of any that the journal lost."""
+    return max((plan.trial.ordinal + 1 for plan in plans), default=0) - sum(not plan.runs for plan in plans)

@@ -1,130 +1,148 @@
 """Read an experiment, bring its code back and plan its resume. This refuses, and never writes."""
 
-from __future__ import annotations
-
 import contextlib
-import dataclasses
-import json
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
-from ray.tune.experiment import Experiment
-from ray.tune.schedulers import FIFOScheduler
+from ray import tune
 
 from tune_resume._code import environment
+from tune_resume._code.packages import changed_packages
+from tune_resume._common.wording import listed
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.catch_up import catch_up
+from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.inspection import Inspection, ReadingInspection
-from tune_resume._plan.plan import make_plan
-from tune_resume._plan.reading import survey
+from tune_resume._plan.plan import Plan, make_plan
+from tune_resume._plan.problems import Problem, problems_of, refuse_over
+from tune_resume._plan.reading import read_experiment
+from tune_resume._ray import contract
 from tune_resume._record.attempt import Attempt
-from tune_resume._record.record import Record
+from tune_resume._record.events import Event
 from tune_resume._resume import checks
+from tune_resume._resume.arguments import apply_changes, describe_changes, load_parts
 from tune_resume._resume.code import CurrentCode, RecordedCode
-from tune_resume._resume.course import OWN_PARTS, change_course
 from tune_resume._resume.request import Request
 from tune_resume._resume.takeover import take_over
-from tune_resume._run.session import worth_recording
-from tune_resume._run.surroundings import ResumedContext
+from tune_resume._run.arguments import RunArguments
+from tune_resume._run.attempts import worth_recording
+from tune_resume._run.surroundings import ResumedSurroundings
 from tune_resume._worker.registrations import Registrations, undone_afterwards
-from tune_resume.callback import RegistryCallback
-from tune_resume.errors import ResumeError
 
 
-class Preparation:
-    """The code and the registrations are in force until `exits` closes. A dry one needs no cluster."""
+@dataclass(frozen=True)
+class PreparedResume:
+    """All that a resume has read and decided before it writes anything."""
 
-    def __init__(self, request: Request, exits: contextlib.ExitStack, dry: bool) -> None:
-        self.request, self._dry = request, dry
-        self.found = found = survey(request.experiment)
-        self.state, self.notes = found.state, list(found.notes)
-        self.record = found.record or Record.new(request.experiment)
-        self.last = self.record.latest if found.record else Attempt(options=RegistryCallback().options)
-        self.parts = PickleStore(self.record.blobs, dict(self.last.parts), dict(self.last.unrecorded))
-        self._by_hand = request.registry._registrations if request.registry else Registrations()
-        self._in_process = Registrations.capture()
+    request: Request
+    experiment: Experiment
+    last: Attempt  # an empty one if the experiment has no record
+    arguments: RunArguments  # with the changes
+    store: PickleStore  # the same, as pickles for the next attempt
+    registrations: Registrations
+    code: RecordedCode | CurrentCode
+    surroundings: ResumedSurroundings
+    baseline: str  # its hash, if the trials come from Tune's state
+    caught_up: list[Event]  # what the trials' folders knew and the journal did not
+    changes: list[str]
+    reopens: list[str]  # finished trials that may go on
+    reopens_search: bool
+    plan: Plan
+    needs: dict[str, float]  # the most of each resource that a trial needs
+    notes: list[str]  # for the user
 
-        given = self._given()
-        self.notes += checks.check_machine(self.record) if found.record else []
-        self.notes += checks.check_given(found, given, request.passed)
-        self.code = self._choose_code(given)
-        # Pickled while the caller's modules are still imported, these refer to the recorded ones afterwards.
-        for name, value in given.items():
-            self.parts.put(name, value)
-        self.context = ResumedContext(self.last)
-        self.notes += [] if dry else self.context.notes()
-        exits.enter_context(environment.applied(self.context.for_driver()))
-        exits.enter_context(undone_afterwards())
-        exits.enter_context(self.code.active())
-        self.arguments = self._load_arguments(given)
-        self.baseline = self._take_over()
-        self.registrations = self._register(given)
 
-        files = request.experiment.sizes()
-        self.caught_up = catch_up(self.state, request.experiment, files, self.last)
-        self.course = change_course(request.changes, found, self.parts, self.arguments)
-        choices = dataclasses.replace(request.choices, reopen=set(self.course.reopens))
-        # Checkpoints can be large, so they are read only for the plan that is carried out.
-        inspection = Inspection() if dry else ReadingInspection(request.experiment, self.state.checksums)
-        self.plan = make_plan(self.state, files, choices, inspection)
-        self.notes += [f"Changed {change}" for change in self.course.log]
-        self.notes += [*self.parts.warnings, *self.caught_up.notes, *self.plan.notes]
-        configs = checks.configs_to_run(found, self.plan, self.course, self.arguments, self.parts.blobs)
-        self.notes += checks.check_names(found, self.arguments["trainable"], configs)
-        self.needs = checks.resource_needs(self.arguments, configs)
+def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> PreparedResume:
+    """Prepare a resume, whose code and registrations stay in force until `exits` closes.
 
-    def _given(self) -> dict[str, Any]:
-        changes = {name: value for name, value in self.request.changes.given().items() if name in OWN_PARTS}
-        spare = {name: value for name, value in self.request.spare.items() if name in self.last.unrecorded}
-        return spare | self.request.passed | changes
+    A dry one needs no cluster. Raises `ResumeError` if the experiment cannot resume.
+    """
+    contract.require("recording")
+    contract.require("resuming")
+    experiment, changes = read_experiment(request.folder), request.changes
+    last, in_process = experiment.latest or Attempt(), Registrations.capture()
+    supplied = request.supplied(last.unrecorded)
+    problems = problems_of(experiment, supplied, runs_recorded_code=request.code == "recorded")
+    notes = _warnings([*problems, *checks.foreign_arguments(experiment, request.passed)], last)
 
-    def _choose_code(self, given: dict[str, Any]) -> RecordedCode | CurrentCode:
-        if not self.found.record or self.request.code == "current":
-            return CurrentCode(self.last, self.parts.blobs)
-        entries = (self._in_process | self._by_hand).entries
-        has_new_names = any(name not in self.last.names.get(category, ()) for category, name in entries)
-        code = RecordedCode(self.last, self.parts.blobs, brings_new_code=has_new_names or bool(given))
-        passed = {name: value for name, value in given.items() if name in ("trainable", "param_space")}
-        code.refuse_changed(passed | {"registry": self._by_hand})
-        return code
+    code = _choose_code(request, experiment, supplied, in_process)
+    store = PickleStore(experiment.record.blobs, dict(last.parts), dict(last.unrecorded))
+    for name, value in supplied.items():  # while the caller's modules are imported, or they would not pickle
+        store.put(name, value)
+    surroundings = ResumedSurroundings(last)
+    notes += [] if dry else surroundings.notes()
+    for context in (environment.applied(surroundings.for_driver()), undone_afterwards(), code.active()):
+        exits.enter_context(context)
 
-    def _load_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
-        # The caller may look at its callbacks and stoppers afterwards, so those are never copies.
-        kept = (*self.parts.unrecorded, *OWN_PARTS) if self.code.replaces_imports else given
-        arguments = {name: value for name, value in given.items() if name in kept}
-        errors = []
-        for name in sorted(self.parts.digests.keys() - {"registry", *arguments}):
-            try:
-                arguments[name] = self.parts.get(name, dry=self._dry)
-            except ResumeError as error:
-                errors.append(error)
-        if errors:
-            raise type(errors[0])(*(problem for error in errors for problem in error.problems))
-        if "scheduler" in self.last.unrecorded:
-            arguments.setdefault("scheduler", FIFOScheduler())
-        return arguments
+    # Loaded again, what was supplied refers to the recorded modules. But the caller may look at its
+    # callbacks and stoppers afterwards, so those are never copies.
+    as_given = (*store.unrecorded, *changes.replacements()) if code.replaces_imports else supplied
+    parts, baseline = load_parts(store, {n: value for n, value in supplied.items() if n in as_given}, dry), ""
+    if experiment.tune_state:
+        request.bundle.apply_here()
+        parts, baseline, learned = take_over(experiment, experiment.tune_state, store, parts)
+        notes += learned
+    recorded, arguments = Registrations(store.registrations(dry=dry)), RunArguments.of(parts)
+    request.bundle.apply_here()
+    combined = code.combine(recorded, in_process) | request.bundle.registrations
+    if experiment.latest and isinstance(code, CurrentCode):
+        reused = {name: value for name, value in parts.items() if name not in (*supplied, "tuner")}
+        notes += code.cannot_follow(reused, recorded, Registrations.capture() | request.bundle.registrations)
+    name = tune.Experiment.get_trainable_name(arguments.trainable)
+    registrations = worth_recording(combined, arguments.trainable, name)
+    registrations.apply()
 
-    def _take_over(self) -> str:
-        """The hash of the baseline, if the trials come from Tune's state."""
-        if not self.found.ray_state:
-            return ""
-        if self.request.registry:
-            self.request.registry._apply_here()
-        baseline = take_over(self.found, self.found.ray_state, self.parts, self.arguments, self.notes)
-        self.state.rebase(baseline, self.record.next_number())
-        return self.record.blobs.add(json.dumps(baseline).encode())
+    files = request.folder.sizes()
+    caught_up, notes_on_files = catch_up(experiment, files)
+    changed = describe_changes(changes, arguments, experiment)
+    arguments = apply_changes(changes, arguments, experiment, store)
+    reopens, reopens_search = changes.reopened(experiment), changes.reopens_search(experiment)
+    # Checkpoints can be large, so they are read only for the plan that is carried out.
+    inspection = Inspection() if dry else ReadingInspection(request.folder, experiment.checksums)
+    plan = make_plan(experiment, files, replace(request.choices, reopen=reopens), inspection)
+    notes += [*(f"Changed {change}" for change in changed), *store.warnings, *notes_on_files, *plan.notes]
+    configs = checks.configs_to_run(experiment, plan, arguments, not experiment.closed or reopens_search)
+    notes += _warnings(checks.missing_names(experiment, arguments.trainable, configs), last)
+    return PreparedResume(
+        request=request,
+        experiment=experiment,
+        last=last,
+        arguments=arguments,
+        store=store,
+        registrations=registrations,
+        code=code,
+        surroundings=surroundings,
+        baseline=baseline,
+        caught_up=caught_up,
+        changes=changed,
+        reopens=sorted(reopens),
+        reopens_search=reopens_search,
+        plan=plan,
+        needs=checks.resource_needs(arguments, configs),
+        notes=notes,
+    )
 
-    def _register(self, given: dict[str, Any]) -> Registrations:
-        recorded, trainable = self.parts.registrations(dry=self._dry), self.arguments["trainable"]
-        if self.request.registry:
-            self.request.registry._apply_here()
-        combined = self.code.combine(recorded, self._in_process) | self._by_hand
-        if self.found.record:
-            reused = {name: value for name, value in self.arguments.items() if name not in (*given, "tuner")}
-            again = (Registrations.capture() | self._by_hand).entries
-            entries = ((key, data) for key, data in recorded.entries.items() if key not in again)
-            self.notes += self.code.notes(
-                reused | {f"the {key[0]} {key[1]!r}": data for key, data in entries}
-            )
-        registrations = worth_recording(combined, trainable, Experiment.get_trainable_name(trainable))
-        registrations.apply()
-        return registrations
+
+def _choose_code(
+    request: Request, experiment: Experiment, supplied: Mapping[str, object], in_process: Registrations
+) -> RecordedCode | CurrentCode:
+    last, blobs, by_hand = experiment.latest, experiment.record.blobs, request.bundle.registrations
+    if last is None or request.code == "current":
+        return CurrentCode(last or Attempt(), blobs)
+    has_new_names = any(name not in last.names.get(kind, ()) for kind, name in (in_process | by_hand).entries)
+    code = RecordedCode(last, blobs, brings_new_code=has_new_names or bool(supplied))
+    passed = {name: value for name, value in supplied.items() if name in ("trainable", "param_space")}
+    code.refuse_changed(passed | {"registry": by_hand})
+    return code
+
+
+def _warnings(problems: list[Problem], last: Attempt) -> list[str]:
+    """Return the warnings as text, unless a problem refuses the resume."""
+    refuse_over(problems)
+    return [_package_table(last) if p.topic == "packages" else listed(p.text, p.items, 15) for p in problems]
+
+
+def _package_table(last: Attempt) -> str:
+    rows = {"package": ("recorded", "installed"), **changed_packages(last)}
+    table = (f"  {name:<24} {old:<14} {new or '-'}" for name, (old, new) in rows.items())
+    return "\n".join(["These packages have changed, which may change the results:", *table])

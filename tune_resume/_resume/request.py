@@ -1,26 +1,30 @@
 """What the caller of `safe_restore` asked for."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
 
 from tune_resume._plan.plan import Choices
 from tune_resume._record.folder import Folder
 from tune_resume._resume.changes import Changes
-
-if TYPE_CHECKING:
-    from tune_resume.registry import ResumeRegistry
+from tune_resume._worker.bundle import Bundle
 
 Code = Literal["recorded", "current"]
 
 
 @dataclass(frozen=True)
 class Request:
-    experiment: Folder
+    """The arguments of `safe_restore`, sorted by what they do to the recorded ones."""
+
+    folder: Folder
     choices: Choices
     changes: Changes
     code: Code
-    registry: ResumeRegistry | None
-    passed: dict[str, Any]  # trainable and param_space: they win over the record
-    spare: dict[str, Any] = field(default_factory=dict)  # used only for what could not be recorded
+    bundle: Bundle  # registrations that win over the recorded ones
+    passed: Mapping[str, object]  # `trainable` and `param_space`, which must be this experiment's
+    fallbacks: Mapping[str, object]  # a requeued script's arguments, for what could not be recorded
+
+    def supplied(self, unrecorded: Collection[str]) -> dict[str, object]:
+        """Return the arguments that come from the caller, and not from the record."""
+        needed = {name: value for name, value in self.fallbacks.items() if name in unrecorded}
+        return {**needed, **self.passed, **self.changes.replacements()}

@@ -1,12 +1,9 @@
-"""The facts that a journal would hold of trials that only Tune knows."""
-
-from __future__ import annotations
+"""The events that a journal would hold of trials that only Tune knows."""
 
 import functools
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ray.tune.schedulers import FIFOScheduler
@@ -14,54 +11,51 @@ from ray.tune.utils import flatten_dict
 
 from tune_resume._plan.catalog import read_rows
 from tune_resume._plan.catch_up import identity_of
-from tune_resume._plan.experiment import (
-    BY_ITSELF,
-    BY_RULE,
-    BY_SCHEDULER,
-    ERROR,
-    TERMINATED,
-    Point,
-    Row,
-    State,
-)
+from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import by_folder, index_of
+from tune_resume._plan.trial import Row
+from tune_resume._ray.protocols import Trial
+from tune_resume._ray.trials import folder_of, tracked_checkpoints
+from tune_resume._record import events
+from tune_resume._record.events import BY_ITSELF, BY_RULE, BY_SCHEDULER, ERROR, TERMINATED, Event, Point
 from tune_resume._record.folder import Folder
-from tune_resume._record.journal import Fact
-from tune_resume._run import checkpoints
-from tune_resume._run import results as values
-from tune_resume._run import trial_events as facts
+from tune_resume._run import results
+from tune_resume._run.checkpoints import relative_path
+from tune_resume._run.trial_events import ConfigPickler, point_reached, status_changed, without_config
 
 
-def baseline(
-    trials: Sequence[Any],
-    experiment: Folder,
-    configs: facts.Configs,
-    scheduler: Any,
-    journaled: State,
+def store_baseline(
+    experiment: Experiment,
+    trials: Sequence[Trial],
+    configs: ConfigPickler,
+    scheduler: object,
     look_ahead: bool,
-) -> list[Fact]:
-    """With `look_ahead`, checkpoints that are newer than Tune's state count, if they are surely whole."""
-    files, has_scheduler = by_folder(experiment.sizes()), type(scheduler) is not FIFOScheduler
-    starts, rows, ends = [], list[Fact](), list[Fact]()
+) -> str:
+    """Make Tune's trials the experiment's, and return the hash of the blob that holds them as events.
+
+    With `look_ahead`, checkpoints that are newer than Tune's state count, if they are surely whole.
+    """
+    files, has_scheduler = by_folder(experiment.folder.sizes()), type(scheduler) is not FIFOScheduler
+    starts, rows, ends = list[Event](), list[events.ResultReported](), list[Event]()
     for ordinal, trial in enumerate(sorted(trials, key=_number_of)):
-        trial.relative_logdir = trial.relative_logdir or trial._generate_dirname()
-        folder = experiment / trial.relative_logdir
-        known = journaled.trials.get(trial.trial_id)
-        rows_of_trial = _history(
-            read_rows(folder), [row for _, row in sorted(known.rows.items())] if known else [], look_ahead
-        )
-        found = _Found(trial, folder, rows_of_trial, files, has_scheduler)
+        trial.relative_logdir = folder_of(trial)
+        folder, known = experiment.folder / trial.relative_logdir, experiment.trials.get(trial.trial_id)
+        history = _history(read_rows(folder), known.history if known else [], look_ahead)
+        found = _TunesTrial(trial, folder, history, files, has_scheduler)
         start = Point(0, trial.experiment_tag, configs.dumps(trial))
-        starts.append(facts.point_fact(trial, ordinal, start, config=trial.config))
-        rows += found.row_facts()
-        ends += [facts.point_fact(trial, ordinal, point) for point in found.points(start, look_ahead)]
-        ends += found.end_facts()
-    rows.sort(key=lambda fact: fact["values"].get("timestamp") or 0)
-    return list(json.loads(values.as_json([*starts, *rows, *ends])))
+        starts.append(replace(point_reached(trial, ordinal, start), config=trial.config))
+        rows += found.results()
+        ends += [point_reached(trial, ordinal, point) for point in found.points(start, look_ahead)]
+        ends += found.ending()
+    rows.sort(key=lambda event: event.values.get("timestamp") or 0)
+    text = results.as_json([events.to_json(event) for event in (*starts, *rows, *ends)])
+    digest = experiment.record.blobs.add(text.encode())
+    experiment.rebase(digest, experiment.record.next_number())
+    return digest
 
 
-def _history(logged: list[dict[str, Any]], journaled: list[Row], look_ahead: bool) -> list[Row]:
-    """The log's rows, in their own types where the journal has them, and then those not yet uploaded."""
+def _history(logged: list[dict[str, object]], journaled: list[Row], look_ahead: bool) -> list[Row]:
+    """Return the log's rows, in their own types where the journal has them, and then those not yet uploaded."""
     positions = {identity_of(row.values): position for position, row in enumerate(journaled)}
     found = [positions.get(identity_of(line)) for line in logged]
     rows = [
@@ -71,14 +65,16 @@ def _history(logged: list[dict[str, Any]], journaled: list[Row], look_ahead: boo
     return rows + journaled[last + 1 :] if look_ahead and last is not None else rows
 
 
-def _number_of(trial: Any) -> int:
+def _number_of(trial: Trial) -> int:
     match = re.match(r"\d+", trial.experiment_tag or "")
     return int(match[0]) if match else 0
 
 
 @dataclass(frozen=True)
-class _Found:
-    trial: Any
+class _TunesTrial:
+    """One of Tune's trials, with what its folder holds."""
+
+    trial: Trial
     folder: Folder
     rows: list[Row]
     files: Mapping[str, Mapping[str, int]]  # of every trial, as PBT borrows checkpoints
@@ -88,30 +84,26 @@ class _Found:
     def history(self) -> list[dict[str, Any]]:
         return [row.values for row in self.rows]
 
-    def row_facts(self) -> Iterator[Fact]:
+    def results(self) -> Iterator[events.ResultReported]:
         by_scheduler = self._why_it_ended() == BY_SCHEDULER
         for position, row in enumerate(self.rows):
-            judged, exact = (
-                by_scheduler or not row.values.get("done"),
-                {"exact": row.exact, "exact_config": row.exact_config},
+            judged = by_scheduler or not row.values.get("done")
+            yield events.ResultReported(
+                self.trial.trial_id, position, row.values, judged, False, row.exact, row.exact_config
             )
-            yield self._fact("row", position=position, values=row.values, judged=judged, **exact)
 
-    def end_facts(self) -> Iterator[Fact]:
+    def ending(self) -> Iterator[Event]:
         if self.trial.status == ERROR:
-            yield self._fact(
-                "failure", time="", text=(self.folder.read("error.txt") or b"").decode(errors="replace")
-            )
-        yield facts.status_fact(self.trial, self._why_it_ended())
-        yield self._fact("logs", sizes={})  # its logs are all that we know, so they count as whole
+            text = (self.folder.read("error.txt") or b"").decode(errors="replace")
+            yield events.TrialFailed(self.trial.trial_id, "", text)
+        yield status_changed(self.trial, self._why_it_ended())
+        yield events.LogsWritten(self.trial.trial_id, {})  # its logs are all that we know, so they are whole
 
     def points(self, start: Point, look_ahead: bool) -> Iterator[Point]:
-        manager = self.trial.run_metadata.checkpoint_manager
         tracked = [
-            r for r in (*manager._checkpoint_results, manager.latest_checkpoint_result) if r and r.checkpoint
+            (relative_path(r.checkpoint), r.metrics) for r in tracked_checkpoints(self.trial) if r.checkpoint
         ]
-        metrics = {checkpoints.relative_path(result.checkpoint): result.metrics for result in tracked}
-        latest = checkpoints.relative_path(tracked[-1].checkpoint) if tracked else None
+        metrics, latest = dict(tracked), tracked[-1][0] if tracked else None
         borrowed = latest if latest and not latest.startswith(f"{self.folder.name}/") else None
         if look_ahead and not borrowed and self.trial.status != TERMINATED:
             metrics = self._named_in_rows() | self._saved_by_frequency(latest) | metrics
@@ -127,21 +119,21 @@ class _Found:
                 index_of(path) if is_own else self.trial.storage.current_checkpoint_index,
                 last_rows.get(iteration, len(self.history)) if is_own else len(self.history),
                 iteration,
-                facts.without_config(metrics[path]),
+                without_config(metrics[path]),
             )
 
-    def _named_in_rows(self) -> dict[str, dict[str, Any]]:
-        """A function's row names a checkpoint only once that is whole."""
+    def _named_in_rows(self) -> dict[str, dict[str, object]]:
+        """Return the checkpoints that a function's rows name, which they do only once those are whole."""
         named = (row for row in self.history if row.get("checkpoint_dir_name"))
         return {f"{self.folder.name}/{row['checkpoint_dir_name']}": row for row in named}
 
-    def _saved_by_frequency(self, latest: str | None) -> dict[str, dict[str, Any]]:
-        """A class's checkpoint is whole once a later one is begun, or the one before it has been deleted."""
+    def _saved_by_frequency(self, latest: str | None) -> dict[str, dict[str, object]]:
+        """Return a class's whole checkpoints: a later one is begun, or the one before has been deleted."""
         frequency, result = self.trial.checkpoint_freq, self.trial.latest_checkpoint_result
         if not frequency or self.has_scheduler or self.trial.restore_path:
             return {}
         index, iteration = (
-            (index_of(latest), result.metrics.get("training_iteration", 0)) if latest else (-1, 0)
+            (index_of(latest), result.metrics.get("training_iteration", 0)) if latest and result else (-1, 0)
         )
         present = {index_of(name.partition("/")[0]) for name in self.files[self.folder.name]}
         rows = {row.get("training_iteration"): row for row in self.history}
@@ -169,6 +161,3 @@ class _Found:
         if not self.history or not self.history[-1].get("done"):  # a function returned
             return BY_ITSELF
         return BY_SCHEDULER if self.has_scheduler else BY_ITSELF if rule else BY_RULE
-
-    def _fact(self, kind: str, **fields: Any) -> Fact:
-        return {"type": kind, "trial": self.trial.trial_id, **fields}

@@ -7,14 +7,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from tune_resume._common.containment import Containment
-from tune_resume._plan.experiment import State
+from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import TrialPlan
+from tune_resume._ray.controller import Controller
 from tune_resume._ray.hook import Board
-from tune_resume._record.record import Record
-from tune_resume._run import results as values
+from tune_resume._ray.protocols import Trial
+from tune_resume._record.events import TrialRealigned
+from tune_resume._run import results
 from tune_resume._run.continuation import Position, position_of
-from tune_resume._run.history import History
-from tune_resume._worker import checkpoint_use as functions
+from tune_resume._run.history import replace_open_logs
+from tune_resume._run.recorder import Recorder
+from tune_resume._worker.checkpoint_use import has_ignored_checkpoint
 
 # Tune's totals, each with the key of the increment that a result adds to it.
 _TOTALS = {
@@ -25,18 +28,24 @@ _TOTALS = {
 
 
 class Realignment:
-    """Looks at each resumed trial's first result. `state` has been rolled back as the plans say."""
+    """Looks at the first result of each trial that `plans` lets run, once those are rolled back."""
 
     def __init__(
-        self, controller: Any, record: Record, state: State, plans: Sequence[TrialPlan], board: Board
+        self,
+        controller: Controller,
+        experiment: Experiment,
+        plans: Sequence[TrialPlan],
+        board: Board,
+        recorder: Recorder,
+        warnings: Containment,
     ) -> None:
-        self._controller, self._record, self._state, self._board = controller, record, state, board
+        self._controller, self._experiment, self._record = controller, experiment, experiment.record
+        self._board, self._recorder, self._warnings = board, recorder, warnings
         self._unseen = {p.trial.id: p for p in plans if p.runs and (p.trial.rows or p.trial.cut)}
         self._offsets: dict[str, dict[str, float]] = {}
-        self._warnings: Containment = controller.ours.contained
 
-    def see_result(self, trial: Any, result: dict[str, Any]) -> None:
-        """Before Tune does."""
+    def see_result(self, trial: Trial, result: dict[str, object]) -> None:
+        """Look at a result before Tune does, and correct its counters."""
         if result.get("iterations_since_restore") == 1:  # a new actor, which counts from its checkpoint
             self._offsets.pop(trial.trial_id, None)
         plan = self._unseen.pop(trial.trial_id, None)
@@ -46,19 +55,20 @@ class Realignment:
             self._move(trial, plan, len(plan.trial.cut))
         self.shift(trial, result)
 
-    def shift(self, trial: Any, metrics: dict[str, Any]) -> None:
+    def shift(self, trial: Trial, metrics: dict[str, Any]) -> None:
+        """Move Tune's counters in a result or a checkpoint's metrics to where the trial really is."""
         for key, offset in self._offsets.get(trial.trial_id, {}).items():
             if key in metrics:
                 metrics[key] += offset
 
-    def _follow(self, trial: Any, plan: TrialPlan, result: dict[str, Any]) -> None:
-        has_ignored = plan.action == "resume" and functions.has_ignored_checkpoint(self._board, trial)
+    def _follow(self, trial: Trial, plan: TrialPlan, result: dict[str, object]) -> None:
+        has_ignored = plan.action == "resume" and has_ignored_checkpoint(self._board, trial.trial_id)
         if plan.action == "resume" and not has_ignored:
             return
         known = plan.trial
         earlier = [row.values for _, row in sorted((known.rows | known.cut).items())]
         # A paused function that never loads would have begun again without the interruption too.
-        position = None if known.is_paused else position_of(json.loads(values.as_json(result)), earlier)
+        position = None if known.is_paused else position_of(json.loads(results.as_json(result)), earlier)
         if has_ignored and not (position and position.rows >= len(known.rows)):
             self._say_ignored(trial, plan, position)
         elif not (position and position.is_certain):
@@ -74,21 +84,21 @@ class Realignment:
                 "were never stored, so its history lacks them.",
             )
 
-    def _move(self, trial: Any, plan: TrialPlan, rows: int) -> None:
+    def _move(self, trial: Trial, plan: TrialPlan, rows: int) -> None:
         """Make the first `rows` of the earlier results the trial's history."""
         known, had = plan.trial, len(plan.trial.rows)
         positions = sorted(known.rows | known.cut)[:rows]
-        fact = {"type": "realign", "trial": known.id, "rows": positions[-1] + 1 if positions else 0}
-        self._state.apply([fact], self._record.latest.number)
-        self._controller.ours.recorder.realigned(trial, known, fact)
-        History(self._controller, self._record.experiment).replace(trial, known, self._record.set_aside)
+        event = TrialRealigned(known.id, positions[-1] + 1 if positions else 0)
+        self._experiment.apply([event], self._record.latest.number)
+        self._recorder.realigned(trial, known, event)
+        replace_open_logs(self._controller, trial, known, self._record)
         trial.run_metadata.metric_analysis.clear()
-        for count, (_, row) in enumerate(sorted(known.rows.items())):
-            trial.update_last_result(values.reported(row))
+        for count, row in enumerate(known.history):
+            trial.update_last_result(results.reported(row))
             if count >= had:
-                self._controller._stopper(known.id, values.reported(row))
+                self._controller.stopper(known.id, results.reported(row))
 
-    def _say_ignored(self, trial: Any, plan: TrialPlan, position: Position | None) -> None:
+    def _say_ignored(self, trial: Trial, plan: TrialPlan, position: Position | None) -> None:
         outcome = (
             "It has begun again, so its iterations and its history do too."
             if position
@@ -101,7 +111,7 @@ class Realignment:
             "load what get_checkpoint() returns before the training loop.",
         )
 
-    def _say_guessed(self, trial: Any, position: Position | None) -> None:
+    def _say_guessed(self, trial: Trial, position: Position | None) -> None:
         guess = "gone on from state of its own" if position and position.rows else "begun again"
         self._note(
             guess,
@@ -112,7 +122,7 @@ class Realignment:
 
     def _note(self, topic: str, text: str) -> None:
         if self._warnings.warn_once(topic, text):
-            self._controller.ours.recorder.noted(text)
+            self._recorder.noted(text)
 
 
 def _offsets(result: dict[str, Any], earlier: list[dict[str, Any]], position: Position) -> dict[str, float]:

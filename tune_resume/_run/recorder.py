@@ -5,20 +5,24 @@ from __future__ import annotations
 import functools
 import re
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Concatenate, ParamSpec
 
 from tune_resume._common.containment import Containment
-from tune_resume._plan.experiment import BY_SCHEDULER, ERROR, NODE_LOST, PAUSED, TERMINATED, Point, TrialState
 from tune_resume._plan.plan import index_of
+from tune_resume._plan.trial import TrialState
+from tune_resume._ray.protocols import TrainingResult, Trial
+from tune_resume._record import events
 from tune_resume._record.attempt import utc_now
-from tune_resume._record.journal import Fact, JournalWriter
+from tune_resume._record.events import BY_SCHEDULER, ERROR, NODE_LOST, PAUSED, TERMINATED, Point
+from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._run import checkpoints, history
-from tune_resume._run import results as values
-from tune_resume._run import trial_events as facts
-from tune_resume._run.search_state import Memory
+from tune_resume._run import results
+from tune_resume._run.checkpoints import relative_path
+from tune_resume._run.history import staged_sizes
+from tune_resume._run.search_state import SearchState
+from tune_resume._run.trial_events import ConfigPickler, point_reached, status_changed, without_config
 from tune_resume._worker import uploads
 
 # Rows wait for a commit this many times as long as the last one took, so they cost little anywhere.
@@ -40,8 +44,8 @@ class _Track:
     serial: int = 0
     rows: int = 0
     iteration: int = 0
-    config: Any = None
-    latest: Any = None  # Ray's object for the checkpoint to restore
+    config: object = None
+    latest: TrainingResult | None = None  # Ray's object for the checkpoint to restore
     row_config: int | None = None
     reason: str | None = None
     is_extra: bool = False
@@ -63,29 +67,26 @@ def _harmless(
 
 
 class Recorder:
-    """Its methods never raise: a run must not fail over its journal."""
+    """Turns what happens to trials into events. It never raises: a run must not fail over its journal."""
 
     def __init__(
         self,
         record: Record,
         journal: JournalWriter,
-        configs: facts.Configs,
-        memory: Memory,
+        configs: ConfigPickler,
+        search_state: SearchState,
         contained: Containment,
     ) -> None:
-        self._contained = contained
+        self._record, self._journal, self._configs = record, journal, configs
+        self._search_state, self._contained = search_state, contained
         self._rows_wait_s = 0.0
-        self._record = record
-        self.journal = journal
-        self._configs = configs
-        self._memory = memory
         self._tracks: dict[str, _Track] = {}
-        self._touched: dict[Any, None] = {}
+        self._touched: dict[Trial, None] = {}
         self._next_ordinal = 0
         self._is_urgent = False
         self._committed_at = time.monotonic()
 
-    def follow(self, trial: Any, known: TrialState, has_new_config: bool = False) -> None:
+    def follow(self, trial: Trial, known: TrialState, has_new_config: bool = False) -> None:
         """Go on with a trial that the journal has."""
         self._next_ordinal = max(self._next_ordinal, known.ordinal + 1)
         self._tracks[trial.trial_id] = _Track(
@@ -100,114 +101,112 @@ class Recorder:
         )
 
     @_harmless
-    def created(self, trial: Any, ordinal: int | None = None) -> None:
+    def created(self, trial: Trial, ordinal: int | None = None) -> None:
         ordinal = self._next_ordinal if ordinal is None else ordinal
         self._next_ordinal = max(self._next_ordinal, ordinal + 1)
         self._tracks[trial.trial_id] = _Track(ordinal, trial.status, latest=trial.latest_checkpoint_result)
         self._add_point(trial, None)
-        self._memory.note_suggestion()
+        self._search_state.note_suggestion()
 
     @_harmless
-    def reported(self, trial: Any, row: dict[str, Any], judged: bool) -> None:
+    def reported(self, trial: Trial, row: dict[str, object], judged: bool) -> None:
         track = self._tracks[trial.trial_id]
         position, config_before = track.rows, track.row_config
         track.rows, track.row_config, track.iteration = position + 1, None, _iteration(row)
         self._touched[trial] = None
-        config = hash(_ADDRESS.sub("", values.as_json(row.get("config"))))  # each row has its own copies
+        config = hash(_ADDRESS.sub("", results.as_json(row.get("config"))))  # each row has its own copies
         same_config = "config" in row and config == config_before
-        fact = {
-            "type": "row",
-            "trial": trial.trial_id,
-            "position": position,
-            "values": row | {"config": None} if same_config else row,
-            "judged": judged,
-            "same_config": same_config,
-            "exact": values.exact_metrics(row),
-        }
-        self.journal.add(
-            fact if same_config else fact | {"exact_config": values.exact_config(row)}, values.Encoder
+        event = events.ResultReported(
+            trial.trial_id,
+            position,
+            row | {"config": None} if same_config else row,
+            judged,
+            same_config,
+            results.exact_metrics(row),
+            "" if same_config else results.exact_config(row),
         )
+        self._journal.add(event, results.Encoder)
         track.row_config = config
 
     @_harmless
-    def realigned(self, trial: Any, known: TrialState, fact: Fact) -> None:
+    def realigned(self, trial: Trial, known: TrialState, event: events.TrialRealigned) -> None:
         track = self._tracks[trial.trial_id]
-        track.rows, track.iteration, track.row_config = fact["rows"], known.iteration, None
-        self.journal.add(fact)
+        track.rows, track.iteration, track.row_config = event.rows, known.iteration, None
+        self._journal.add(event)
         self._is_urgent = True
 
     @_harmless
     def noted(self, text: str) -> None:
-        """For `status`, `doctor` and the next resume to repeat."""
-        self.journal.add({"type": "note", "text": text})
+        """Journal a note for `status`, `doctor` and the next resume to repeat."""
+        self._journal.add(events.NoteTaken(text))
 
     @_harmless
-    def aborted(self, error: Exception, trial: Any = None) -> None:
-        """An exception ends the run: the failure of `trial`, or one in the driver.
+    def aborted(self, error: Exception, trial: Trial | None = None) -> None:
+        """Journal the exception that ends the run: the failure of `trial`, or one in the driver.
 
         It may come in the middle of an event, so what has happened since the last commit is left out.
         """
-        self.journal.drop_uncommitted()
+        self._journal.drop_uncommitted()
         if trial:
             self.failed(trial, error)
             reason = self._tracks[trial.trial_id].reason
-            self.journal.add({"type": "status", "trial": trial.trial_id, "status": ERROR, "reason": reason})
+            self._journal.add(events.StatusChanged(trial.trial_id, ERROR, reason))
         else:
             last_line = str(error).strip().rpartition("\n")[2][:300]
             self.noted(f"An error in the driver ended the last attempt: {type(error).__name__}: {last_line}")
-        self.journal.commit()
+        self._journal.commit()
 
     @_harmless
-    def saved(self, trial: Any, result: Any, is_extra: bool) -> None:
+    def saved(self, trial: Trial, result: TrainingResult, is_extra: bool) -> None:
         track = self._tracks[trial.trial_id]
         track.latest, track.is_extra = trial.latest_checkpoint_result, is_extra
         self._add_point(trial, result)
 
     @_harmless
-    def failed(self, trial: Any, error: Exception) -> None:
+    def failed(self, trial: Trial, error: Exception) -> None:
         text = str(error) or repr(error)
-        self.journal.add({"type": "failure", "trial": trial.trial_id, "time": utc_now(), "text": text})
+        self._journal.add(events.TrialFailed(trial.trial_id, utc_now(), text))
         is_innocent = getattr(error, "preempted", False) or _NOT_ITS_FAULT.search(text)
         self.will_end(trial, NODE_LOST if is_innocent else None)
 
     @_harmless
-    def will_end(self, trial: Any, reason: str | None) -> None:
+    def will_end(self, trial: Trial, reason: str | None) -> None:
         self._tracks[trial.trial_id].reason = reason
 
-    def status_changed(self, trial: Any) -> None:
+    def status_changed(self, trial: Trial) -> None:
         self._touched[trial] = None
         self._is_urgent |= trial.status in (PAUSED, TERMINATED, ERROR)
 
     @_harmless
     def closed(self, reason: str | None) -> None:
-        self.journal.add({"type": "closed", "reason": reason})
+        self._journal.add(events.SearchClosed(reason))
         self._is_urgent = True
 
     @property
     def is_due(self) -> bool:
-        is_waiting = bool(self._touched) or self.journal.has_facts
+        is_waiting = bool(self._touched) or self._journal.has_uncommitted
         return self._is_urgent or (is_waiting and time.monotonic() - self._committed_at > self._rows_wait_s)
 
     @_harmless
-    def commit(self, live_trials: Any, left_out: Any = ()) -> None:
-        """Called between Tune's events, when the trials, the searcher and the scheduler agree."""
+    def commit(self, live_trials: Iterable[Trial], left_out: Collection[Trial] = ()) -> None:
+        """Write an entry. Call it between Tune's events, when the trials, the searcher and the scheduler agree."""
         began = time.monotonic()
         # A scheduler can give any trial a new config or checkpoint, and tells no one.
-        for trial in [*self._touched, *(live_trials if self._memory.needs_snapshots else ())]:
+        for trial in [*self._touched, *(live_trials if self._search_state.needs_snapshots else ())]:
             if trial not in left_out:
                 self._add_changes(trial)
         self._touched.clear()
         with self._contained(
             "The searcher and the scheduler are not saved, so a resume has an older state of them"
         ):
-            if snapshot := self._memory.snapshot():
-                self.journal.add_snapshot(snapshot)
+            if snapshot := self._search_state.snapshot():
+                self._journal.add_snapshot(snapshot)
         self._is_urgent, self._committed_at = False, began
-        self.journal.commit()
+        self._journal.commit()
         self._rows_wait_s = min(ROWS_WAIT_FACTOR * (time.monotonic() - began), COMMIT_ROWS_EVERY_S)
 
     @_harmless
-    def _add_changes(self, trial: Any) -> None:
+    def _add_changes(self, trial: Trial) -> None:
         track = self._tracks[trial.trial_id]
         if trial.config is not track.config or trial.latest_checkpoint_result is not track.latest:
             track.latest = trial.latest_checkpoint_result
@@ -215,58 +214,50 @@ class Recorder:
         if trial.status != track.status:
             track.status = trial.status
             reason = track.reason or (BY_SCHEDULER if trial.status == TERMINATED else None)
-            self.journal.add(facts.status_fact(trial, reason if trial.is_finished() else None))
+            self._journal.add(status_changed(trial, reason if trial.is_finished() else None))
             track.reason = None if not trial.is_finished() else track.reason
             if trial.is_finished():
                 self.logs_written(trial)
 
     @_harmless
-    def logs_written(self, trial: Any) -> None:
-        self.journal.add({"type": "logs", "trial": trial.trial_id, "sizes": history.staged_sizes(trial)})
+    def logs_written(self, trial: Trial) -> None:
+        self._journal.add(events.LogsWritten(trial.trial_id, staged_sizes(trial)))
 
     @_harmless
-    def _add_point(self, trial: Any, result: Any, is_new: bool = True) -> None:
-        track, saved, more = self._tracks[trial.trial_id], {}, dict[str, Any]()
+    def _add_point(self, trial: Trial, result: TrainingResult | None, is_new: bool = True) -> None:
+        track, checksums = self._tracks[trial.trial_id], None
+        point = Point(track.serial, trial.experiment_tag, self._configs.dumps(trial), extra=track.is_extra)
         if result and result.checkpoint:
             upload = uploads.take_description(result.checkpoint)
-            saved = self._describe(trial, track, result, upload.sizes, is_new)
+            point = self._at_checkpoint(
+                point, trial, relative_path(result.checkpoint), result.metrics, upload
+            )
+            if not is_new or point.iteration != track.iteration:
+                point = replace(point, metrics=without_config(result.metrics))
             if is_new:  # a callback may have rewritten a file since
-                same = (name for name in upload.checksums if saved["files"].get(name) == upload.sizes[name])
-                more["checksums"] = {name: upload.checksums[name] for name in same}
-        point = Point(
-            track.serial, trial.experiment_tag, self._configs.dumps(trial), extra=track.is_extra, **saved
-        )
+                checksums = {
+                    n: crc for n, crc in upload.checksums.items() if point.files.get(n) == upload.sizes[n]
+                }
+        event = replace(point_reached(trial, track.ordinal, point), checksums=checksums)
         if trial.config is not track.config:
-            more |= {"config": trial.config, "bracket": self._memory.bracket_of(trial)}
-        self.journal.add(facts.point_fact(trial, track.ordinal, point, **more), values.Encoder)
+            event = replace(event, config=trial.config, bracket=self._search_state.bracket_of(trial))
+        self._journal.add(event, results.Encoder)
         track.serial, track.config, self._is_urgent = track.serial + 1, trial.config, True
 
-    def _describe(
-        self, trial: Any, track: _Track, result: Any, sizes: dict[str, int], is_new: bool
-    ) -> dict[str, Any]:
-        path, iteration = (
-            checkpoints.relative_path(result.checkpoint),
-            _iteration(result.metrics, track.iteration),
-        )
-        folder = self._record.experiment / path
-        files = sizes if sizes and not folder.is_local else folder.sizes()
+    def _at_checkpoint(
+        self, point: Point, trial: Trial, path: str, metrics: Mapping[str, object], upload: uploads.Upload
+    ) -> Point:
+        track, folder = self._tracks[trial.trial_id], self._record.experiment / path
+        files = upload.sizes if upload.sizes and not folder.is_local else folder.sizes()
         if not files and not folder.exists():
             raise FileNotFoundError(path)
-        is_own = path.startswith(f"{trial.relative_logdir}/")
-        rows_since = max(track.iteration - iteration, 0) if is_own else 0
-        return {
-            "checkpoint": path,
-            "files": files,
-            "index": index_of(path) if is_own else trial.storage.current_checkpoint_index,
-            "rows": max(track.rows - rows_since, 0),
-            "iteration": iteration,
-            "metrics": None
-            if is_new and iteration == track.iteration
-            else facts.without_config(result.metrics),
-        }
+        iteration, is_own = _iteration(metrics, track.iteration), path.startswith(f"{trial.relative_logdir}/")
+        index = index_of(path) if is_own else trial.storage.current_checkpoint_index
+        rows = max(track.rows - (max(track.iteration - iteration, 0) if is_own else 0), 0)
+        return replace(point, checkpoint=path, files=files, index=index, rows=rows, iteration=iteration)
 
 
-def _iteration(metrics: dict[str, Any], default: int = 0) -> int:
+def _iteration(metrics: Mapping[str, Any], default: int = 0) -> int:
     try:
         return int(metrics.get("training_iteration", default))
     except (TypeError, ValueError, OverflowError):

@@ -1,6 +1,6 @@
 """Results on their way through the journal.
 
-A row is JSON, which `status` can read without unpickling. The values that JSON would alter are also pickled
+A row is JSON, which `status` can read without unportable. The values that JSON would alter are also pickled
 beside it, so that a resume hands Tune exactly what the trial reported.
 """
 
@@ -20,8 +20,8 @@ import numpy
 from ray.tune.logger.json import SafeFallbackEncoder
 
 from tune_resume._common.containment import contained
-from tune_resume._pickles import portable as pickling
-from tune_resume._plan.experiment import Row
+from tune_resume._pickles import portable
+from tune_resume._plan.trial import Row
 
 LARGEST_CONFIG_VALUE = 1 << 16  # a larger one comes back from the trial's own config
 _ARRAY = "__ndarray__"
@@ -32,9 +32,9 @@ _Leaf = tuple[tuple[str, ...], Any]  # the keys that lead to a value, and the va
 
 
 class Encoder(SafeFallbackEncoder):  # type: ignore[misc]
-    """As in result.json, but every number stays one, and images stay arrays, which TensorBoard needs."""
+    """Encodes as in result.json, but numbers stay numbers, and images stay arrays for TensorBoard."""
 
-    def default(self, value: Any) -> Any:
+    def default(self, value: Any) -> object:
         if isinstance(value, numpy.ndarray) and value.ndim >= 3:
             return {_ARRAY: value.tolist(), "dtype": str(value.dtype)}
         if isinstance(value, numpy.floating):
@@ -44,12 +44,12 @@ class Encoder(SafeFallbackEncoder):  # type: ignore[misc]
         return super().default(value)
 
 
-def as_json(value: Any) -> str:
+def as_json(value: object) -> str:
     return json.dumps(value, cls=Encoder, skipkeys=True)
 
 
-def exact_metrics(result: dict[str, Any]) -> str:
-    """What JSON would alter in a result, apart from its config, as text for the journal."""
+def exact_metrics(result: dict[str, object]) -> str:
+    """Return what JSON would alter in a result, apart from its config, as text for the journal."""
     leaves = list(_altered(result | {"config": None} if "config" in result else result, ()))
     pickles, failed = _pickled(leaves, None)
     if failed:
@@ -60,12 +60,12 @@ def exact_metrics(result: dict[str, Any]) -> str:
     return _as_text(pickles)
 
 
-def exact_config(result: dict[str, Any]) -> str:
+def exact_config(result: dict[str, object]) -> str:
     return _as_text(_pickled(list(_altered(result.get("config"), ("config",))), LARGEST_CONFIG_VALUE)[0])
 
 
 def reported(row: Row) -> dict[str, Any]:
-    """The result as the trial reported it. The caller may change the dict."""
+    """Return the result as the trial reported it. The caller may change the dict."""
     result = {k: _decoded(v, mend=row.exact is None and k != "config") for k, v in row.values.items()}
     for path, value in (*_leaves_in(row.exact or ""), *_config_leaves_in(row.exact_config)):
         if path:
@@ -78,8 +78,8 @@ def reported(row: Row) -> dict[str, Any]:
     return result
 
 
-def _altered(value: Any, path: tuple[str, ...]) -> Iterator[_Leaf]:
-    """Types are compared exactly, as `numpy.float64` is a `float` and an `IntEnum` an `int`."""
+def _altered(value: object, path: tuple[str, ...]) -> Iterator[_Leaf]:
+    """Yield the values that JSON would alter. Types are compared exactly: `numpy.float64` is a `float`."""
     if type(value) is dict and all(type(key) is str for key in value):
         for key, item in value.items():
             if type(item) not in _KEPT_BY_JSON:
@@ -89,9 +89,9 @@ def _altered(value: Any, path: tuple[str, ...]) -> Iterator[_Leaf]:
 
 
 def _pickled(leaves: list[_Leaf], limit: int | None) -> tuple[list[bytes], list[_Leaf]]:
-    """Together if they can be. Also returns those that cannot be at all."""
+    """Pickle the leaves, together if that works. Also returns those that cannot be pickled at all."""
     try:
-        return [pickling.dumps_alone(leaves, limit)] if leaves else [], []
+        return [portable.dumps_alone(leaves, limit)] if leaves else [], []
     except Exception:
         if len(leaves) == 1:
             return [], leaves
@@ -116,8 +116,8 @@ def _leaves_in(text: str) -> list[_Leaf]:
 _config_leaves_in = functools.lru_cache(maxsize=8)(_leaves_in)  # a trial's rows share theirs
 
 
-def _decoded(value: Any, mend: bool) -> Any:
-    """With `mend`, numbers that Tune's encoder wrote as text are numbers again."""
+def _decoded(value: object, mend: bool) -> Any:
+    """Undo the encoding of arrays. With `mend`, numbers that Tune's encoder wrote as text are numbers again."""
     if isinstance(value, dict):
         if _ARRAY in value:
             return numpy.array(value[_ARRAY], dtype=value["dtype"])

@@ -11,16 +11,22 @@ from tune_resume._code import environment
 from tune_resume._code.environment import SourceText
 from tune_resume._code.source import Source
 from tune_resume._common.containment import obstacle
-from tune_resume._plan.context import unset_variables_text
+from tune_resume._plan.problems import unset_variables
 from tune_resume._ray import job
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 
 logger = logging.getLogger(__name__)
 
+# The fields of an attempt that hold them.
+SURROUNDINGS = (
+    *("driver_variables", "worker_variables", "removed_variables", "inherited_variables"),
+    *("directory", "runtime_env"),
+)
 
-def with_context(attempt: Attempt, blobs: Blobs) -> Attempt:
-    """The first attempt of a record, with what surrounds this process."""
+
+def with_surroundings(attempt: Attempt, blobs: Blobs) -> Attempt:
+    """Return the first attempt of a record, with what surrounds this process."""
     text, of_job = _text_of(attempt.sources, blobs), environment.portable(job.variables())
     by_script, inherited = environment.set_by_script(), job.inherited_by_workers()
     at_start = environment.at_start()
@@ -56,10 +62,10 @@ def _text_of(sources: Sequence[str], blobs: Blobs) -> SourceText:
     return SourceText([blobs.get(Source.read(digest, blobs).archive, "the source") for digest in sources])
 
 
-class ResumedContext:
-    """The recorded variables win over inherited ones, and those that this script or job sets over both.
+class ResumedSurroundings:
+    """The environment variables of a resume. Make it before the recorded ones are applied.
 
-    Make it before the recorded ones are applied.
+    The recorded variables win over inherited ones, and those that this script or job sets over both.
     """
 
     def __init__(self, last: Attempt) -> None:
@@ -68,13 +74,13 @@ class ResumedContext:
         self._present = dict(os.environ)
 
     def for_driver(self) -> dict[str, str | None]:
-        """What to apply to this process."""
+        """Return what to set in this process. None unsets a variable."""
         recorded = {name: value for name, value in self._last.driver_variables.items() if value is not None}
         changes = dict.fromkeys(self._last.removed_variables) | recorded
         return {name: value for name, value in changes.items() if name not in self._by_script}
 
     def for_new_ray(self) -> dict[str, str | None]:
-        """The part of that which the launch had set by the time that it started Ray."""
+        """Return the part of `for_driver` that the launch had set by the time that it started Ray."""
         early = {*self._last.worker_variables, *self._last.removed_variables}
         return {name: value for name, value in self.for_driver().items() if name in early}
 
@@ -88,11 +94,10 @@ class ResumedContext:
         return tuple(name for name in self._last.removed_variables if name not in self._chosen())
 
     def notes(self) -> Iterator[str]:
-        """Once Ray runs, as its job may bring variables and settings."""
+        """Yield what differs from the launch. Call it once Ray runs, whose job may bring variables."""
         last, chosen = self._last, self._chosen()
         needed = (*last.withheld_variables, *last.inherited_variables)
-        if text := unset_variables_text(needed, self._present.keys() | self._of_job.keys()):
-            yield text
+        yield from (p.text for p in unset_variables(needed, self._present.keys() | self._of_job.keys()))
         for name, value in (last.driver_variables | last.worker_variables).items():
             if value is not None and chosen.get(name, value) != value:
                 yield f"The environment variable {name} was {value!r}, and is changed by this script or job."
@@ -105,7 +110,7 @@ class ResumedContext:
             yield f"The launch's runtime_env had {' and '.join(lacking)}, and this job's has not."
 
     def carried_into(self, attempt: Attempt, blobs: Blobs) -> Attempt:
-        """Changes stay in force for later resumes."""
+        """Return the next attempt with these surroundings, so that changes stay in force."""
         last = self._last
         changed = {
             n: v

@@ -32,7 +32,7 @@ class Bundle:
         check_compatible(attempt)
         origin = Setup.of(attempt, blobs, sources_for_loading(attempt, blobs))
         with origin.code.active():
-            return cls(PickleStore(blobs, attempt.parts).registrations(), origin)
+            return cls(Registrations(PickleStore(blobs, attempt.parts).registrations()), origin)
 
     def apply_here(self) -> None:
         """Put it in force in this process."""
@@ -44,7 +44,9 @@ class Bundle:
         """Put it in force in this process, and in the actors that it starts, which also run `steps`."""
         self.apply_here()
         if self.origin or self.registrations.local.entries:
-            setup = dataclasses.replace(self.origin or Setup(b""), registrations=self.registrations)
+            setup = dataclasses.replace(
+                self.origin or Setup(b""), registrations=self.registrations, early_steps=steps
+            )
             hook.equip_future_actors(setup.for_workers())
 
     @contextlib.contextmanager

@@ -2,56 +2,50 @@
 
 from __future__ import annotations
 
-import functools
-import sys
-from collections.abc import Callable
 from typing import Any
 
-import wrapt
-
 from tune_resume._common.containment import contained
+from tune_resume._ray import train
 from tune_resume._ray.hook import Board
-from tune_resume._ray.patches import on_import
+from tune_resume._ray.patches import Function, patch_on_import
 
-_LOSS = "A function that never loads its checkpoint goes unnoticed"
-_ASKED, _SAVES = "_tune_resume_asked", "_tune_resume_saves"
+_ASKED, _SAVES = "_tune_resume_asked", "_tune_resume_saves"  # attributes that we give the session
 
 
 def watch_checkpoint_use(board: Board) -> None:
-    on_import("ray.train._internal.session", functools.partial(_patch, board), _LOSS)
+    """Leave a mark for each trial that ignores its checkpoint, and warn of one that never asks."""
 
-
-def has_ignored_checkpoint(board: Board, trial: Any) -> bool:
-    """Whether the trial was given a checkpoint and reported without having asked for it."""
-    return board.has(f"ignored/{trial.trial_id}")
-
-
-def is_in_train_worker() -> bool:
-    """Ray Train's workers have sessions too, with a rank."""
-    module = sys.modules.get("ray.train._internal.session")
-    return getattr(getattr(module, "_session", None), "world_rank", None) is not None
-
-
-def _patch(board: Board, module: Any) -> None:
-    def get(session: Any) -> Any:
+    def get(session: object) -> object:
         vars(session)[_ASKED] = True
         return vars(session)["loaded_checkpoint"]
 
-    def reset(original: Callable[..., Any], session: Any, args: Any, options: Any) -> Any:
-        vars(session).update({_ASKED: False, _SAVES: None})
-        return original(*args, **options)
+    def resetting(original: Function) -> Function:
+        def reset(session: object, *args: object, **options: object) -> object:
+            vars(session).update({_ASKED: False, _SAVES: None})
+            return original(session, *args, **options)
 
-    def report(original: Callable[..., Any], session: Any, args: Any, options: Any) -> Any:
-        with contained(_LOSS):
-            if not vars(session).get(_ASKED) and session.world_rank is None:
-                _note_report(board, session, options.get("checkpoint", args[1] if len(args) > 1 else None))
-        return original(*args, **options)
+        return reset
 
-    wrapt.wrap_function_wrapper(module._TrainSession, "reset", reset)
-    wrapt.wrap_function_wrapper(module._TrainSession, "report", report)
-    module._TrainSession.loaded_checkpoint = property(
-        get, lambda session, checkpoint: vars(session).update(loaded_checkpoint=checkpoint)
-    )
+    def noting(original: Function) -> Function:
+        def report(session: object, *args: object, **options: object) -> object:
+            with contained("A function that never loads its checkpoint goes unnoticed"):
+                if not vars(session).get(_ASKED) and not train.is_in_train_worker():
+                    _note_report(
+                        board, session, options.get("checkpoint", args[1] if len(args) > 1 else None)
+                    )
+            return original(session, *args, **options)
+
+        return report
+
+    watched = property(get, lambda session, checkpoint: vars(session).update(loaded_checkpoint=checkpoint))
+    patch_on_import(train.RESET, resetting)
+    patch_on_import(train.REPORT, noting)
+    patch_on_import(train.LOADED_CHECKPOINT, lambda _: watched)
+
+
+def has_ignored_checkpoint(board: Board, trial_id: str) -> bool:
+    """Tell whether the trial was given a checkpoint and reported without having asked for it."""
+    return board.has(f"ignored/{trial_id}")
 
 
 def _note_report(board: Board, session: Any, checkpoint: object) -> None:

@@ -9,8 +9,8 @@ import functools
 import os
 import pickle
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
 
 from ray import cloudpickle
 
@@ -20,11 +20,9 @@ from tune_resume._common.containment import contained
 from tune_resume._ray import hook
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
-from tune_resume._worker import checkpoint_use as functions
 from tune_resume._worker import uploads
+from tune_resume._worker.checkpoint_use import watch_checkpoint_use
 from tune_resume._worker.registrations import Registrations
-
-Metrics = Literal["sanitize", "raise", "off"]
 
 _installed, _kept = contextlib.ExitStack(), contextlib.ExitStack()  # a worker's own code, and loaded code
 
@@ -39,15 +37,18 @@ def _keep(place: contextlib.ExitStack, code: Code) -> Finder:
 
 @dataclass(frozen=True)
 class Setup:
-    """A `ResumeRegistry` can hold one, so stored pickles may lack any field that has a plain default."""
+    """The code, the registrations and the further steps that a worker installs as it starts.
+
+    A `ResumeRegistry` can hold one, so stored pickles may lack any field that has a plain default.
+    """
 
     pickled_blobs: bytes
     sources: dict[str, bool] = field(default_factory=dict)
     artifacts: dict[str, str] = field(default_factory=dict)
     registrations: Registrations = field(default_factory=Registrations)
     registry_prefix: str = ""
-    metrics: Metrics = "off"
-    pickled_overrides: bytes = b""
+    early_steps: tuple[Callable[[], None], ...] = ()  # these may import neither numpy nor the user's code
+    late_steps: tuple[Callable[[], None], ...] = ()  # these run just before the first task
     places: tuple[tuple[str, str], ...] = ()
     indexes: tuple[bytes, ...] = ()
     launched: str = ""
@@ -56,10 +57,11 @@ class Setup:
     unset: tuple[str, ...] = ()  # environment variables that the launch had removed
 
     @classmethod
-    def of(cls, attempt: Attempt, blobs: Blobs, sources: dict[str, bool], **more: Any) -> Setup:
+    def of(cls, attempt: Attempt, blobs: Blobs, sources: dict[str, bool], resumed_at: float = 0.0) -> Setup:
+        """Return the setup for an attempt's code alone."""
         places = tuple(attempt.artifact_places.items())
         # By value where it must be: the filesystem's class may be defined in the script.
-        return cls(cloudpickle.dumps(blobs), sources, attempt.artifacts, places=places, **more)
+        return cls(cloudpickle.dumps(blobs), sources, attempt.artifacts, places=places, resumed_at=resumed_at)
 
     @functools.cached_property
     def code(self) -> Code:
@@ -81,23 +83,17 @@ class Setup:
         """Put the code in force in this process, until other code takes its place."""
         _keep(_kept, self.code)
 
-    def with_registrations(self, registrations: Registrations) -> Setup:
-        return dataclasses.replace(self, registrations=registrations)
-
     def for_workers(self) -> bytes:
-        """Tune's own registry reaches workers through Ray."""
+        """Return the pickle that the hook installs. Tune's own registry reaches workers through Ray."""
         sources = (self.code.blobs.get(digest, "the index of the source") for digest in self.sources)
         ready = dataclasses.replace(self, registrations=self.registrations.local, indexes=tuple(sources))
         return pickle.dumps(ready)
 
     def install(self) -> None:
-        """The worker setup hook.
+        """Set this worker up. This is the worker setup hook.
 
         It imports neither numpy nor the user's code: Ray has not yet limited the threads and the GPUs.
         """
-        from tune_resume._rllib import metrics
-        from tune_resume._rllib.state import filters
-
         board = hook.Board(self.registry_prefix)
         contained.is_first = board.is_first
         for name in self.unset:
@@ -106,10 +102,9 @@ class Setup:
         finder.usual_path = None  # Ray has yet to add the driver's folders
         if self.registry_prefix:
             hook.use_registry_prefix(self.registry_prefix)
-            functions.watch_checkpoint_use(board)
-        with contained("Custom metrics are not guarded"):
-            metrics.guard(self.metrics)
-        filters.keep_syncing()
+            watch_checkpoint_use(board)
+        for step in self.early_steps:
+            step()
         uploads.describe_uploads()
         self.registrations.offer_envs()
         hook.before_first_task(functools.partial(self._finish, finder))
@@ -121,10 +116,8 @@ class Setup:
         if self.directory:
             with contained("Workers do not start in the folder that they started in at the launch"):
                 self._change_directory()
-        if self.pickled_overrides:
-            from tune_resume._rllib import overrides
-
-            overrides.pin(pickle.loads(self.pickled_overrides))
+        for step in self.late_steps:
+            step()
         self.registrations.without_envs.apply()
 
     def _change_directory(self) -> None:

@@ -7,14 +7,11 @@ files, and the worker writes small ones to S3 in one request each.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import wrapt
-
 from tune_resume._common.containment import contained
-from tune_resume._ray.patches import on_import, replaced
-from tune_resume._worker.checkpoint_use import is_in_train_worker
+from tune_resume._ray.patches import Function, patch_on_import, patched
+from tune_resume._ray.train import PERSIST_CHECKPOINT, is_in_train_worker
 
 _METADATA = ".metadata.json"  # which `Checkpoint.set_metadata` may rewrite at any time
 _NOTE = "_tune_resume_files"
@@ -22,35 +19,34 @@ _LOSS = "Checkpoints get no checksums, so a resume may not notice damage to them
 
 
 class Upload(NamedTuple):
+    """The files of a stored checkpoint."""
+
     sizes: dict[str, int]
     checksums: dict[str, int]
 
 
 @functools.cache
 def describe_uploads() -> None:
-    on_import("ray.train._internal.storage", _patch, _LOSS)
+    """Have this worker attach an `Upload` to each checkpoint that it stores."""
+    patch_on_import(PERSIST_CHECKPOINT, lambda persist: functools.partialmethod(_upload, persist))
 
 
-def take_description(checkpoint: Any) -> Upload:
-    """Empty under Ray Train, whose workers each upload a part."""
+def take_description(checkpoint: object) -> Upload:
+    """Detach a checkpoint's `Upload`. It is empty under Ray Train, whose workers each upload a part."""
     return Upload(*vars(checkpoint).pop(_NOTE, ({}, {})))
 
 
-def _patch(module: Any) -> None:
-    wrapt.wrap_function_wrapper(module.StorageContext, "persist_current_checkpoint", _upload)
-
-
-def _upload(persist: Callable[..., Any], storage: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _upload(storage: Any, persist: Function, *args: Any, **options: object) -> object:
     from tune_resume._record.folder import Folder, for_writing
 
     filesystem = writer = storage.storage_filesystem
     with contained("Checkpoints are written to S3 in as many requests as under plain Ray"):
         writer = for_writing(filesystem)
     if writer is filesystem:
-        uploaded = persist(*args, **options)
+        uploaded = persist(storage, *args, **options)
     else:
-        with replaced(storage, "storage_filesystem", writer):
-            uploaded = persist(*args, **options)
+        with patched(storage, "storage_filesystem", lambda _: writer):
+            uploaded = persist(storage, *args, **options)
         uploaded.filesystem = filesystem
     with contained(_LOSS):
         at_hand = uploaded if filesystem.type_name == "local" else args[0]

@@ -1,0 +1,154 @@
+"""One trial, as the journal's events add up to it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tune_resume._record import events
+from tune_resume._record.events import ERROR, PAUSED, PENDING, RUNNING, TERMINATED, Point
+
+_WHOLE_EXPERIMENT = (events.BY_STOP_ALL, events.BY_BUDGET)
+
+
+@dataclass(slots=True)  # not frozen, which would slow the reading of a large journal
+class Row:
+    """One result in a trial's history, as JSON."""
+
+    clock: int  # orders the events of all trials
+    values: dict[str, Any]
+    judged: bool  # whether the scheduler was asked about it
+    # Pickles of what JSON has altered in `values`. None in a row that is known only as JSON.
+    exact: str | None = None
+    exact_config: str = ""
+
+
+@dataclass(slots=True)
+class TrialState:
+    """What is known of a trial. `created`, `ended` and `told` are readings of the experiment's clock."""
+
+    id: str
+    name: str = ""
+    folder: str = ""
+    ordinal: int = 0
+    bracket: int | None = None  # ASHA's
+    config: dict[str, Any] = field(default_factory=dict)  # as JSON
+    status: str = PENDING
+    reason: str | None = None
+    created: int = 0
+    ended: int = 0
+    told: int = 0  # when the searcher was told that it had ended, which happens once
+    points: list[Point] = field(default_factory=list)
+    rows: dict[int, Row] = field(default_factory=dict)  # by position; damage leaves holes
+    undone: list[Row] = field(default_factory=list)  # rolled back after the scheduler had seen them
+    failures: list[tuple[int, events.TrialFailed]] = field(default_factory=list)  # each with its attempt
+    logs: dict[str, int] | None = None  # the sizes of its log files when it ended
+    pickled_result: str | None = None
+    is_paused: bool = False  # also after a stop of the whole experiment, as its scheduler still thinks so
+    cut: dict[int, Row] = field(default_factory=dict)  # rolled back, until it reports again
+    exact_metrics: dict[int, str] = field(default_factory=dict)  # by the serial of a point that has its own
+    highest_index: int = -1  # of the checkpoint folders that were ever journaled
+
+    @property
+    def history(self) -> list[Row]:
+        return [row for _, row in sorted(self.rows.items())]
+
+    @property
+    def last_row(self) -> Row:
+        return self.rows[max(self.rows)] if self.rows else Row(0, {}, False)
+
+    @property
+    def missing_rows(self) -> int:
+        expected = max(max(self.rows, default=-1) + 1, self.points[-1].rows if self.points else 0)
+        return expected - len(self.rows)
+
+    @property
+    def iteration(self) -> int:
+        return int(self.last_row.values.get("training_iteration", 0))
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status == ERROR and self.reason != events.NODE_LOST
+
+    @property
+    def has_finished(self) -> bool:
+        return self.status == TERMINATED and self.reason != events.SKIPPED
+
+    @property
+    def was_concluded(self) -> bool:
+        """Whether the search heard of its end, which it does not when a whole experiment is stopped."""
+        return self.status in (TERMINATED, ERROR) and self.reason not in _WHOLE_EXPERIMENT
+
+    def row_at(self, point: Point) -> Row:
+        """Return the metrics of a point's checkpoint."""
+        if point.metrics is not None:
+            return Row(0, point.metrics, False, self.exact_metrics.get(point.serial))
+        return self.rows.get(point.rows - 1) or Row(0, {"training_iteration": point.iteration}, False)
+
+    def apply(self, event: events.TrialEvent, clock: int, attempt: int) -> None:
+        """Take in one of this trial's events."""
+        match event:
+            case events.ResultReported():
+                self._add_row(event, clock)
+            case events.PointReached():
+                self._add_point(event)
+            case events.StatusChanged():
+                self._set_status(event, clock)
+            case events.LogsWritten():
+                self.logs = event.sizes
+            case events.TrialFailed():
+                self.failures.append((attempt, event))
+            case events.TrialRewound():
+                self._rewind(event.point)
+            case events.TrialRealigned():
+                self._realign(event.rows)
+
+    def _add_row(self, event: events.ResultReported, clock: int) -> None:
+        row = Row(clock, event.values, event.judged, event.exact, event.exact_config)
+        previous = self.rows.get(event.position - 1)
+        if event.same_config:
+            row.values["config"] = previous.values.get("config") if previous else self.config
+            row.exact_config = previous.exact_config if previous else ""
+        if event.from_log:  # it was reported long before it was journaled
+            row.clock = previous.clock if previous else self.created
+        elif self.cut:
+            self.cut = {}
+        self.rows[event.position] = row
+
+    def _add_point(self, event: events.PointReached) -> None:
+        self.name, self.folder, self.ordinal = event.name, event.folder, event.ordinal
+        if event.config is not None:
+            self.config, self.bracket = event.config, event.bracket
+        self.points.append(event.point)
+        self.highest_index = max(self.highest_index, event.point.index)
+        if event.exact is not None:
+            self.exact_metrics[event.point.serial] = event.exact
+
+    def _set_status(self, event: events.StatusChanged, clock: int) -> None:
+        self.status, self.reason = event.status, event.reason
+        if self.reason not in _WHOLE_EXPERIMENT:
+            self.is_paused = self.status == PAUSED
+        self.pickled_result, self.logs, self.ended = event.result, None, clock
+        if self.was_concluded and not self.told:
+            self.told = clock
+
+    def _rewind(self, point: Point) -> None:
+        self.points = [*(earlier for earlier in self.points if earlier.serial < point.serial), point]
+        cut = {position: self.rows.pop(position) for position in sorted(self.rows) if position >= point.rows}
+        self.cut |= cut
+        undone = [*self.undone, *(row for row in cut.values() if not row.values.get("done"))]
+        self.undone = undone if self.status in (PENDING, RUNNING, PAUSED) else []
+        self.status = PAUSED if self.is_paused else PENDING
+        self.reason = self.logs = self.pickled_result = None
+        self._mark_as_not_done()
+
+    def _realign(self, rows: int) -> None:
+        self.rows = {
+            position: row for position, row in sorted((self.rows | self.cut).items()) if position < rows
+        }
+        standing = {id(row) for row in self.rows.values()}
+        self.undone, self.cut = [row for row in self.undone if id(row) not in standing], {}
+        self.points = [point for point in self.points if point.rows <= rows] or self.points[:1]
+        self._mark_as_not_done()
+
+    def _mark_as_not_done(self) -> None:
+        if self.last_row.values.get("done"):
+            self.last_row.values["done"] = False

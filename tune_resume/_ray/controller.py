@@ -1,0 +1,112 @@
+"""Tune's controller, which Ray keeps private, and the turns of its loop at which we step in."""
+
+import functools
+from collections.abc import Callable
+
+import ray
+from ray.tune import Callback, Stopper
+from ray.tune.execution import class_cache
+from ray.tune.execution.tune_controller import TuneController
+from ray.tune.schedulers import TrialScheduler
+
+from tune_resume._ray.patches import Function, patch, patched
+from tune_resume._ray.protocols import Trial
+from tune_resume._ray.space import Resolvers
+
+# A supervisor's method -> the controller's method that it stands in for.
+_TURNS = {
+    "step": "step",
+    "save_state": "checkpoint",
+    "clean_up": "cleanup",
+    "add_trial": "add_trial",
+    "create_trials": "_maybe_update_trial_queue",
+    "start_actors": "_maybe_add_actors",
+    "set_status": "_set_trial_status",
+    "stop_all_if_due": "_stop_experiment_if_needed",
+    "train": "_schedule_trial_train",
+    "process_result": "_process_trial_result",
+    "save_if_due": "_checkpoint_trial_if_needed",
+    "process_save": "_process_trial_save",
+    "process_failure": "_trial_task_failure",
+    "stop_trial": "_schedule_trial_stop",
+}
+
+
+class Controller:
+    """A `TuneController`, with names of ours for its private members. `tunes` has the public ones."""
+
+    def __init__(self, tunes: TuneController) -> None:
+        self.tunes = tunes
+        self.search_alg = tunes.search_alg
+        self.stopper: Stopper = tunes._stopper
+        self.resolvers: Resolvers | None = tunes._placeholder_resolvers
+        self.callbacks: list[Callback] = tunes._callbacks._callbacks
+        self.running_trials: set[Trial] = tunes._running_trials
+        self.actors: dict[Trial, object] = tunes._trial_to_actor
+        self.raises_on_failure: bool = tunes._fail_fast == "RAISE"
+
+    @property
+    def is_supervised(self) -> bool:
+        return _TURNS["process_result"] in vars(self.tunes)
+
+    @property
+    def is_failing_fast(self) -> bool:
+        return bool(self.tunes._fail_fast and self.tunes._has_errored)
+
+    def supervise(self, supervisor: object) -> None:
+        """Have the supervisor's methods called at each turn, with Tune's own method as the first argument."""
+        for turn, name in _TURNS.items():
+            patch(self.tunes, name, functools.partial(functools.partial, getattr(supervisor, turn)))
+        ours = {*_TURNS.values(), "__getstate__"}  # Tune saves every attribute
+        patch(
+            self.tunes, "__getstate__", lambda get: lambda: {k: v for k, v in get().items() if k not in ours}
+        )
+
+    def wrap_scheduler(self, wrapper: TrialScheduler) -> None:
+        patch(self.tunes, "_scheduler_alg", lambda _: wrapper)
+
+    def for_scheduler(self) -> object:
+        """Return the controller as Tune shows it to a scheduler."""
+        return self.tunes._wrapped()
+
+    def add_resolved(self, trial: Trial) -> None:
+        """Add a trial as it is. Resolving it again would draw `sample_from` anew and undo PBT's mutations."""
+        with patched(self.tunes, "_placeholder_resolvers", lambda _: None):
+            type(self.tunes).add_trial(self.tunes, trial)
+
+    def set_status(self, trial: Trial, status: str) -> None:
+        self.tunes._set_trial_status(trial, status)
+
+    def train(self, trial: Trial) -> None:
+        self.tunes._schedule_trial_train(trial)
+
+    def save(self, trial: Trial) -> None:
+        self.tunes._schedule_trial_save(trial)
+
+    def start_at_most(self, count: int, start_actors: Callable[[], object]) -> None:
+        """Call Tune's `start_actors`, which then asks for no more than `count` new actors."""
+        most = self.tunes._actor_manager.num_pending_actors + count
+        with patched(self.tunes, "_max_pending_trials", lambda usual: min(usual, most)):
+            start_actors()
+
+    def finish_save(self, trial: ray.tune.experiment.Trial, timeout_s: float) -> None:
+        """Wait for a trial's save, and have Tune process it now."""
+        events = self.tunes._actor_manager._actor_task_events
+        future = getattr(trial.temporary_state.saving_to, "future", None)
+        if future in events.get_futures() and ray.wait([future], timeout=timeout_s)[0]:
+            events.resolve_future(future)
+
+    def go_on_without_save(self, trial: ray.tune.experiment.Trial) -> None:
+        """Carry out the decision that was waiting for a save which has failed."""
+        trial.temporary_state.saving_to = None
+        self.tunes._queue_decision(trial, self.tunes._cached_trial_decisions.pop(trial.trial_id, "CONTINUE"))
+        self.tunes._maybe_execute_queued_decision(trial)
+
+    def give_actors(self, variables: dict[str, str]) -> None:
+        """Set environment variables for this controller's actors, and for no other experiment's."""
+
+        def get_class(get: Function, trainable: type) -> object:
+            with patched(class_cache, "DEFAULT_ENV_VARS", lambda usual: usual | variables):
+                return get(trainable)
+
+        patch(self.tunes._class_cache, "get", lambda get: functools.partial(get_class, get))

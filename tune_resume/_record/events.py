@@ -1,0 +1,157 @@
+"""The events that the journal holds, and their form as JSON. `docs/record.md` describes each."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, get_args
+
+from tune_resume._common.nested import from_known_fields
+
+PENDING, RUNNING, PAUSED, TERMINATED, ERROR = "PENDING", "RUNNING", "PAUSED", "TERMINATED", "ERROR"
+
+# Why a trial ended.
+BY_ITSELF, BY_RULE, BY_SCHEDULER, BY_BUDGET, NODE_LOST = "itself", "rule", "scheduler", "budget", "node_lost"
+BY_STOP_ALL = "stop_all"  # a stopping rule ended the whole experiment
+SKIPPED = "skipped"  # by resume_unfinished=False
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """Where a trial can go on from: its start, a checkpoint, or another trial's checkpoint under PBT."""
+
+    serial: int
+    tag: str
+    pickled_config: str
+    checkpoint: str | None = None  # relative to the experiment
+    files: dict[str, int] = field(default_factory=dict)  # the checkpoint's, with their sizes
+    index: int = -1  # of the trial's own newest checkpoint folder
+    rows: int = 0
+    iteration: int = 0
+    metrics: dict[str, Any] | None = None  # where they are not those of the last row
+    extra: bool = False  # saved by the clock or on a signal: not one that the user asked for
+
+
+@dataclass(frozen=True, slots=True)
+class PointReached:
+    """A trial was created, saved, or given a new config. It says who the trial is, in case of damage."""
+
+    type: ClassVar = "point"
+    trial: str
+    name: str
+    folder: str
+    ordinal: int
+    point: Point
+    config: dict[str, object] | None = None  # if it is new
+    bracket: int | None = None  # ASHA's
+    exact: str | None = None  # what JSON has altered in the point's metrics
+    checksums: dict[str, int] | None = None  # file -> CRC-32
+
+
+@dataclass(frozen=True, slots=True)
+class ResultReported:
+    """A trial reported the result at this position of its history."""
+
+    type: ClassVar = "row"
+    trial: str
+    position: int
+    values: dict[str, Any]
+    judged: bool  # whether the scheduler was asked about it
+    same_config: bool = False  # as in the row before, and so left out
+    exact: str | None = None  # pickles of what JSON has altered in `values`
+    exact_config: str = ""
+    from_log: bool = False  # taken from result.json by a resume
+
+
+@dataclass(frozen=True, slots=True)
+class StatusChanged:
+    """A trial has a new status. One that has ended has a reason and a pickle of its last result."""
+
+    type: ClassVar = "status"
+    trial: str
+    status: str
+    reason: str | None = None
+    result: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LogsWritten:
+    """The logs of a trial that has ended have these sizes."""
+
+    type: ClassVar = "logs"
+    trial: str
+    sizes: dict[str, int] | None
+
+
+@dataclass(frozen=True, slots=True)
+class TrialFailed:
+    """A trial raised or died. Tune may still retry it."""
+
+    type: ClassVar = "failure"
+    trial: str
+    time: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class TrialRewound:
+    """A resume rolled a trial back to a point."""
+
+    type: ClassVar = "rewind"
+    trial: str
+    point: Point
+
+
+@dataclass(frozen=True, slots=True)
+class TrialRealigned:
+    """A rewound trial turned out to go on after this many rows."""
+
+    type: ClassVar = "realign"
+    trial: str
+    rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class SnapshotSaved:
+    """The searcher and the scheduler were pickled into this file, knowing every event before."""
+
+    type: ClassVar = "snapshot"
+    name: str
+    digest: str
+
+
+@dataclass(frozen=True, slots=True)
+class SearchClosed:
+    """No more trials are created, for this reason. None opens the search again."""
+
+    type: ClassVar = "closed"
+    reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class NoteTaken:
+    """The user was told something that `status`, `doctor` and the next resume repeat."""
+
+    type: ClassVar = "note"
+    text: str
+
+
+TrialEvent = (
+    PointReached | ResultReported | StatusChanged | LogsWritten | TrialFailed | TrialRewound | TrialRealigned
+)
+Event = TrialEvent | SnapshotSaved | SearchClosed | NoteTaken
+_CLASSES: dict[str, type[Event]] = {cls.type: cls for cls in get_args(Event)}
+
+
+def to_json(event: Event) -> dict[str, object]:
+    """Return an event's type and those of its fields that do not have their default."""
+    pairs = ((member, getattr(event, name)) for name, member in event.__dataclass_fields__.items())
+    values = {member.name: value for member, value in pairs if value is not member.default}
+    if isinstance(point := values.get("point"), Point):
+        values["point"] = {name: getattr(point, name) for name in point.__dataclass_fields__}
+    return {"type": event.type, **values}
+
+
+def from_json(stored: list[dict[str, Any]]) -> list[Event]:
+    """Return the events that `to_json` gave, without the types and fields that a later release added."""
+    for values in stored:
+        if "point" in values:
+            values["point"] = from_known_fields(Point, values["point"])
+    return [from_known_fields(cls, values) for values in stored if (cls := _CLASSES.get(values.pop("type")))]

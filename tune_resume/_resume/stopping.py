@@ -1,0 +1,43 @@
+"""Stopping rules at a resume: which trials a new rule lets go on, and what a rule has seen so far."""
+
+import copy
+
+from ray.tune.stopper import CombinedStopper, FunctionStopper, Stopper
+from ray.tune.utils import flatten_dict
+
+from tune_resume._plan.experiment import Experiment
+from tune_resume._ray import stoppers
+from tune_resume._run.arguments import StopRule
+from tune_resume._run.results import reported
+
+
+def is_rule(stop: object) -> bool:
+    if isinstance(stop, list):
+        return all(isinstance(item, Stopper) for item in stop)
+    return isinstance(stop, dict | Stopper) or (callable(stop) and FunctionStopper.is_valid_function(stop))
+
+
+def stopped_by(stop: StopRule, experiment: Experiment) -> set[str]:
+    """Return the trials that the rule would have stopped by now."""
+    if isinstance(stop, dict):
+        results = ((t.id, flatten_dict(reported(t.last_row))) for t in experiment.trials.values())
+        return {
+            id_ for id_, result in results if any(k in result and result[k] >= v for k, v in stop.items())
+        }
+    stop = copy.deepcopy(stop)  # many count what they see
+    stopper = CombinedStopper(*stop) if isinstance(stop, list) else stop
+    verdicts = _replay(stopper if isinstance(stopper, Stopper) else FunctionStopper(stopper), experiment)
+    return {trial_id for trial_id, is_stopped in verdicts.items() if is_stopped}
+
+
+def restore_stopper(stopper: Stopper, experiment: Experiment) -> None:
+    """Show a new stopper the time and the rows so far. Tune's saved one has counted rolled-back rows too."""
+    stoppers.spend_budget(stopper, experiment.elapsed_s - experiment.record.latest.budget_start_s)
+    if any(type(rule) is not FunctionStopper for rule in stoppers.rules_in(stopper)):
+        _replay(stopper, experiment)
+
+
+def _replay(stopper: Stopper, experiment: Experiment) -> dict[str, bool]:
+    rows = [(row, trial.id) for trial in experiment.trials.values() for row in trial.history]
+    rows.sort(key=lambda pair: pair[0].clock)
+    return {id_: bool(stopper(id_, reported(row) | {"done": False})) for row, id_ in rows}

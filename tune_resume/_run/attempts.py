@@ -1,0 +1,77 @@
+"""What a launch and a resume both put into the record before any trial runs."""
+
+import platform
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from tune_resume._code import artifacts
+from tune_resume._code.packages import packages_in_use
+from tune_resume._common.containment import obstacle
+from tune_resume._pickles.portable import may_hold_references
+from tune_resume._pickles.store import PickleStore
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.tune_state import is_state_file
+from tune_resume._ray.registry import is_rllib
+from tune_resume._ray.run import TuneCall
+from tune_resume._record.attempt import Attempt
+from tune_resume._run.arguments import RunArguments
+from tune_resume._run.descriptions import describe, describe_space
+from tune_resume._worker.registrations import Registrations
+
+
+def describe_attempt(call: TuneCall, experiment: Experiment, store: PickleStore) -> Attempt:
+    """Return the next attempt, with the fields that every kind has in common."""
+    arguments, controller = RunArguments.of(call.arguments()), call.controller
+    settings = arguments.settings
+    return Attempt(
+        number=experiment.record.next_number(),
+        python=platform.python_version(),
+        packages=packages_in_use(),
+        trainable=call.spec["run"],
+        rllib=is_rllib(arguments.trainable),
+        metric=str(settings.metric or ""),
+        mode=settings.mode or "",
+        total_trials=int(min(controller.search_alg.total_samples, sys.maxsize)),
+        checkpoint_frequency=int(getattr(settings.checkpoint_config, "checkpoint_frequency", 0) or 0),
+        space=describe_space(arguments.param_space),
+        stop=describe(arguments.stop),
+        parts=store.digests,
+        unrecorded=store.unrecorded,
+        first_entry=experiment.last_entry + 1,
+        state_file=controller.tunes.experiment_state_file_name,
+        superseded=list(filter(is_state_file, experiment.folder.names())),
+    )
+
+
+def worth_recording(registrations: Registrations, trainable: object, name: str) -> Registrations:
+    """Leave out the trainables that Tune itself has registered, for this experiment and for earlier ones."""
+
+    def is_left_over(category: str, key: str, data: bytes) -> bool:
+        return category == "trainable" and (
+            not isinstance(trainable, str) if key == name else may_hold_references(data)
+        )
+
+    return Registrations({k: data for k, data in registrations.entries.items() if not is_left_over(*k, data)})
+
+
+def store_artifacts(store: PickleStore, last: Attempt) -> tuple[dict[str, str], dict[str, str]]:
+    """Store the artifacts that new pickles and modules use. Returns an attempt's `artifacts` and `places`."""
+    stored = dict(last.artifacts)
+    for digest in sorted(artifacts.used_by(store.blobs.unsaved.values()) - stored.keys()):
+        try:
+            artifacts.store(digest, store.blobs)
+            stored[digest] = ""
+        except Exception as error:
+            obstacle(
+                f"{artifacts.handles[digest]!r} is not stored, so a resume needs it in its place: {error}"
+            )
+    new = {place: digest for place, digest in artifacts.places.items() if digest in stored}
+    modules = {place.partition(":")[0] for place in new}  # they were imported anew, so older places are void
+    stored = {digest: "" if place.partition(":")[0] in modules else place for digest, place in stored.items()}
+    return stored, last.places | new
+
+
+def artifact_origins(stored: Mapping[str, str]) -> list[Path]:
+    """Return the paths of stored artifacts, which the source need not hold again."""
+    return [Path(getattr(artifacts.handles[d], "origin", "")) for d in stored if d in artifacts.handles]

@@ -1,0 +1,54 @@
+"""Search spaces and stopping rules as text, so that two launches can be compared without unpickling."""
+
+import inspect
+import re
+import zlib
+from collections.abc import Mapping
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from ray.tune.search.sample import Categorical, Domain, Function
+
+from tune_resume._common.nested import flattened, is_grid
+
+_LONGEST = 100_000  # a whole data set can sit in a list
+
+
+def describe_space(param_space: Mapping[str, object]) -> dict[str, str]:
+    """Return a description of each value, under its path."""
+    return {path: _shortened(describe(value)) for path, value in flattened(param_space).items()}
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[:200]}... (CRC {zlib.crc32(text.encode()):08x})"
+
+
+def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """Return a line for each path at which two described spaces differ."""
+    changed = (path for path in {**old, **new} if old.get(path) != new.get(path))
+    return [f"  {path}: {old.get(path, '(absent)')} -> {new.get(path, '(absent)')}" for path in changed]
+
+
+def describe(value: Any) -> str:
+    """Return a text for a value that is the same in every process."""
+    if is_grid(value):
+        return f"grid_search({describe(list(value['grid_search']))})"
+    if isinstance(value, Categorical):
+        return f"choice({describe(value.categories)})"
+    if isinstance(value, Function):
+        return "sample_from(...)"
+    if isinstance(value, Domain):
+        sampler = value.get_sampler()
+        details = [getattr(value, "lower", None), getattr(value, "upper", None), getattr(sampler, "q", None)]
+        kind = str(getattr(sampler, "sampler", sampler))
+        return f"{type(value).__name__}.{kind}({', '.join(repr(d) for d in details if d is not None)})"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {describe(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(describe, value))}]"
+    if value is None or isinstance(value, str | int | float):
+        return re.sub(r"(?<=://)[^/\s]*@", "", repr(value))  # without a URI's credentials
+    # Asking an unknown object for its name can raise, or add the name to it.
+    is_named = issubclass(type(value), type | FunctionType | BuiltinFunctionType | MethodType | ModuleType)
+    name = value.__name__ if is_named else inspect.getattr_static(value, "__name__", None)
+    return name if isinstance(name, str) and name else f"<{type(value).__name__}>"

@@ -1,0 +1,73 @@
+"""Keys of a stopping rule that no result has, on which Tune would run for ever."""
+
+import difflib
+import logging
+from collections.abc import Collection
+
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.trainable import FunctionTrainable
+from ray.tune.utils import flatten_dict
+
+from tune_resume._ray import stoppers
+from tune_resume._ray.protocols import Trial
+from tune_resume._run.session import Session
+from tune_resume.errors import ResumeError, did_you_mean
+
+logger = logging.getLogger(__name__)
+
+_TUNES_KEYS = (
+    *("training_iteration", "time_total_s", "timesteps_total", "episodes_total"),
+    *("time_since_restore", "iterations_since_restore"),
+)
+
+
+class StopKeys:
+    """Stops the run over a near miss of one of Tune's own keys. Other keys may come later, and get a warning."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._warned: set[str] = set()
+
+    def check(self, trial: Trial, result: dict[str, object]) -> None:
+        """Compare a trial's rule with its first result."""
+        rule, reported = trial.stopping_criterion, (flatten_dict(result) | {"trial_id": 0}).keys()
+        can_end = bool(result.get("done") or reported & rule.keys()) or self._can_end_otherwise(trial)
+        for key in (key for key in rule if key not in reported and isinstance(key, str)):
+            near = difflib.get_close_matches(key.lower(), _TUNES_KEYS, n=1, cutoff=0.87)
+            if near and key not in _TUNES_KEYS and not can_end:
+                fixed = {near[0] if name == key else name: limit for name, limit in rule.items()}
+                typo = ResumeError(
+                    f"The stopping rule has the key {key!r}, which no result has, so trials would never stop. "
+                    f"Did you mean {near[0]!r}?\n"
+                    f"Go on with safe_restore({str(self._session.experiment.folder)!r}, stop={fixed!r})."
+                )
+                self._session.stop.request(typo)
+                # Ray 2.8 would fail the trial over it.
+                trial.stopping_criterion = {k: v for k, v in trial.stopping_criterion.items() if k != key}
+            elif key not in self._warned:
+                self._warned.add(key)
+                logger.warning(
+                    "The stopping rule has the key %r, which the first result lacks.%s If it never comes, "
+                    "trials never stop.",
+                    key,
+                    _near_matches(key, reported),
+                )
+
+    def _can_end_otherwise(self, trial: Trial) -> bool:
+        stopper = self._session.call.controller.stopper
+        return (
+            issubclass(trial.get_trainable_cls(), FunctionTrainable)
+            or type(self._session.search_state.tap.scheduler) is not FIFOScheduler
+            or bool(stoppers.rules_in(stopper))
+            or stoppers.budget_left_s(stopper) is not None
+        )
+
+
+def _near_matches(key: str, reported: Collection[str]) -> str:
+    """Suggest other keys, also by their last parts: RLlib has both renamed keys and moved them into groups."""
+    keys = [name for name in reported if not name.startswith("config/")]
+    tails = difflib.get_close_matches(
+        key.rpartition("/")[2], {n.rpartition("/")[2] for n in keys}, n=2, cutoff=0.7
+    )
+    by_tail = [min((n for n in keys if n.rpartition("/")[2] == tail), key=len) for tail in tails]
+    return f" Did you mean {' or '.join(map(repr, by_tail))}?" if by_tail else did_you_mean(key, keys)
