@@ -9,10 +9,9 @@ import click
 
 from tune_resume._cli.refusals import json_option, reading, reported
 from tune_resume._cli.screen import Screen, counted, print_json, short_path
-from tune_resume._plan.locate import find_experiment
+from tune_resume._plan.locate import find_record
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.record import Record
-from tune_resume.errors import ResumeError
 
 if TYPE_CHECKING:
     from tune_resume._code.comparison import Difference
@@ -42,38 +41,30 @@ def diff(
     path: str, old: int | None, new: int | None, project: Path | None, destination: Path | None, as_json: bool
 ) -> None:
     """Compare the recorded source with the project, or export it."""
-    # Here, so that `status` starts sooner.
-    from tune_resume._code.comparison import against_disk, between_attempts, export
+    from tune_resume._code.comparison import compare, export  # here, so that `status` starts sooner
 
     if sum(option is not None for option in (new, project, destination)) > 1:
         raise click.UsageError("--to, --project and --export exclude each other. Give one of them.")
     if new is not None and old is None:
         raise click.UsageError("--to needs --from: name both attempts.")
     with reported(as_json), reading(path):
-        record = record_at(path)
+        record = find_record(path)
         attempt = record.latest if old is None else _attempt(record, old, "--from")
         if destination:
             destination = destination.expanduser().resolve()
-            _show_export(export(record, attempt, destination), attempt, destination, as_json)
+            files = export(record, attempt, destination)
+            if as_json:
+                print_json({"from": attempt.number, "exported_to": str(destination), "files": files})
+            else:
+                where = short_path(destination.as_posix())
+                Screen().say(f"Wrote {counted(len(files), 'file')} of attempt {attempt.number} to {where}.")
             return
-        if new is None:
-            differences = against_disk(record, attempt, project)
-        else:
-            differences = between_attempts(record, attempt, _attempt(record, new, "--to"))
+        other = None if new is None else _attempt(record, new, "--to")
+        differences = compare(record, attempt, other, project)
         if as_json:
             print_json({"from": attempt.number, "to": new, "differences": differences})
         else:
             _show(differences, attempt.number, "the project on disk" if new is None else f"attempt {new}")
-
-
-def record_at(path: str) -> Record:
-    experiment = find_experiment(path)
-    if record := Record.read(experiment):
-        return record
-    raise ResumeError(
-        f"{experiment} has no record, so its source is unknown. "
-        "RegistryCallback records it at a launch, and a resume does from then on."
-    )
 
 
 def _attempt(record: Record, number: int, option: str) -> Attempt:
@@ -82,14 +73,6 @@ def _attempt(record: Record, number: int, option: str) -> Attempt:
         message = f"there is no attempt {number}. The record has {', '.join(map(str, attempts))}."
         raise click.BadParameter(message, param_hint=option)
     return attempts[number]
-
-
-def _show_export(files: list[str], attempt: Attempt, destination: Path, as_json: bool) -> None:
-    if as_json:
-        print_json({"from": attempt.number, "exported_to": str(destination), "files": files})
-    else:
-        where = short_path(destination.as_posix())
-        Screen().say(f"Wrote {counted(len(files), 'file')} of attempt {attempt.number} to {where}.")
 
 
 def _show(differences: list[Difference], old: int, new: str) -> None:

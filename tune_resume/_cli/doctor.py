@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tune_resume._cli.options import choices_of, choices_options
+from tune_resume._cli.options import choices_options
 from tune_resume._cli.refusals import PROBLEM, all_option, json_option, reading, reported
 from tune_resume._cli.screen import MOST_ROWS, Screen, counted, print_json, short_path, short_time, with_flags
 from tune_resume._plan.locate import find_experiment
+from tune_resume._plan.plan import Choices
 from tune_resume._plan.progress import Progress
 
 if TYPE_CHECKING:
@@ -42,13 +43,12 @@ _ACTIONS = {
 @choices_options
 @all_option
 @json_option
-def doctor(path: str, show_all: bool, as_json: bool, **choices: bool) -> None:
+def doctor(path: str, choices: Choices, show_all: bool, as_json: bool) -> None:
     """Show whether it will resume, the plan, and why trials failed."""
     from tune_resume._plan.diagnosis import diagnose  # here, so that `status` starts sooner
 
-    chosen = choices_of(**choices)
     with reported(as_json), reading(path):
-        diagnosis = diagnose(Progress.read(find_experiment(path)), chosen)
+        diagnosis = diagnose(Progress.read(find_experiment(path)), choices)
         if as_json:
             print_json(diagnosis)
         else:
@@ -75,7 +75,7 @@ class _Report:
                 self._screen.heading(title)
                 for group in groups[: self._most_items]:
                     self._failure(group)
-                self._rest(groups, self._most_items, indent=2)
+                self._count_rest(groups, self._most_items, indent=2)
 
     def _verdict(self, diagnosis: Diagnosis) -> None:
         verdict, colour = _VERDICTS[diagnosis.verdict]
@@ -93,27 +93,26 @@ class _Report:
         actions = Counter(step.action for step in diagnosis.plan)
         counts = {words: actions[action] for action, words in _ACTIONS.items()}
         counts["to create"] = diagnosis.trials_to_create or 0
-        self._screen.heading(
-            f"Plan: {', '.join(f'{n:,} {what}' for what, n in counts.items() if n) or 'none'}"
-        )
+        summary = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        self._screen.heading(f"Plan: {summary or 'none'}")
         busy = [step for step in diagnosis.plan if step.action in ("resume", "start") or _repairs(step)]
         busy.sort(key=lambda step: step.action != "resume")
         if busy:
             rows = [
-                (step.trial, step.action, _start(step), step.repeats, _repairs(step) or None)
+                (step.trial, step.action, _starting_point(step), step.repeats, _repairs(step) or None)
                 for step in busy[: self._most_rows]
             ]
-            self._screen.table(("trial", "action", "from", "repeats", "repairs"), rows, (3,))
-        self._rest(busy, self._most_rows, indent=2)
+            self._screen.table(("trial", "action", "from", "repeats", "repairs"), rows, 3)
+        self._count_rest(busy, self._most_rows, indent=2)
         for note in diagnosis.notes[: self._most_items]:
             self._screen.say(with_flags(note), indent=2)
-        self._rest(diagnosis.notes, self._most_items, indent=2)
+        self._count_rest(diagnosis.notes, self._most_items, indent=2)
 
     def _finding(self, finding: Finding) -> None:
         self._screen.say(with_flags(finding.text), indent=2, label=finding.level)
         for item in finding.items[: self._most_items]:
             self._screen.verbatim(f"    {short_path(item) if finding.topic == 'source' else item}")
-        self._rest(finding.items, self._most_items, indent=4)
+        self._count_rest(finding.items, self._most_items, indent=4)
         if finding.command:
             self._screen.verbatim(f"    {finding.command}", "bold")
 
@@ -130,12 +129,12 @@ class _Report:
         if group.remedy and (group.still_failed or group.when != "earlier"):
             screen.say(with_flags(group.remedy), indent=4, label="remedy")
 
-    def _rest(self, items: Sequence[object], most: int | None, indent: int) -> None:
+    def _count_rest(self, items: Sequence[object], most: int | None, indent: int) -> None:
         if most and len(items) > most:
             self._screen.say(f"and {len(items) - most:,} more, which --all lists", "dim", indent=indent)
 
 
-def _start(step: Step) -> str | None:
+def _starting_point(step: Step) -> str | None:
     if step.action not in ("resume", "start"):
         return None
     if step.checkpoint is None:
@@ -156,7 +155,5 @@ def _occurrences(group: FailureGroup) -> str:
     times = f", {group.count:,} times" * (group.count > len(group.trials))
     when = short_time(group.last) if group.count == 1 else f"last at {short_time(group.last)}"
     attempt = f" in attempt {group.attempts[-1]}" if group.attempts and group.when == "earlier" else ""
-    open_still = f"; {len(group.still_failed):,} not tried since" * (
-        group.when == "earlier" and bool(group.still_failed)
-    )
-    return f"{who}{times}, {when}{attempt}{open_still}"
+    untried = f"; {len(group.still_failed):,} not tried since" if group.still_failed else ""
+    return f"{who}{times}, {when}{attempt}{untried if group.when == 'earlier' else ''}"

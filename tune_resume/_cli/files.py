@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import click
 
-from tune_resume._cli.diff import record_at
 from tune_resume._cli.refusals import json_option, reading, reported
 from tune_resume._cli.screen import Screen, counted, print_json, short_path
 from tune_resume._code.source import Source
+from tune_resume._plan.locate import find_record
 
 
 @click.command()
@@ -16,7 +16,7 @@ from tune_resume._code.source import Source
 def files(path: str, as_json: bool) -> None:
     """List the recorded files, and those that were left out."""
     with reported(as_json), reading(path):
-        record = record_at(path)
+        record = find_record(path)
         sources = [Source.read(digest, record.blobs) for digest in dict.fromkeys(record.latest.sources)]
         if as_json:
             print_json({"from": record.latest.number, "sources": list(map(_fields, sources))})

@@ -6,109 +6,92 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
 
 import click
 
-from tune_resume._cli.values import UNKNOWN, is_text, number, value_of
+from tune_resume._cli.values import UNKNOWN, is_text, parse_number, parse_value
+from tune_resume._common.nested import flattened, merged
 from tune_resume._plan.locate import find_experiment
 from tune_resume._plan.plan import Choices
 from tune_resume._plan.progress import Progress
 from tune_resume.errors import ResumeError, did_you_mean
 
-F = TypeVar("F", bound=Callable[..., Any])
+_BOTH_ERRORED_FLAGS = "--resume-errored and --restart-errored exclude each other. Give one of them."
 _RESOURCES = {"cpu": "cpu", "cpus": "cpu", "gpu": "gpu", "gpus": "gpu", "memory": "memory"}
 _NEXT_PAIR = re.compile(r"[,;]\s*(?=[\w./-]+\s*=)")
 
 
-@dataclass(frozen=True)
-class Known:
-    """What the experiment tells about the keys that can be typed."""
-
-    config: dict[str, Any] = field(default_factory=dict)
-    reported: set[str] = field(default_factory=set)  # the keys of all results, nested with "/"
-    rule: str = ""
-
-    @classmethod
-    def of(cls, context: click.Context | None) -> Known:
-        """Nothing if the experiment cannot be read, which the command itself then explains."""
-        if context is None or "path" not in context.params:
-            return cls()
+def _progress_of(context: click.Context | None) -> Progress | None:
+    """Read the command's experiment. Return None if that fails, which the command itself then explains."""
+    if context and "path" in context.params:
         with contextlib.suppress(ResumeError):
-            return cls._read(Progress.read(find_experiment(context.params["path"])))
-        return cls()
-
-    @classmethod
-    def _read(cls, progress: Progress) -> Known:
-        trials = progress.state.in_order()
-        # A result has the config as it ran, with RLlib's defaults and earlier overrides.
-        configs = [
-            *(trial.config for trial in trials),
-            *(trial.last_result.get("config") for trial in trials),
-        ]
-        config = functools.reduce(_overlaid, filter(None, configs), dict[str, Any]())
-        rows = (row.values for trial in trials for row in trial.rows.values())
-        reported = {key for row in rows for key in _keys_in(row, "")}
-        return cls(config, reported, progress.latest.stop if progress.latest else "")
+            return Progress.read(find_experiment(context.params["path"]))
+    return None
 
 
-def _overlaid(below: Any, above: Any) -> Any:
+def _config_of(progress: Progress | None) -> dict[str, object]:
+    """Return every key that any trial's config has, with one of its values."""
+    trials = progress.state.in_order() if progress else []
+    # A result has the config as it ran, with RLlib's defaults and earlier overrides.
+    configs = [*(trial.config for trial in trials), *(trial.last_result.get("config") for trial in trials)]
+    config = functools.reduce(_overlaid, filter(None, configs), None)
+    return config if isinstance(config, dict) else {}
+
+
+def _overlaid(below: object, above: object) -> object:
     if isinstance(below, dict) and isinstance(above, dict):
         return below | {key: _overlaid(below.get(key), value) for key, value in above.items()}
     return below if above is None else above
 
 
-def _keys_in(result: Mapping[str, Any], prefix: str) -> Iterator[str]:
-    for key, value in result.items():
-        if not isinstance(value, dict):
-            yield prefix + key
-        elif prefix or key != "config":
-            yield from _keys_in(value, f"{prefix}{key}/")
+def _metrics_of(progress: Progress | None) -> set[str]:
+    """Return the keys of all results, nested with "/"."""
+    trials = progress.state.in_order() if progress else []
+    rows = (row.values for trial in trials for row in trial.rows.values())
+    reported = (row | {"config": {}} if isinstance(row.get("config"), dict) else row for row in rows)
+    return {key for row in reported for key, value in flattened(row).items() if not isinstance(value, dict)}
 
 
-def choices_options(command: F) -> F:
-    for name, help_text in (
-        ("--skip-unfinished", "Leave interrupted trials as they are."),
-        ("--restart-errored", "Start failed trials again from the beginning."),
-        ("--resume-errored", "Go on with failed trials from their last checkpoint."),
-    ):
-        command = click.option(name, is_flag=True, help=help_text)(command)
-    return command
+def choices_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags that choose which trials run, and pass them to the command as `choices`."""
 
-
-def choices_of(resume_errored: bool, restart_errored: bool, skip_unfinished: bool) -> Choices:
-    if resume_errored and restart_errored:
-        raise click.UsageError("--resume-errored and --restart-errored exclude each other. Give one of them.")
-    return Choices(not skip_unfinished, resume_errored, restart_errored)
-
-
-def parse_stop(context: click.Context | None, option: object, given: Sequence[str]) -> dict[str, Any] | None:
-    example, known = "training_iteration=20", Known.of(context) if given else Known()
-    pairs = _pairs([pair for text in given for pair in _NEXT_PAIR.split(text)], example)
-    return {_reported_key(key, known): _number(key, text, example) for key, text in pairs} or None
-
-
-def _reported_key(key: str, known: Known) -> str:
-    """Tune would wait for ever for a key that never comes."""
-    for spelling in (key, key.replace(".", "/")):
-        if spelling in known.reported or repr(spelling) in known.rule:
-            return spelling
-    if not known.reported:
-        return key
-    nested = [name for name in sorted(known.reported) if name.endswith(f"/{key}")]
-    hint = (
-        f" Did you mean {' or '.join(map(repr, nested[:3]))}?"
-        if nested
-        else did_you_mean(key, known.reported)
+    @click.option(
+        "--resume-errored", is_flag=True, help="Go on with failed trials from their last checkpoint."
     )
+    @click.option("--restart-errored", is_flag=True, help="Start failed trials again from the beginning.")
+    @click.option("--skip-unfinished", is_flag=True, help="Leave interrupted trials as they are.")
+    @functools.wraps(command)
+    def run(resume_errored: bool, restart_errored: bool, skip_unfinished: bool, **others: object) -> None:
+        if resume_errored and restart_errored:
+            raise click.UsageError(_BOTH_ERRORED_FLAGS)
+        command(choices=Choices(not skip_unfinished, resume_errored, restart_errored), **others)
+
+    return run
+
+
+def parse_stop(context: click.Context | None, _: object, given: Sequence[str]) -> dict[str, float] | None:
+    example, progress = "training_iteration=20", _progress_of(context) if given else None
+    metrics, rule = _metrics_of(progress), progress.latest.stop if progress and progress.latest else ""
+    pairs = _pairs([pair for text in given for pair in _NEXT_PAIR.split(text)], example)
+    return {_metric_named(key, metrics, rule): _number(key, text, example) for key, text in pairs} or None
+
+
+def _metric_named(key: str, metrics: set[str], rule: str) -> str:
+    """Return the result key that `key` means. Refuse an unknown one, for which Tune would wait for ever."""
+    for spelling in (key, key.replace(".", "/")):
+        if spelling in metrics or repr(spelling) in rule:
+            return spelling
+    if not metrics:
+        return key
+    nested = [repr(name) for name in sorted(metrics) if name.endswith(f"/{key}")]
+    hint = f" Did you mean {' or '.join(nested[:3])}?" if nested else did_you_mean(key, metrics)
     raise click.BadParameter(
         f"no trial has reported {key!r}, so it would stop none.{hint} "
         "If the key comes only later, pass stop= to safe_restore() in Python."
     )
 
 
-def parse_resources(context: object, option: object, given: Sequence[str]) -> dict[str, Any] | None:
+def parse_resources(context: object, _: object, given: Sequence[str]) -> dict[str, float] | None:
     pairs = _pairs([pair for text in given for pair in text.split(",")], "cpu=1")
     resources = {_RESOURCES.get(key.lower(), key): _number(key, text, "cpu=1") for key, text in pairs}
     if resources and (min(resources.values()) < 0 or not any(resources.values())):
@@ -116,30 +99,27 @@ def parse_resources(context: object, option: object, given: Sequence[str]) -> di
     return resources or None
 
 
-def parse_config(
-    context: click.Context | None, option: object, given: Sequence[str]
-) -> dict[str, Any] | None:
-    current, values = Known.of(context).config if given else {}, {}
+def parse_config(context: click.Context | None, _: object, given: Sequence[str]) -> dict[str, object] | None:
+    current, values = _config_of(_progress_of(context) if given else None), {}
     pairs = [pair for text in given for pair in _split_pairs(text, current)]
     for key, text in _pairs(pairs, "env_config.path=/data"):
         path, now = _look_up(key, current)
         if path in values:
             raise click.BadParameter(f"{key} is given twice. Give it once.")
-        values[path] = value_of(key, text, now)
-    config: dict[str, Any] = {}
+        values[path] = parse_value(key, text, now)
+    config: dict[str, object] = {}
     for path, value in values.items():
         if not all(path):
             raise click.BadParameter(f"{'.'.join(path)!r} has an empty part. Write it like env_config.path.")
         if outer := next((path[:n] for n in range(1, len(path)) if path[:n] in values), None):
             raise click.BadParameter(f"{'.'.join(outer)} is given both as a whole and in part. Give one.")
-        holder = config
-        for key in path[:-1]:
-            holder = holder.setdefault(key, {})
-        holder[path[-1]] = value
+        for key in reversed(path[1:]):
+            value = {key: value}
+        config = merged(config, {path[0]: value})
     return config or None
 
 
-def _look_up(key: str, config: Mapping[str, Any]) -> tuple[tuple[str, ...], Any]:
+def _look_up(key: str, config: Mapping[str, object]) -> tuple[tuple[str, ...], object]:
     """The path that a key means, and the value there. A dot or a slash may also be part of a name."""
     if key in config:
         return (key,), config[key]
@@ -150,7 +130,7 @@ def _look_up(key: str, config: Mapping[str, Any]) -> tuple[tuple[str, ...], Any]
     return tuple(key.split(".")), UNKNOWN
 
 
-def _split_pairs(text: str, config: Mapping[str, Any]) -> list[str]:
+def _split_pairs(text: str, config: Mapping[str, object]) -> list[str]:
     """`a=1,b=2` is two pairs where the config has both keys, and `a` does not take text."""
     key, _, value = (part.strip() for part in text.partition("="))
     cuts = (cut for cut in _NEXT_PAIR.finditer(text) if _is_balanced(text[: cut.start()]))
@@ -185,6 +165,6 @@ def _pairs(given: Sequence[str], example: str) -> Iterator[tuple[str, str]]:
 
 
 def _number(key: str, text: str, example: str) -> float:
-    if (value := number(text)) is None:
+    if (value := parse_number(text)) is None:
         raise click.BadParameter(f"{key} needs a number, and got {text!r}. Write it like {example}.")
     return value

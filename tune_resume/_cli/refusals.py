@@ -12,7 +12,7 @@ from tune_resume._cli.screen import Screen, print_json, with_flags
 from tune_resume._record.folder import malformed_as_damage, storage_errors, without_credentials
 from tune_resume.errors import ExperimentNotFound, ResumeError
 
-PROBLEM, WRONG_USAGE = 1, 2
+PROBLEM, WRONG_USAGE = 1, 2  # exit codes
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 all_option = click.option("--all", "show_all", is_flag=True, help="List everything, even in a large sweep.")

@@ -13,20 +13,23 @@ import click
 from tune_resume._cli import options
 from tune_resume._cli.refusals import PROBLEM, reading, reported
 from tune_resume._cli.screen import Screen, with_flags
-from tune_resume._cli.status import show
+from tune_resume._cli.status import show_overview
 from tune_resume._plan.locate import find_experiment
 from tune_resume._plan.overview import overview
+from tune_resume._plan.plan import Choices
 from tune_resume._plan.progress import Progress
 from tune_resume.errors import ResumeError, did_you_mean
 
+logger = logging.getLogger("tune_resume")
 
-def _total(context: object, option: object, number: int | None) -> int | None:
+
+def _check_total(context: object, option: object, number: int | None) -> int | None:
     if number is not None and number < 1 and number != -1:
         raise click.BadParameter(f"{number} is no total. Give the new total, or -1 for no end.")
     return number
 
 
-def _address(context: object, option: object, address: str | None) -> str | None:
+def _check_address(context: object, option: object, address: str | None) -> str | None:
     if address and address.startswith(("ray://", "http://", "https://")):
         raise click.BadParameter(
             "the driver must run on a node of the cluster: give HOST:PORT or 'auto' there. "
@@ -51,7 +54,7 @@ def _address(context: object, option: object, address: str | None) -> str | None
     callback=options.parse_stop,
     help="A new stopping rule, such as training_iteration=20. Repeatable.",
 )
-@click.option("--num-samples", type=int, callback=_total, help="The new total, or -1 for no end.")
+@click.option("--num-samples", type=int, callback=_check_total, help="The new total, or -1 for no end.")
 @click.option(
     "--time-budget-s",
     type=click.FloatRange(0, min_open=True),
@@ -80,28 +83,26 @@ def _address(context: object, option: object, address: str | None) -> str | None
 @click.option("--trainable", metavar="MODULE:NAME", help="The trainable, for an experiment without a record.")
 @click.option("--registry", metavar="PATH", help="A saved ResumeRegistry, whose registrations win.")
 @click.option(
-    "--address", metavar="HOST:PORT", callback=_address, help="The Ray cluster to run on, or 'auto'."
+    "--address", metavar="HOST:PORT", callback=_check_address, help="The Ray cluster to run on, or 'auto'."
 )
 def resume(
     path: str,
-    resume_errored: bool,
-    restart_errored: bool,
-    skip_unfinished: bool,
+    choices: Choices,
     no_callbacks: bool,
     modules: tuple[str, ...],
     trainable: str | None,
     registry: str | None,
     address: str | None,
-    **changes: Any,
+    **changes: object,
 ) -> None:
     """Resume it, and show a summary at the end.
 
     This runs the experiment's code and loads its pickles: resume only what you trust.
     """
-    choices = options.choices_of(resume_errored, restart_errored, skip_unfinished)
     with reported():
         experiment = find_experiment(path)  # before the seconds that Ray takes to import
-        _log_to_screen()
+        logger.addHandler(_ScreenHandler())
+        logger.propagate = False
         sys.path.insert(0, os.getcwd())  # as under `python -m`
         for module in modules:
             _imported(module, "--import")
@@ -109,7 +110,7 @@ def resume(
             path,
             address,
             registry,
-            trainable=trainable and _trainable(trainable),
+            trainable=trainable and _find_trainable(trainable),
             callbacks=[] if no_callbacks else None,
             resume_unfinished=choices.resume_unfinished,
             resume_errored=choices.resume_errored,
@@ -120,7 +121,7 @@ def resume(
             summary = overview(Progress.read(experiment))
     screen = Screen()
     screen.say()
-    show(screen, summary)
+    show_overview(screen, summary)
     if not summary.is_fine:
         raise SystemExit(PROBLEM)
 
@@ -140,12 +141,11 @@ def _fit(path: str, address: str | None, registry: str | None, **arguments: Any)
     try:
         safe_restore(path, registry=ResumeRegistry.load(registry) if registry else None, **arguments).fit()
     except (TuneError, ray.exceptions.RayError) as error:  # such as a trial's, under fail_fast="raise"
-        raise ResumeError(
-            f"Tune stopped: {error}\nSee `tune-resume doctor` for the trials' errors."
-        ) from error
+        message = f"Tune stopped: {error}\nSee `tune-resume doctor` for the trials' errors."
+        raise ResumeError(message) from error
 
 
-def _trainable(name: str) -> Any:
+def _find_trainable(name: str) -> object:
     module_name, colon, attribute = name.partition(":")
     if not colon:  # a registered name
         return name
@@ -164,12 +164,6 @@ def _imported(name: str, option: str) -> object:
         raise click.BadParameter(message, param_hint=option) from error
 
 
-class _Notes(logging.Handler):
+class _ScreenHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         Screen(stderr=True).say(with_flags(record.getMessage()), label="tune-resume")
-
-
-def _log_to_screen() -> None:
-    logger = logging.getLogger("tune_resume")
-    logger.addHandler(_Notes())
-    logger.propagate = False

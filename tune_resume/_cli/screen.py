@@ -12,11 +12,11 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-MOST_ROWS = 20
+MOST_ROWS = 20  # of a table, without --all
 STYLES = {
     "finished": "green",
     "running": "cyan",
@@ -62,17 +62,14 @@ class Screen:
             width=None if has_edge else _PIPE_WIDTH,
             color_system=None if os.environ.get("NO_COLOR") else "auto",
         )
-
-    @property
-    def is_ascii(self) -> bool:
-        return self._console.options.ascii_only
+        self.is_ascii = self._console.options.ascii_only
 
     def say(self, text: str = "", style: str = "", *, indent: int = 0, label: str = "") -> None:
         """Prose, wrapped between words, so that a path can still be copied."""
         margin = " " * indent
         for line in text.split("\n"):
             pieces = textwrap.wrap(
-                f"{label}: " * bool(label) + visible(line),
+                f"{label}: " * bool(label) + _escaped(line),
                 max(self._console.width, 20),
                 initial_indent=margin,
                 subsequent_indent=" " * (indent + 2) if label else margin,
@@ -87,7 +84,7 @@ class Screen:
 
     def verbatim(self, line: str, style: str = "") -> None:
         """A command or a line of code, which must not be wrapped."""
-        shown = visible(line.removesuffix("\r"))
+        shown = _escaped(line.removesuffix("\r"))
         if self._console.is_terminal:
             self._console.print(Text(shown, style), soft_wrap=True)
         else:  # a patch needs its tabs and its line ends, which rich would replace
@@ -97,17 +94,14 @@ class Screen:
         self.say()
         self.say(title, "bold")
 
-    def table(
-        self, headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: Iterable[int] = ()
-    ) -> None:
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]], *right: int) -> None:
         """`numbers` are the columns that align right."""
-        table, right = Table(box=None, pad_edge=False, header_style="dim"), set(numbers)
+        table = Table(box=None, pad_edge=False, header_style="dim")
         for column, heading in enumerate(headings):
-            table.add_column(
-                Text(visible(heading)), justify="right" if column in right else "left", overflow="fold"
-            )
+            side: JustifyMethod = "right" if column in right else "left"
+            table.add_column(Text(_escaped(heading)), justify=side, overflow="fold")
         for row in rows:
-            cells = ("-" if cell is None else visible(str(cell)) for cell in row)
+            cells = ("-" if cell is None else _escaped(str(cell)) for cell in row)
             table.add_row(*(Text(cell, STYLES.get(cell, "")) for cell in cells))
         options = self._console.options.update_width(max(self._console.width - 2, 20))
         for segments in self._console.render_lines(table, options, pad=False):
@@ -120,7 +114,7 @@ def print_json(value: object) -> None:
     sys.stdout.write(json.dumps(value, default=vars, allow_nan=False) + "\n")
 
 
-def visible(line: str) -> str:
+def _escaped(line: str) -> str:
     """With control characters spelled out, as a terminal would obey them."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), line)
 
@@ -135,9 +129,8 @@ def with_flags(message: str) -> str:
 def short_path(path: str) -> str:
     """As a shell takes it."""
     home = Path.home().resolve().as_posix().rstrip("/") + "/"
-    return (
-        "~/" + shlex.quote(path[len(home) :]) if home != "/" and path.startswith(home) else shlex.quote(path)
-    )
+    is_in_home = home != "/" and path.startswith(home)
+    return "~/" + shlex.quote(path[len(home) :]) if is_in_home else shlex.quote(path)
 
 
 def short_time(iso: str) -> str:

@@ -32,24 +32,24 @@ def status(path: str, metric: str | None, show_all: bool, as_json: bool) -> None
     """
     with reported(as_json), reading(path):
         folder = Folder.at(path)
-        if not is_experiment(folder) and (outcomes := _read_each(folder, metric)):
+        if not is_experiment(folder) and (outcomes := _read_experiments(folder, metric)):
             is_fine = all(isinstance(outcome, Overview) and outcome.is_fine for outcome in outcomes.values())
             if as_json:
-                print_json({"experiments": [_fields(folder / n, outcome) for n, outcome in outcomes.items()]})
+                print_json({"experiments": [_summary(folder / name, one) for name, one in outcomes.items()]})
             else:
-                _show_root(Screen(), outcomes)
+                _show_experiments(Screen(), outcomes)
         else:
             seen = overview(Progress.read(find_experiment(path)), metric)
             is_fine = seen.is_fine
             if as_json:
                 print_json(seen)
             else:
-                show(Screen(), seen, show_all)
+                show_overview(Screen(), seen, show_all)
     if not is_fine:
         raise SystemExit(PROBLEM)
 
 
-def show(screen: Screen, seen: Overview, show_all: bool = False) -> None:
+def show_overview(screen: Screen, seen: Overview, show_all: bool = False) -> None:
     path = short_path(seen.experiment)
     screen.say(f"{path}: {seen.state}", f"bold {STYLES[seen.state]}")
     if seen.recorded:
@@ -60,12 +60,10 @@ def show(screen: Screen, seen: Overview, show_all: bool = False) -> None:
         screen.say(note, label="warning")
     _show_trials(screen, seen, show_all)
     _show_attempts(screen, seen, show_all)
-    if not seen.is_fine or seen.state == "unfinished":
+    needs_doctor = not seen.is_fine or seen.state == "unfinished"
+    if needs_doctor or seen.state == "interrupted":
         screen.say()
-        screen.verbatim(f"Next: tune-resume doctor {path}")
-    elif seen.state == "interrupted":
-        screen.say()
-        screen.verbatim(f"Next: tune-resume resume {path}")
+        screen.verbatim(f"Next: tune-resume {'doctor' if needs_doctor else 'resume'} {path}")
 
 
 def sparkline(values: Sequence[float | None], bars: str = _BARS) -> str:
@@ -77,28 +75,23 @@ def sparkline(values: Sequence[float | None], bars: str = _BARS) -> str:
 
 def _show_trials(screen: Screen, seen: Overview, show_all: bool) -> None:
     screen.heading(f"{counted(len(seen.trials), 'trial')} of {seen.trainable}: {_counts(seen)}")
-    trials = seen.trials if show_all or len(seen.trials) <= MOST_ROWS else _most_telling(seen)
+    trials = seen.trials if show_all or len(seen.trials) <= MOST_ROWS else _sample_of_trials(seen)
     bars = _ASCII_BARS if screen.is_ascii else _BARS
-    rows = [
-        (
-            trial.id,
-            trial.state,
-            trial.iteration,
-            trial.checkpoint and posixpath.basename(trial.checkpoint),
-            _number(trial.metric),
-            sparkline(trial.trend, bars),
-        )
-        for trial in trials
-    ]
-    if rows:
-        screen.table(("trial", "state", "iter", "checkpoint", seen.metric or "metric", ""), rows, (2, 4))
+    if rows := [_trial_row(trial, bars) for trial in trials]:
+        screen.table(("trial", "state", "iter", "checkpoint", seen.metric or "metric", ""), rows, 2, 4)
     if len(trials) < len(seen.trials):
         top = "best" if seen.mode else "highest"
         rest = len(seen.trials) - len(trials)
         screen.say(f"These are the {top} and some of each state. --all lists the other {rest:,}.", indent=2)
 
 
-def _most_telling(seen: Overview) -> list[TrialOverview]:
+def _trial_row(trial: TrialOverview, bars: str) -> tuple[object, ...]:
+    checkpoint = trial.checkpoint and posixpath.basename(trial.checkpoint)
+    trend = sparkline(trial.trend, bars)
+    return trial.id, trial.state, trial.iteration, checkpoint, _number(trial.metric), trend
+
+
+def _sample_of_trials(seen: Overview) -> list[TrialOverview]:
     chosen = {trial.id: trial for trial in seen.ranked()[: MOST_ROWS // 2]}
     for state in seen.counts:
         if state != "finished" or not chosen:
@@ -115,10 +108,10 @@ def _show_attempts(screen: Screen, seen: Overview, show_all: bool) -> None:
     screen.heading(counted(len(seen.attempts), "attempt") + f", the last {len(attempts)}" * is_cut)
     rows = [(a.number, a.kind, short_time(a.time), a.host, a.code, "; ".join(a.changes)) for a in attempts]
     has_changes = any(attempt.changes for attempt in attempts)
-    screen.table(("#", "kind", "began", "host", "code", "changes" * has_changes), rows, (0,))
+    screen.table(("#", "kind", "began", "host", "code", "changes" * has_changes), rows, 0)
 
 
-def _read_each(root: Folder, metric: str | None) -> dict[str, Overview | ResumeError]:
+def _read_experiments(root: Folder, metric: str | None) -> dict[str, Overview | ResumeError]:
     """One damaged experiment must not hide the others."""
     outcomes: dict[str, Overview | ResumeError] = {}
     for name in root.names():
@@ -132,13 +125,13 @@ def _read_each(root: Folder, metric: str | None) -> dict[str, Overview | ResumeE
     return outcomes
 
 
-def _fields(experiment: Folder, outcome: Overview | ResumeError) -> dict[str, object]:
+def _summary(experiment: Folder, outcome: Overview | ResumeError) -> dict[str, object]:
     if isinstance(outcome, ResumeError):
         return {"experiment": str(experiment), "state": "unreadable", **error_fields(outcome)}
     return {name: value for name, value in vars(outcome).items() if name != "trials"}
 
 
-def _show_root(screen: Screen, outcomes: dict[str, Overview | ResumeError]) -> None:
+def _show_experiments(screen: Screen, outcomes: dict[str, Overview | ResumeError]) -> None:
     def row(seen: Overview | ResumeError) -> tuple[object, ...]:
         if isinstance(seen, ResumeError):
             return "unreadable", "doctor tells why", None, None

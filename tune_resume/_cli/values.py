@@ -6,11 +6,11 @@ import ast
 import contextlib
 import json
 import math
-from typing import Any
+from typing import NoReturn
 
 import click
 
-UNKNOWN: Any = object()  # the value of a key that the config lacks
+UNKNOWN = object()  # the value of a key that the config lacks
 
 _BOOLEANS = {"true": True, "false": False}
 _SWITCHES = {"yes": True, "y": True, "on": True, "no": False, "n": False, "off": False}
@@ -18,40 +18,40 @@ _NOTHING = ("none", "null")
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\u2212", "''\"\"-")  # as word processors write them
 
 
-def value_of(key: str, text: str, now: Any) -> Any:
+def parse_value(key: str, text: str, current: object) -> object:
     """Quotes always make text, and `None` or `null` always makes None."""
     plain = text.translate(_QUOTES)
     literal, word = _literal(plain), plain.lower()
     if isinstance(literal, str) or literal is None:
         return literal
-    if plain.startswith(("[", "{", "(")) and not (is_text(now) and literal is UNKNOWN):
-        return _collection(key, text, literal, now)
-    if is_text(now):
+    if plain.startswith(("[", "{", "(")) and not (is_text(current) and literal is UNKNOWN):
+        return _collection(key, text, literal, current)
+    if is_text(current):
         return text
     if word in _NOTHING:
-        return None if now is not UNKNOWN else _refuse(key, text, "has no value yet", "None")
-    if isinstance(now, bool):
+        return None if current is not UNKNOWN else _refuse(key, text, "has no value yet", "None")
+    if isinstance(current, bool):
         choices = _BOOLEANS | _SWITCHES | {"1": True, "0": False}
-        return choices[word] if word in choices else _refuse(key, text, f"is {now}", "true or false")
-    if isinstance(now, int | float):
-        return (
-            _number_like(now, plain)
-            if number(plain) is not None
-            else _refuse(key, text, f"is {now}", "a number")
-        )
-    if isinstance(now, list | dict):
-        return _collection(key, text, literal, now)
+        return choices[word] if word in choices else _refuse(key, text, f"is {current}", "true or false")
+    if isinstance(current, int | float):
+        if (number := parse_number(plain)) is None:
+            _refuse(key, text, f"is {current}", "a number")
+        # A fraction stays one, as a key that is 0 may well take 0.01.
+        is_whole = isinstance(number, int) or number.is_integer()
+        return int(number) if is_whole and isinstance(current, int) else float(number or 0)
+    if isinstance(current, list | dict):
+        return _collection(key, text, literal, current)
     if word in _SWITCHES:
-        return _refuse(key, text, "has no value yet", "true or false")
-    found = (_BOOLEANS.get(word), number(plain), None if literal is UNKNOWN else literal)
+        _refuse(key, text, "has no value yet", "true or false")
+    found = (_BOOLEANS.get(word), parse_number(plain), None if literal is UNKNOWN else literal)
     return next((value for value in found if value is not None), text)
 
 
-def is_text(now: Any) -> bool:
-    return isinstance(now, str) and now != "auto"  # which stands for a number in RLlib
+def is_text(current: object) -> bool:
+    return isinstance(current, str) and current != "auto"  # which stands for a number in RLlib
 
 
-def number(text: str) -> float | None:
+def parse_number(text: str) -> float | None:
     for kind in (int, float):
         with contextlib.suppress(ValueError, OverflowError):
             if not math.isnan(value := kind(text.translate(_QUOTES))):
@@ -59,28 +59,19 @@ def number(text: str) -> float | None:
     return None
 
 
-def _number_like(now: float, text: str) -> float:
-    """A fraction stays one: a key that is 0 may well take 0.01."""
-    value = number(text) or 0
-    if isinstance(now, float):
-        return float(value)
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _collection(key: str, text: str, literal: Any, now: Any) -> Any:
+def _collection(key: str, text: str, literal: object, current: object) -> object:
     if not isinstance(literal, list | tuple | dict | set):
-        example = '{"size": 64}' if isinstance(now, dict) else "[64, 64]"
+        example = '{"size": 64}' if isinstance(current, dict) else "[64, 64]"
         raise click.BadParameter(
             f"{key} got {text!r}, which is not a whole list or dict. Quote it, as in '{key}={example}'."
         )
-    if isinstance(now, bool) or (
-        isinstance(now, list | dict) and isinstance(literal, dict) != isinstance(now, dict)
-    ):
-        return _refuse(key, text, f"is a {type(now).__name__}", "one of those")
-    return list(literal) if isinstance(now, list) and not text.startswith("(") else literal
+    is_other_kind = isinstance(literal, dict) != isinstance(current, dict)
+    if isinstance(current, bool) or (isinstance(current, list | dict) and is_other_kind):
+        _refuse(key, text, f"is a {type(current).__name__}", "one of those")
+    return list(literal) if isinstance(current, list) and not text.startswith("(") else literal
 
 
-def _literal(text: str) -> Any:
+def _literal(text: str) -> object:
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(text)
     with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -88,7 +79,7 @@ def _literal(text: str) -> Any:
     return UNKNOWN
 
 
-def _refuse(key: str, text: str, state: str, expected: str) -> Any:
+def _refuse(key: str, text: str, state: str, expected: str) -> NoReturn:
     raise click.BadParameter(
         f"{key} {state}, so {text!r} is unclear. Write {expected}, "
         f"or quote it to make it text: '{key}=\"{text}\"'."

@@ -5,12 +5,11 @@ from __future__ import annotations
 import difflib
 import io
 import os
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tune_resume._code.selection import Depth, Selection
+from tune_resume._code.selection import Depth, Selection, is_shared
 from tune_resume._code.source import Source
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.paths import check_stays_inside
@@ -19,7 +18,7 @@ from tune_resume.errors import ResumeError
 
 _LARGEST_SHOWN = 1 << 20  # difflib's time grows with the square of the size
 
-Files = dict[str, bytes]
+Contents = dict[str, bytes]  # by file name
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,16 @@ class Difference:
     patch: str | None  # None for a binary or a large file
 
 
-def between_attempts(record: Record, old: Attempt, new: Attempt) -> list[Difference]:
-    return _differences(_recorded(record, old), _recorded(record, new))
+def compare(record: Record, old: Attempt, new: Attempt | None, project: Path | None) -> list[Difference]:
+    """Compare an attempt's source with another's, or else with the disk, where it may be in `project` now."""
+    before = _recorded(record, old)
+    after = _recorded(record, new) if new else _on_disk(record, old, before, project)
+    names = sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
+    return [_difference(name, before.get(name), after.get(name)) for name in names]
 
 
-def against_disk(record: Record, attempt: Attempt, project: Path | None) -> list[Difference]:
-    """`project` is where the project has moved to."""
-    old, new = _recorded(record, attempt), {}
+def _on_disk(record: Record, attempt: Attempt, old: Contents, project: Path | None) -> Contents:
+    new = {}
     for prefix, source in _sources(record, attempt).items():
         origin = project if project and not prefix else Path(source.origin)
         present = [name for name in source.files if os.path.isfile(origin / name)]
@@ -47,7 +49,7 @@ def against_disk(record: Record, attempt: Attempt, project: Path | None) -> list
         for name in {*present, *(_new_code(source, origin, attempt) if present else ())}:
             with (origin / name).open("rb") as file:  # enough to tell that it has grown
                 new[prefix + name] = file.read(max(len(old.get(prefix + name, b"")), _LARGEST_SHOWN) + 1)
-    return _differences(old, new)
+    return new
 
 
 def export(record: Record, attempt: Attempt, destination: Path) -> list[str]:
@@ -73,7 +75,7 @@ def _sources(record: Record, attempt: Attempt) -> dict[str, Source]:
     return {"": project} | {f"other-source-{number}/": other for number, other in enumerate(others, 1)}
 
 
-def _recorded(record: Record, attempt: Attempt) -> Files:
+def _recorded(record: Record, attempt: Attempt) -> Contents:
     sources = _sources(record, attempt).items()
     return {prefix + name: data for prefix, s in sources for name, data, _ in s.contents(record.blobs)}
 
@@ -85,37 +87,20 @@ def _new_code(source: Source, origin: Path, attempt: Attempt) -> Iterator[str]:
     home = origin / source.home
     if not home.is_dir():
         return
-    is_shared = home in (Path.home(), Path(tempfile.gettempdir()), home.parent)
     selection = Selection((), attempt.options.get("exclude", ()))
-    for path in selection.under(home, Depth.PACKAGES if is_shared else Depth.CODE):
+    for path in selection.under(home, Depth.PACKAGES if is_shared(home) else Depth.CODE):
         if path.suffix == ".py":
             yield path.relative_to(origin).as_posix()
 
 
-def _differences(old: Files, new: Files) -> list[Difference]:
-    return [
-        Difference(
-            name,
-            "added" if name not in old else "removed" if name not in new else "changed",
-            _patch(name, old.get(name), new.get(name)),
-        )
-        for name in sorted(old.keys() | new.keys())
-        if old.get(name) != new.get(name)
-    ]
-
-
-def _patch(name: str, old: bytes | None, new: bytes | None) -> str | None:
+def _difference(name: str, old: bytes | None, new: bytes | None) -> Difference:
+    change = "added" if old is None else "removed" if new is None else "changed"
     if any(data and (len(data) > _LARGEST_SHOWN or b"\0" in data) for data in (old, new)):
-        return None
-    lines = difflib.unified_diff(
-        _lines(old),
-        _lines(new),
-        "/dev/null" if old is None else f"a/{name}",
-        "/dev/null" if new is None else f"b/{name}",
-    )
-    return "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
-    )
+        return Difference(name, change, None)
+    labels = "/dev/null" if old is None else f"a/{name}", "/dev/null" if new is None else f"b/{name}"
+    lines = difflib.unified_diff(_lines(old), _lines(new), *labels)
+    ended = (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+    return Difference(name, change, "".join(ended))
 
 
 def _lines(data: bytes | None) -> list[str]:

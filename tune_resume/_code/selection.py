@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import fnmatch
 import functools
 import os
 import statistics
+import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -21,7 +21,7 @@ from tune_resume._code.source import CODE_SUFFIXES, Reason
 
 MOST_DATA_FILES = 2000  # more than this under one folder are a data set
 _MOST_SEARCHED = 10 * MOST_DATA_FILES  # entries without any code, before a folder is given up
-_FEW = 100
+_FEW = 100  # fewer files than this beside the code are not taken for part of a data set
 _BY_PRODUCTS = GitIgnoreSpec.from_lines(
     """
     .*/ *.egg-info/ node_modules/ ray_results/ wandb/ mlruns/ mlartifacts/ mlflow.db lightning_logs/
@@ -47,7 +47,7 @@ class Depth(enum.Enum):
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Walk:
     """What a walk knows as it enters a folder."""
 
     depth: Depth
@@ -75,8 +75,8 @@ class Selection:
         top = top_of(root)
         self._bases |= {os.path.join(root, ""), os.path.join(top, "")}
         readers = root.stat().st_mode & _READ_BY_OTHERS
-        place = _Place(depth, Ignores.above(root, top, self._ask_git), (os.path.realpath(root),), readers)
-        return self._walk(str(root), place, only)
+        walk = _Walk(depth, Ignores.above(root, top, self._ask_git), (os.path.realpath(root),), readers)
+        return self._walk(str(root), walk, only)
 
     def around(self, script_folder: Path) -> Files:
         """The rest of the script's project: what git tracks in a small checkout, and what `include` names."""
@@ -84,12 +84,10 @@ class Selection:
         if top == script_folder:
             return {}
         checkout = self._ask_git(str(top))
-        is_small = checkout is not None and checkout.file_count <= MOST_DATA_FILES
-        if not is_small:
-            self.left_out = {Path(entry): Reason.OUTSIDE for entry in _entries(str(top))} | self.left_out
-        if not is_small and not self._include.patterns:
-            return {}
-        return self.under(top, Depth.TRACKED if is_small else Depth.NAMED)
+        if checkout is not None and checkout.file_count <= MOST_DATA_FILES:
+            return self.under(top, Depth.TRACKED)
+        self.left_out = {Path(entry): Reason.OUTSIDE for entry in _entries(str(top))} | self.left_out
+        return self.under(top, Depth.NAMED) if self._include.patterns else {}
 
     def imported(self, modules: Iterable[Path], roots: Collection[Path]) -> Files:
         """Imported modules are recorded even where git ignores them."""
@@ -101,14 +99,14 @@ class Selection:
                 files[path] = path.stat().st_size
         return files
 
-    def _walk(self, folder: str, place: _Place, only: str | None = None) -> Files:
-        entries, is_root = _entries(folder), len(place.real_paths) == 1
+    def _walk(self, folder: str, walk: _Walk, only: str | None = None) -> Files:
+        entries, is_root = _entries(folder), len(walk.real_paths) == 1
         if not is_root and any(entry.name in _FOREIGN_MARKERS for entry in entries):
             self.left_out[Path(folder)] = Reason.FOREIGN
             return {}
-        inside, seen_before = self._inside(folder, entries, place), self._entries_seen
+        inside, seen_before = self._inside(folder, entries, walk), self._entries_seen
         # Without code it can be given up as a whole, which spares walking millions of images.
-        may_be_data = not is_root and inside.depth is not Depth.NAMED and not any(map(_is_code, entries))
+        may_be_data = not is_root and inside.depth is not Depth.NAMED and not any(map(is_code, entries))
         found: Files = {}
         for entry in entries:
             if only not in (None, entry.name) or entry.name in _FOREIGN_NAMES:
@@ -116,43 +114,37 @@ class Selection:
             self._entries_seen += 1
             more = self._folder(entry, inside) if os.path.isdir(entry) else self._file(entry, inside)
             found |= more
-            may_be_data = may_be_data and not any(map(_is_code, more))
-            if may_be_data and (
-                len(found) > MOST_DATA_FILES or self._entries_seen - seen_before > _MOST_SEARCHED
-            ):
-                return self._give_up(folder, inside, found)
+            may_be_data = may_be_data and not any(map(is_code, more))
+            searched = self._entries_seen - seen_before
+            if may_be_data and (len(found) > MOST_DATA_FILES or searched > _MOST_SEARCHED):
+                return self._skip_data_set(folder, inside, found)
         return self._without_data_sets(Path(folder), found)
 
-    def _inside(self, folder: str, entries: list[os.DirEntry[str]], place: _Place) -> _Place:
+    def _inside(self, folder: str, entries: list[os.DirEntry[str]], walk: _Walk) -> _Walk:
         names = {entry.name for entry in entries}
-        is_package = "__init__.py" in names and place.depth in (Depth.CODE, Depth.PACKAGES)
-        place = dataclasses.replace(
-            place,
-            depth=Depth.EVERYTHING if is_package else place.depth,
-            ignores=place.ignores.inside(folder, names, place.is_linked),
-        )
+        is_package = "__init__.py" in names and walk.depth in (Depth.CODE, Depth.PACKAGES)
+        depth = Depth.EVERYTHING if is_package else walk.depth
+        walk = replace(walk, depth=depth, ignores=walk.ignores.inside(folder, names, walk.is_linked))
         modules = (entry for entry in entries if entry.name.endswith(".py") and os.path.isfile(entry))
         if readers := [entry.stat().st_mode & _READ_BY_OTHERS for entry in modules]:
-            return dataclasses.replace(
-                place, code_readers=statistics.median_high(readers), reach=_READ_BY_OTHERS
-            )
-        return place
+            return replace(walk, code_readers=statistics.median_high(readers), reach=_READ_BY_OTHERS)
+        return walk
 
-    def _folder(self, entry: os.DirEntry[str], place: _Place) -> Files:
+    def _folder(self, entry: os.DirEntry[str], walk: _Walk) -> Files:
         path, is_link = f"{entry.path}/", entry.is_symlink()
-        real = os.path.realpath(entry) if is_link else os.path.join(place.real_paths[-1], entry.name)
-        if is_link and any(Path(above).is_relative_to(real) for above in place.real_paths):
+        real = os.path.realpath(entry) if is_link else os.path.join(walk.real_paths[-1], entry.name)
+        if is_link and any(Path(above).is_relative_to(real) for above in walk.real_paths):
             return {}  # it leads back to where the walk has been
         if self._matches(self._exclude, path):
             self.left_out[Path(path)] = Reason.EXCLUDED
             return {}
-        depth, reason = place.depth, None
-        is_package, is_tracked = os.path.exists(f"{path}__init__.py"), place.ignores.is_tracked(path)
+        depth, reason = walk.depth, None
+        is_package, is_tracked = os.path.exists(f"{path}__init__.py"), walk.ignores.is_tracked(path)
         if depth is Depth.NAMED or (depth is Depth.PACKAGES and not is_package):
             depth = Depth.NAMED
         elif not is_package and is_secret_file(entry.name) and not self._is_named(path):
             depth, reason = Depth.NAMED, Reason.SECRET
-        elif place.ignores.is_ignored(path, is_link):
+        elif walk.ignores.is_ignored(path, is_link):
             depth, reason = Depth.NAMED, Reason.IGNORED
         elif _BY_PRODUCTS.match_file(f"{entry.name}/"):
             depth, reason = (Depth.TRACKED, None) if is_tracked else (Depth.NAMED, Reason.BY_PRODUCT)
@@ -163,24 +155,23 @@ class Selection:
         if depth is Depth.NAMED and not self._include.patterns:
             return {}
         # A folder's permission to be entered is what lets others read the files in it.
-        reach = _READ_BY_OTHERS if self._is_named(path) else place.reach & entry.stat().st_mode << 2
-        inner = _Place(depth, place.ignores, (*place.real_paths, real), place.code_readers, reach, is_link)
+        reach = _READ_BY_OTHERS if self._is_named(path) else walk.reach & entry.stat().st_mode << 2
+        inner = _Walk(depth, walk.ignores, (*walk.real_paths, real), walk.code_readers, reach, is_link)
         return self._walk(entry.path, inner)
 
-    def _file(self, entry: os.DirEntry[str], place: _Place) -> Files:
+    def _file(self, entry: os.DirEntry[str], walk: _Walk) -> Files:
         is_included = self._matches(self._include, entry.path)
-        is_due = place.depth in (Depth.EVERYTHING, Depth.TRACKED) or (
-            place.depth is not Depth.NAMED and _is_code(entry)
-        )
-        if not (is_included or is_due) or not os.path.isfile(entry):
+        takes_data = walk.depth in (Depth.EVERYTHING, Depth.TRACKED)
+        is_wanted = takes_data or (walk.depth is not Depth.NAMED and is_code(entry))
+        if not (is_included or is_wanted) or not os.path.isfile(entry):
             return {}
-        reason = self._why_withheld(entry, place) or (None if is_included else _why_unwanted(entry, place))
+        reason = self._why_withheld(entry, walk) or (None if is_included else _why_unwanted(entry, walk))
         if reason:
             self.left_out.setdefault(Path(entry.path), reason)
             return {}
         return {Path(entry.path): entry.stat().st_size}
 
-    def _why_withheld(self, entry: os.DirEntry[str], place: _Place) -> Reason | None:
+    def _why_withheld(self, entry: os.DirEntry[str], walk: _Walk) -> Reason | None:
         if self._matches(self._exclude, entry.path):
             return Reason.EXCLUDED
         if self._is_named(entry.path):
@@ -188,28 +179,21 @@ class Selection:
         target = os.path.basename(os.path.realpath(entry)) if entry.is_symlink() else entry.name
         if any(map(is_secret_file, {entry.name, target})):
             return Reason.SECRET
-        return Reason.PRIVATE if place.code_readers & ~(entry.stat().st_mode & place.reach) else None
+        return Reason.PRIVATE if walk.code_readers & ~(entry.stat().st_mode & walk.reach) else None
 
-    def _give_up(self, folder: str, place: _Place, found: Files) -> Files:
-        prefix = Path(folder)
-        named = (
-            self._walk(folder, dataclasses.replace(place, depth=Depth.NAMED))
-            if self._include.patterns
-            else {}
-        )
-        if found.keys() - named.keys() or place.depth is Depth.EVERYTHING:
-            self.left_out = {
-                path: why for path, why in self.left_out.items() if not path.is_relative_to(prefix)
-            }
+    def _skip_data_set(self, folder: str, walk: _Walk, found: Files) -> Files:
+        named = self._walk(folder, replace(walk, depth=Depth.NAMED)) if self._include.patterns else {}
+        if found.keys() - named.keys() or walk.depth is Depth.EVERYTHING:
+            self.left_out = {at: why for at, why in self.left_out.items() if not at.is_relative_to(folder)}
             if not self._matches(self._include, f"{folder}/"):
-                self.left_out[prefix] = Reason.DATA_SET
+                self.left_out[Path(folder)] = Reason.DATA_SET
         return named
 
     def _without_data_sets(self, folder: Path, found: Files) -> Files:
         """A data set that lies among code goes by its suffix, and whole: a part of one would mislead."""
         if len(found) <= MOST_DATA_FILES:
             return found
-        data = {path for path in found if not _is_code(path) and not self._matches(self._include, str(path))}
+        data = {path for path in found if not is_code(path) and not self._matches(self._include, str(path))}
         while len(data) > MOST_DATA_FILES:
             [(suffix, _)] = Counter(path.suffix for path in data).most_common(1)
             alike = {path for path in data if path.suffix == suffix}
@@ -242,19 +226,22 @@ def top_of(root: Path) -> Path:
     return root
 
 
-def _why_unwanted(entry: os.DirEntry[str], place: _Place) -> Reason | None:
-    if place.ignores.is_ignored(entry.path, is_link=False):
+def is_shared(folder: Path) -> bool:
+    return folder in (Path(os.path.expanduser("~")), Path(tempfile.gettempdir()), folder.parent)
+
+
+def _why_unwanted(entry: os.DirEntry[str], walk: _Walk) -> Reason | None:
+    if walk.ignores.is_ignored(entry.path, is_link=False):
         return Reason.IGNORED
     if entry.name.endswith((".ipynb", ".pyc", ".pyo")):
         return Reason.BY_PRODUCT
-    if _BY_PRODUCTS.match_file(entry.name) and not place.ignores.is_asked_for(entry.path):
+    if _BY_PRODUCTS.match_file(entry.name) and not walk.ignores.is_asked_for(entry.path):
         return Reason.BY_PRODUCT
-    return (
-        Reason.OUTSIDE if place.depth is Depth.TRACKED and not place.ignores.is_tracked(entry.path) else None
-    )
+    is_outside = walk.depth is Depth.TRACKED and not walk.ignores.is_tracked(entry.path)
+    return Reason.OUTSIDE if is_outside else None
 
 
-def _is_code(file: os.DirEntry[str] | Path) -> bool:
+def is_code(file: os.DirEntry[str] | Path) -> bool:
     return file.name.endswith(CODE_SUFFIXES)
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
+from pyarrow.fs import FileSystem
+
+from tune_resume._common.wording import listed
 from tune_resume._plan.tune_state import is_state_file
 from tune_resume._record.folder import Folder
-from tune_resume._record.record import RECORD
+from tune_resume._record.record import RECORD, Record
 from tune_resume.errors import ExperimentNotFound, ResumeError, did_you_mean
 
 _MOST_SEARCHED = 500
@@ -21,7 +23,7 @@ def is_experiment(folder: Folder) -> bool:
     return "tuner.pkl" in names or any(map(is_state_file, names))
 
 
-def experiments_in(folder: Folder) -> list[Folder]:
+def _experiments_in(folder: Folder) -> list[Folder]:
     children = (folder / name for name in folder.names()[:_MOST_SEARCHED])
     return [child for child in children if _is_readable_experiment(child)]
 
@@ -32,7 +34,7 @@ def enclosing_experiment(folder: Folder) -> Folder | None:
     return next((f for f in above if f.root.strip("/") and _is_readable_experiment(f)), None)
 
 
-def find_experiment(path: str | os.PathLike[str], filesystem: Any = None) -> Folder:
+def find_experiment(path: str | os.PathLike[str], filesystem: FileSystem | None = None) -> Folder:
     folder = Folder.at(path, filesystem)
     try:
         if is_experiment(folder):
@@ -40,20 +42,26 @@ def find_experiment(path: str | os.PathLike[str], filesystem: Any = None) -> Fol
         exists = folder.exists()
     except OSError as error:
         raise ResumeError(f"Cannot read {folder}: {error}. Check the path and your access to it.") from None
-    if experiment := enclosing_experiment(folder):
-        raise ExperimentNotFound(
-            f"{folder} is not an experiment's folder, but inside one. Pass {experiment}."
-        )
-    nearby = experiments_in(folder) if exists else []
+    if outer := enclosing_experiment(folder):
+        raise ExperimentNotFound(f"{folder} is not an experiment's folder, but inside one. Pass {outer}.")
+    nearby = _experiments_in(folder) if exists else []
     fault = "is not an experiment's folder" if exists else "does not exist"
     if not nearby and folder.parent.root.strip("/"):
-        nearby = experiments_in(folder.parent)
+        nearby = _experiments_in(folder.parent)
     if not nearby:
         raise ExperimentNotFound(f"{folder} {fault}. Pass the folder <storage_path>/<name> of the run.")
     hint = "" if exists else did_you_mean(folder.name, [other.name for other in nearby])
-    listing = [f"  {other}" for other in nearby[:_MOST_NAMED]]
-    more = [f"  and {len(nearby) - _MOST_NAMED} more"] if len(nearby) > _MOST_NAMED else []
-    raise ExperimentNotFound("\n".join([f"{folder} {fault}.{hint} Pass one of these:", *listing, *more]))
+    raise ExperimentNotFound(listed(f"{folder} {fault}.{hint} Pass one of these:", nearby, _MOST_NAMED))
+
+
+def find_record(path: str) -> Record:
+    experiment = find_experiment(path)
+    if record := Record.read(experiment):
+        return record
+    raise ResumeError(
+        f"{experiment} has no record, so its source is unknown. "
+        "RegistryCallback records it at a launch, and a resume does from then on."
+    )
 
 
 def _is_readable_experiment(folder: Folder) -> bool:
