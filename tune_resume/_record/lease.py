@@ -37,11 +37,11 @@ _LEASE = f"{RECORD}/lease.json"
 class Holder:
     token: str
     host: str
-    machine: str
+    machine: str  # its namespace of process ids
     pid: int
-    started: float
+    started: float  # when the process started
     folder: str
-    beat: float
+    beat: float  # the time of its last heartbeat
 
     @classmethod
     def read(cls, experiment: Folder) -> Holder | None:
@@ -51,7 +51,8 @@ class Holder:
             if data is None:
                 return None
             with contextlib.suppress(ValueError, TypeError):
-                holder = cls(**json.loads(data))
+                stored = json.loads(data)  # another release may write other fields
+                holder = cls(**{f.name: stored[f.name] for f in dataclasses.fields(cls) if f.name in stored})
                 holder = dataclasses.replace(holder, pid=int(holder.pid), beat=float(holder.beat))
                 # A copy of a live experiment is free. Other machines may mount it elsewhere.
                 return None if holder.is_here and holder.folder != experiment.root else holder
@@ -98,7 +99,7 @@ class Lease:
         self._mutex = threading.RLock()
         self._released = threading.Event()
         refuse_if_running_here(experiment)
-        self._outwait_other_machine()
+        self._wait_for_other_machine()
         self._lock = self._take_file_lock()
         try:
             self._write()
@@ -141,16 +142,12 @@ class Lease:
         if not self._in_use():
             self.release()
 
-    def _outwait_other_machine(self) -> None:
+    def _wait_for_other_machine(self) -> None:
         holder = Holder.read(self._experiment)
         if holder is None or holder.is_here or holder.age_s > CLOCK_SKEW_S:
             return
-        logger.warning(
-            "%s is held by %s. Waiting up to %.0f s to see whether it is still alive.",
-            self._experiment,
-            holder,
-            EXPIRY_S,
-        )
+        message = "%s is held by %s. Waiting up to %.0f s to see whether it is still alive."
+        logger.warning(message, self._experiment, holder, EXPIRY_S)
         deadline = time.monotonic() + EXPIRY_S
         while time.monotonic() < deadline:
             time.sleep(BEAT_S / 10)
@@ -165,8 +162,7 @@ class Lease:
             return None
         path = Path(self._experiment.path(f"{RECORD}/lock"))
         path.parent.mkdir(parents=True, exist_ok=True)
-        lock = lock_at(path)
-        if lock is None:
+        if (lock := lock_at(path)) is None:
             return None
         try:
             lock.acquire(timeout=0)
@@ -199,16 +195,9 @@ class Lease:
                 self._last_beat = time.time()
 
     def _write(self) -> None:
-        pid, self._last_beat = os.getpid(), time.time()
-        me = Holder(
-            self._token,
-            socket.gethostname(),
-            _machine(),
-            pid,
-            _start_of(pid) or 0.0,
-            self._experiment.root,
-            self._last_beat,
-        )
+        self._last_beat = time.time()
+        host, pid, folder = socket.gethostname(), os.getpid(), self._experiment.root
+        me = Holder(self._token, host, _machine(), pid, _start_of(pid) or 0.0, folder, self._last_beat)
         self._experiment.write(_LEASE, json.dumps(dataclasses.asdict(me)).encode())
 
 
