@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 from tune_resume._code import artifacts as known
 from tune_resume._code.cache import cached
@@ -30,18 +30,16 @@ _building = threading.RLock()
 @dataclass(frozen=True, eq=False, repr=False)
 class Lazy(Generic[T]):
     function: Callable[..., T]
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
-    key: str = field(
-        default_factory=lambda: uuid.uuid4().hex
-    )  # shared by copies, as configs are copied often
+    args: tuple[object, ...]
+    kwargs: Mapping[str, object]
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)  # copies share it, and so the built object
 
     def get(self) -> T:
         """The object, built at the first call in each process."""
         with _building:
             if self.key not in _built:
-                args, kwargs = map(_local, self.args), {k: _local(v) for k, v in self.kwargs.items()}
-                _built[self.key] = self.function(*args, **kwargs)
+                kwargs = {name: _with_paths(value) for name, value in self.kwargs.items()}
+                _built[self.key] = self.function(*map(_with_paths, self.args), **kwargs)
             return cast(T, _built[self.key])
 
     def __deepcopy__(self, memo: object) -> Lazy[T]:
@@ -51,7 +49,7 @@ class Lazy(Generic[T]):
         return f"lazy({getattr(self.function, '__name__', type(self.function).__name__)})"
 
 
-def lazy(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Lazy[T]:
+def lazy(fn: Callable[..., T], /, *args: object, **kwargs: object) -> Lazy[T]:
     """Stand in for `fn(*args, **kwargs)` where its result cannot be pickled. Artifacts arrive as paths."""
     if not callable(fn):
         raise ResumeError(
@@ -61,11 +59,11 @@ def lazy(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Lazy[T]:
     return Lazy(fn, args, kwargs)
 
 
-def _local(argument: Any) -> Any:
-    if type(argument) in (list, tuple):
-        return type(argument)(map(_local, argument))
+def _with_paths(argument: object) -> object:
+    if type(argument) is list or type(argument) is tuple:
+        return type(argument)(map(_with_paths, argument))
     if type(argument) is dict:
-        return {key: _local(value) for key, value in argument.items()}
+        return {key: _with_paths(value) for key, value in argument.items()}
     return os.fspath(argument) if isinstance(argument, Artifact) else argument
 
 
@@ -79,7 +77,7 @@ class Artifact(os.PathLike[str]):
     def __post_init__(self) -> None:
         known.handles.setdefault(self.digest, self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Artifact, (self.digest, self.name, self.origin, self.stamp)
 
     def __fspath__(self) -> str:
@@ -123,20 +121,15 @@ def artifact(path: str | os.PathLike[str]) -> Artifact:
 
 def _importing_module() -> str | None:
     """The module whose import is making this call, also by way of a function. The script is not imported."""
-    frames = (
-        frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>"
-    )
-    name = next((frame.f_globals.get("__name__") for frame in frames), None)
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    name = next((f.f_globals.get("__name__") for f in frames if f.f_code.co_name == "<module>"), None)
     return name if name not in ("__main__", "__mp_main__") else None
 
 
 def artifact_of(data: bytes, name: str) -> Artifact:
     """An artifact with these contents."""
-
-    def fill(folder: Path) -> None:
-        (folder / name).write_bytes(data)
-
-    return artifact(cached("data", digest_of(name.encode() + data), fill) / name)
+    folder = cached("data", digest_of(name.encode() + data), lambda new: (new / name).write_bytes(data))
+    return artifact(folder / name)
 
 
 def _stamp(path: Path) -> str | None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -34,9 +35,8 @@ class _RecordedPlaces:
         self._taken_for: dict[str, Path] = {}
 
     def digest_for(self, module: str, path: Path) -> str | None:
-        own = {
-            place: Path(place.partition(":")[2]) for place in self._digests if place.startswith(f"{module}:")
-        }
+        prefix = f"{module}:"
+        own = {place: Path(place.removeprefix(prefix)) for place in self._digests if place.startswith(prefix)}
         if not self._is_same_code and path.exists():  # an edited module may well mean another file
             own = {place: recorded for place, recorded in own.items() if recorded == path}
         scores = {place: _common_ending(recorded, path) for place, recorded in own.items()}
@@ -53,8 +53,7 @@ class _RecordedPlaces:
 
 
 def _common_ending(one: Path, other: Path) -> int:
-    pairs = zip(reversed(one.parts), reversed(other.parts), strict=False)
-    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    return sum(itertools.takewhile(bool, map(operator.eq, reversed(one.parts), reversed(other.parts))))
 
 
 @contextlib.contextmanager
@@ -85,9 +84,8 @@ def local_copy(digest: str) -> Path | None:
 def used_by(pickles: Iterable[bytes]) -> set[str]:
     """The hashes of the handles that are in these pickles or belong to a module."""
     contents = list(pickles)
-    return {digest for digest in handles if any(digest.encode() in data for data in contents)} | {
-        *places.values()
-    }
+    pickled = {digest for digest in handles if any(digest.encode() in data for data in contents)}
+    return pickled | set(places.values())
 
 
 def store(digest: str, blobs: Blobs) -> None:

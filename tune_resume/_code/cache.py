@@ -15,7 +15,7 @@ from tune_resume.errors import ResumeError
 
 logger = logging.getLogger(__name__)
 
-_PATIENCE_S = 120.0
+_LOCK_TIMEOUT_S = 120.0
 
 
 def cached(kind: str, digest: str, fill: Callable[[Path], object]) -> Path:
@@ -24,9 +24,9 @@ def cached(kind: str, digest: str, fill: Callable[[Path], object]) -> Path:
     Code that runs from the folder may write there, so nothing in it is ever deleted.
     """
     faults = []
-    for cache in _candidates():
+    for cache in _cache_roots():
         try:
-            return _filled(_own(cache) / kind / digest, fill)
+            return _filled(_checked_private(cache) / kind / digest, fill)
         except OSError as error:  # compute nodes often have a read-only or full home
             faults.append(f"{cache} ({error})")
     raise ResumeError(
@@ -41,7 +41,7 @@ def foreign_files(folder: Path) -> list[Path]:
     return sorted(path for path in files if str(path.relative_to(folder)) not in own)
 
 
-def _candidates() -> Iterator[Path]:
+def _cache_roots() -> Iterator[Path]:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tune_resume"
     if chosen := os.environ.get("TUNE_RESUME_CACHE"):
         yield Path(chosen).absolute()
@@ -53,7 +53,7 @@ def _candidates() -> Iterator[Path]:
     yield Path(tempfile.gettempdir(), f"tune_resume-{user}")
 
 
-def _own(cache: Path) -> Path:
+def _checked_private(cache: Path) -> Path:
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     if hasattr(os, "getuid") and cache.stat().st_uid != os.getuid():
         raise PermissionError("it belongs to another user")
@@ -68,33 +68,27 @@ def _filled(folder: Path, fill: Callable[[Path], object]) -> Path:
     if _is_untouched(folder, stamps):
         return folder
     folder.mkdir(parents=True, exist_ok=True)
-    with _taking_turns(folder.with_suffix(".lock")):
+    from tune_resume._record.locks import lock_at  # only now, so that a warm cache costs no import
+
+    with contextlib.ExitStack() as exits:
+        if lock := lock_at(folder.with_suffix(".lock")):
+            with contextlib.suppress(OSError):  # which includes a timeout
+                exits.enter_context(lock.acquire(timeout=_LOCK_TIMEOUT_S))
         if _is_untouched(folder, stamps):
             return folder
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix="filling-") as scratch:
-            fresh, fresh_stamps = Path(scratch, "files"), Path(scratch, "stamps")
-            fresh.mkdir()
-            fill(fresh)
-            names = [str(path.relative_to(fresh)) for path in _files_in(fresh)]
-            for name in names:
-                _put(fresh / name, folder / name)
-            fresh_stamps.write_text(json.dumps({name: _stamp(folder / name) for name in names}))
-            fresh_stamps.replace(stamps)
+        scratch = exits.enter_context(tempfile.TemporaryDirectory(dir=folder.parent, prefix="filling-"))
+        fresh, fresh_stamps = Path(scratch, "files"), Path(scratch, "stamps")
+        fresh.mkdir()
+        fill(fresh)
+        names = [str(path.relative_to(fresh)) for path in _files_in(fresh)]
+        for name in names:
+            _move_in(fresh / name, folder / name)
+        fresh_stamps.write_text(json.dumps({name: _stamp(folder / name) for name in names}))
+        fresh_stamps.replace(stamps)
     return folder
 
 
-@contextlib.contextmanager
-def _taking_turns(path: Path) -> Iterator[None]:
-    from tune_resume._record.locks import lock_at  # only now: a warm start should cost next to nothing
-
-    with contextlib.ExitStack() as exits:
-        if lock := lock_at(path):
-            with contextlib.suppress(OSError):  # which includes the end of our patience
-                exits.enter_context(lock.acquire(timeout=_PATIENCE_S))
-        yield
-
-
-def _put(fresh: Path, target: Path) -> None:
+def _move_in(fresh: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if target.is_file() and filecmp.cmp(fresh, target, shallow=False):
         return

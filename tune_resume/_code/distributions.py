@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import Distribution, DistributionFinder, MetadataPathFinder
 from pathlib import Path
-from typing import Any
 
 from tune_resume._code.packages import canonical
 from tune_resume._code.tree import Tree
@@ -18,17 +18,15 @@ class RecordedDistribution(Distribution):
     def read_text(self, filename: str) -> str | None:
         return self._files.get(filename)
 
-    def locate_file(self, path: Any) -> Path:
+    def locate_file(self, path: str | os.PathLike[str]) -> Path:
         return Path(self._tree.shown("."), path)
 
 
-def recorded(trees: Iterable[Tree], wanted: str | None) -> Iterator[Distribution]:
+def recorded_distributions(trees: Iterable[Tree], wanted: str | None) -> Iterator[Distribution]:
     """Those that this machine lacks, or has in another version."""
     for tree in trees:
         for name, files in tree.source.distributions.items():
             if wanted is None or canonical(wanted) == name:
                 installed = MetadataPathFinder.find_distributions(DistributionFinder.Context(name=name))
-                if not any(
-                    all(found.read_text(f) == text for f, text in files.items()) for found in installed
-                ):
+                if not any(files == {file: found.read_text(file) for file in files} for found in installed):
                     yield RecordedDistribution(tree, files)

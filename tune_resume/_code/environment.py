@@ -25,7 +25,7 @@ _OF_THE_MACHINE = """
     TUNE_ORIG_WORKING_DIR TUNE_RESUME_* WANDB_SERVICE
 """
 _SET_BY_RAYS_IMPORTS = "CRC32C_SW_MODE PYGAME_HIDE_SUPPORT_PROMPT PYTHONBREAKPOINT"
-_MACHINES = re.compile(
+_NOT_PORTABLE = re.compile(
     "|".join(map(fnmatch.translate, (_OF_THE_MACHINE + _SET_BY_RAYS_IMPORTS).split())), re.IGNORECASE
 )
 _BOOLEAN = re.compile(r"|true|false|yes|no|on|off|0|1", re.IGNORECASE)
@@ -36,7 +36,7 @@ _ACCESS = re.compile(rb"""(?:environ(?:\.\w+)?[\[(]|getenv\()\s*["'](\w+)["']"""
 
 
 def portable(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if not _MACHINES.match(name)}
+    return {name: value for name, value in variables.items() if not _NOT_PORTABLE.match(name)}
 
 
 def at_start() -> dict[str, str]:
@@ -61,7 +61,7 @@ class SourceText:
     def names_used(self) -> set[str]:
         """The variables that the code reads or changes by name."""
         found = (name.decode() for archive in self._archives for name in _ACCESS.findall(archive))
-        return set(portable(dict.fromkeys(found, "")))
+        return {name for name in found if not _NOT_PORTABLE.match(name)}
 
     def storable(self, variables: Mapping[str, str]) -> Variables:
         """Without the paths that only libraries know of, such as those of their caches."""

@@ -11,7 +11,8 @@ from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
-_PATIENCE_S = 30
+_GIT_TIMEOUT_S = 30
+_SET_BY_HOOKS = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")  # they point to the hook's repository
 _END = "\x01"  # which no file's name begins with
 
 
@@ -35,29 +36,22 @@ class Checkout:
             return None
         folders = {name.rpartition("/")[0] for name in tracked}
         folders |= {parent.as_posix() for name in folders for parent in PurePosixPath(name).parents}
-        # Any of the files may be a submodule or a link to a folder.
+        # Each of the files may be a submodule or a link to a folder.
         names = [*tracked, *(f"{name}/" for name in (*folders, *tracked))]
         prefix = os.path.join(folder, "")
-        return cls(
-            frozenset(prefix + name for name in names),
-            frozenset(prefix + name for name in ignored),
-            len(tracked),
-        )
+        paths = frozenset(prefix + name for name in names)
+        return cls(paths, frozenset(prefix + name for name in ignored), len(tracked))
 
 
 def _list_files(folder: str, *options: str) -> list[str]:
-    # Under a git hook these variables point to the hook's repository.
-    environment = {
-        k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-    }
     listing = subprocess.run(
         ["git", "-c", "core.fsmonitor=", "ls-files", "-z", *options],
         cwd=folder,
-        env=environment,
+        env={name: value for name, value in os.environ.items() if name not in _SET_BY_HOOKS},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         check=True,
-        timeout=_PATIENCE_S,
+        timeout=_GIT_TIMEOUT_S,
     )
     return os.fsdecode(listing.stdout).split("\0")[:-1]
 
@@ -73,16 +67,13 @@ class Ignores:
     @classmethod
     def above(cls, root: Path, top: Path, ask_git: Callable[[str], Checkout | None]) -> Ignores:
         """`top` is the repository or the project that `root` is part of."""
-        rules = (
-            cls(ask_git)
-            ._reading(top, os.path.expanduser("~/.config/git/ignore"))
-            ._reading(top, ".git/info/exclude")
-        )
+        rules = cls(ask_git)._with_file(top, os.path.expanduser("~/.config/git/ignore"))
+        rules = rules._with_file(top, ".git/info/exclude")
         for folder in reversed(root.parents):
             if folder.is_relative_to(top):
                 if folder != top and rules._by_patterns(f"{folder}/"):
                     return cls(ask_git)
-                rules = rules._reading(folder, ".gitignore")
+                rules = rules._with_file(folder, ".gitignore")
         if root != top and rules._by_patterns(f"{root}/"):
             rules = cls(ask_git)
         is_below_checkout = root != top and os.path.exists(top / ".git")
@@ -91,8 +82,8 @@ class Ignores:
     def inside(self, folder: str, names: set[str], is_linked: bool) -> Ignores:
         rules = dataclasses.replace(self, checkout=None) if is_linked else self  # git does not follow links
         if ".git" in names:
-            rules = Ignores(self.ask_git, self.ask_git(folder))._reading(Path(folder), ".git/info/exclude")
-        return rules._reading(Path(folder), ".gitignore") if ".gitignore" in names else rules
+            rules = Ignores(self.ask_git, self.ask_git(folder))._with_file(Path(folder), ".git/info/exclude")
+        return rules._with_file(Path(folder), ".gitignore") if ".gitignore" in names else rules
 
     def is_tracked(self, path: str) -> bool:
         return self.checkout is not None and path in self.checkout.tracked
@@ -101,9 +92,8 @@ class Ignores:
         if self.checkout is None:
             return bool(self._by_patterns(path))
         if is_link and path.endswith("/"):  # to git it is a file, but whoever wrote `data/` meant it
-            return not self.is_tracked(path) and (
-                path[:-1] in self.checkout.ignored or bool(self._by_patterns(path))
-            )
+            is_listed = path[:-1] in self.checkout.ignored or bool(self._by_patterns(path))
+            return is_listed and not self.is_tracked(path)
         return path in self.checkout.ignored
 
     def is_asked_for(self, path: str) -> bool:
@@ -117,16 +107,16 @@ class Ignores:
                 return verdict
         return None
 
-    def _reading(self, folder: Path, file: str) -> Ignores:
+    def _with_file(self, folder: Path, file: str) -> Ignores:
         try:
             lines = (folder / file).read_text("utf-8-sig", errors="replace").splitlines()
         except OSError:
             return self
-        patterns = GitIgnoreSpec.from_lines(map(_for_itself, filter(_is_pattern, lines)))
+        patterns = GitIgnoreSpec.from_lines(map(_matching_only_itself, filter(_is_pattern, lines)))
         return dataclasses.replace(self, files=(*self.files, (os.path.join(folder, ""), patterns)))
 
 
-def _for_itself(line: str) -> str:
+def _matching_only_itself(line: str) -> str:
     """Git matches a pattern against each entry as it walks, where pathspec also matches all below a match.
 
     So both the pattern and the path get a last part that marks the end, and says whether it is a folder.

@@ -14,11 +14,14 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tune_resume._code import modules, specs
 from tune_resume._code.tree import Tree
 from tune_resume._common.containment import contained
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
 
 
 class _Candidate(NamedTuple):
@@ -31,13 +34,13 @@ class _Candidate(NamedTuple):
 class Finder:
     """Gives the recorded version of each module, wherever the process would have found another."""
 
-    def __init__(self, trees: Sequence[Tree]) -> None:
+    def __init__(self, trees: Sequence[Tree], usual_path: Collection[str] | None = None) -> None:
         self.trees = {name: tree for tree in reversed(trees) for name in tree.source.modules}
         # `sys.path` before the user's code runs. What that code puts in front of it, as `torch.hub` does,
         # comes first, as it did at the launch.
-        self.usual_path: Collection[str] | None = None
+        self.usual_path = usual_path
         self._all = trees
-        self._strangers: set[str] = set()  # modules that only share a name with recorded ones
+        self._namesakes: set[str] = set()  # modules that only share a name with recorded ones
         self._listed: list[str] = []
         self._search = threading.local()
 
@@ -53,10 +56,10 @@ class Finder:
         finally:
             self._search.is_on = False
 
-    def find_distributions(self, context: Any = None) -> Iterable[Any]:
-        from tune_resume._code import distributions
+    def find_distributions(self, context: object = None) -> Iterable[Distribution]:
+        from tune_resume._code.distributions import recorded_distributions  # slow to import
 
-        return distributions.recorded(self._all, getattr(context, "name", None))
+        return recorded_distributions(self._all, getattr(context, "name", None))
 
     def invalidate_caches(self) -> None:
         """`importlib.metadata` expects this of whatever finds distributions."""
@@ -90,7 +93,7 @@ class Finder:
                     self._list_as_recorded(tree, place)
                 return specs.file_spec(tree, name, file)
             if not is_settled and entry is not None and _has_module(entry, name):
-                self._strangers.add(name)
+                self._namesakes.add(name)
                 return None
             if place and place in tree.folders:
                 portions.append(place)
@@ -106,12 +109,12 @@ class Finder:
             for entry, folder in zip(entries, map(tree.name_of, entries), strict=True)
         ]
         if top == name:
-            self._strangers.discard(name)
+            self._namesakes.discard(name)
             usual = entries if self.usual_path is None else self.usual_path
             first = list(itertools.takewhile(lambda candidate: candidate.entry not in usual, on_path))
         else:  # the parent may have come from a project that has moved
             first = list(itertools.takewhile(lambda candidate: candidate.place, on_path))
-        places = tree.places_of(name) if self.trees.get(top) is tree and top not in self._strangers else []
+        places = tree.places_of(name) if self.trees.get(top) is tree and top not in self._namesakes else []
         return [*first, *(_Candidate(None, place) for place in places), *on_path[len(first) :]]
 
     def _list_as_recorded(self, tree: Tree, folder: str) -> None:
@@ -123,9 +126,9 @@ class Finder:
 class LaunchFinder(Finder):
     """Leaves every import to Python, except that of a recorded file which was edited or is out of reach."""
 
-    def __init__(self, tree: Tree, on_stepping_in: Callable[[], None]) -> None:
-        super().__init__([tree])
-        self._on_stepping_in = on_stepping_in
+    def __init__(self, tree: Tree, on_recorded_import: Callable[[], None]) -> None:
+        super().__init__([tree], usual_path=())  # so the whole import path comes before the record
+        self._on_recorded_import = on_recorded_import
 
     def _find_in(self, tree: Tree, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         with contained("Workers import the project as it is on their disks, and not as it was recorded"):
@@ -133,17 +136,13 @@ class LaunchFinder(Finder):
             plain = next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
             file = tree.name_of(plain.origin) if plain and plain.has_location and plain.origin else None
             if plain and file not in tree.source.files:
-                self._strangers.update([name] if plain.origin else [])
+                self._namesakes.update([name] if plain.origin else [])
                 return None
             if (file and tree.is_intact(file)) or not (spec := super()._find_in(tree, name, path)):
                 return None
-            self._on_stepping_in()
+            self._on_recorded_import()
             return spec
         return None
-
-    def _candidates(self, tree: Tree, name: str, entries: list[str]) -> list[_Candidate]:
-        self.usual_path = ()  # so the whole import path comes before the record
-        return super()._candidates(tree, name, entries)
 
     def _list_as_recorded(self, tree: Tree, folder: str) -> None:
         pass
@@ -163,25 +162,24 @@ def holds(tree: Tree, name: str, module: ModuleType) -> bool:
 
 
 # Importing a module twice repeats its side effects, so each version's modules are kept for its next turn.
-_resting: dict[tuple[tuple[str, bool], ...], dict[str, ModuleType]] = {}
+_set_aside: dict[tuple[tuple[str, bool], ...], dict[str, ModuleType]] = {}
 
 
 @contextlib.contextmanager
 def importing_from(trees: Sequence[Tree]) -> Iterator[Finder]:
     """Meanwhile, other versions of the modules step aside."""
-    finder, key = Finder(trees), _key(trees)
-    finder.usual_path = set(sys.path)
+    finder, key = Finder(trees, set(sys.path)), _key(trees)
     before = finder.imported()
     shared = {} if finder.conflicts() else before
     if not shared:
-        _replace(before, _resting.get(key, {}))
+        _swap_modules(before, _set_aside.get(key, {}))
     try:
         with finder.installed():
             yield finder
     finally:
         if not shared:
-            _resting[key] = finder.imported()
-        _replace(finder.imported(), before)
+            _set_aside[key] = finder.imported()
+        _swap_modules(finder.imported(), before)
 
 
 class _LastResort(Finder):
@@ -192,12 +190,10 @@ class _LastResort(Finder):
 def keep_as_last_resort(trees: Sequence[Tree]) -> None:
     """Objects from recorded modules may import more later. Names that this process has stay its own."""
     finder = _LastResort(trees)
-    finder.trees = {
-        name: tree for name, tree in finder.trees.items() if name not in sys.modules and not find_spec(name)
-    }
+    finder.trees = {n: tree for n, tree in finder.trees.items() if n not in sys.modules and not find_spec(n)}
     if finder.trees:
-        resting = _resting.get(_key(trees), {})
-        sys.modules.update({name: m for name, m in resting.items() if name.partition(".")[0] in finder.trees})
+        set_aside = _set_aside.get(_key(trees), {})
+        sys.modules.update({n: m for n, m in set_aside.items() if n.partition(".")[0] in finder.trees})
         sys.meta_path.append(finder)
 
 
@@ -205,7 +201,7 @@ def _key(trees: Sequence[Tree]) -> tuple[tuple[str, bool], ...]:
     return tuple((tree.digest, tree.at_origin) for tree in trees)
 
 
-def _replace(old: dict[str, ModuleType], new: dict[str, ModuleType]) -> None:
+def _swap_modules(old: dict[str, ModuleType], new: dict[str, ModuleType]) -> None:
     for name in old:
         del sys.modules[name]
     sys.modules.update(new)

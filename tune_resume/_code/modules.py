@@ -24,8 +24,7 @@ def attributes_of(module: object) -> dict[str, Any]:
     """A module's globals. Anything can sit in `sys.modules`, and `getattr` or `isinstance` would wake it."""
     if not issubclass(type(module), ModuleType):
         return {}
-    attributes: dict[str, Any] = vars(ModuleType)["__dict__"].__get__(module)
-    return attributes or {}
+    return vars(ModuleType)["__dict__"].__get__(module) or {}
 
 
 def file_of(module: object) -> str | None:
@@ -33,7 +32,7 @@ def file_of(module: object) -> str | None:
     return file if type(file) is str else None
 
 
-def loaded() -> dict[str, Any]:
+def loaded() -> dict[str, ModuleType]:
     return {name: module for name, module in sys.modules.copy().items() if type(name) is str}
 
 
@@ -61,15 +60,14 @@ def is_users(path: str) -> bool:
 
 def find(name: str, is_editable: bool = False) -> ModuleSpec | None:
     """Other finders than Python's own may build or install things, so only editable installs ask them."""
-    spec: Any = attributes_of(sys.modules.get(name)).get("__spec__")
+    spec: ModuleSpec | None = attributes_of(sys.modules.get(name)).get("__spec__")
     if issubclass(type(spec), ModuleSpec):
-        return spec if spec.name == name else None  # the name is only an alias
+        return spec if spec and spec.name == name else None  # the name is only an alias
     standard = (BuiltinImporter, FrozenImporter, PathFinder)
-    finders: list[Any] = [f for f in sys.meta_path if "." not in name or f not in standard]
+    finders = [finder for finder in sys.meta_path if "." not in name or finder not in standard]
     for finder in finders if is_editable else standard:
         with contextlib.suppress(Exception):
-            found: ModuleSpec | None = finder.find_spec(name, None)
-            if found:
+            if found := finder.find_spec(name, None):
                 return found
     return None
 

@@ -54,9 +54,8 @@ def editable_modules() -> list[str]:
 
 def editable_metadata(roots: Iterable[Path]) -> dict[str, dict[str, str]]:
     """What `importlib.metadata` knows of editable installs, and of the `.egg-info` folders in `roots`."""
-    folders = {
-        canonical(egg.stem.partition("-")[0]): egg for root in roots for egg in root.glob("*.egg-info")
-    }
+    eggs = (egg for root in roots for egg in root.glob("*.egg-info"))
+    folders = {canonical(egg.stem.partition("-")[0]): egg for egg in eggs}
     folders |= {name: folder for name, _, folder in _metadata_folders() if _is_editable(folder)}
     return {
         name: {file: text for file in _METADATA_FILES if (text := _text_of(folder / file))}

@@ -5,21 +5,20 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
-import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from tune_resume._code import modules
 from tune_resume._code.packages import editable_metadata, editable_modules
-from tune_resume._code.selection import MOST_DATA_FILES, Depth, Files, Selection, top_of
-from tune_resume._code.source import CODE_SUFFIXES, Reason, Source
+from tune_resume._code.selection import MOST_DATA_FILES, Depth, Files, Selection, is_code, is_shared, top_of
+from tune_resume._code.source import Reason, Source
 from tune_resume._common.containment import obstacle
+from tune_resume._common.wording import listed
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.paths import stays_inside
 
 SIZE_LIMIT = 100 * 10**6
 _MOST_NOTED = 1000  # of the files that are left out for one reason
-_MOST_LISTED = 20
 
 
 def capture_project(
@@ -34,26 +33,18 @@ def capture_project(
     imported, editable = modules.imported_modules(), {*editable_modules(), *modules.mapped_modules()}
     roots = _roots(home or _script_folder())
     if home:  # the project is elsewhere, so what merely surrounds this process is no part of it
-        around = {Path.cwd(), _script_folder()} - {home}
-        roots = {
-            r: depth for r, depth in roots.items() if r not in around or _holds_any(r, imported.values())
-        }
+        for root in {Path.cwd(), _script_folder()} - {home}:
+            if root in roots and not _holds_any(root, imported.values()):
+                del roots[root]
     names = sorted({*editable, *(name.partition(".")[0] for name in imported)})
     located = {name: modules.locations_of(name, name in editable) for name in names}
     selection = Selection(include, exclude)
     files = _select(selection, roots, [place for places in located.values() for place in places])
     files |= selection.imported(imported.values(), roots)
-    files = {
-        path: size
-        for path, size in files.items()
-        if path.name.endswith(CODE_SUFFIXES) or not any(map(path.is_relative_to, skip))
-    }
+    files = {p: size for p, size in files.items() if is_code(p) or not any(map(p.is_relative_to, skip))}
     too_large = _over_size_limit(files)
-    left_out = {
-        path: why
-        for path, why in selection.left_out.items()
-        if path not in files and not any(path.is_relative_to(stored) for stored in skip)
-    }
+    passed_over = ((path, why) for path, why in selection.left_out.items() if path not in files)
+    left_out = {path: why for path, why in passed_over if not any(map(path.is_relative_to, skip))}
     left_out |= dict.fromkeys(too_large, Reason.TOO_LARGE)
     source = _pack(files.keys() - too_large.keys(), left_out, roots, located, known, blobs)
     if source or not known:
@@ -89,7 +80,7 @@ def _pack(
     def relative(path: Path) -> str:
         return path.relative_to(origin).as_posix()
 
-    importable = _modules(roots, files, located, origin)
+    importable = _importable_modules(roots, files, located, origin)
     placed = {name: at[0] for name, at in located.items() if at and _is_renamed(name, at[0], origin)}
     importable |= {name: [relative(path.parent)] for name, path in placed.items() if "." not in name}
     importable = {name: at for name, at in importable.items() if name not in known}
@@ -97,16 +88,15 @@ def _pack(
         return None
     homes = (r for r, depth in roots.items() if depth is Depth.EVERYTHING and r.is_relative_to(origin))
     names = {relative(path) for path in files if path.is_relative_to(origin)}
-    source = Source.pack(
-        origin, list(filter(stays_inside, names)), importable, blobs, relative(next(homes, origin))
-    )
+    home = relative(next(homes, origin))
+    source = Source.pack(origin, list(filter(stays_inside, names)), importable, blobs, home)
     reasons = {relative(path): why for path, why in left_out.items() if path.is_relative_to(origin)}
     reasons |= dict.fromkeys(names - source.files.keys(), Reason.UNREADABLE)
     return dataclasses.replace(
         source,
         placed={name: relative(path) for name, path in placed.items()},
         distributions=editable_metadata(roots),
-        left_out=_noted(reasons, source),
+        left_out=_left_out_notes(reasons, source),
     )
 
 
@@ -115,15 +105,14 @@ def _is_renamed(name: str, location: Path, origin: Path) -> bool:
     return not is_found_by_name and location != origin and location.is_relative_to(origin)
 
 
-def _noted(reasons: Mapping[str, Reason], source: Source) -> dict[str, str]:
+def _left_out_notes(reasons: Mapping[str, Reason], source: Source) -> dict[str, str]:
     """A folder that one walk passed over may have been entered by another."""
     entered = {name[:at] for name in source.files for at, char in enumerate(name) if char == "/"}
     noted: dict[str, str] = {}
     for reason in Reason:
-        names = (
-            n for n, why in reasons.items() if why is reason and (n not in entered or why is Reason.DATA_SET)
-        )
-        noted |= dict.fromkeys(sorted(names)[:_MOST_NOTED], reason.value)
+        names = {name for name, why in reasons.items() if why is reason}
+        listable = names if reason is Reason.DATA_SET else names - entered
+        noted |= dict.fromkeys(sorted(listable)[:_MOST_NOTED], reason.value)
     return noted
 
 
@@ -147,33 +136,28 @@ def _roots(home: Path | None) -> dict[Path, Depth]:
     roots.update({Path(os.path.abspath(entry)): Depth.CODE for entry in (*_import_path(), *for_workers)})
     if home:
         roots[home] = Depth.EVERYTHING
-    shared = (Path(os.path.expanduser("~")), Path(tempfile.gettempdir()))
     return {
-        root: Depth.PACKAGES if root in shared or root == root.parent else depth
+        root: Depth.PACKAGES if is_shared(root) else depth
         for root, depth in roots.items()
         if os.path.isdir(root) and modules.is_users(str(root))
     }
 
 
-def _modules(
+def _importable_modules(
     roots: Collection[Path], files: Collection[Path], located: Mapping[str, list[Path]], origin: Path
 ) -> dict[str, list[str]]:
     """A name counts only where Python would take it from, so the record shadows no installed package."""
-    code = [str(path) for path in files if path.name.endswith(CODE_SUFFIXES)]
+    code = [str(path) for path in files if is_code(path)]
     importable: dict[str, list[str]] = {}
-    for root in roots:
-        for name in _top_level_names(root, code):
-            if name not in modules.NEVER_RECORDED and root.is_relative_to(origin):
+    for root in (root for root in roots if root.is_relative_to(origin)):
+        prefix = os.path.join(root, "")
+        firsts = {path[len(prefix) :].split(os.sep)[0] for path in code if path.startswith(prefix)}
+        for name in sorted({first.partition(".")[0] for first in firsts}):
+            if name.isidentifier() and name not in modules.NEVER_RECORDED:
                 places = located.get(name) or modules.locations_of(name)
                 if any(place.parent == root for place in places) or not (places or modules.find(name)):
                     importable.setdefault(name, []).append(root.relative_to(origin).as_posix())
     return importable
-
-
-def _top_level_names(root: Path, code: list[str]) -> Iterator[str]:
-    prefix = os.path.join(root, "")
-    firsts = {path[len(prefix) :].split(os.sep)[0] for path in code if path.startswith(prefix)}
-    return filter(str.isidentifier, sorted({first.partition(".")[0] for first in firsts}))
 
 
 def _holds_any(root: Path, files: Collection[Path]) -> bool:
@@ -191,7 +175,7 @@ def _common_folder(folders: list[Path]) -> Path:
 def _over_size_limit(files: Files) -> Files:
     """The largest data files, without which the rest fits."""
     total, dropped = sum(files.values()), {}
-    data = [path for path in files if not path.name.endswith(CODE_SUFFIXES)]
+    data = [path for path in files if not is_code(path)]
     for path in sorted(data, key=files.__getitem__, reverse=True):
         if total <= SIZE_LIMIT:
             break
@@ -206,17 +190,8 @@ def _warn_of(left_out: Mapping[Path, Reason], too_large: Files, imported: Collec
         obstacle(f"{path} is imported but {left_out[path].value}, so a resume needs it importable.{remedy}")
     remedy = "A resume needs them in the same place. To store them, use {}; to say that you know, exclude=."
     if data_sets := [str(path) for path, why in left_out.items() if why is Reason.DATA_SET]:
-        obstacle(
-            f"These look like data sets, with over {MOST_DATA_FILES:,} files, and are not recorded:\n"
-            f"{_listing(data_sets)}\n{remedy.format('include=')}"
-        )
+        text = f"These look like data sets, with over {MOST_DATA_FILES:,} files, and are not recorded:"
+        obstacle(f"{listed(text, data_sets)}\n{remedy.format('include=')}")
     if sizes := [f"{path} ({size / 1e6:.1f} MB)" for path, size in too_large.items()]:
-        obstacle(
-            f"The project is over {SIZE_LIMIT // 10**6} MB, so its largest data files are not recorded:\n"
-            f"{_listing(sizes)}\n{remedy.format('tune_resume.artifact(path)')}"
-        )
-
-
-def _listing(lines: list[str]) -> str:
-    more = [f"and {len(lines) - _MOST_LISTED} more"] if len(lines) > _MOST_LISTED else []
-    return "\n".join(f"  {line}" for line in lines[:_MOST_LISTED] + more)
+        text = f"The project is over {SIZE_LIMIT // 10**6} MB, so its largest data files are not recorded:"
+        obstacle(f"{listed(text, sizes)}\n{remedy.format('tune_resume.artifact(path)')}")

@@ -32,8 +32,8 @@ sys.path[0] = os.path.dirname(os.path.abspath(sys.argv[0]))
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
-_passed: list[Code] = []
-_for_life = contextlib.ExitStack()
+_passed_to_children: list[Code] = []
+_until_exit = contextlib.ExitStack()
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Code:
                 if tree.digest == self.launched:
                     exits.enter_context(LaunchFinder(tree, self.pass_to_children).installed())
             if self.resumed_at and not all(self.sources[t.digest] and t.at_origin for t in self.trees):
-                exits.enter_context(self._reads.of(self.trees))
+                exits.enter_context(self._reads.installed(self.trees))
             yield exits.enter_context(importing_from([t for t in self.trees if t.digest != self.launched]))
 
     def is_plain(self) -> bool:
@@ -84,20 +84,17 @@ class Code:
 
     def pass_to_children(self) -> None:
         """Have every Python that this process starts from now on run the same code."""
-        if self in _passed:
+        if self in _passed_to_children:
             return
-        _passed.append(self)
+        _passed_to_children.append(self)
         with contained("Processes that a trial starts import the project as it is on disk, not as recorded"):
             for tree in self.trees:
                 tree.copy()  # so that they need no storage, which is not safe to use after a fork
             data = pickle.dumps(dataclasses.replace(self, usual_path=tuple(sys.path)))
-            folder = cached(
-                "children", digest_of(data), lambda folder: (folder / "code.pkl").write_bytes(data)
-            )
+            folder = cached("children", digest_of(data), lambda new: (new / "code.pkl").write_bytes(data))
             os.environ[_FOR_CHILDREN] = str(folder / "code.pkl")
-            os.environ["PYTHONPATH"] = os.pathsep.join(
-                filter(None, (_CHILDRENS_SITE, os.getenv("PYTHONPATH")))
-            )
+            paths = filter(None, (_CHILDRENS_SITE, os.getenv("PYTHONPATH")))
+            os.environ["PYTHONPATH"] = os.pathsep.join(paths)
 
     @functools.cached_property
     def _reads(self) -> RecordedReads:
@@ -107,9 +104,9 @@ class Code:
 def adopt_from_parent() -> None:
     """Called as Python starts, in a process that a trial has started."""
     code: Code = pickle.loads(Path(os.environ[_FOR_CHILDREN]).read_bytes())
-    _passed.append(code)
-    finder = _for_life.enter_context(code.active())
+    _passed_to_children.append(code)
+    finder = _until_exit.enter_context(code.active())
     finder.usual_path = {*sys.path, *code.usual_path}
-    if sys.orig_argv[-len(sys.argv) :] == sys.argv and code._reads.recorded(sys.argv[0]):
+    if sys.orig_argv[-len(sys.argv) :] == sys.argv and code._reads.copy_for(sys.argv[0]):
         options = sys.orig_argv[1 : -len(sys.argv)]
         os.execv(sys.executable, [sys.executable, *options, "-c", _AS_MAIN, *sys.argv])

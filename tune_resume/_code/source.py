@@ -58,9 +58,7 @@ class Source:
                     executable = (origin / name).stat().st_mode & 0o100
                 except OSError:  # it went away, or is not ours to read
                     continue
-                info = zipfile.ZipInfo(
-                    _member(name)
-                )  # without a date, so that equal source has an equal hash
+                info = zipfile.ZipInfo(_member(name))  # undated, so that equal source has an equal hash
                 info.external_attr = (0o755 if executable else 0o644) << 16
                 archive.writestr(info, data)
                 files[name] = len(data), digest_of(data)
@@ -103,9 +101,8 @@ class Source:
         try:
             with zipfile.ZipFile(io.BytesIO(blobs.get(self.archive, "the source"))) as archive:
                 names = {_member(name): name for name in self.files}
-                if {i.filename: i.file_size for i in archive.infolist()} != {
-                    member: self.files[name][0] for member, name in names.items()
-                }:
+                sizes = {member: self.files[name][0] for member, name in names.items()}
+                if {info.filename: info.file_size for info in archive.infolist()} != sizes:
                     raise _damaged("holds other files, or larger ones, than its index says")
                 for info in archive.infolist():
                     if info.compress_type != zipfile.ZIP_STORED:  # so it cannot unpack to more than its size

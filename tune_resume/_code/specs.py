@@ -77,8 +77,7 @@ class RecordedListing:
         return on_disk != recorded
 
     def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
-        name = self._tree.module_file(f"{self._folder}/{fullname.rpartition('.')[2]}")
-        if name:
+        if name := self._tree.module_file(f"{self._folder}/{fullname.rpartition('.')[2]}"):
             return file_spec(self._tree, fullname, name)
         return self._on_disk.find_spec(fullname, target) if self._on_disk else None
 

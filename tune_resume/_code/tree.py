@@ -28,13 +28,6 @@ class Tree:
         self._copy: Path | None = None
         self._prefixes = {os.path.join(path, "") for path in (source.origin, os.path.realpath(source.origin))}
 
-    @classmethod
-    def unpack(cls, digest: str, blobs: Callable[[], Blobs], at_origin: bool) -> Tree:
-        """The tree, with its copy made and checked now."""
-        tree = cls(digest, Source.read(digest, blobs()), blobs, at_origin)
-        tree.copy()
-        return tree
-
     @functools.cached_property
     def at_origin(self) -> bool:
         return self._may_use_origin and self.source.is_at_origin()
@@ -93,9 +86,8 @@ class Tree:
         for length in range(len(parts), 0, -1):
             if placed := self.source.placed.get(".".join(parts[:length])):
                 return [posixpath.join(placed, *parts[length:])]
-        return [
-            posixpath.normpath(posixpath.join(root, *parts)) for root in self.source.modules.get(parts[0], ())
-        ]
+        roots = self.source.modules.get(parts[0], ())
+        return [posixpath.normpath(posixpath.join(root, *parts)) for root in roots]
 
     def module_file(self, place: str) -> str | None:
         names = (place + middle + suffix for middle in ("/__init__", "") for suffix in _SUFFIXES)

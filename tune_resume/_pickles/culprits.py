@@ -10,12 +10,12 @@ import sys
 import types
 from collections import deque
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from ray import cloudpickle
 
 _ATOMS = (type(None), bool, int, float, str, bytes)
-_Part = tuple[str, Any]
+_NOWHERE = types.SimpleNamespace(write=lambda data: None)  # a file that keeps nothing
+_Part = tuple[str, object]  # the Python that gets it from its owner, and the part
 
 
 def unpicklable(value: object, name: str) -> list[str]:
@@ -38,11 +38,6 @@ def unpicklable(value: object, name: str) -> list[str]:
     return culprits or [f"{name} ({_type_name(value)})"]
 
 
-class _Nowhere:
-    def write(self, data: object) -> None:
-        pass
-
-
 def _pickles(value: object, without: Collection[int] = ()) -> bool:
     """Whether `value` pickles when the objects with these ids are left out of it."""
     if type(value) in _ATOMS:
@@ -55,13 +50,13 @@ def _pickles(value: object, without: Collection[int] = ()) -> bool:
     pickler = Skipping if without else cloudpickle.CloudPickler
     try:
         # The callback takes the buffers of arrays, so they are never copied.
-        pickler(_Nowhere(), protocol=5, buffer_callback=lambda _: None).dump(value)
+        pickler(_NOWHERE, protocol=5, buffer_callback=lambda _: None).dump(value)
     except Exception:
         return False
     return True
 
 
-def _parts(value: Any) -> Iterator[_Part]:
+def _parts(value: object) -> Iterator[_Part]:
     """What pickle reaches from `value`, each with the Python that gets it."""
     if isinstance(value, dict):
         for key, item in value.items():
@@ -83,10 +78,8 @@ def _parts(value: Any) -> Iterator[_Part]:
         yield from _function_parts(value)
     elif isinstance(value, type):
         yield from ((f".<base {base.__name__}>", base) for base in value.__bases__)
-        kept = (
-            item for item in vars(value).items() if item[0] not in ("__dict__", "__weakref__", "_abc_impl")
-        )
-        yield from ((f".{key}", item) for key, item in kept)
+        skipped = ("__dict__", "__weakref__", "_abc_impl")
+        yield from ((f".{key}", item) for key, item in vars(value).items() if key not in skipped)
     else:
         yield ".__class__", type(value)
         yield from _attributes(value)
@@ -111,7 +104,7 @@ def _names(code: types.CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _attributes(value: Any) -> Iterator[_Part]:
+def _attributes(value: object) -> Iterator[_Part]:
     try:
         reduced = value.__reduce_ex__(5)
     except Exception:  # It refuses to be pickled, so it is the culprit whatever it holds.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tune_resume.errors import did_you_mean
 
@@ -38,11 +38,11 @@ class Need(NamedTuple):
         )
 
 
-def needs_of(config: Mapping[str, Any]) -> list[Need]:
+def needs_of(config: Mapping[str, object]) -> list[Need]:
     return list(dict.fromkeys(_needs(config)))
 
 
-def _needs(config: Any) -> Iterator[Need]:
+def _needs(config: object) -> Iterator[Need]:
     if isinstance(config, list | tuple):  # a policy, as (class, spaces, config)
         config = config[-1] if config else None
     elif not isinstance(config, Mapping):
@@ -54,22 +54,15 @@ def _needs(config: Any) -> Iterator[Need]:
     source = config.get("input", config.get("input_"))
     if isinstance(source, str) and source.isidentifier() and source not in ("sampler", "dataset"):
         yield Need("input", source)
-    model = config.get("model")
-    for key, category in _KEYS.items():
-        if isinstance(model, Mapping):
-            yield from (Need(category, name) for name in _names(model.get(key)))
-    policies = config.get("policies")
-    for inner in (config.get("evaluation_config"), config.get("multiagent")):
+    if isinstance(model := config.get("model"), Mapping):
+        yield from (Need(kind, name) for key, kind in _KEYS.items() for name in _names(model.get(key)))
+    policies = by_id.values() if isinstance(by_id := config.get("policies"), Mapping) else ()
+    for inner in (config.get("evaluation_config"), config.get("multiagent"), *policies):
         yield from _needs(inner)
-    for policy in policies.values() if isinstance(policies, Mapping) else ():
-        yield from _needs(policy)
 
 
-def _names(value: Any) -> list[str]:
+def _names(value: object) -> list[str]:
     """A name, or the choices of a search over names."""
-    choices = value.get("grid_search") if isinstance(value, Mapping) else _categories(value)
+    categories = inspect.getattr_static(value, "categories", None)  # of `tune.choice`
+    choices = value.get("grid_search") if isinstance(value, Mapping) else categories
     return [name for name in (choices if isinstance(choices, list) else [value]) if isinstance(name, str)]
-
-
-def _categories(value: Any) -> Any:
-    return inspect.getattr_static(value, "categories", None)

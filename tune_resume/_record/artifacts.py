@@ -7,9 +7,9 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from tune_resume._record.blobs import Blobs, is_digest
 from tune_resume._record.paths import check_stays_inside
@@ -42,13 +42,12 @@ def store(path: Path, index: bytes, blobs: Blobs) -> None:
     for name, (size, digest) in json.loads(index).items():
         if stored.get(digest) == size:
             continue
-        with (path.parent / name).open("rb") as stream, blobs.folder.create(digest) as destination:
+        file = path.parent / name
+        with file.open("rb") as stream, blobs.folder.create(digest) as destination:
             written = _copy(stream, destination, size, f"Storing {name}")
         if written != digest:
             blobs.folder.delete(digest)
-            raise ResumeError(
-                f"{path.parent / name} changed after artifact() read it. Call artifact() again."
-            )
+            raise ResumeError(f"{file} changed after artifact() read it. Call artifact() again.")
         stored[digest] = size
     blobs.add(index)
 
@@ -88,18 +87,15 @@ def _copy(stream: IO[bytes], destination: IO[bytes] | None, size: int, label: st
 
 
 @contextlib.contextmanager
-def _progress(label: str, size: int) -> Iterator[Any]:
+def _progress(label: str, size: int) -> Iterator[Callable[[int], None]]:
     if size < _PROGRESS_FROM or not sys.stderr.isatty():
         yield lambda _: None
         return
     from rich import progress
     from rich.console import Console
 
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-    )
+    title = progress.TextColumn("{task.description}", markup=False)
+    columns = title, progress.BarColumn(), progress.DownloadColumn()
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(label, total=size)
         yield lambda amount: bar.advance(task, amount)

@@ -14,7 +14,6 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow.fs
 
@@ -29,11 +28,11 @@ LARGEST_READ = 4 << 30
 class Folder:
     """Names are relative to `root` and use forward slashes on every system."""
 
-    filesystem: Any
+    filesystem: pyarrow.fs.FileSystem
     root: str
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str], filesystem: Any = None) -> Folder:
+    def at(cls, path: str | os.PathLike[str], filesystem: pyarrow.fs.FileSystem | None = None) -> Folder:
         text = os.fspath(path)
         if filesystem is not None and not isinstance(filesystem, pyarrow.fs.LocalFileSystem):
             return cls(filesystem, text.rstrip("/"))
@@ -89,17 +88,17 @@ class Folder:
         files = (info for info in self._list(recursive=True) if info.is_file)
         return {info.path.lstrip("/")[start:].lstrip("/"): info.size for info in files}
 
-    def _list(self, recursive: bool) -> list[Any]:
+    def _list(self, recursive: bool) -> list[pyarrow.fs.FileInfo]:
         selector = pyarrow.fs.FileSelector(self.root, allow_not_found=True, recursive=recursive)
         try:
             return list(self.filesystem.get_file_info(selector))
         except (NotADirectoryError, FileNotFoundError):
             return []
 
-    def open(self, name: str) -> Any:
+    def open(self, name: str) -> pyarrow.NativeFile:
         return self.filesystem.open_input_stream(self.path(name), compression=None)
 
-    def create(self, name: str) -> Any:
+    def create(self, name: str) -> pyarrow.NativeFile:
         path = self.path(name)
         try:
             return for_writing(self.filesystem).open_output_stream(path, compression=None)
@@ -128,9 +127,8 @@ class Folder:
 
     def checksum(self, name: str) -> int:
         with self.open(name) as stream:
-            return functools.reduce(
-                lambda crc, chunk: zlib.crc32(chunk, crc), iter(lambda: stream.read(_CHUNK), b""), 0
-            )
+            chunks = iter(lambda: stream.read(_CHUNK), b"")
+            return functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), chunks, 0)
 
     def write(self, name: str, data: bytes) -> None:
         with self.create(name) as stream:
@@ -217,20 +215,16 @@ def storage_errors(place: object) -> Iterator[None]:
         ) from error
 
 
-def for_writing(filesystem: Any) -> Any:
+def for_writing(filesystem: pyarrow.fs.FileSystem) -> pyarrow.fs.FileSystem:
     """By default, pyarrow writes even the smallest file to S3 in three requests."""
-    if filesystem.type_name != "s3":
+    options = filesystem.__reduce__()[1][0] if filesystem.type_name == "s3" else {}
+    if "allow_delayed_open" not in options:
         return filesystem
-    options = filesystem.__reduce__()[1][0]
-    return (
-        _s3_with(pickle.dumps(options | {"allow_delayed_open": True}))
-        if "allow_delayed_open" in options
-        else filesystem
-    )
+    return _s3_with(pickle.dumps(options | {"allow_delayed_open": True}))
 
 
 @functools.lru_cache(maxsize=4)
-def _s3_with(pickled_options: bytes) -> Any:
+def _s3_with(pickled_options: bytes) -> pyarrow.fs.FileSystem:
     return pyarrow.fs.S3FileSystem(**pickle.loads(pickled_options))
 
 

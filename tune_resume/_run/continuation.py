@@ -7,12 +7,13 @@ never loads its checkpoint begins again though Tune has one.
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-_TUNES_OWN = frozenset(
+from tune_resume._common.nested import flattened
+
+_SET_BY_TUNE = frozenset(
     "training_iteration iterations_since_restore timestamp pid time_total_s time_this_iter_s "  # noqa: SIM905
     "time_since_restore timesteps_since_restore config perf".split()
 )
@@ -23,8 +24,6 @@ _COUNTER = re.compile(
 _CLOCK = 10**9  # a number beyond this is a time of day, which goes on whatever the trial does
 _LEAST_FOR_A_TREND = 4
 
-Numbers = dict[str, float]
-
 
 class Position(NamedTuple):
     rows: int  # how many of the earlier results come before the new one
@@ -32,7 +31,7 @@ class Position(NamedTuple):
     is_certain: bool = True
 
 
-def position_of(new: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]]) -> Position | None:
+def position_of(new: Mapping[str, object], earlier: Sequence[Mapping[str, object]]) -> Position | None:
     """None if the results give no sign either way."""
     now, before = _numbers(new), [_numbers(row) for row in earlier]
     series = {key: [row[key] for row in before] for key in now if all(key in row for row in before)}
@@ -49,15 +48,10 @@ def position_of(new: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]]) ->
     return Position(len(before) if goes_on else 0, is_certain=False)
 
 
-def _numbers(row: Mapping[str, Any], prefix: str = "") -> Numbers:
-    numbers: Numbers = {}
-    for key, value in row.items():
-        if prefix or key not in _TUNES_OWN:
-            if isinstance(value, dict):
-                numbers |= _numbers(value, f"{prefix}{key}/")
-            elif type(value) in (int, float) and abs(value) < _CLOCK and not math.isnan(value):
-                numbers[prefix + key] = value
-    return numbers
+def _numbers(row: Mapping[str, object]) -> dict[str, float]:
+    """Return the numbers that the trainable itself reported, except NaN and times of day."""
+    own = flattened({key: value for key, value in row.items() if key not in _SET_BY_TUNE})
+    return {key: n for key, n in own.items() if (type(n) is int or type(n) is float) and abs(n) < _CLOCK}
 
 
 def _by_counter(key: str, value: float, values: list[float]) -> Position | None:

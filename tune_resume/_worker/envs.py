@@ -6,7 +6,7 @@ import functools
 import pickle
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -31,6 +31,8 @@ def _register(specs: Mapping[str, bytes], gymnasium: ModuleType) -> None:
         spec_class = gymnasium.envs.registration.EnvSpec
 
         class Unloaded(spec_class):  # type: ignore[misc, valid-type]
+            """A spec that turns into the pickled one when more than its name is read."""
+
             def __getattribute__(self, name: str) -> Any:
                 if name not in _KNOWN_AT_ONCE and "_pickle" in self.__dict__:
                     loaded = _load(self.id, self.__dict__.pop("_pickle"), spec_class)
@@ -44,14 +46,13 @@ def _register(specs: Mapping[str, bytes], gymnasium: ModuleType) -> None:
             warnings.filterwarnings("ignore", f".*Overriding environment {re.escape(name)} already")
 
 
-def _load(name: str, data: bytes, spec_class: Any) -> Any:
+def _load(name: str, data: bytes, spec_class: Callable[..., object]) -> Any:
     try:
         return pickle.loads(data)
     except Exception as error:  # only a trial that makes this env has a problem
-        return spec_class(name, functools.partial(_refuse, name, repr(error)))
+        text = f"The gymnasium env {name!r}, which the driver registered, cannot be loaded here: {error!r}"
+        return spec_class(name, functools.partial(_refuse, text))
 
 
-def _refuse(name: str, cause: str, /, **options: object) -> None:
-    raise ImportError(
-        f"The gymnasium env {name!r}, which the driver registered, cannot be loaded here: {cause}"
-    )
+def _refuse(text: str, /, **options: object) -> None:
+    raise ImportError(text)

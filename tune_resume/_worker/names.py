@@ -5,23 +5,22 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from tune_resume._code import modules
 from tune_resume._plan.needs import Need, needs_of
 from tune_resume._ray import registry as tune_registry
 
 
-def unresolved(trainable: Any, configs: Iterable[Mapping[str, Any]]) -> list[str]:
+def unresolved(trainable: object, configs: Iterable[Mapping[str, object]]) -> list[str]:
     return list(map(explain, missing(trainable, configs)))
 
 
 def explain(need: Need) -> str:
-    return need.explain("The experiment", "not registered", known_names(need.category), "first")
+    return need.explain("The experiment", "not registered", _known_names(need.category), "first")
 
 
 def missing_at_resume(
-    trainable: Any, configs: Mapping[str, Mapping[str, Any]], experiment: str
+    trainable: object, configs: Mapping[str, Mapping[str, object]], experiment: str
 ) -> dict[Need, str]:
     """`configs` are keyed by who has them, for the messages."""
     problems = {}
@@ -30,11 +29,13 @@ def missing_at_resume(
         absent = f"not recorded in {experiment} and not registered in this process"
         other_way = ", or pass it as trainable=" if need.category == "trainable" else ""
         when = f"before safe_restore(){other_way}; it is recorded from then on"
-        problems[need] = need.explain(who, absent, known_names(need.category), when)
+        problems[need] = need.explain(who, absent, _known_names(need.category), when)
     return problems
 
 
-def missing(trainable: Any, configs: Iterable[Mapping[str, Any]], may_import: bool = True) -> list[Need]:
+def missing(
+    trainable: object, configs: Iterable[Mapping[str, object]], may_import: bool = True
+) -> list[Need]:
     """A launch may not import: under plain Ray only workers do, and an import can do anything."""
     registered = tune_registry.read()
     absent = []
@@ -42,14 +43,13 @@ def missing(trainable: Any, configs: Iterable[Mapping[str, Any]], may_import: bo
     if isinstance(trainable, str) and not is_rllib and ("trainable", trainable) not in registered:
         absent.append(Need("trainable", trainable))
     if is_rllib or absent:  # the keys of other trainables' configs mean whatever their authors like
-        needs = dict.fromkeys(
-            need for config in configs if is_rllib or _looks_like_rllib(config) for need in needs_of(config)
-        )
+        for_rllib = (config for config in configs if is_rllib or ("env" in config and "framework" in config))
+        needs = dict.fromkeys(need for config in for_rllib for need in needs_of(config))
         absent += [need for need in needs if need not in registered and not _rllib_can_find(need, may_import)]
     return absent
 
 
-def known_names(category: str) -> list[str]:
+def _known_names(category: str) -> list[str]:
     names = [name for kind, name in tune_registry.read() if kind == category]
     if category == "env":
         import gymnasium
@@ -58,25 +58,19 @@ def known_names(category: str) -> list[str]:
     return names + (tune_registry.rllib_algorithms() if category == "trainable" else [])
 
 
-def _looks_like_rllib(config: Mapping[str, Any]) -> bool:
-    return "env" in config and "framework" in config
-
-
 def _rllib_can_find(need: Need, may_import: bool) -> bool:
     module, _, attribute = need.name.rpartition(".")  # RLlib also takes the path of a class
-    source = need.name.rpartition(":")[0] or ("ale_py" if need.name.startswith("ALE/") else module)
+    prefix, _, env_id = need.name.rpartition(":")
+    registrar = prefix or ("ale_py" if env_id.startswith("ALE/") else "")  # its import registers the env
+    source = registrar or module
     if source and not may_import and source not in sys.modules:
         return bool(modules.find(source.partition(".")[0], is_editable=True)) or _is_gymnasium_id(need.name)
-    if need.category == "env" and _gymnasium_knows(need.name):
-        return True
+    if need.category == "env":
+        if registrar:
+            _imported(registrar)
+        if _is_gymnasium_id(env_id):
+            return True
     return bool(module) and hasattr(_imported(module), attribute)
-
-
-def _gymnasium_knows(name: str) -> bool:
-    module, _, env_id = name.rpartition(":")
-    if module or env_id.startswith("ALE/"):  # the import registers it
-        _imported(module or "ale_py")
-    return _is_gymnasium_id(env_id)
 
 
 def _is_gymnasium_id(env_id: str) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ray import cloudpickle
 
@@ -20,6 +20,9 @@ from tune_resume._code.modules import attributes_of
 from tune_resume._common.containment import contained, obstacle
 from tune_resume._ray import connectors
 from tune_resume._worker import envs
+
+if TYPE_CHECKING:
+    from gymnasium.envs.registration import EnvSpec
 
 Entries = dict[tuple[str, str], bytes]
 GYMNASIUM, CONNECTOR, SETUP = "gymnasium", "old-stack connector", "setup"
@@ -149,7 +152,7 @@ def _local_entries() -> Entries:
     return {key: data for key, data in pickles.items() if data}
 
 
-def _pickled_spec(spec: Any) -> bytes | None:
+def _pickled_spec(spec: EnvSpec) -> bytes | None:
     entry = spec.entry_point
     if issubclass(type(entry), type | FunctionType):
         module, name = entry.__module__, entry.__name__
@@ -165,28 +168,28 @@ def _pickled(value: object) -> bytes | None:
         return None
 
 
-def _module_of(spec: Any) -> str:
+def _module_of(spec: EnvSpec) -> str:
     return spec.entry_point.partition(":")[0] if isinstance(spec.entry_point, str) else ""
 
 
-def _custom_specs() -> dict[str, Any]:
+def _custom_specs() -> dict[str, EnvSpec]:
     specs = attributes_of(sys.modules.get("gymnasium")).get("registry", {})
     return {name: spec for name, spec in specs.items() if not _is_built_in(name, spec)}
 
 
-def _is_built_in(name: str, spec: Any) -> bool:
+def _is_built_in(name: str, spec: EnvSpec) -> bool:
     module = _module_of(spec) or getattr(spec.entry_point, "__module__", None) or ""
     if not module.startswith(("gymnasium.", "shimmy.")):
         return module.startswith("ray.rllib.algorithms.")  # RLlib registers some for its own debugging
-    own = _gymnasiums_calls().get(name)
+    own = _built_in_arguments().get(name)
     if own is None:  # its stubs for envs that have moved, or a user's variant of one of its classes
         return getattr(spec.entry_point, "__name__", "").startswith("_")
-    defaults: dict[str, Any] = {"max_episode_steps": None, "kwargs": {}}
+    defaults: dict[str, object] = {"max_episode_steps": None, "kwargs": {}}
     return all(getattr(spec, key, value) == value for key, value in (defaults | own).items())
 
 
 @functools.cache
-def _gymnasiums_calls() -> dict[str, dict[str, Any]]:
+def _built_in_arguments() -> dict[str, dict[str, object]]:
     """Nothing marks a spec as built in, so read the literal arguments of gymnasium's own `register` calls."""
     calls = {}
     tree = ast.parse(Path(sys.modules["gymnasium.envs"].__file__ or "").read_bytes())
@@ -195,6 +198,6 @@ def _gymnasiums_calls() -> dict[str, dict[str, Any]]:
         for key, value in [*zip(["id"], call.args, strict=False), *((k.arg, k.value) for k in call.keywords)]:
             with contextlib.suppress(ValueError):
                 arguments[str(key)] = ast.literal_eval(value)
-        if isinstance(arguments.get("id"), str):
-            calls[arguments["id"]] = arguments
+        if isinstance(env_id := arguments.get("id"), str):
+            calls[env_id] = arguments
     return calls
