@@ -1,4 +1,4 @@
-"""Handles for objects and files that must not go through pickle.
+"""Handles stand in for objects and files that must not go through pickle.
 
 `Lazy` and `Artifact` are pickled into experiments: their names and fields are part of the record format.
 """
@@ -29,13 +29,15 @@ _building = threading.RLock()
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lazy(Generic[T]):
+    """Stands in for an object that each process builds for itself. Make one with `lazy`."""
+
     function: Callable[..., T]
     args: tuple[object, ...]
     kwargs: Mapping[str, object]
     key: str = field(default_factory=lambda: uuid.uuid4().hex)  # copies share it, and so the built object
 
     def get(self) -> T:
-        """The object, built at the first call in each process."""
+        """Return the object, which is built at the first call in each process."""
         with _building:
             if self.key not in _built:
                 kwargs = {name: _with_paths(value) for name, value in self.kwargs.items()}
@@ -50,7 +52,18 @@ class Lazy(Generic[T]):
 
 
 def lazy(fn: Callable[..., T], /, *args: object, **kwargs: object) -> Lazy[T]:
-    """Stand in for `fn(*args, **kwargs)` where its result cannot be pickled. Artifacts arrive as paths."""
+    """Stand in for `fn(*args, **kwargs)` where its result cannot be pickled.
+
+    Args:
+        fn: The function that builds the object. It is pickled, as are its arguments.
+        *args, **kwargs: Its arguments. Artifacts among them arrive as paths.
+
+    Returns:
+        A handle whose `get()` calls `fn` once in each process.
+
+    Raises:
+        ResumeError: `fn` cannot be called.
+    """
     if not callable(fn):
         raise ResumeError(
             f"lazy() got a {type(fn).__name__}, which cannot be called. "
@@ -69,6 +82,8 @@ def _with_paths(argument: object) -> object:
 
 @dataclass(frozen=True, repr=False)
 class Artifact(os.PathLike[str]):
+    """Resolves to the original file while that is unchanged, and else to a stored copy. See `artifact`."""
+
     digest: str
     name: str
     origin: str = field(compare=False)
@@ -100,7 +115,17 @@ class Artifact(os.PathLike[str]):
 
 
 def artifact(path: str | os.PathLike[str]) -> Artifact:
-    """A path-like handle to a file or folder, which is stored with the experiment that uses it."""
+    """Have a file or folder stored with the experiment that uses it.
+
+    Args:
+        path: The file or folder, which is read now to compute its hash.
+
+    Returns:
+        A handle to use as `Path(handle)` or `os.fspath(handle)`. `str(handle)` is not a path.
+
+    Raises:
+        ResumeError: Nothing is at `path`, and the experiment being resumed has not stored it.
+    """
     if isinstance(path, Artifact):
         return path
     origin = Path(os.path.abspath(os.path.expanduser(path)))
@@ -120,14 +145,14 @@ def artifact(path: str | os.PathLike[str]) -> Artifact:
 
 
 def _importing_module() -> str | None:
-    """The module whose import is making this call, also by way of a function. The script is not imported."""
+    """Return the module whose import makes this call, even through a function. The script does not count."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     name = next((f.f_globals.get("__name__") for f in frames if f.f_code.co_name == "<module>"), None)
     return name if name not in ("__main__", "__mp_main__") else None
 
 
 def artifact_of(data: bytes, name: str) -> Artifact:
-    """An artifact with these contents."""
+    """Return an artifact with these contents, for which a file is written to the cache."""
     folder = cached("data", digest_of(name.encode() + data), lambda new: (new / name).write_bytes(data))
     return artifact(folder / name)
 

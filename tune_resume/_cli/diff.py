@@ -1,4 +1,4 @@
-"""`tune-resume diff`."""
+"""`tune-resume diff` compares recorded source with the project or another attempt, or exports it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`tune-resume doctor`."""
+"""`tune-resume doctor` shows what a resume would do, what stands in its way and why trials failed."""
 
 from __future__ import annotations
 
@@ -58,6 +58,8 @@ def doctor(path: str, choices: Choices, show_all: bool, as_json: bool) -> None:
 
 
 class _Report:
+    """Prints a diagnosis for people. Long lists are cut short unless `show_all` is set."""
+
     def __init__(self, screen: Screen, show_all: bool) -> None:
         self._screen = screen
         self._most_rows = None if show_all else MOST_ROWS

@@ -1,4 +1,4 @@
-"""`tune-resume files`."""
+"""`tune-resume files` lists the files that the newest attempt recorded and those that it left out."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From what can be typed to the arguments of `safe_restore`."""
+"""These callbacks turn the text of command-line options into the arguments of `safe_restore`."""
 
 from __future__ import annotations
 
@@ -120,7 +120,7 @@ def parse_config(context: click.Context | None, _: object, given: Sequence[str])
 
 
 def _look_up(key: str, config: Mapping[str, object]) -> tuple[tuple[str, ...], object]:
-    """The path that a key means, and the value there. A dot or a slash may also be part of a name."""
+    """Return the path that a key means and the value there. A dot or a slash may be part of a name."""
     if key in config:
         return (key,), config[key]
     for separator in re.finditer(r"[./]", key):
@@ -131,7 +131,7 @@ def _look_up(key: str, config: Mapping[str, object]) -> tuple[tuple[str, ...], o
 
 
 def _split_pairs(text: str, config: Mapping[str, object]) -> list[str]:
-    """`a=1,b=2` is two pairs where the config has both keys, and `a` does not take text."""
+    """Split `a=1,b=2` into pairs. Refuse it unless the config has both keys and `a` is not text."""
     key, _, value = (part.strip() for part in text.partition("="))
     cuts = (cut for cut in _NEXT_PAIR.finditer(text) if _is_balanced(text[: cut.start()]))
     if not (cut := next(cuts, None)):
@@ -147,7 +147,7 @@ def _split_pairs(text: str, config: Mapping[str, object]) -> list[str]:
 
 
 def _is_balanced(text: str) -> bool:
-    """Whether it ends outside any quotes and brackets."""
+    """Tell whether the text ends outside any quotes and brackets."""
     bare = re.sub(r"""(["']).*?\1""", "", text)
     return sum(map(bare.count, "[{(")) == sum(map(bare.count, "]})")) and not set(bare) & set("\"'")
 

@@ -1,4 +1,4 @@
-"""Turn what goes wrong into a message and an exit code."""
+"""The commands share these options, and this way to turn an error into a message and an exit code."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ all_option = click.option("--all", "show_all", is_flag=True, help="List everythi
 
 @contextlib.contextmanager
 def reported(as_json: bool = False) -> Iterator[None]:
+    """Print a `ResumeError` from the block without a traceback, and exit with its code."""
     try:
         yield
     except ResumeError as error:
@@ -31,7 +32,7 @@ def reported(as_json: bool = False) -> Iterator[None]:
 
 @contextlib.contextmanager
 def reading(path: str) -> Iterator[None]:
-    """Whatever is wrong with the experiment's files becomes a `ResumeError`."""
+    """Raise whatever is wrong with the experiment's files as a `ResumeError`."""
     shown = without_credentials(path)
     gc.disable()  # a journal becomes millions of objects without cycles, and collections double the time
     try:

@@ -1,4 +1,4 @@
-"""`tune-resume resume`."""
+"""`tune-resume resume` calls `safe_restore(...).fit()` and then shows the experiment's status."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Output that fits a terminal, stays plain in a pipe, and never interprets what it is given."""
+"""The commands print through this module, which escapes what an experiment's files may contain."""
 
 from __future__ import annotations
 
@@ -52,6 +52,8 @@ _FLAGS = {
 
 
 class Screen:
+    """Prints text that fits a terminal and stays plain in a pipe. It interprets no markup."""
+
     def __init__(self, *, stderr: bool = False) -> None:
         stream = sys.stderr if stderr else sys.stdout
         if isinstance(stream, io.TextIOWrapper):
@@ -65,7 +67,7 @@ class Screen:
         self.is_ascii = self._console.options.ascii_only
 
     def say(self, text: str = "", style: str = "", *, indent: int = 0, label: str = "") -> None:
-        """Prose, wrapped between words, so that a path can still be copied."""
+        """Print prose. It is wrapped only between words, so that a path can still be copied."""
         margin = " " * indent
         for line in text.split("\n"):
             pieces = textwrap.wrap(
@@ -83,7 +85,7 @@ class Screen:
             self._console.print(shown, soft_wrap=True)
 
     def verbatim(self, line: str, style: str = "") -> None:
-        """A command or a line of code, which must not be wrapped."""
+        """Print a command or a line of code without wrapping it."""
         shown = _escaped(line.removesuffix("\r"))
         if self._console.is_terminal:
             self._console.print(Text(shown, style), soft_wrap=True)
@@ -95,7 +97,7 @@ class Screen:
         self.say(title, "bold")
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]], *right: int) -> None:
-        """`numbers` are the columns that align right."""
+        """Print rows under their headings. The columns with the indexes in `right` align right."""
         table = Table(box=None, pad_edge=False, header_style="dim")
         for column, heading in enumerate(headings):
             side: JustifyMethod = "right" if column in right else "left"
@@ -115,26 +117,26 @@ def print_json(value: object) -> None:
 
 
 def _escaped(line: str) -> str:
-    """With control characters spelled out, as a terminal would obey them."""
+    """Spell out control characters, which a terminal would otherwise obey."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), line)
 
 
 def with_flags(message: str) -> str:
-    """The library's messages name its arguments, and the command's user types flags."""
+    """Replace the Python arguments that a library message names with the command's flags."""
     for argument, flag in _FLAGS.items():
         message = message.replace(argument, flag)
     return message
 
 
 def short_path(path: str) -> str:
-    """As a shell takes it."""
+    """Return the path quoted for a shell, with `~` for the home folder."""
     home = Path.home().resolve().as_posix().rstrip("/") + "/"
     is_in_home = home != "/" and path.startswith(home)
     return "~/" + shlex.quote(path[len(home) :]) if is_in_home else shlex.quote(path)
 
 
 def short_time(iso: str) -> str:
-    """Tune's own times have no zone: they are those of the driver's clock."""
+    """Format an ISO time. Tune's own times have no zone, and are those of the driver's clock."""
     return iso.replace("T", " ").replace("+00:00", " UTC") or "an unknown time"
 
 

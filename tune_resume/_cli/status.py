@@ -1,4 +1,4 @@
-"""`tune-resume status`."""
+"""`tune-resume status` shows the trials and attempts of an experiment, or a line for each of many."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def _show_attempts(screen: Screen, seen: Overview, show_all: bool) -> None:
 
 
 def _read_experiments(root: Folder, metric: str | None) -> dict[str, Overview | ResumeError]:
-    """One damaged experiment must not hide the others."""
+    """Read each experiment in a folder. A damaged one gives its error, so that it hides no other."""
     outcomes: dict[str, Overview | ResumeError] = {}
     for name in root.names():
         try:

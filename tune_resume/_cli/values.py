@@ -1,4 +1,4 @@
-"""Read what was typed for a config key by the type of the value that the key has now."""
+"""A value typed for a config key is read by the type of the value that the key has now."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\u2212", "''\"\"-")  # as word 
 
 
 def parse_value(key: str, text: str, current: object) -> object:
-    """Quotes always make text, and `None` or `null` always makes None."""
+    """Return what `text` means for a key. Quotes always make text, and `None` or `null` makes None."""
     plain = text.translate(_QUOTES)
     literal, word = _literal(plain), plain.lower()
     if isinstance(literal, str) or literal is None:

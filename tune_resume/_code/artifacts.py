@@ -1,7 +1,7 @@
-"""The artifacts that this process knows of, and the experiments that can supply them.
+"""This module tracks the artifacts that this process knows of, and the experiments that store them.
 
-A module makes its handles anew at each import, on machines that may lack the files. So the record notes
-their *places*, as "module:path", and an import during a resume gets the stored artifact of its place.
+A module calls `artifact()` again at each import, perhaps on a machine that lacks the file. So the record
+notes the *place* of each such call, as "module:path", and a resume supplies the artifact stored for it.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _recorded: list[_RecordedPlaces] = []
 
 
 class _RecordedPlaces:
-    """Paths differ between machines, so a place is matched by its module and by how its path ends."""
+    """Matches `artifact()` calls to places by module and path ending, as paths differ between machines."""
 
     def __init__(self, digests: Mapping[str, str], is_same_code: bool) -> None:
         self._digests = digests
@@ -63,6 +63,7 @@ def supplied(
     recorded_places: Mapping[str, str] | None = None,
     is_same_code: bool = True,
 ) -> Iterator[None]:
+    """Let handles resolve to an experiment's stored artifacts, and match its places during the block."""
     _suppliers.update(dict.fromkeys(stored, blobs))  # these stay, as handles outlive a run in its results
     _recorded.append(own := _RecordedPlaces(recorded_places or {}, is_same_code))
     try:
@@ -72,6 +73,7 @@ def supplied(
 
 
 def stored_for(module: str, path: Path) -> str | None:
+    """Return the hash that the running experiment recorded for this module's `artifact(path)`, if any."""
     return _recorded[-1].digest_for(module, path) if _recorded else None
 
 
@@ -82,7 +84,7 @@ def local_copy(digest: str) -> Path | None:
 
 
 def used_by(pickles: Iterable[bytes]) -> set[str]:
-    """The hashes of the handles that are in these pickles or belong to a module."""
+    """Return the hashes of the artifacts that are in these pickles or that an imported module made."""
     contents = list(pickles)
     pickled = {digest for digest in handles if any(digest.encode() in data for data in contents)}
     return pickled | set(places.values())

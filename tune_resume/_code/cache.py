@@ -1,4 +1,4 @@
-"""Each machine's private copies of recorded source and artifacts."""
+"""Each machine keeps its copies of recorded source and artifacts in a cache that is private to the user."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LOCK_TIMEOUT_S = 120.0
 
 
 def cached(kind: str, digest: str, fill: Callable[[Path], object]) -> Path:
-    """A folder with the files that `fill` writes, made once per machine and mended if they were touched.
+    """Return a folder with the files that `fill` writes. It is filled once, and again if they change.
 
     Code that runs from the folder may write there, so nothing in it is ever deleted.
     """
@@ -35,7 +35,7 @@ def cached(kind: str, digest: str, fill: Callable[[Path], object]) -> Path:
 
 
 def foreign_files(folder: Path) -> list[Path]:
-    """What something else has written into a folder of `cached`."""
+    """Return the files that something other than `fill` has written into a folder of `cached`."""
     own = json.loads(folder.with_suffix(".json").read_bytes())
     files = (path for path in _files_in(folder) if "__pycache__" not in path.parts and not path.is_symlink())
     return sorted(path for path in files if str(path.relative_to(folder)) not in own)
@@ -63,7 +63,7 @@ def _checked_private(cache: Path) -> Path:
 
 
 def _filled(folder: Path, fill: Callable[[Path], object]) -> Path:
-    """Files arrive by renaming, so processes can do this at once. The lock only spares them the work."""
+    """Fill the folder. Files arrive by renaming, so this is safe in parallel; the lock only saves work."""
     stamps = folder.with_suffix(".json")
     if _is_untouched(folder, stamps):
         return folder

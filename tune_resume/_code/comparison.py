@@ -1,4 +1,4 @@
-"""The recorded source against another attempt's or the project on disk, and its way out of the record."""
+"""`tune-resume diff` uses these functions to compare recorded source and to export it."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def export(record: Record, attempt: Attempt, destination: Path) -> list[str]:
 
 
 def _sources(record: Record, attempt: Attempt) -> dict[str, Source]:
-    """By the prefix of their files: none for the largest, which is the project."""
+    """Return an attempt's sources by the prefix of their files. The largest is the project, with none."""
     if not attempt.sources:
         raise ResumeError(
             f"Attempt {attempt.number} recorded no source: all its code was installed or stored by value."
@@ -81,7 +81,7 @@ def _recorded(record: Record, attempt: Attempt) -> Contents:
 
 
 def _new_code(source: Source, origin: Path, attempt: Attempt) -> Iterator[str]:
-    """Only code: data that the record lacks may have been left out for its size, or be a trial's output."""
+    """Yield the modules on disk. Unrecorded data is skipped, as it may be too large or a trial's output."""
     if source.home != ".":
         check_stays_inside(source.home)
     home = origin / source.home

@@ -1,4 +1,4 @@
-"""The recorded metadata of editable installs, for `importlib.metadata`."""
+"""This module serves the recorded metadata of editable installs to `importlib.metadata`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class RecordedDistribution(Distribution):
 
 
 def recorded_distributions(trees: Iterable[Tree], wanted: str | None) -> Iterator[Distribution]:
-    """Those that this machine lacks, or has in another version."""
+    """Yield the recorded distributions that this machine lacks or has in another version."""
     for tree in trees:
         for name, files in tree.source.distributions.items():
             if wanted is None or canonical(wanted) == name:

@@ -1,4 +1,4 @@
-"""The recorded source against the project on disk."""
+"""These functions find the recorded files that have since changed on disk."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tune_resume._record.blobs import Blobs
 
 
 def changed_files(attempt: Attempt, blobs: Blobs) -> list[Path]:
-    """Recorded files that have been edited or removed. A project that is not there at all has none."""
+    """Return the recorded files that were edited or removed. A project that is absent has none."""
     changed = []
     for digest in attempt.sources:
         source = Source.read(digest, blobs)
@@ -31,7 +31,7 @@ def changed_files_text(changed: list[Path]) -> str:
 
 
 def sources_for_loading(attempt: Attempt, blobs: Blobs) -> dict[str, bool]:
-    """Hash -> whether the original folder still holds the recorded data files."""
+    """Return for each source's hash whether its original folder still has the recorded data files."""
     sources = {digest: Source.read(digest, blobs) for digest in attempt.sources}
     return {
         digest: all(name.endswith(CODE_SUFFIXES) for name in source.differences(Path(source.origin)))

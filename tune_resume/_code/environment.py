@@ -1,4 +1,4 @@
-"""The environment variables that a script has set, as far as storing them discloses nothing."""
+"""The environment variables that a script sets are recorded, without values that may be secrets."""
 
 from __future__ import annotations
 
@@ -36,11 +36,12 @@ _ACCESS = re.compile(rb"""(?:environ(?:\.\w+)?[\[(]|getenv\()\s*["'](\w+)["']"""
 
 
 def portable(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that describe the experiment, and not the machine that it runs on."""
     return {name: value for name, value in variables.items() if not _NOT_PORTABLE.match(name)}
 
 
 def at_start() -> dict[str, str]:
-    """The environment that this process was started with, or the present one where that cannot be told."""
+    """Return the environment that this process started with, or the present one if that is unknown."""
     try:
         return dict(psutil.Process().environ())
     except (psutil.Error, OSError):
@@ -53,18 +54,18 @@ def set_by_script() -> dict[str, str]:
 
 
 class SourceText:
-    """The recorded files, which tell whether storing a value would disclose anything new."""
+    """Searches the recorded source. A value that is written there can be stored without disclosing more."""
 
     def __init__(self, archives: Sequence[bytes]) -> None:
         self._archives = archives  # they are not compressed
 
     def names_used(self) -> set[str]:
-        """The variables that the code reads or changes by name."""
+        """Return the variables that the code reads or changes by name."""
         found = (name.decode() for archive in self._archives for name in _ACCESS.findall(archive))
         return {name for name in found if not _NOT_PORTABLE.match(name)}
 
     def storable(self, variables: Mapping[str, str]) -> Variables:
-        """Without the paths that only libraries know of, such as those of their caches."""
+        """Withhold possible secrets, and drop paths that only libraries use, such as those of caches."""
         return {
             name: value if self._may_store(name, value) else None
             for name, value in variables.items()
@@ -90,7 +91,7 @@ class SourceText:
 
 @contextlib.contextmanager
 def applied(variables: Mapping[str, str | None]) -> Iterator[None]:
-    """In force in this process for a while. None removes a variable."""
+    """Set the variables in this process during the block. A value of None removes a variable."""
     before = {name: os.environ.get(name) for name in variables}
     _update(variables)
     try:

@@ -1,4 +1,4 @@
-"""What git ignores and tracks. In a checkout git is asked; elsewhere `.gitignore` files are read."""
+"""This module tells what git ignores and tracks. Outside a checkout it reads `.gitignore` files itself."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _END = "\x01"  # which no file's name begins with
 
 @dataclass(frozen=True)
 class Checkout:
-    """Git's word on a folder. Paths are absolute, and those of folders end in a slash."""
+    """Holds what git tracks and ignores under a folder. Paths are absolute, and folders end in a slash."""
 
     tracked: frozenset[str]  # files, and the folders above them
     ignored: frozenset[str]
@@ -26,7 +26,7 @@ class Checkout:
 
     @classmethod
     def ask(cls, folder: str) -> Checkout | None:
-        """None without git or a checkout, and if git ignores the folder itself."""
+        """Run git in a folder. Return None without git or a checkout, or if git ignores the folder."""
         try:
             tracked = _list_files(folder, "--cached")
             ignored = _list_files(folder, "--others", "--ignored", "--exclude-standard", "--directory")
@@ -58,7 +58,7 @@ def _list_files(folder: str, *options: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Ignores:
-    """The rules that are in force in one folder."""
+    """Holds the ignore rules that are in force in one folder."""
 
     ask_git: Callable[[str], Checkout | None]
     checkout: Checkout | None = None
@@ -66,7 +66,7 @@ class Ignores:
 
     @classmethod
     def above(cls, root: Path, top: Path, ask_git: Callable[[str], Checkout | None]) -> Ignores:
-        """`top` is the repository or the project that `root` is part of."""
+        """Return the rules that `root` inherits within `top`, its repository or project."""
         rules = cls(ask_git)._with_file(top, os.path.expanduser("~/.config/git/ignore"))
         rules = rules._with_file(top, ".git/info/exclude")
         for folder in reversed(root.parents):
@@ -97,7 +97,7 @@ class Ignores:
         return path in self.checkout.ignored
 
     def is_asked_for(self, path: str) -> bool:
-        """Whether git tracks it, or a `!` line takes it back in."""
+        """Tell whether git tracks the path, or a `!` line takes it back in."""
         return self.is_tracked(path) or (not path.endswith("/") and self._by_patterns(path) is False)
 
     def _by_patterns(self, path: str) -> bool | None:
@@ -117,9 +117,9 @@ class Ignores:
 
 
 def _matching_only_itself(line: str) -> str:
-    """Git matches a pattern against each entry as it walks, where pathspec also matches all below a match.
+    """Rewrite a pattern to match an entry but not what is below it, as git does and pathspec does not.
 
-    So both the pattern and the path get a last part that marks the end, and says whether it is a folder.
+    Both the pattern and the path get a last part that marks the end and says whether it is a folder.
     """
     sign, pattern = ("!", line[1:]) if line.startswith("!") else ("", line)
     pattern = pattern.rstrip(" ") + " " * pattern.endswith("\\ ")

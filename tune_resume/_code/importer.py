@@ -1,4 +1,4 @@
-"""Import the user's modules from recorded source."""
+"""These import hooks load the user's modules from recorded source."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 
 
 class _Candidate(NamedTuple):
-    """Where a module may be."""
+    """A candidate is one location in which a module may be found."""
 
     entry: str | None  # of the import path; None if only the record says so
     place: str | None  # in the record; None if the entry is not a recorded folder
 
 
 class Finder:
-    """Gives the recorded version of each module, wherever the process would have found another."""
+    """Imports the recorded version of each module, wherever the process would have found another."""
 
     def __init__(self, trees: Sequence[Tree], usual_path: Collection[str] | None = None) -> None:
         self.trees = {name: tree for tree in reversed(trees) for name in tree.source.modules}
@@ -62,13 +62,13 @@ class Finder:
         return recorded_distributions(self._all, getattr(context, "name", None))
 
     def invalidate_caches(self) -> None:
-        """`importlib.metadata` expects this of whatever finds distributions."""
+        """Do nothing. `importlib.metadata` calls this on whatever finds distributions."""
 
     def imported(self) -> dict[str, ModuleType]:
         return {n: module for n, module in modules.loaded().items() if n.partition(".")[0] in self.trees}
 
     def conflicts(self) -> bool:
-        """Whether this process has imported another version of any of the modules."""
+        """Tell whether this process has imported another version of any of the modules."""
         return not all(holds(self.trees[n.partition(".")[0]], n, m) for n, m in self.imported().items())
 
     @contextlib.contextmanager
@@ -124,7 +124,7 @@ class Finder:
 
 
 class LaunchFinder(Finder):
-    """Leaves every import to Python, except that of a recorded file which was edited or is out of reach."""
+    """Serves a launch. It leaves imports to Python, unless a recorded file was edited or is absent."""
 
     def __init__(self, tree: Tree, on_recorded_import: Callable[[], None]) -> None:
         super().__init__([tree], usual_path=())  # so the whole import path comes before the record
@@ -154,7 +154,7 @@ def _has_module(entry: str, name: str) -> bool:
 
 
 def holds(tree: Tree, name: str, module: ModuleType) -> bool:
-    """Whether an imported module is the recorded version."""
+    """Tell whether an imported module is the version that the tree has recorded."""
     loader = modules.attributes_of(module).get("__loader__")
     file = loader.recorded if type(loader) is specs.RecordedLoader else modules.file_of(module)
     recorded = filter(None, map(tree.module_file, tree.places_of(name)))
@@ -167,7 +167,7 @@ _set_aside: dict[tuple[tuple[str, bool], ...], dict[str, ModuleType]] = {}
 
 @contextlib.contextmanager
 def importing_from(trees: Sequence[Tree]) -> Iterator[Finder]:
-    """Meanwhile, other versions of the modules step aside."""
+    """Import from the trees during the block. Other versions of their modules are set aside meanwhile."""
     finder, key = Finder(trees, set(sys.path)), _key(trees)
     before = finder.imported()
     shared = {} if finder.conflicts() else before
@@ -188,7 +188,7 @@ class _LastResort(Finder):
 
 
 def keep_as_last_resort(trees: Sequence[Tree]) -> None:
-    """Objects from recorded modules may import more later. Names that this process has stay its own."""
+    """Let loaded objects import recorded modules later on, unless this process has its own of that name."""
     finder = _LastResort(trees)
     finder.trees = {n: tree for n, tree in finder.trees.items() if n not in sys.modules and not find_spec(n)}
     if finder.trees:

@@ -1,4 +1,4 @@
-"""Where the user's modules are, found without running any code of theirs."""
+"""These functions locate the user's modules without running any of the user's code."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _INSTALLED = tuple(
 
 
 def attributes_of(module: object) -> dict[str, Any]:
-    """A module's globals. Anything can sit in `sys.modules`, and `getattr` or `isinstance` would wake it."""
+    """Return a module's globals without `getattr` or `isinstance`, which would run a lazy module's code."""
     if not issubclass(type(module), ModuleType):
         return {}
     return vars(ModuleType)["__dict__"].__get__(module) or {}
@@ -37,7 +37,7 @@ def loaded() -> dict[str, ModuleType]:
 
 
 def imported_modules() -> dict[str, Path]:
-    """The user's own modules that this process has imported."""
+    """Return the files of the user's own modules that this process has imported."""
     files = {name: file_of(m) for name, m in loaded().items() if name.partition(".")[0] not in NEVER_RECORDED}
     return {
         name: Path(os.path.abspath(file))
@@ -47,19 +47,20 @@ def imported_modules() -> dict[str, Path]:
 
 
 def mapped_modules() -> list[str]:
-    """Those that setuptools' editable installs place by `package_dir`, which may be subpackages."""
+    """Return the modules, subpackages too, that setuptools' editable installs place by `package_dir`."""
     finders = (module for name, module in loaded().items() if name.startswith("__editable__"))
     return [name for finder in finders for name in attributes_of(finder).get("MAPPING", ())]
 
 
 def is_users(path: str) -> bool:
+    """Tell whether a path exists and belongs neither to Python nor to an installed package."""
     if "site-packages" in path or "dist-packages" in path or path.startswith(_INSTALLED):
         return False
     return os.path.exists(path) and not (os.path.realpath(path) + os.sep).startswith(_INSTALLED)
 
 
 def find(name: str, is_editable: bool = False) -> ModuleSpec | None:
-    """Other finders than Python's own may build or install things, so only editable installs ask them."""
+    """Return a module's spec. Third-party finders may build things, so only editable installs ask them."""
     spec: ModuleSpec | None = attributes_of(sys.modules.get(name)).get("__spec__")
     if issubclass(type(spec), ModuleSpec):
         return spec if spec and spec.name == name else None  # the name is only an alias
@@ -73,7 +74,7 @@ def find(name: str, is_editable: bool = False) -> ModuleSpec | None:
 
 
 def locations_of(name: str, is_editable: bool = False) -> list[Path]:
-    """The user's file or folders that a module is imported from."""
+    """Return the user's file or folders from which a module is imported."""
     spec = None if name.partition(".")[0] in NEVER_RECORDED else find(name, is_editable)
     if spec is None:
         return []

@@ -1,4 +1,4 @@
-"""The versions of Python and of the packages in use."""
+"""These functions list the packages in use, and compare their versions and Python's with the record."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _METADATA_FILES = ("METADATA", "PKG-INFO", "entry_points.txt", "top_level.txt")
 
 
 def _metadata_folders() -> Iterator[tuple[str, str, Path]]:
-    """Read from the folders' names, as parsing every package's metadata takes most of a second."""
+    """Yield each package's name, version and folder. Parsing the metadata would take most of a second."""
     for entry in sys.path:
         if str(entry).endswith(("thirdparty_files", "_vendor")):  # bundled with Ray or setuptools
             continue
@@ -53,7 +53,7 @@ def editable_modules() -> list[str]:
 
 
 def editable_metadata(roots: Iterable[Path]) -> dict[str, dict[str, str]]:
-    """What `importlib.metadata` knows of editable installs, and of the `.egg-info` folders in `roots`."""
+    """Return the metadata files of editable installs, and of the `.egg-info` folders in `roots`."""
     eggs = (egg for root in roots for egg in root.glob("*.egg-info"))
     folders = {canonical(egg.stem.partition("-")[0]): egg for egg in eggs}
     folders |= {name: folder for name, _, folder in _metadata_folders() if _is_editable(folder)}
@@ -69,7 +69,7 @@ def canonical(name: str) -> str:
 
 
 def packages_in_use() -> dict[str, str]:
-    """Editable packages are left out: they are recorded as source."""
+    """Return the versions of imported packages, except editable ones, which are recorded as source."""
     versions: dict[str, str] = {}
     for name, version, folder in _metadata_folders():
         is_imported = any(module in sys.modules for module in _modules_of(name, folder))
@@ -79,7 +79,7 @@ def packages_in_use() -> dict[str, str]:
 
 
 def changed_packages(attempt: Attempt) -> dict[str, tuple[str, str | None]]:
-    """Name -> the recorded version and the installed one."""
+    """Return the recorded and the installed version of each package for which they differ."""
     installed: dict[str, str | None] = {name: version for name, version, _ in [*_metadata_folders()][::-1]}
     for name in attempt.packages.keys() - installed.keys():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -89,6 +89,7 @@ def changed_packages(attempt: Attempt) -> dict[str, tuple[str, str | None]]:
 
 
 def check_compatible(attempt: Attempt) -> None:
+    """Raise `IncompatibleRecord` if the attempt ran under another minor release of Python or Ray."""
     problems = []
     python = platform.python_version()
     if _minor(attempt.python) != _minor(python):

@@ -1,4 +1,4 @@
-"""Find the user's own code, as this process sees it."""
+"""This module finds the user's project from the imports of this process, and packs it for the record."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def capture_project(
     skip: Collection[Path] = (),
     home: Path | None = None,
 ) -> Source | None:
-    """The project's files, without the data under `skip`. None if it has only `known` modules."""
+    """Pack the project's files, without the data under `skip`. Return None if all modules are `known`."""
     imported, editable = modules.imported_modules(), {*editable_modules(), *modules.mapped_modules()}
     roots = _roots(home or _script_folder())
     if home:  # the project is elsewhere, so what merely surrounds this process is no part of it
@@ -53,7 +53,7 @@ def capture_project(
 
 
 def _select(selection: Selection, roots: dict[Path, Depth], packages: list[Path]) -> Files:
-    """`roots` gains the folders from which `packages` are imported."""
+    """Return the files of the project, and add to `roots` the folders that `packages` are imported from."""
     files: Files = {}
     for root, depth in roots.items():
         files |= selection.under(root, depth)
@@ -106,7 +106,7 @@ def _is_renamed(name: str, location: Path, origin: Path) -> bool:
 
 
 def _left_out_notes(reasons: Mapping[str, Reason], source: Source) -> dict[str, str]:
-    """A folder that one walk passed over may have been entered by another."""
+    """Return why each name is left out. A folder that one walk skipped and another entered is not listed."""
     entered = {name[:at] for name in source.files for at, char in enumerate(name) if char == "/"}
     noted: dict[str, str] = {}
     for reason in Reason:
@@ -130,7 +130,7 @@ def _import_path() -> list[str]:
 
 
 def _roots(home: Path | None) -> dict[Path, Depth]:
-    """The folders that code is imported from, and how much of each belongs to the project."""
+    """Return the folders that code is imported from, and how much of each belongs to the project."""
     roots = {Path.cwd(): Depth.PACKAGES}  # Ray lets workers import from there
     for_workers = filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     roots.update({Path(os.path.abspath(entry)): Depth.CODE for entry in (*_import_path(), *for_workers)})
@@ -146,7 +146,7 @@ def _roots(home: Path | None) -> dict[Path, Depth]:
 def _importable_modules(
     roots: Collection[Path], files: Collection[Path], located: Mapping[str, list[Path]], origin: Path
 ) -> dict[str, list[str]]:
-    """A name counts only where Python would take it from, so the record shadows no installed package."""
+    """Return the folders that Python would import each module from, so that none shadows an installed one."""
     code = [str(path) for path in files if is_code(path)]
     importable: dict[str, list[str]] = {}
     for root in (root for root in roots if root.is_relative_to(origin)):
@@ -173,7 +173,7 @@ def _common_folder(folders: list[Path]) -> Path:
 
 
 def _over_size_limit(files: Files) -> Files:
-    """The largest data files, without which the rest fits."""
+    """Return the largest data files, without which the rest fits the size limit."""
     total, dropped = sum(files.values()), {}
     data = [path for path in files if not is_code(path)]
     for path in sorted(data, key=files.__getitem__, reverse=True):

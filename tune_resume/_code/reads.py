@@ -1,7 +1,7 @@
-"""Give Python the recorded version of a project's file that was edited or removed before a resume.
+"""During a resume, Python reads the recorded version of a project's file that was edited or removed.
 
 Recorded modules keep the paths of the originals, so that what they write lands in the project. Only
-reading is led to the copy, and only where it goes through Python: native libraries see the disk.
+reads are redirected to the copy, and only those that go through Python: native libraries see the disk.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _OPENERS = ("builtins:open", "io:open", "io:open_code", "tokenize:_builtin_open"
 
 
 class RecordedReads:
-    """A file that was written after `since`, the start of the resume, is output, and is read as it is."""
+    """Redirects reads. A file written after `since`, the start of the resume, is output and is left alone."""
 
     def __init__(self, since: float) -> None:
         self._since = since
@@ -53,7 +53,7 @@ class RecordedReads:
             yield
 
     def copy_for(self, path: object) -> str | None:
-        """The copy that stands in for `path`, if one does."""
+        """Return the recorded copy to read in place of `path`, or None to read `path` itself."""
         text = str(path) if isinstance(path, Path) else path
         if not isinstance(text, str) or os.path.basename(text) not in self._file_names:
             return None
@@ -106,7 +106,7 @@ class RecordedReads:
         return original(loader, name)
 
     def _back_up(self, path: str | Path) -> None:
-        """Whoever reads a file and writes it back would otherwise undo the changes that they never saw."""
+        """Save an edited file before code that read the recorded version overwrites the edits."""
         if os.path.abspath(path) in self._served and os.path.lexists(path):
             kept = f"{path}.before-resume-{int(self._since)}"
             with io.FileIO(path) as source, io.FileIO(kept, "w") as destination:
@@ -117,7 +117,7 @@ class RecordedReads:
 
 
 class _StandIn:
-    """Takes the place of a built-in function, and like one is pickled by name and binds to no class."""
+    """Replaces a built-in function. Like one, it is pickled by name and does not bind as a method."""
 
     def __init__(self, target: str, wrapper: Callable[..., object]) -> None:
         original = pkgutil.resolve_name(target)

@@ -1,4 +1,4 @@
-"""The recorded source and artifacts, put in force in one process. Importing this does not import Ray."""
+"""This module puts recorded source and artifacts in force in one process. It does not import Ray."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _until_exit = contextlib.ExitStack()
 
 @dataclass(frozen=True)
 class Code:
-    """The code of an attempt, or that which was loaded from another experiment."""
+    """Holds the source and artifacts of an attempt, or those that were loaded from another experiment."""
 
     pickled_blobs: bytes  # unpickled only on a cold cache, as it imports pyarrow
     sources: dict[str, bool]  # hash -> whether the project on the driver's disk is as it was recorded
@@ -55,7 +55,7 @@ class Code:
 
     @functools.cached_property
     def trees(self) -> list[Tree]:
-        """Only a resume leads reads to the record. Loaded code runs from the copy if its data has changed."""
+        """Return the sources. Loaded code has no redirected reads, so changed data makes it use the copy."""
         indexes = {digest_of(index): index for index in self.indexes}
         return [
             Tree(
@@ -69,6 +69,7 @@ class Code:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[Finder]:
+        """Take imports, reads and artifacts from the record during the block."""
         with contextlib.ExitStack() as exits:
             exits.enter_context(artifacts.supplied(self.artifacts, lambda: self.blobs, dict(self.places)))
             for tree in self.trees:
@@ -79,7 +80,7 @@ class Code:
             yield exits.enter_context(importing_from([t for t in self.trees if t.digest != self.launched]))
 
     def is_plain(self) -> bool:
-        """Whether a process that knows nothing of the record would start out with the same code."""
+        """Tell whether a process that knows nothing of the record would start out with the same code."""
         return all(tree.digest == self.launched and tree.at_origin for tree in self.trees)
 
     def pass_to_children(self) -> None:
@@ -102,7 +103,7 @@ class Code:
 
 
 def adopt_from_parent() -> None:
-    """Called as Python starts, in a process that a trial has started."""
+    """Run the parent's recorded code in a process that a trial started. `sitecustomize` calls this."""
     code: Code = pickle.loads(Path(os.environ[_FOR_CHILDREN]).read_bytes())
     _passed_to_children.append(code)
     finder = _until_exit.enter_context(code.active())

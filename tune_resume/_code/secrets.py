@@ -1,4 +1,4 @@
-"""Names of files and of environment variables that say that they hold a secret."""
+"""These functions tell from its name whether a file or an environment variable holds a secret."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SETTINGS_SUFFIXES = ("", ".txt", ".json", ".yaml", ".yml", ".toml", ".ini", ".c
 
 
 def is_secret_file(name: str) -> bool:
-    """Python modules never are: their names are part of the program."""
+    """Tell whether a file is named like a secret. A Python module never is, as the program needs it."""
     path = PurePath(name)
     suffix = path.suffix.lower()
     if suffix == ".py":

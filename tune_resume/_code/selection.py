@@ -1,4 +1,4 @@
-"""Which files under a folder belong in the record, and why the others do not."""
+"""This module decides which files under a folder belong in the record, and notes why the others do not."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ Files = dict[Path, int]  # with their sizes
 
 
 class Depth(enum.Enum):
-    """How much of a folder belongs to the project."""
+    """Says how much of a folder belongs to the project."""
 
     EVERYTHING = enum.auto()  # the script's own folder, and packages
     CODE = enum.auto()  # an import path: code at any depth, and data inside packages
@@ -48,7 +48,7 @@ class Depth(enum.Enum):
 
 @dataclass(frozen=True)
 class _Walk:
-    """What a walk knows as it enters a folder."""
+    """Holds what a walk knows as it enters a folder."""
 
     depth: Depth
     ignores: Ignores
@@ -71,7 +71,7 @@ class Selection:
         self._ask_git = functools.cache(Checkout.ask)
 
     def under(self, root: Path, depth: Depth, only: str | None = None) -> Files:
-        """`only` narrows it to one entry of `root`."""
+        """Return the files to record under `root`, or under its one entry named `only`."""
         top = top_of(root)
         self._bases |= {os.path.join(root, ""), os.path.join(top, "")}
         readers = root.stat().st_mode & _READ_BY_OTHERS
@@ -79,7 +79,7 @@ class Selection:
         return self._walk(str(root), walk, only)
 
     def around(self, script_folder: Path) -> Files:
-        """The rest of the script's project: what git tracks in a small checkout, and what `include` names."""
+        """Return the project's other files: what git tracks in a small checkout, and what is included."""
         top = top_of(script_folder)
         if top == script_folder:
             return {}
@@ -90,7 +90,7 @@ class Selection:
         return self.under(top, Depth.NAMED) if self._include.patterns else {}
 
     def imported(self, modules: Iterable[Path], roots: Collection[Path]) -> Files:
-        """Imported modules are recorded even where git ignores them."""
+        """Return the files of imported modules, which are recorded even where git ignores them."""
         files = {}
         for path in modules:
             if self._matches(self._exclude, str(path)):
@@ -190,7 +190,7 @@ class Selection:
         return named
 
     def _without_data_sets(self, folder: Path, found: Files) -> Files:
-        """A data set that lies among code goes by its suffix, and whole: a part of one would mislead."""
+        """Drop data sets that lie among code, a whole suffix at a time, since a part would mislead."""
         if len(found) <= MOST_DATA_FILES:
             return found
         data = {path for path in found if not is_code(path) and not self._matches(self._include, str(path))}
@@ -205,7 +205,7 @@ class Selection:
         return found
 
     def _is_named(self, path: str) -> bool:
-        """Whether `include` has it by its own name, and not merely by a folder or a bare `*`."""
+        """Tell whether `include` has the path by its own name, and not by a folder or a bare `*`."""
         name = os.path.basename(path.rstrip("/"))
         is_own = any(part.strip("*") and fnmatch.fnmatchcase(name, part) for part in self._last_parts)
         return is_own and self._matches(self._include, path)
@@ -217,7 +217,7 @@ class Selection:
 
 
 def top_of(root: Path) -> Path:
-    """The repository or the Python project that `root` is part of."""
+    """Return the repository or the Python project that `root` is part of."""
     home = Path(os.path.expanduser("~"))
     above = [folder for folder in (root, *root.parents) if folder not in (home, folder.parent)]
     for marker in (".git", "pyproject.toml", "setup.py"):
@@ -227,6 +227,7 @@ def top_of(root: Path) -> Path:
 
 
 def is_shared(folder: Path) -> bool:
+    """Tell whether this is the home, temporary or root folder, which holds more than one project."""
     return folder in (Path(os.path.expanduser("~")), Path(tempfile.gettempdir()), folder.parent)
 
 

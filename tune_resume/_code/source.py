@@ -1,4 +1,4 @@
-"""Recorded source: an index, and an archive of the files that it lists."""
+"""Source is recorded as two blobs: a JSON index, and a zip archive of the files that it lists."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ CODE_SUFFIXES = (".py", ".so", ".pyd")
 
 
 class Reason(str, enum.Enum):
-    """Why a file is not recorded. The values are part of the record format."""
+    """Says why a file is not recorded. The values are part of the record format."""
 
     EXCLUDED = "excluded"
     IGNORED = "ignored by git"
@@ -37,6 +37,8 @@ class Reason(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Source:
+    """Lists the files of one recorded source. Reading ignores the fields that a later release adds."""
+
     origin: str  # the folder that the names were relative to; only a hint
     files: dict[str, tuple[int, str]]  # name -> size and hash
     modules: dict[str, list[str]]  # top-level module -> the folders that it is imported from
@@ -93,11 +95,11 @@ class Source:
         return json.dumps(dataclasses.asdict(self), sort_keys=True).encode()
 
     def is_at_origin(self) -> bool:
-        """Whether this machine has the project where it was, in whatever version."""
+        """Tell whether this machine has the project where it was recorded, in whatever version."""
         return any(os.path.lexists(os.path.join(self.origin, name)) for name in self.files)
 
     def contents(self, blobs: Blobs) -> Iterator[tuple[str, bytes, bool]]:
-        """Each file's name, its checked bytes and whether it is executable."""
+        """Yield each file's name, its bytes after a check of their hash, and whether it is executable."""
         try:
             with zipfile.ZipFile(io.BytesIO(blobs.get(self.archive, "the source"))) as archive:
                 names = {_member(name): name for name in self.files}
@@ -123,7 +125,7 @@ class Source:
                 path.chmod(0o755)
 
     def differences(self, folder: Path) -> list[str]:
-        """The recorded files that `folder` lacks or holds in another version."""
+        """Return the recorded files that `folder` lacks or holds in another version."""
         return [name for name in self.files if not self.matches(name, folder / name)]
 
     def matches(self, name: str, path: Path) -> bool:
@@ -138,7 +140,7 @@ class Source:
 
 
 def _member(name: str) -> str:
-    """A zip archive takes only names that are Unicode, and a file's name can be any bytes."""
+    """Return a file's name in the archive. Zip takes only Unicode, and a file's name can be any bytes."""
     return re.sub("[\ud800-\udfff]", lambda match: f"%{ord(match[0]):x}", name)
 
 

@@ -1,4 +1,4 @@
-"""Module specs for recorded files, which look like those of the files on disk."""
+"""This module builds specs for recorded modules that look like those of the files on disk."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class RecordedLoader(SourceFileLoader):
         return self.recorded.read_bytes() if path == self.path else Path(path).read_bytes()
 
     def get_code(self, fullname: str | None) -> CodeType:
-        """Not through the bytecode cache, which belongs to the edited file."""
+        """Compile the recorded file. The bytecode cache is skipped, as it belongs to the edited one."""
         data = self.recorded.read_bytes()
         # Tracebacks and `inspect` look here first, and never drop an entry that has no time.
         linecache.cache[self.path] = len(data), None, decode_source(data).splitlines(True), self.path
@@ -35,7 +35,7 @@ class RecordedLoader(SourceFileLoader):
 
 
 def file_spec(tree: Tree, module: str, name: str) -> ModuleSpec | None:
-    """The spec of a module or a package whose recorded file is `name`."""
+    """Return the spec of a module or a package whose recorded file is `name`."""
     folder, file = posixpath.split(name)
     path, loader = os.path.join(tree.shown(folder or "."), file), None
     if path == tree.original(name) and not tree.is_intact(name):
@@ -47,7 +47,7 @@ def file_spec(tree: Tree, module: str, name: str) -> ModuleSpec | None:
 
 
 def namespace_spec(tree: Tree, module: str, places: list[str], path: list[str]) -> ModuleSpec | None:
-    """Python's own, which `importlib.resources` insists on. Other portions of it may be installed."""
+    """Return Python's own namespace spec, which `importlib.resources` needs, with any installed portions."""
     parents = list(dict.fromkeys(os.path.dirname(tree.shown(place)) for place in places))
     if not all(posixpath.basename(place) == module.rpartition(".")[2] for place in places):
         spec = ModuleSpec(module, None, is_package=True)
@@ -59,7 +59,7 @@ def namespace_spec(tree: Tree, module: str, places: list[str], path: list[str]) 
 
 
 class RecordedListing:
-    """A package's folder as `pkgutil` lists it: with the modules that it had when it was recorded."""
+    """Makes `pkgutil` list a package's folder with the modules that it had when it was recorded."""
 
     def __init__(self, tree: Tree, folder: str) -> None:
         self._tree, self._folder = tree, folder

@@ -1,4 +1,4 @@
-"""Recorded source on one machine: the project where it was, and a copy for what differs there."""
+"""A recorded source has two locations on a machine: the original project, and a copy in the cache."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SUFFIXES = (*machinery.EXTENSION_SUFFIXES, *machinery.SOURCE_SUFFIXES)  # in th
 
 
 class Tree:
-    """One recorded source. Names are relative to its origin, and the copy is made when it is first needed.
+    """Locates the files of one recorded source, by names relative to its origin. The copy is made on demand.
 
     With `at_origin`, recorded modules carry the paths of the originals if the project is on this machine.
     """
@@ -42,13 +42,13 @@ class Tree:
 
     @functools.cached_property
     def stems(self) -> set[str]:
-        """The last parts of all names that can be imported from it."""
+        """Return the last parts of all the module names that can be imported from it."""
         paths = (*self.source.files, *self.folders)
         stems = {path.rpartition("/")[2].partition(".")[0] for path in paths}
         return stems | {name.rpartition(".")[2] for name in self.source.placed}
 
     def copy(self) -> Path:
-        """The folder that holds the recorded files."""
+        """Return the folder in the cache that holds the recorded files."""
         if self._copy is None:
             home = cached("source", self.digest, self._fill)
             self._copy = home / "parent/project"
@@ -64,12 +64,12 @@ class Tree:
         return os.path.normpath(os.path.join(self.source.origin, name))
 
     def shown(self, folder: str) -> str:
-        """Where recorded code sees one of the folders."""
+        """Return the path under which recorded code sees one of the folders."""
         original = self.original(folder)
         return original if self.at_origin and os.path.isdir(original) else str(self.copy() / folder)
 
     def name_of(self, path: str) -> str | None:
-        """The name that a path in the origin or in the copy would have."""
+        """Return the name of a path in the origin or in the copy, or None if it is in neither."""
         full = os.path.join(os.path.abspath(path), "")
         prefix = max((prefix for prefix in self._prefixes if full.startswith(prefix)), key=len, default=None)
         return None if prefix is None else full[len(prefix) : -1].replace(os.sep, "/") or "."
@@ -81,7 +81,7 @@ class Tree:
         return self.source.matches(name, Path(self.original(name)))
 
     def places_of(self, module: str) -> list[str]:
-        """Where the launch imported a module from, as names without a suffix."""
+        """Return where the launch imported a module from, as names without a suffix."""
         parts = module.split(".")
         for length in range(len(parts), 0, -1):
             if placed := self.source.placed.get(".".join(parts[:length])):
@@ -99,7 +99,7 @@ class Tree:
         (folder / "index.json").write_bytes(self.source.to_json())
 
     def _link_unrecorded(self, copy: Path) -> None:
-        """Code finds unrecorded data through `__file__`, so show it what lies beside the originals."""
+        """Link unrecorded files into the copy, because code finds its data through `__file__`."""
         origin = Path(self.source.origin)
         for theirs, ours in [*((origin / f, copy / f) for f in self.folders), (origin.parent, copy.parent)]:
             with contextlib.suppress(OSError):  # Windows may forbid links, and workers race to make them

@@ -1,4 +1,4 @@
-"""Name what does not pickle by the path that leads to it."""
+"""This module finds the objects that keep a value from being pickled, and the paths that lead to them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _Part = tuple[str, object]  # the Python that gets it from its owner, and the pa
 
 
 def unpicklable(value: object, name: str) -> list[str]:
-    """The culprits in `value`, each as `path (Type)` with the path starting at `name`."""
+    """Describe each object in `value` that does not pickle, as `path (Type)`. Paths start at `name`."""
     if _pickles(value):
         return []
     culprits = []
@@ -39,7 +39,7 @@ def unpicklable(value: object, name: str) -> list[str]:
 
 
 def _pickles(value: object, without: Collection[int] = ()) -> bool:
-    """Whether `value` pickles when the objects with these ids are left out of it."""
+    """Tell whether `value` pickles when the objects with the ids in `without` are left out of it."""
     if type(value) in _ATOMS:
         return True
 
@@ -57,7 +57,7 @@ def _pickles(value: object, without: Collection[int] = ()) -> bool:
 
 
 def _parts(value: object) -> Iterator[_Part]:
-    """What pickle reaches from `value`, each with the Python that gets it."""
+    """Yield the objects that pickle reaches from `value`, each with the expression that gets it."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield f"[{json.dumps(key, ensure_ascii=False) if isinstance(key, str) else repr(key)}]", item
@@ -119,7 +119,7 @@ def _attributes(value: object) -> Iterator[_Part]:
 
 
 def _are_internals(value: object, parts: list[_Part]) -> bool:
-    """The private lock of a queue or a Keras model means nothing to the user: the owner does."""
+    """Tell whether the parts are a library's own, like a queue's lock. The user knows only their owner."""
     package = type(value).__module__.partition(".")[0]
     if package in ("builtins", "collections", "functools", "types", "argparse", "abc", "ray"):
         return False  # These only hold what the user put there.

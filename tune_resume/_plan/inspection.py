@@ -1,4 +1,4 @@
-"""What a plan has to know of files beyond their names and sizes."""
+"""An inspection answers a plan's questions about the contents of files, which a listing cannot."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _STRUCTURED = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".json", ".npy", ".npz
 
 
 class Inspection:
-    """Trusts every file. A plan that is made with it reads nothing."""
+    """Trusts every file, so that a plan which is made with it reads nothing."""
 
     def damaged_file(self, checkpoint: str, names: Collection[str]) -> str | None:
         return None
@@ -32,7 +32,7 @@ class ReadingInspection(Inspection):
         return next((name for name in sorted(names) if self._is_damaged(checkpoint, name)), None)
 
     def is_tunes_events(self, path: str) -> bool:
-        """A trainable's own TensorBoard files can lie beside Tune's, under names of the same form."""
+        """Tell Tune's TensorBoard files from a trainable's own, which have names of the same form."""
         return b"ray/tune/" in self._experiment.head(path, 1 << 16)
 
     def _check(self, checkpoint: str, name: str) -> bool:

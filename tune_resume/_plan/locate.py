@@ -1,4 +1,4 @@
-"""From a path that a user typed to the folder of an experiment."""
+"""These functions find the experiment that a user's path means, or explain why there is none."""
 
 from __future__ import annotations
 
@@ -29,12 +29,13 @@ def _experiments_in(folder: Folder) -> list[Folder]:
 
 
 def enclosing_experiment(folder: Folder) -> Folder | None:
-    """The experiment of a trial folder, a checkpoint or a file in one of them."""
+    """Return the experiment that holds a trial's folder, a checkpoint or a file in one of them."""
     above = (folder.parent, folder.parent.parent, folder.parent.parent.parent)
     return next((f for f in above if f.root.strip("/") and _is_readable_experiment(f)), None)
 
 
 def find_experiment(path: str | os.PathLike[str], filesystem: FileSystem | None = None) -> Folder:
+    """Return the experiment's folder at `path`, or raise `ExperimentNotFound` naming those nearby."""
     folder = Folder.at(path, filesystem)
     try:
         if is_experiment(folder):

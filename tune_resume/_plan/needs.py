@@ -1,4 +1,4 @@
-"""The registered names that an RLlib config refers to."""
+"""This module lists the registered names, such as envs and models, that an RLlib config refers to."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _HOW_TO_REGISTER = {
 
 
 class Need(NamedTuple):
+    """Names one registration that a config depends on, such as the env "maze"."""
+
     category: str
     name: str
 
@@ -62,7 +64,7 @@ def _needs(config: object) -> Iterator[Need]:
 
 
 def _names(value: object) -> list[str]:
-    """A name, or the choices of a search over names."""
+    """Return the name in a config's value, or all the choices if it is a search over names."""
     categories = inspect.getattr_static(value, "categories", None)  # of `tune.choice`
     choices = value.get("grid_search") if isinstance(value, Mapping) else categories
     return [name for name in (choices if isinstance(choices, list) else [value]) if isinstance(name, str)]

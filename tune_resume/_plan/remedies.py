@@ -1,4 +1,4 @@
-"""What to do about the failures that users meet most."""
+"""This module matches the text of a trial's error to advice for the failures that users meet most."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From the text of a trial's error to its root exception and the user's own frame."""
+"""This module reads the root exception and the user's own frame from the text of a trial's error."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ class Cause:
 
     @property
     def key(self) -> tuple[object, ...]:
-        """Equal for failures that differ only in numbers, ids and addresses."""
+        """Return a key that is equal for failures which differ only in numbers, ids and addresses."""
         shape = re.sub(r"\b(0x[0-9a-f]+|[0-9a-f]{16,}|\d+)\b", "#", self.exception)
         return shape, self.frame and (self.frame.file, self.frame.line)
 
 
 def cause_of(text: str, origins: Sequence[str] = ()) -> Cause:
-    """Files are named relative to the project, whether it ran from one of `origins` or from the record."""
+    """Parse a traceback. Paths become relative to the project, be it in `origins` or in the cache."""
     chain = _CHAINING.split(_COLOURS.sub("", text).replace("\r\n", "\n"))
     root, last = _exception_in(chain[0]), _exception_in(chain[-1])
     frame = next(filter(None, (_users_frame(link, origins) for link in chain)), None)

@@ -1,1 +1,1 @@
-"""The files that we keep beside an experiment. Nothing here imports Ray."""
+"""The record is the set of files that we keep in an experiment's folder. Nothing here imports Ray."""

@@ -1,4 +1,4 @@
-"""Files and folders that are stored by hash and streamed, so that memory does not grow with their size."""
+"""Artifacts are stored by hash and streamed, so that memory does not grow with their size."""
 
 from __future__ import annotations
 

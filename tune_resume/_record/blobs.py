@@ -1,4 +1,4 @@
-"""Contents named by their hash."""
+"""A blob is a file in the record that is named by the SHA-256 hash of its contents."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def is_digest(text: object) -> bool:
 
 
 class Blobs:
-    """New contents wait in memory until `save`, so that a resume can be prepared without writing."""
+    """Stores blobs in a folder. New ones wait in memory until `save`, so that planning writes nothing."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder

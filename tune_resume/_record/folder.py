@@ -1,4 +1,4 @@
-"""A folder on any `pyarrow.fs` filesystem, so that disks and object stores share one code path."""
+"""All storage is reached through `pyarrow.fs`, so that disks and object stores share one code path."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ LARGEST_READ = 4 << 30
 
 @dataclass(frozen=True)
 class Folder:
-    """Names are relative to `root` and use forward slashes on every system."""
+    """Reads and writes under `root` on a filesystem. Names are relative and use forward slashes."""
 
     filesystem: pyarrow.fs.FileSystem
     root: str
@@ -75,13 +75,13 @@ class Folder:
         return bool(self.filesystem.get_file_info(self.path(name)).type == pyarrow.fs.FileType.Directory)
 
     def names(self) -> list[str]:
-        """The files and folders directly inside."""
+        """Return the names of the files and folders directly inside."""
         if self.is_local:
             return sorted(entry.name for entry in _scan(self.root))
         return sorted(info.base_name for info in self._list(recursive=False))
 
     def sizes(self) -> dict[str, int]:
-        """Every file at any depth."""
+        """Return the size of every file at any depth, by its name."""
         if self.is_local:
             return dict(_local_sizes(self.root, "", ()))
         start = len(self.root.strip("/"))
@@ -107,7 +107,7 @@ class Folder:
             return self.filesystem.open_output_stream(path, compression=None)
 
     def read(self, name: str, limit: int = LARGEST_READ) -> bytes | None:
-        """None if there is no such file. One of over `limit` bytes is refused without being read."""
+        """Return a file's bytes, or None if it is absent. One of over `limit` bytes is refused unread."""
         try:
             with self.open(name) as stream:
                 start = stream.read(_CHUNK)
@@ -183,7 +183,7 @@ def _scan(folder: str) -> list[os.DirEntry[str]]:
 
 
 def _local_sizes(folder: str, prefix: str, links: tuple[str, ...]) -> Iterator[tuple[str, int]]:
-    """pyarrow fails on a name that is not UTF-8, and on a link to a folder above."""
+    """Yield names and sizes without pyarrow, which fails on non-UTF-8 names and on links to a parent."""
     for entry in _scan(folder):
         if not entry.is_symlink() and entry.is_dir():
             yield from _local_sizes(entry.path, f"{prefix}{entry.name}/", links)
@@ -199,7 +199,7 @@ def _local_sizes(folder: str, prefix: str, links: tuple[str, ...]) -> Iterator[t
 
 @contextlib.contextmanager
 def storage_errors(place: object) -> Iterator[None]:
-    """Give a failure of the storage or of the memory as a `ResumeError`."""
+    """Raise a failure of the storage or of the memory as a `ResumeError`."""
     try:
         yield
     except BrokenPipeError:  # of the output, which is not ours to explain
@@ -216,7 +216,7 @@ def storage_errors(place: object) -> Iterator[None]:
 
 
 def for_writing(filesystem: pyarrow.fs.FileSystem) -> pyarrow.fs.FileSystem:
-    """By default, pyarrow writes even the smallest file to S3 in three requests."""
+    """Return the filesystem set up to write a small file to S3 in one request, and not in three."""
     options = filesystem.__reduce__()[1][0] if filesystem.type_name == "s3" else {}
     if "allow_delayed_open" not in options:
         return filesystem
@@ -234,7 +234,7 @@ def without_credentials(uri: str) -> str:
 
 @contextlib.contextmanager
 def malformed_as_damage(place: object) -> Iterator[None]:
-    """An experiment's files may be a stranger's, and can hold any JSON at any depth."""
+    """Raise the errors that unexpected JSON causes as `DamagedRecord`. The files may be a stranger's."""
     try:
         yield
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:

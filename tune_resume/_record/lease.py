@@ -1,4 +1,4 @@
-"""One driver at a time: a file lock where the filesystem has one, and a heartbeat everywhere."""
+"""A lease keeps a second driver out of an experiment, by a heartbeat and, where possible, a file lock."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ _LEASE = f"{RECORD}/lease.json"
 
 @dataclass(frozen=True)
 class Holder:
+    """Describes the driver that has the lease, as `lease.json` stores it. A new field needs a default."""
+
     token: str
     host: str
     machine: str  # its namespace of process ids
@@ -45,7 +47,7 @@ class Holder:
 
     @classmethod
     def read(cls, experiment: Folder) -> Holder | None:
-        """Who last held the experiment and did not release it."""
+        """Return the driver that last took the lease and has not released it, if there is one."""
         for _ in range(3):  # the file is written in place, so a reader can catch it empty
             data = experiment.read(_LEASE, LARGEST_NOTE)
             if data is None:
@@ -69,7 +71,7 @@ class Holder:
 
     @property
     def seems_alive(self) -> bool:
-        """Certain on the holder's machine, and a guess from the heartbeat elsewhere."""
+        """Tell whether the driver runs. That is certain on its machine, and a guess elsewhere."""
         return _start_of(self.pid) == self.started if self.is_here else self.age_s < EXPIRY_S
 
     def __str__(self) -> str:
@@ -78,7 +80,7 @@ class Holder:
 
 
 def refuse_if_running_here(experiment: Folder) -> None:
-    """The check that needs no write and no wait."""
+    """Raise `ExperimentInUse` if a driver on this machine has the lease. This neither writes nor waits."""
     for lease in list(Lease.held):
         lease.release_if_abandoned()
     holder = Holder.read(experiment)
@@ -87,7 +89,7 @@ def refuse_if_running_here(experiment: Folder) -> None:
 
 
 class Lease:
-    """Held from construction until `release`, or until `in_use` says that its driver has left."""
+    """Holds an experiment from construction until `release`, or until `in_use` says that its driver left."""
 
     held: set[Lease] = set()  # noqa: RUF012
 
@@ -209,7 +211,7 @@ def _in_use(experiment: Folder, holder: Holder | None) -> ExperimentInUse:
 
 
 def _machine() -> str:
-    """Containers can share a host name and still not see each other's processes."""
+    """Identify the namespace of process ids, since containers can share a host name and not processes."""
     try:
         return os.readlink("/proc/self/ns/pid")
     except OSError:
@@ -217,7 +219,7 @@ def _machine() -> str:
 
 
 def _start_of(pid: int) -> float | None:
-    """Tells a process from a later one with the same id. Counted from boot, as clocks can be set."""
+    """Return when a process started, which exposes a reused id. It counts from boot, as clocks get set."""
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:

@@ -1,4 +1,4 @@
-"""File locks, on the mounts that have them."""
+"""File locks are used only on the mounts that support them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import filelock
 
 
 def lock_at(path: Path) -> filelock.BaseFileLock | None:
-    """None on a mount without locks.
+    """Return a lock that is not yet acquired, or None on a mount without locks.
 
     There `filelock` would take the refusal for another holder, or use a marker file that outlives a kill.
     """

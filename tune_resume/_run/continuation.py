@@ -1,4 +1,4 @@
-"""Where a trial has really gone on from, told from its first result after a resume.
+"""This module infers from a trial's first result after a resume where the trial really went on from.
 
 A trainable that keeps its own state continues though Tune has no checkpoint of it, and a function that
 never loads its checkpoint begins again though Tune has one.
@@ -26,13 +26,15 @@ _LEAST_FOR_A_TREND = 4
 
 
 class Position(NamedTuple):
+    """Says where a new result belongs among a trial's earlier ones."""
+
     rows: int  # how many of the earlier results come before the new one
     skipped: int = 0  # steps that it has taken since the last of them
     is_certain: bool = True
 
 
 def position_of(new: Mapping[str, object], earlier: Sequence[Mapping[str, object]]) -> Position | None:
-    """None if the results give no sign either way."""
+    """Place a result by a counter, an exact repeat or a trend. Return None if there is no such sign."""
     now, before = _numbers(new), [_numbers(row) for row in earlier]
     series = {key: [row[key] for row in before] for key in now if all(key in row for row in before)}
     counted = (_by_counter(key, now[key], values) for key, values in series.items())
@@ -55,7 +57,7 @@ def _numbers(row: Mapping[str, object]) -> dict[str, float]:
 
 
 def _by_counter(key: str, value: float, values: list[float]) -> Position | None:
-    """None unless the values count: whole, rising, and evenly so or under a name that says it."""
+    """Place a value if the earlier ones are a counter: whole, rising, and even or named like one."""
     strides = {after - before for before, after in itertools.pairwise(values)} or {max(values[0], 1)}
     if any(number != int(number) for number in (*values, value)) or min(strides) <= 0:
         return None
@@ -68,7 +70,7 @@ def _by_counter(key: str, value: float, values: list[float]) -> Position | None:
 
 
 def _has_trend(values: list[float]) -> bool:
-    """Whether the first of the values all lie on one side of the last of them."""
+    """Tell whether the earliest values all lie on one side of the latest."""
     if len(values) < _LEAST_FOR_A_TREND:
         return False
     if len(values) < 3 * _LEAST_FOR_A_TREND:

@@ -1,4 +1,4 @@
-"""Gymnasium registrations that cost a worker nothing until it makes the env."""
+"""Workers get the driver's gymnasium registrations, and unpickle each only when they make that env."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ _KNOWN_AT_ONCE = ("id", "namespace", "name", "version", "__dict__", "__class__")
 
 
 def offer(specs: Mapping[str, bytes]) -> None:
-    """Register these pickled specs as soon as gymnasium is imported.
+    """Register these pickled specs as soon as gymnasium is imported, without unpickling them yet.
 
-    Loading one imports the user's module, which may be the very module that is importing gymnasium.
+    Unpickling one imports the user's module, which may be the very module that is importing gymnasium.
     """
     if specs:
         wrapt.register_post_import_hook(functools.partial(_register, specs), "gymnasium")

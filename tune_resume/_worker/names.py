@@ -1,4 +1,4 @@
-"""Whether the names in a config resolve in this process."""
+"""These functions check that the names in a config, such as its env, resolve in this process."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from tune_resume._ray import registry as tune_registry
 
 
 def unresolved(trainable: object, configs: Iterable[Mapping[str, object]]) -> list[str]:
+    """Return a message for each name that the trainable and its configs need and that is not registered."""
     return list(map(explain, missing(trainable, configs)))
 
 
@@ -22,7 +23,7 @@ def explain(need: Need) -> str:
 def missing_at_resume(
     trainable: object, configs: Mapping[str, Mapping[str, object]], experiment: str
 ) -> dict[Need, str]:
-    """`configs` are keyed by who has them, for the messages."""
+    """Return a message for each missing name. `configs` are keyed by their owner, such as a trial."""
     problems = {}
     for need in missing(trainable, configs.values()):
         who = next((who for who, config in configs.items() if need in needs_of(config)), "The experiment")
@@ -36,7 +37,7 @@ def missing_at_resume(
 def missing(
     trainable: object, configs: Iterable[Mapping[str, object]], may_import: bool = True
 ) -> list[Need]:
-    """A launch may not import: under plain Ray only workers do, and an import can do anything."""
+    """Return the names that do not resolve. A launch may not import, as in plain Ray only workers do."""
     registered = tune_registry.read()
     absent = []
     is_rllib = tune_registry.is_rllib(trainable)

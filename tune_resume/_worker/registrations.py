@@ -1,4 +1,4 @@
-"""Registrations as pickles: Tune's, which a whole job shares, and those that each process needs itself."""
+"""Registered names are captured as pickles, so that another process can register them again."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ _setups_run: dict[bytes, Entries] = {}  # with what each registered, which a new
 
 @dataclass(frozen=True)
 class Registrations:
+    """Holds Tune's registrations, which a job shares, and the local ones that each process needs."""
+
     entries: Entries = field(default_factory=dict)  # (category, name) -> pickle
 
     @classmethod
@@ -73,7 +75,7 @@ class Registrations:
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:
-        """In force for a while and in this process only, which may be a worker of another experiment."""
+        """Apply them during the block and only in this process, which may serve another experiment."""
         from tune_resume._ray import registry as tune_registry
 
         with _local_undone_afterwards(), tune_registry.overlaid(self.shared):
@@ -82,7 +84,7 @@ class Registrations:
                 yield
 
     def _apply_local(self) -> Entries:
-        """Return the rest, with what the setup functions registered."""
+        """Apply the local ones. Return the shared ones, with those that setup functions registered."""
         entries: Entries = {}
         for (category, _), data in self.entries.items():
             if category == SETUP:
@@ -96,7 +98,7 @@ class Registrations:
 
 @contextlib.contextmanager
 def undone_afterwards() -> Iterator[None]:
-    """So that one experiment's names do not reach the next one in this process."""
+    """Undo what the block registers, so that one experiment's names do not reach the next one."""
     from tune_resume._ray import registry as tune_registry
 
     with _local_undone_afterwards(), tune_registry.restored_afterwards():
@@ -190,7 +192,7 @@ def _is_built_in(name: str, spec: EnvSpec) -> bool:
 
 @functools.cache
 def _built_in_arguments() -> dict[str, dict[str, object]]:
-    """Nothing marks a spec as built in, so read the literal arguments of gymnasium's own `register` calls."""
+    """Return the literal arguments of gymnasium's own `register` calls, as nothing marks a built-in spec."""
     calls = {}
     tree = ast.parse(Path(sys.modules["gymnasium.envs"].__file__ or "").read_bytes())
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):

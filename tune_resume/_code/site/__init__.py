@@ -1,1 +1,1 @@
-"""The folder that a worker puts on `PYTHONPATH`, so that the processes which it starts run recorded code."""
+"""A worker puts this folder on `PYTHONPATH`, so that the processes which it starts run recorded code."""
