@@ -1,7 +1,5 @@
 """The `tune-resume` command. Only `resume` imports Ray."""
 
-from __future__ import annotations
-
 import click
 
 from tune_resume._cli.diff import diff

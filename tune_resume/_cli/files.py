@@ -1,7 +1,5 @@
 """`tune-resume files` lists the files that the newest attempt recorded and those that it left out."""
 
-from __future__ import annotations
-
 import click
 
 from tune_resume._cli.refusals import json_option, reading, reported

@@ -1,7 +1,5 @@
 """These callbacks turn the text of command-line options into the arguments of `safe_restore`."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import re

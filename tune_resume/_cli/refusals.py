@@ -1,7 +1,5 @@
 """The commands share these options, and this way to turn an error into a message and an exit code."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """`tune-resume resume` calls `safe_restore(...).fit()` and then shows the experiment's status."""
 
-from __future__ import annotations
-
 import importlib
 import logging
 import os

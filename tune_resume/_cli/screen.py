@@ -1,7 +1,5 @@
 """The commands print through this module, which escapes what an experiment's files may contain."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

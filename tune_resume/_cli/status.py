@@ -1,7 +1,5 @@
 """`tune-resume status` shows the trials and attempts of an experiment, or a line for each of many."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Sequence
 

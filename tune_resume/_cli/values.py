@@ -1,7 +1,5 @@
 """A value typed for a config key is read by the type of the value that the key has now."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import json

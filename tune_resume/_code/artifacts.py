@@ -4,10 +4,7 @@ A module calls `artifact()` again at each import, perhaps on a machine that lack
 notes the *place* of each such call, as "module:path", and a resume supplies the artifact stored for it.
 """
 
-from __future__ import annotations
-
 import contextlib
-import functools
 import itertools
 import operator
 import os
@@ -23,7 +20,7 @@ handles: dict[str, os.PathLike[str]] = {}
 indexes: dict[str, bytes] = {}
 places: dict[str, str] = {}  # place -> hash, of the handles that this process has made from files
 _suppliers: dict[str, Callable[[], Blobs]] = {}
-_recorded: list[_RecordedPlaces] = []
+_recorded: list["_RecordedPlaces"] = []
 
 
 class _RecordedPlaces:
@@ -80,7 +77,7 @@ def stored_for(module: str, path: Path) -> str | None:
 def local_copy(digest: str) -> Path | None:
     if digest not in _suppliers:
         return None
-    return cached("artifacts", digest, functools.partial(artifacts.fetch, digest, _suppliers[digest]()))
+    return cached("artifacts", digest, lambda new: artifacts.fetch(digest, _suppliers[digest](), new))
 
 
 def used_by(pickles: Iterable[bytes]) -> set[str]:

@@ -1,7 +1,5 @@
 """Each machine keeps its copies of recorded source and artifacts in a cache that is private to the user."""
 
-from __future__ import annotations
-
 import contextlib
 import filecmp
 import json
@@ -37,8 +35,8 @@ def cached(kind: str, digest: str, fill: Callable[[Path], object]) -> Path:
 def foreign_files(folder: Path) -> list[Path]:
     """Return the files that something other than `fill` has written into a folder of `cached`."""
     own = json.loads(folder.with_suffix(".json").read_bytes())
-    files = (path for path in _files_in(folder) if "__pycache__" not in path.parts and not path.is_symlink())
-    return sorted(path for path in files if str(path.relative_to(folder)) not in own)
+    files = (folder / name for name in _names_in(folder) if name not in own)
+    return sorted(path for path in files if "__pycache__" not in path.parts and not path.is_symlink())
 
 
 def _cache_roots() -> Iterator[Path]:
@@ -80,7 +78,7 @@ def _filled(folder: Path, fill: Callable[[Path], object]) -> Path:
         fresh, fresh_stamps = Path(scratch, "files"), Path(scratch, "stamps")
         fresh.mkdir()
         fill(fresh)
-        names = [str(path.relative_to(fresh)) for path in _files_in(fresh)]
+        names = _names_in(fresh)
         for name in names:
             _move_in(fresh / name, folder / name)
         fresh_stamps.write_text(json.dumps({name: _stamp(folder / name) for name in names}))
@@ -102,8 +100,8 @@ def _move_in(fresh: Path, target: Path) -> None:
     fresh.replace(target)
 
 
-def _files_in(folder: Path) -> list[Path]:
-    return [Path(inner, name) for inner, _, names in os.walk(folder) for name in names]
+def _names_in(folder: Path) -> list[str]:
+    return [str(Path(at, name).relative_to(folder)) for at, _, names in os.walk(folder) for name in names]
 
 
 def _stamp(path: str | Path) -> list[int]:

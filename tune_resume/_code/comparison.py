@@ -1,7 +1,5 @@
 """`tune-resume diff` uses these functions to compare recorded source and to export it."""
 
-from __future__ import annotations
-
 import difflib
 import io
 import os

@@ -1,7 +1,5 @@
 """This module serves the recorded metadata of editable installs to `importlib.metadata`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import Distribution, DistributionFinder, MetadataPathFinder

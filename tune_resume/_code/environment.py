@@ -1,7 +1,5 @@
 """The environment variables that a script sets are recorded, without values that may be secrets."""
 
-from __future__ import annotations
-
 import contextlib
 import fnmatch
 import itertools

@@ -1,7 +1,5 @@
 """These import hooks load the user's modules from recorded source."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import os
@@ -14,14 +12,11 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tune_resume._code import modules, specs
 from tune_resume._code.tree import Tree
 from tune_resume._common.containment import contained
-
-if TYPE_CHECKING:
-    from importlib.metadata import Distribution
 
 
 class _Candidate(NamedTuple):
@@ -56,7 +51,7 @@ class Finder:
         finally:
             self._search.is_on = False
 
-    def find_distributions(self, context: object = None) -> Iterable[Distribution]:
+    def find_distributions(self, context: object = None) -> Iterable[object]:
         from tune_resume._code.distributions import recorded_distributions  # slow to import
 
         return recorded_distributions(self._all, getattr(context, "name", None))

@@ -1,7 +1,5 @@
 """These functions locate the user's modules without running any of the user's code."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """These functions list the packages in use, and compare their versions and Python's with the record."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.metadata
 import json

@@ -1,7 +1,5 @@
 """This module finds the user's project from the imports of this process, and packs it for the record."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import sys
@@ -10,8 +8,8 @@ from pathlib import Path
 
 from tune_resume._code import modules
 from tune_resume._code.packages import editable_metadata, editable_modules
-from tune_resume._code.selection import MOST_DATA_FILES, Depth, Files, Selection, is_code, is_shared, top_of
-from tune_resume._code.source import Reason, Source
+from tune_resume._code.selection import MOST_DATA_FILES, Depth, Files, Selection, is_shared, top_of
+from tune_resume._code.source import Reason, Source, is_code
 from tune_resume._common.containment import obstacle
 from tune_resume._common.wording import listed
 from tune_resume._record.blobs import Blobs

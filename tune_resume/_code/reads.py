@@ -4,8 +4,6 @@ Recorded modules keep the paths of the originals, so that what they write lands 
 reads are redirected to the copy, and only those that go through Python: native libraries see the disk.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import io

@@ -1,7 +1,5 @@
 """This module puts recorded source and artifacts in force in one process. It does not import Ray."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools
@@ -32,7 +30,7 @@ sys.path[0] = os.path.dirname(os.path.abspath(sys.argv[0]))
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
-_passed_to_children: list[Code] = []
+_passed_to_children: list["Code"] = []
 _until_exit = contextlib.ExitStack()
 
 

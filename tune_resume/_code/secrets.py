@@ -1,7 +1,5 @@
 """These functions tell from its name whether a file or an environment variable holds a secret."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from pathlib import PurePath

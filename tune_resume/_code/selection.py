@@ -1,7 +1,5 @@
 """This module decides which files under a folder belong in the record, and notes why the others do not."""
 
-from __future__ import annotations
-
 import enum
 import fnmatch
 import functools
@@ -17,7 +15,7 @@ from pathspec import GitIgnoreSpec
 
 from tune_resume._code.ignores import Checkout, Ignores
 from tune_resume._code.secrets import is_secret_file
-from tune_resume._code.source import CODE_SUFFIXES, Reason
+from tune_resume._code.source import Reason, is_code
 
 MOST_DATA_FILES = 2000  # more than this under one folder are a data set
 _MOST_SEARCHED = 10 * MOST_DATA_FILES  # entries without any code, before a folder is given up
@@ -242,13 +240,8 @@ def _why_unwanted(entry: os.DirEntry[str], walk: _Walk) -> Reason | None:
     return Reason.OUTSIDE if is_outside else None
 
 
-def is_code(file: os.DirEntry[str] | Path) -> bool:
-    return file.name.endswith(CODE_SUFFIXES)
-
-
 def _entries(folder: str) -> list[os.DirEntry[str]]:
     try:
-        with os.scandir(folder) as entries:
-            return sorted(entries, key=lambda entry: entry.name)
+        return sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError:
         return []

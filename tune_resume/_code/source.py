@@ -124,9 +124,9 @@ class Source:
             if executable:
                 path.chmod(0o755)
 
-    def differences(self, folder: Path) -> list[str]:
-        """Return the recorded files that `folder` lacks or holds in another version."""
-        return [name for name in self.files if not self.matches(name, folder / name)]
+    def changed_files(self) -> list[Path]:
+        """Return the recorded files that the original folder lacks or holds in another version."""
+        return [path for name in self.files if not self.matches(name, path := Path(self.origin, name))]
 
     def matches(self, name: str, path: Path) -> bool:
         size, digest = self.files[name]
@@ -137,6 +137,10 @@ class Source:
                 return os.fstat(file.fileno()).st_size == size and digest_of(file.readall()) == digest
         except OSError:
             return False
+
+
+def is_code(file: os.DirEntry[str] | Path) -> bool:
+    return file.name.endswith(CODE_SUFFIXES)
 
 
 def _member(name: str) -> str:

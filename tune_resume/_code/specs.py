@@ -1,7 +1,5 @@
 """This module builds specs for recorded modules that look like those of the files on disk."""
 
-from __future__ import annotations
-
 import linecache
 import os
 import pkgutil

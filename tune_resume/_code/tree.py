@@ -1,7 +1,5 @@
 """A recorded source has two locations on a machine: the original project, and a copy in the cache."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
@@ -14,6 +12,7 @@ from tune_resume._code.cache import cached, foreign_files
 from tune_resume._code.source import Source
 from tune_resume._record.blobs import Blobs
 
+_COPY = "parent/project"  # with a folder above it, for links to what lies beside the project
 _SUFFIXES = (*machinery.EXTENSION_SUFFIXES, *machinery.SOURCE_SUFFIXES)  # in the order that Python tries
 
 
@@ -50,8 +49,8 @@ class Tree:
     def copy(self) -> Path:
         """Return the folder in the cache that holds the recorded files."""
         if self._copy is None:
-            home = cached("source", self.digest, self._fill)
-            self._copy = home / "parent/project"
+            home = cached("source", self.digest, lambda new: self.source.unpack(self._blobs(), new / _COPY))
+            self._copy = home / _COPY
             self._prefixes |= {os.path.join(path, "") for path in (self._copy, self._copy.resolve())}
             if not self._may_use_origin and os.path.isdir(self.source.origin):
                 self._link_unrecorded(self._copy)
@@ -93,10 +92,6 @@ class Tree:
         names = (place + middle + suffix for middle in ("/__init__", "") for suffix in _SUFFIXES)
         is_module = place.endswith(_SUFFIXES) and place in self.source.files  # one that is `placed`
         return place if is_module else next((name for name in names if name in self.source.files), None)
-
-    def _fill(self, folder: Path) -> None:
-        self.source.unpack(self._blobs(), folder / "parent/project")
-        (folder / "index.json").write_bytes(self.source.to_json())
 
     def _link_unrecorded(self, copy: Path) -> None:
         """Link unrecorded files into the copy, because code finds its data through `__file__`."""

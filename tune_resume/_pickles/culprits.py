@@ -1,7 +1,5 @@
 """This module finds the objects that keep a value from being pickled, and the paths that lead to them."""
 
-from __future__ import annotations
-
 import contextlib
 import dis
 import functools

@@ -1,7 +1,5 @@
 """An inspection answers a plan's questions about the contents of files, which a listing cannot."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Collection, Mapping
 

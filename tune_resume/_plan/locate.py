@@ -1,7 +1,5 @@
 """These functions find the experiment that a user's path means, or explain why there is none."""
 
-from __future__ import annotations
-
 import os
 
 from pyarrow.fs import FileSystem

@@ -1,7 +1,5 @@
 """This module lists the registered names, such as envs and models, that an RLlib config refers to."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """This module matches the text of a trial's error to advice for the failures that users meet most."""
 
-from __future__ import annotations
-
 import re
 
 _CHECK = "tune_resume.check(trainable, param_space)"

@@ -1,7 +1,5 @@
 """This module reads the root exception and the user's own frame from the text of a trial's error."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

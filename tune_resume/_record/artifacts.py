@@ -1,7 +1,5 @@
 """Artifacts are stored by hash and streamed, so that memory does not grow with their size."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json

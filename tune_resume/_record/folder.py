@@ -176,8 +176,7 @@ class Folder:
 
 def _scan(folder: str) -> list[os.DirEntry[str]]:
     try:
-        with os.scandir(folder) as entries:
-            return list(entries)
+        return list(os.scandir(folder))
     except (NotADirectoryError, FileNotFoundError):
         return []
 

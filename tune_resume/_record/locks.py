@@ -1,7 +1,5 @@
 """File locks are used only on the mounts that support them."""
 
-from __future__ import annotations
-
 import sys
 import tempfile
 from pathlib import Path

@@ -4,8 +4,6 @@ A trainable that keeps its own state continues though Tune has no checkpoint of 
 never loads its checkpoint begins again though Tune has one.
 """
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Workers get the driver's gymnasium registrations, and unpickle each only when they make that env."""
 
-from __future__ import annotations
-
 import functools
 import pickle
 import re

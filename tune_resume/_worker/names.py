@@ -1,7 +1,5 @@
 """These functions check that the names in a config, such as its env, resolve in this process."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from collections.abc import Iterable, Mapping
