@@ -1,6 +1,4 @@
-"""Turn what goes wrong into a message and an exit code."""
-
-from __future__ import annotations
+"""The commands share these options, and this way to turn an error into a message and an exit code."""
 
 import contextlib
 import gc
@@ -12,7 +10,7 @@ from tune_resume._cli.screen import Screen, print_json, with_flags
 from tune_resume._record.folder import malformed_as_damage, storage_errors, without_credentials
 from tune_resume.errors import ExperimentNotFound, ResumeError
 
-PROBLEM, WRONG_USAGE = 1, 2
+PROBLEM, WRONG_USAGE = 1, 2  # exit codes
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 all_option = click.option("--all", "show_all", is_flag=True, help="List everything, even in a large sweep.")
@@ -20,6 +18,7 @@ all_option = click.option("--all", "show_all", is_flag=True, help="List everythi
 
 @contextlib.contextmanager
 def reported(as_json: bool = False) -> Iterator[None]:
+    """Print a `ResumeError` from the block without a traceback, and exit with its code."""
     try:
         yield
     except ResumeError as error:
@@ -31,7 +30,7 @@ def reported(as_json: bool = False) -> Iterator[None]:
 
 @contextlib.contextmanager
 def reading(path: str) -> Iterator[None]:
-    """Whatever is wrong with the experiment's files becomes a `ResumeError`."""
+    """Raise whatever is wrong with the experiment's files as a `ResumeError`."""
     shown = without_credentials(path)
     gc.disable()  # a journal becomes millions of objects without cycles, and collections double the time
     try:

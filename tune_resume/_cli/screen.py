@@ -1,6 +1,4 @@
-"""Output that fits a terminal, stays plain in a pipe, and never interprets what it is given."""
-
-from __future__ import annotations
+"""The commands print through this module, which escapes what an experiment's files may contain."""
 
 import io
 import json
@@ -12,11 +10,11 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-MOST_ROWS = 20
+MOST_ROWS = 20  # of a table, without --all
 STYLES = {
     "finished": "green",
     "running": "cyan",
@@ -52,6 +50,8 @@ _FLAGS = {
 
 
 class Screen:
+    """Prints text that fits a terminal and stays plain in a pipe. It interprets no markup."""
+
     def __init__(self, *, stderr: bool = False) -> None:
         stream = sys.stderr if stderr else sys.stdout
         if isinstance(stream, io.TextIOWrapper):
@@ -62,17 +62,14 @@ class Screen:
             width=None if has_edge else _PIPE_WIDTH,
             color_system=None if os.environ.get("NO_COLOR") else "auto",
         )
-
-    @property
-    def is_ascii(self) -> bool:
-        return self._console.options.ascii_only
+        self.is_ascii = self._console.options.ascii_only
 
     def say(self, text: str = "", style: str = "", *, indent: int = 0, label: str = "") -> None:
-        """Prose, wrapped between words, so that a path can still be copied."""
+        """Print prose. It is wrapped only between words, so that a path can still be copied."""
         margin = " " * indent
         for line in text.split("\n"):
             pieces = textwrap.wrap(
-                f"{label}: " * bool(label) + visible(line),
+                f"{label}: " * bool(label) + _escaped(line),
                 max(self._console.width, 20),
                 initial_indent=margin,
                 subsequent_indent=" " * (indent + 2) if label else margin,
@@ -86,8 +83,8 @@ class Screen:
             self._console.print(shown, soft_wrap=True)
 
     def verbatim(self, line: str, style: str = "") -> None:
-        """A command or a line of code, which must not be wrapped."""
-        shown = visible(line.removesuffix("\r"))
+        """Print a command or a line of code without wrapping it."""
+        shown = _escaped(line.removesuffix("\r"))
         if self._console.is_terminal:
             self._console.print(Text(shown, style), soft_wrap=True)
         else:  # a patch needs its tabs and its line ends, which rich would replace
@@ -97,17 +94,14 @@ class Screen:
         self.say()
         self.say(title, "bold")
 
-    def table(
-        self, headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: Iterable[int] = ()
-    ) -> None:
-        """`numbers` are the columns that align right."""
-        table, right = Table(box=None, pad_edge=False, header_style="dim"), set(numbers)
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]], *right: int) -> None:
+        """Print rows under their headings. The columns with the indexes in `right` align right."""
+        table = Table(box=None, pad_edge=False, header_style="dim")
         for column, heading in enumerate(headings):
-            table.add_column(
-                Text(visible(heading)), justify="right" if column in right else "left", overflow="fold"
-            )
+            side: JustifyMethod = "right" if column in right else "left"
+            table.add_column(Text(_escaped(heading)), justify=side, overflow="fold")
         for row in rows:
-            cells = ("-" if cell is None else visible(str(cell)) for cell in row)
+            cells = ("-" if cell is None else _escaped(str(cell)) for cell in row)
             table.add_row(*(Text(cell, STYLES.get(cell, "")) for cell in cells))
         options = self._console.options.update_width(max(self._console.width - 2, 20))
         for segments in self._console.render_lines(table, options, pad=False):
@@ -120,28 +114,27 @@ def print_json(value: object) -> None:
     sys.stdout.write(json.dumps(value, default=vars, allow_nan=False) + "\n")
 
 
-def visible(line: str) -> str:
-    """With control characters spelled out, as a terminal would obey them."""
+def _escaped(line: str) -> str:
+    """Spell out control characters, which a terminal would otherwise obey."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), line)
 
 
 def with_flags(message: str) -> str:
-    """The library's messages name its arguments, and the command's user types flags."""
+    """Replace the Python arguments that a library message names with the command's flags."""
     for argument, flag in _FLAGS.items():
         message = message.replace(argument, flag)
     return message
 
 
 def short_path(path: str) -> str:
-    """As a shell takes it."""
+    """Return the path quoted for a shell, with `~` for the home folder."""
     home = Path.home().resolve().as_posix().rstrip("/") + "/"
-    return (
-        "~/" + shlex.quote(path[len(home) :]) if home != "/" and path.startswith(home) else shlex.quote(path)
-    )
+    is_in_home = home != "/" and path.startswith(home)
+    return "~/" + shlex.quote(path[len(home) :]) if is_in_home else shlex.quote(path)
 
 
 def short_time(iso: str) -> str:
-    """Tune's own times have no zone: they are those of the driver's clock."""
+    """Format an ISO time. Tune's own times have no zone, and are those of the driver's clock."""
     return iso.replace("T", " ").replace("+00:00", " UTC") or "an unknown time"
 
 

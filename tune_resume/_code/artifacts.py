@@ -1,14 +1,12 @@
-"""The artifacts that this process knows of, and the experiments that can supply them.
+"""This module tracks the artifacts that this process knows of, and the experiments that store them.
 
-A module makes its handles anew at each import, on machines that may lack the files. So the record notes
-their *places*, as "module:path", and an import during a resume gets the stored artifact of its place.
+A module calls `artifact()` again at each import, perhaps on a machine that lacks the file. So the record
+notes the *place* of each such call, as "module:path", and a resume supplies the artifact stored for it.
 """
 
-from __future__ import annotations
-
 import contextlib
-import functools
 import itertools
+import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -22,11 +20,11 @@ handles: dict[str, os.PathLike[str]] = {}
 indexes: dict[str, bytes] = {}
 places: dict[str, str] = {}  # place -> hash, of the handles that this process has made from files
 _suppliers: dict[str, Callable[[], Blobs]] = {}
-_recorded: list[_RecordedPlaces] = []
+_recorded: list["_RecordedPlaces"] = []
 
 
 class _RecordedPlaces:
-    """Paths differ between machines, so a place is matched by its module and by how its path ends."""
+    """Matches `artifact()` calls to places by module and path ending, as paths differ between machines."""
 
     def __init__(self, digests: Mapping[str, str], is_same_code: bool) -> None:
         self._digests = digests
@@ -34,9 +32,8 @@ class _RecordedPlaces:
         self._taken_for: dict[str, Path] = {}
 
     def digest_for(self, module: str, path: Path) -> str | None:
-        own = {
-            place: Path(place.partition(":")[2]) for place in self._digests if place.startswith(f"{module}:")
-        }
+        prefix = f"{module}:"
+        own = {place: Path(place.removeprefix(prefix)) for place in self._digests if place.startswith(prefix)}
         if not self._is_same_code and path.exists():  # an edited module may well mean another file
             own = {place: recorded for place, recorded in own.items() if recorded == path}
         scores = {place: _common_ending(recorded, path) for place, recorded in own.items()}
@@ -53,8 +50,7 @@ class _RecordedPlaces:
 
 
 def _common_ending(one: Path, other: Path) -> int:
-    pairs = zip(reversed(one.parts), reversed(other.parts), strict=False)
-    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    return sum(itertools.takewhile(bool, map(operator.eq, reversed(one.parts), reversed(other.parts))))
 
 
 @contextlib.contextmanager
@@ -64,6 +60,7 @@ def supplied(
     recorded_places: Mapping[str, str] | None = None,
     is_same_code: bool = True,
 ) -> Iterator[None]:
+    """Let handles resolve to an experiment's stored artifacts, and match its places during the block."""
     _suppliers.update(dict.fromkeys(stored, blobs))  # these stay, as handles outlive a run in its results
     _recorded.append(own := _RecordedPlaces(recorded_places or {}, is_same_code))
     try:
@@ -73,21 +70,21 @@ def supplied(
 
 
 def stored_for(module: str, path: Path) -> str | None:
+    """Return the hash that the running experiment recorded for this module's `artifact(path)`, if any."""
     return _recorded[-1].digest_for(module, path) if _recorded else None
 
 
 def local_copy(digest: str) -> Path | None:
     if digest not in _suppliers:
         return None
-    return cached("artifacts", digest, functools.partial(artifacts.fetch, digest, _suppliers[digest]()))
+    return cached("artifacts", digest, lambda new: artifacts.fetch(digest, _suppliers[digest](), new))
 
 
 def used_by(pickles: Iterable[bytes]) -> set[str]:
-    """The hashes of the handles that are in these pickles or belong to a module."""
+    """Return the hashes of the artifacts that are in these pickles or that an imported module made."""
     contents = list(pickles)
-    return {digest for digest in handles if any(digest.encode() in data for data in contents)} | {
-        *places.values()
-    }
+    pickled = {digest for digest in handles if any(digest.encode() in data for data in contents)}
+    return pickled | set(places.values())
 
 
 def store(digest: str, blobs: Blobs) -> None:

@@ -1,6 +1,4 @@
-"""Each machine's private copies of recorded source and artifacts."""
-
-from __future__ import annotations
+"""Each machine keeps its copies of recorded source and artifacts in a cache that is private to the user."""
 
 import contextlib
 import filecmp
@@ -15,18 +13,18 @@ from tune_resume.errors import ResumeError
 
 logger = logging.getLogger(__name__)
 
-_PATIENCE_S = 120.0
+_LOCK_TIMEOUT_S = 120.0
 
 
 def cached(kind: str, digest: str, fill: Callable[[Path], object]) -> Path:
-    """A folder with the files that `fill` writes, made once per machine and mended if they were touched.
+    """Return a folder with the files that `fill` writes. It is filled once, and again if they change.
 
     Code that runs from the folder may write there, so nothing in it is ever deleted.
     """
     faults = []
-    for cache in _candidates():
+    for cache in _cache_roots():
         try:
-            return _filled(_own(cache) / kind / digest, fill)
+            return _filled(_checked_private(cache) / kind / digest, fill)
         except OSError as error:  # compute nodes often have a read-only or full home
             faults.append(f"{cache} ({error})")
     raise ResumeError(
@@ -35,13 +33,13 @@ def cached(kind: str, digest: str, fill: Callable[[Path], object]) -> Path:
 
 
 def foreign_files(folder: Path) -> list[Path]:
-    """What something else has written into a folder of `cached`."""
+    """Return the files that something other than `fill` has written into a folder of `cached`."""
     own = json.loads(folder.with_suffix(".json").read_bytes())
-    files = (path for path in _files_in(folder) if "__pycache__" not in path.parts and not path.is_symlink())
-    return sorted(path for path in files if str(path.relative_to(folder)) not in own)
+    files = (folder / name for name in _names_in(folder) if name not in own)
+    return sorted(path for path in files if "__pycache__" not in path.parts and not path.is_symlink())
 
 
-def _candidates() -> Iterator[Path]:
+def _cache_roots() -> Iterator[Path]:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tune_resume"
     if chosen := os.environ.get("TUNE_RESUME_CACHE"):
         yield Path(chosen).absolute()
@@ -53,7 +51,7 @@ def _candidates() -> Iterator[Path]:
     yield Path(tempfile.gettempdir(), f"tune_resume-{user}")
 
 
-def _own(cache: Path) -> Path:
+def _checked_private(cache: Path) -> Path:
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     if hasattr(os, "getuid") and cache.stat().st_uid != os.getuid():
         raise PermissionError("it belongs to another user")
@@ -63,38 +61,32 @@ def _own(cache: Path) -> Path:
 
 
 def _filled(folder: Path, fill: Callable[[Path], object]) -> Path:
-    """Files arrive by renaming, so processes can do this at once. The lock only spares them the work."""
+    """Fill the folder. Files arrive by renaming, so this is safe in parallel; the lock only saves work."""
     stamps = folder.with_suffix(".json")
     if _is_untouched(folder, stamps):
         return folder
     folder.mkdir(parents=True, exist_ok=True)
-    with _taking_turns(folder.with_suffix(".lock")):
+    from tune_resume._record.locks import lock_at  # only now, so that a warm cache costs no import
+
+    with contextlib.ExitStack() as exits:
+        if lock := lock_at(folder.with_suffix(".lock")):
+            with contextlib.suppress(OSError):  # which includes a timeout
+                exits.enter_context(lock.acquire(timeout=_LOCK_TIMEOUT_S))
         if _is_untouched(folder, stamps):
             return folder
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix="filling-") as scratch:
-            fresh, fresh_stamps = Path(scratch, "files"), Path(scratch, "stamps")
-            fresh.mkdir()
-            fill(fresh)
-            names = [str(path.relative_to(fresh)) for path in _files_in(fresh)]
-            for name in names:
-                _put(fresh / name, folder / name)
-            fresh_stamps.write_text(json.dumps({name: _stamp(folder / name) for name in names}))
-            fresh_stamps.replace(stamps)
+        scratch = exits.enter_context(tempfile.TemporaryDirectory(dir=folder.parent, prefix="filling-"))
+        fresh, fresh_stamps = Path(scratch, "files"), Path(scratch, "stamps")
+        fresh.mkdir()
+        fill(fresh)
+        names = _names_in(fresh)
+        for name in names:
+            _move_in(fresh / name, folder / name)
+        fresh_stamps.write_text(json.dumps({name: _stamp(folder / name) for name in names}))
+        fresh_stamps.replace(stamps)
     return folder
 
 
-@contextlib.contextmanager
-def _taking_turns(path: Path) -> Iterator[None]:
-    from tune_resume._record.locks import lock_at  # only now: a warm start should cost next to nothing
-
-    with contextlib.ExitStack() as exits:
-        if lock := lock_at(path):
-            with contextlib.suppress(OSError):  # which includes the end of our patience
-                exits.enter_context(lock.acquire(timeout=_PATIENCE_S))
-        yield
-
-
-def _put(fresh: Path, target: Path) -> None:
+def _move_in(fresh: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if target.is_file() and filecmp.cmp(fresh, target, shallow=False):
         return
@@ -108,8 +100,8 @@ def _put(fresh: Path, target: Path) -> None:
     fresh.replace(target)
 
 
-def _files_in(folder: Path) -> list[Path]:
-    return [Path(inner, name) for inner, _, names in os.walk(folder) for name in names]
+def _names_in(folder: Path) -> list[str]:
+    return [str(Path(at, name).relative_to(folder)) for at, _, names in os.walk(folder) for name in names]
 
 
 def _stamp(path: str | Path) -> list[int]:

@@ -1,11 +1,9 @@
-"""The recorded source against the project on disk."""
-
-from __future__ import annotations
+"""These functions find the recorded files that have since changed on disk."""
 
 import os
 from pathlib import Path
 
-from tune_resume._code.source import CODE_SUFFIXES, Reason, Source
+from tune_resume._code.source import Reason, Source, is_code
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 
@@ -13,19 +11,14 @@ _MAY_BE_NEEDED = (Reason.SECRET, Reason.PRIVATE, Reason.DATA_SET, Reason.TOO_LAR
 
 
 def changed_files(attempt: Attempt, blobs: Blobs) -> list[Path]:
-    """Recorded files that have been edited or removed. A project that is not there at all has none."""
-    changed = []
-    for digest in attempt.sources:
-        source = Source.read(digest, blobs)
-        origin = Path(source.origin)
-        if source.is_at_origin():
-            changed += [origin / name for name in source.differences(origin)]
-    return changed
+    """Return the recorded files that were edited or removed. A project that is absent has none."""
+    sources = filter(Source.is_at_origin, (Source.read(digest, blobs) for digest in attempt.sources))
+    return [path for source in sources for path in source.changed_files()]
 
 
 def changed_files_text(changed: list[Path]) -> str:
     text = 'These files have changed. The recorded versions run; code="current" uses the new ones.'
-    if all(path.name.endswith(CODE_SUFFIXES) for path in changed):
+    if all(map(is_code, changed)):
         return text
     return (
         f"{text} Only Python's open() gets the recorded data: a native library, such as MuJoCo or h5py, "
@@ -34,16 +27,13 @@ def changed_files_text(changed: list[Path]) -> str:
 
 
 def sources_for_loading(attempt: Attempt, blobs: Blobs) -> dict[str, bool]:
-    """Hash -> whether the original folder still holds the recorded data files."""
+    """Return for each source's hash whether its original folder still has the recorded data files."""
     sources = {digest: Source.read(digest, blobs) for digest in attempt.sources}
-    return {
-        digest: all(name.endswith(CODE_SUFFIXES) for name in source.differences(Path(source.origin)))
-        for digest, source in sources.items()
-    }
+    return {digest: all(map(is_code, source.changed_files())) for digest, source in sources.items()}
 
 
 def lacking_files(attempt: Attempt, blobs: Blobs) -> list[str]:
-    """Return the project's files that were not recorded and are no longer in their place, with the reasons."""
+    """Return the files that were not recorded and are no longer in their place, with the reasons."""
     return [
         f"{os.path.join(source.origin, name)} ({why})"
         for source in (Source.read(digest, blobs) for digest in attempt.sources)

@@ -1,6 +1,4 @@
-"""The recorded source and artifacts, put in force in one process. Importing this does not import Ray."""
-
-from __future__ import annotations
+"""This module puts recorded source and artifacts in force in one process. It does not import Ray."""
 
 import contextlib
 import dataclasses
@@ -32,13 +30,13 @@ sys.path[0] = os.path.dirname(os.path.abspath(sys.argv[0]))
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
-_passed: list[Code] = []
-_for_life = contextlib.ExitStack()
+_passed_to_children: list["Code"] = []
+_until_exit = contextlib.ExitStack()
 
 
 @dataclass(frozen=True)
 class Code:
-    """The code of an attempt, or that which was loaded from another experiment."""
+    """Holds the source and artifacts of an attempt, or those that were loaded from another experiment."""
 
     pickled_blobs: bytes  # unpickled only on a cold cache, as it imports pyarrow
     sources: dict[str, bool]  # hash -> whether the project on the driver's disk is as it was recorded
@@ -55,7 +53,7 @@ class Code:
 
     @functools.cached_property
     def trees(self) -> list[Tree]:
-        """Only a resume leads reads to the record. Loaded code runs from the copy if its data has changed."""
+        """Return the sources. Loaded code has no redirected reads, so changed data makes it use the copy."""
         indexes = {digest_of(index): index for index in self.indexes}
         return [
             Tree(
@@ -69,35 +67,33 @@ class Code:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[Finder]:
+        """Take imports, reads and artifacts from the record during the block."""
         with contextlib.ExitStack() as exits:
             exits.enter_context(artifacts.supplied(self.artifacts, lambda: self.blobs, dict(self.places)))
             for tree in self.trees:
                 if tree.digest == self.launched:
                     exits.enter_context(LaunchFinder(tree, self.pass_to_children).installed())
             if self.resumed_at and not all(self.sources[t.digest] and t.at_origin for t in self.trees):
-                exits.enter_context(self._reads.of(self.trees))
+                exits.enter_context(self._reads.installed(self.trees))
             yield exits.enter_context(importing_from([t for t in self.trees if t.digest != self.launched]))
 
     def is_plain(self) -> bool:
-        """Whether a process that knows nothing of the record would start out with the same code."""
+        """Tell whether a process that knows nothing of the record would start out with the same code."""
         return all(tree.digest == self.launched and tree.at_origin for tree in self.trees)
 
     def pass_to_children(self) -> None:
         """Have every Python that this process starts from now on run the same code."""
-        if self in _passed:
+        if self in _passed_to_children:
             return
-        _passed.append(self)
+        _passed_to_children.append(self)
         with contained("Processes that a trial starts import the project as it is on disk, not as recorded"):
             for tree in self.trees:
                 tree.copy()  # so that they need no storage, which is not safe to use after a fork
             data = pickle.dumps(dataclasses.replace(self, usual_path=tuple(sys.path)))
-            folder = cached(
-                "children", digest_of(data), lambda folder: (folder / "code.pkl").write_bytes(data)
-            )
+            folder = cached("children", digest_of(data), lambda new: (new / "code.pkl").write_bytes(data))
             os.environ[_FOR_CHILDREN] = str(folder / "code.pkl")
-            os.environ["PYTHONPATH"] = os.pathsep.join(
-                filter(None, (_CHILDRENS_SITE, os.getenv("PYTHONPATH")))
-            )
+            paths = filter(None, (_CHILDRENS_SITE, os.getenv("PYTHONPATH")))
+            os.environ["PYTHONPATH"] = os.pathsep.join(paths)
 
     @functools.cached_property
     def _reads(self) -> RecordedReads:
@@ -105,11 +101,11 @@ class Code:
 
 
 def adopt_from_parent() -> None:
-    """Called as Python starts, in a process that a trial has started."""
+    """Run the parent's recorded code in a process that a trial started. `sitecustomize` calls this."""
     code: Code = pickle.loads(Path(os.environ[_FOR_CHILDREN]).read_bytes())
-    _passed.append(code)
-    finder = _for_life.enter_context(code.active())
+    _passed_to_children.append(code)
+    finder = _until_exit.enter_context(code.active())
     finder.usual_path = {*sys.path, *code.usual_path}
-    if sys.orig_argv[-len(sys.argv) :] == sys.argv and code._reads.recorded(sys.argv[0]):
+    if sys.orig_argv[-len(sys.argv) :] == sys.argv and code._reads.copy_for(sys.argv[0]):
         options = sys.orig_argv[1 : -len(sys.argv)]
         os.execv(sys.executable, [sys.executable, *options, "-c", _AS_MAIN, *sys.argv])

@@ -1,6 +1,4 @@
-"""Recorded source on one machine: the project where it was, and a copy for what differs there."""
-
-from __future__ import annotations
+"""A recorded source has two locations on a machine: the original project, and a copy in the cache."""
 
 import contextlib
 import functools
@@ -14,11 +12,12 @@ from tune_resume._code.cache import cached, foreign_files
 from tune_resume._code.source import Source
 from tune_resume._record.blobs import Blobs
 
+_COPY = "parent/project"  # with a folder above it, for links to what lies beside the project
 _SUFFIXES = (*machinery.EXTENSION_SUFFIXES, *machinery.SOURCE_SUFFIXES)  # in the order that Python tries
 
 
 class Tree:
-    """One recorded source. Names are relative to its origin, and the copy is made when it is first needed.
+    """Locates the files of one recorded source, by names relative to its origin. The copy is made on demand.
 
     With `at_origin`, recorded modules carry the paths of the originals if the project is on this machine.
     """
@@ -27,13 +26,6 @@ class Tree:
         self.digest, self.source, self._blobs, self._may_use_origin = digest, source, blobs, at_origin
         self._copy: Path | None = None
         self._prefixes = {os.path.join(path, "") for path in (source.origin, os.path.realpath(source.origin))}
-
-    @classmethod
-    def unpack(cls, digest: str, blobs: Callable[[], Blobs], at_origin: bool) -> Tree:
-        """The tree, with its copy made and checked now."""
-        tree = cls(digest, Source.read(digest, blobs()), blobs, at_origin)
-        tree.copy()
-        return tree
 
     @functools.cached_property
     def at_origin(self) -> bool:
@@ -49,16 +41,16 @@ class Tree:
 
     @functools.cached_property
     def stems(self) -> set[str]:
-        """The last parts of all names that can be imported from it."""
+        """Return the last parts of all the module names that can be imported from it."""
         paths = (*self.source.files, *self.folders)
         stems = {path.rpartition("/")[2].partition(".")[0] for path in paths}
         return stems | {name.rpartition(".")[2] for name in self.source.placed}
 
     def copy(self) -> Path:
-        """The folder that holds the recorded files."""
+        """Return the folder in the cache that holds the recorded files."""
         if self._copy is None:
-            home = cached("source", self.digest, self._fill)
-            self._copy = home / "parent/project"
+            home = cached("source", self.digest, lambda new: self.source.unpack(self._blobs(), new / _COPY))
+            self._copy = home / _COPY
             self._prefixes |= {os.path.join(path, "") for path in (self._copy, self._copy.resolve())}
             if not self._may_use_origin and os.path.isdir(self.source.origin):
                 self._link_unrecorded(self._copy)
@@ -71,12 +63,12 @@ class Tree:
         return os.path.normpath(os.path.join(self.source.origin, name))
 
     def shown(self, folder: str) -> str:
-        """Where recorded code sees one of the folders."""
+        """Return the path under which recorded code sees one of the folders."""
         original = self.original(folder)
         return original if self.at_origin and os.path.isdir(original) else str(self.copy() / folder)
 
     def name_of(self, path: str) -> str | None:
-        """The name that a path in the origin or in the copy would have."""
+        """Return the name of a path in the origin or in the copy, or None if it is in neither."""
         full = os.path.join(os.path.abspath(path), "")
         prefix = max((prefix for prefix in self._prefixes if full.startswith(prefix)), key=len, default=None)
         return None if prefix is None else full[len(prefix) : -1].replace(os.sep, "/") or "."
@@ -88,26 +80,21 @@ class Tree:
         return self.source.matches(name, Path(self.original(name)))
 
     def places_of(self, module: str) -> list[str]:
-        """Where the launch imported a module from, as names without a suffix."""
+        """Return where the launch imported a module from, as names without a suffix."""
         parts = module.split(".")
         for length in range(len(parts), 0, -1):
             if placed := self.source.placed.get(".".join(parts[:length])):
                 return [posixpath.join(placed, *parts[length:])]
-        return [
-            posixpath.normpath(posixpath.join(root, *parts)) for root in self.source.modules.get(parts[0], ())
-        ]
+        roots = self.source.modules.get(parts[0], ())
+        return [posixpath.normpath(posixpath.join(root, *parts)) for root in roots]
 
     def module_file(self, place: str) -> str | None:
         names = (place + middle + suffix for middle in ("/__init__", "") for suffix in _SUFFIXES)
         is_module = place.endswith(_SUFFIXES) and place in self.source.files  # one that is `placed`
         return place if is_module else next((name for name in names if name in self.source.files), None)
 
-    def _fill(self, folder: Path) -> None:
-        self.source.unpack(self._blobs(), folder / "parent/project")
-        (folder / "index.json").write_bytes(self.source.to_json())
-
     def _link_unrecorded(self, copy: Path) -> None:
-        """Code finds unrecorded data through `__file__`, so show it what lies beside the originals."""
+        """Link unrecorded files into the copy, because code finds its data through `__file__`."""
         origin = Path(self.source.origin)
         for theirs, ours in [*((origin / f, copy / f) for f in self.folders), (origin.parent, copy.parent)]:
             with contextlib.suppress(OSError):  # Windows may forbid links, and workers race to make them

@@ -1,6 +1,4 @@
-"""Name what does not pickle by the path that leads to it."""
-
-from __future__ import annotations
+"""This module finds the objects that keep a value from being pickled, and the paths that lead to them."""
 
 import contextlib
 import dis
@@ -10,16 +8,16 @@ import sys
 import types
 from collections import deque
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from ray import cloudpickle
 
 _ATOMS = (type(None), bool, int, float, str, bytes)
-_Part = tuple[str, Any]
+_NOWHERE = types.SimpleNamespace(write=lambda data: None)  # a file that keeps nothing
+_Part = tuple[str, object]  # the Python that gets it from its owner, and the part
 
 
 def unpicklable(value: object, name: str) -> list[str]:
-    """The culprits in `value`, each as `path (Type)` with the path starting at `name`."""
+    """Describe each object in `value` that does not pickle, as `path (Type)`. Paths start at `name`."""
     if _pickles(value):
         return []
     culprits = []
@@ -38,13 +36,8 @@ def unpicklable(value: object, name: str) -> list[str]:
     return culprits or [f"{name} ({_type_name(value)})"]
 
 
-class _Nowhere:
-    def write(self, data: object) -> None:
-        pass
-
-
 def _pickles(value: object, without: Collection[int] = ()) -> bool:
-    """Whether `value` pickles when the objects with these ids are left out of it."""
+    """Tell whether `value` pickles when the objects with the ids in `without` are left out of it."""
     if type(value) in _ATOMS:
         return True
 
@@ -55,14 +48,14 @@ def _pickles(value: object, without: Collection[int] = ()) -> bool:
     pickler = Skipping if without else cloudpickle.CloudPickler
     try:
         # The callback takes the buffers of arrays, so they are never copied.
-        pickler(_Nowhere(), protocol=5, buffer_callback=lambda _: None).dump(value)
+        pickler(_NOWHERE, protocol=5, buffer_callback=lambda _: None).dump(value)
     except Exception:
         return False
     return True
 
 
-def _parts(value: Any) -> Iterator[_Part]:
-    """What pickle reaches from `value`, each with the Python that gets it."""
+def _parts(value: object) -> Iterator[_Part]:
+    """Yield the objects that pickle reaches from `value`, each with the expression that gets it."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield f"[{json.dumps(key, ensure_ascii=False) if isinstance(key, str) else repr(key)}]", item
@@ -83,10 +76,8 @@ def _parts(value: Any) -> Iterator[_Part]:
         yield from _function_parts(value)
     elif isinstance(value, type):
         yield from ((f".<base {base.__name__}>", base) for base in value.__bases__)
-        kept = (
-            item for item in vars(value).items() if item[0] not in ("__dict__", "__weakref__", "_abc_impl")
-        )
-        yield from ((f".{key}", item) for key, item in kept)
+        skipped = ("__dict__", "__weakref__", "_abc_impl")
+        yield from ((f".{key}", item) for key, item in vars(value).items() if key not in skipped)
     else:
         yield ".__class__", type(value)
         yield from _attributes(value)
@@ -111,7 +102,7 @@ def _names(code: types.CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _attributes(value: Any) -> Iterator[_Part]:
+def _attributes(value: object) -> Iterator[_Part]:
     try:
         reduced = value.__reduce_ex__(5)
     except Exception:  # It refuses to be pickled, so it is the culprit whatever it holds.
@@ -126,7 +117,7 @@ def _attributes(value: Any) -> Iterator[_Part]:
 
 
 def _are_internals(value: object, parts: list[_Part]) -> bool:
-    """The private lock of a queue or a Keras model means nothing to the user: the owner does."""
+    """Tell whether the parts are a library's own, like a queue's lock. The user knows only their owner."""
     package = type(value).__module__.partition(".")[0]
     if package in ("builtins", "collections", "functools", "types", "argparse", "abc", "ray"):
         return False  # These only hold what the user put there.

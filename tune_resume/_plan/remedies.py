@@ -1,6 +1,4 @@
-"""What to do about the failures that users meet most."""
-
-from __future__ import annotations
+"""This module matches the text of a trial's error to advice for the failures that users meet most."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A folder on any `pyarrow.fs` filesystem, so that disks and object stores share one code path."""
+"""All storage is reached through `pyarrow.fs`, so that disks and object stores share one code path."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow.fs
 
@@ -27,13 +26,13 @@ LARGEST_READ = 4 << 30
 
 @dataclass(frozen=True)
 class Folder:
-    """Names are relative to `root` and use forward slashes on every system."""
+    """Reads and writes under `root` on a filesystem. Names are relative and use forward slashes."""
 
-    filesystem: Any
+    filesystem: pyarrow.fs.FileSystem
     root: str
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str], filesystem: Any = None) -> Folder:
+    def at(cls, path: str | os.PathLike[str], filesystem: pyarrow.fs.FileSystem | None = None) -> Folder:
         text = os.fspath(path)
         if filesystem is not None and not isinstance(filesystem, pyarrow.fs.LocalFileSystem):
             return cls(filesystem, text.rstrip("/"))
@@ -76,30 +75,30 @@ class Folder:
         return bool(self.filesystem.get_file_info(self.path(name)).type == pyarrow.fs.FileType.Directory)
 
     def names(self) -> list[str]:
-        """The files and folders directly inside."""
+        """Return the names of the files and folders directly inside."""
         if self.is_local:
             return sorted(entry.name for entry in _scan(self.root))
         return sorted(info.base_name for info in self._list(recursive=False))
 
     def sizes(self) -> dict[str, int]:
-        """Every file at any depth."""
+        """Return the size of every file at any depth, by its name."""
         if self.is_local:
             return dict(_local_sizes(self.root, "", ()))
         start = len(self.root.strip("/"))
         files = (info for info in self._list(recursive=True) if info.is_file)
         return {info.path.lstrip("/")[start:].lstrip("/"): info.size for info in files}
 
-    def _list(self, recursive: bool) -> list[Any]:
+    def _list(self, recursive: bool) -> list[pyarrow.fs.FileInfo]:
         selector = pyarrow.fs.FileSelector(self.root, allow_not_found=True, recursive=recursive)
         try:
             return list(self.filesystem.get_file_info(selector))
         except (NotADirectoryError, FileNotFoundError):
             return []
 
-    def open(self, name: str) -> Any:
+    def open(self, name: str) -> pyarrow.NativeFile:
         return self.filesystem.open_input_stream(self.path(name), compression=None)
 
-    def create(self, name: str) -> Any:
+    def create(self, name: str) -> pyarrow.NativeFile:
         path = self.path(name)
         try:
             return for_writing(self.filesystem).open_output_stream(path, compression=None)
@@ -108,7 +107,7 @@ class Folder:
             return self.filesystem.open_output_stream(path, compression=None)
 
     def read(self, name: str, limit: int = LARGEST_READ) -> bytes | None:
-        """None if there is no such file. One of over `limit` bytes is refused without being read."""
+        """Return a file's bytes, or None if it is absent. One of over `limit` bytes is refused unread."""
         try:
             with self.open(name) as stream:
                 start = stream.read(_CHUNK)
@@ -128,9 +127,8 @@ class Folder:
 
     def checksum(self, name: str) -> int:
         with self.open(name) as stream:
-            return functools.reduce(
-                lambda crc, chunk: zlib.crc32(chunk, crc), iter(lambda: stream.read(_CHUNK), b""), 0
-            )
+            chunks = iter(lambda: stream.read(_CHUNK), b"")
+            return functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), chunks, 0)
 
     def write(self, name: str, data: bytes) -> None:
         with self.create(name) as stream:
@@ -178,14 +176,13 @@ class Folder:
 
 def _scan(folder: str) -> list[os.DirEntry[str]]:
     try:
-        with os.scandir(folder) as entries:
-            return list(entries)
+        return list(os.scandir(folder))
     except (NotADirectoryError, FileNotFoundError):
         return []
 
 
 def _local_sizes(folder: str, prefix: str, links: tuple[str, ...]) -> Iterator[tuple[str, int]]:
-    """pyarrow fails on a name that is not UTF-8, and on a link to a folder above."""
+    """Yield names and sizes without pyarrow, which fails on non-UTF-8 names and on links to a parent."""
     for entry in _scan(folder):
         if not entry.is_symlink() and entry.is_dir():
             yield from _local_sizes(entry.path, f"{prefix}{entry.name}/", links)
@@ -201,7 +198,7 @@ def _local_sizes(folder: str, prefix: str, links: tuple[str, ...]) -> Iterator[t
 
 @contextlib.contextmanager
 def storage_errors(place: object) -> Iterator[None]:
-    """Give a failure of the storage or of the memory as a `ResumeError`."""
+    """Raise a failure of the storage or of the memory as a `ResumeError`."""
     try:
         yield
     except BrokenPipeError:  # of the output, which is not ours to explain
@@ -217,20 +214,16 @@ def storage_errors(place: object) -> Iterator[None]:
         ) from error
 
 
-def for_writing(filesystem: Any) -> Any:
-    """By default, pyarrow writes even the smallest file to S3 in three requests."""
-    if filesystem.type_name != "s3":
+def for_writing(filesystem: pyarrow.fs.FileSystem) -> pyarrow.fs.FileSystem:
+    """Return the filesystem set up to write a small file to S3 in one request, and not in three."""
+    options = filesystem.__reduce__()[1][0] if filesystem.type_name == "s3" else {}
+    if "allow_delayed_open" not in options:
         return filesystem
-    options = filesystem.__reduce__()[1][0]
-    return (
-        _s3_with(pickle.dumps(options | {"allow_delayed_open": True}))
-        if "allow_delayed_open" in options
-        else filesystem
-    )
+    return _s3_with(pickle.dumps(options | {"allow_delayed_open": True}))
 
 
 @functools.lru_cache(maxsize=4)
-def _s3_with(pickled_options: bytes) -> Any:
+def _s3_with(pickled_options: bytes) -> pyarrow.fs.FileSystem:
     return pyarrow.fs.S3FileSystem(**pickle.loads(pickled_options))
 
 
@@ -240,7 +233,7 @@ def without_credentials(uri: str) -> str:
 
 @contextlib.contextmanager
 def malformed_as_damage(place: object) -> Iterator[None]:
-    """An experiment's files may be a stranger's, and can hold any JSON at any depth."""
+    """Raise the errors that unexpected JSON causes as `DamagedRecord`. The files may be a stranger's."""
     try:
         yield
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:

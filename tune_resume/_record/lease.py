@@ -1,4 +1,4 @@
-"""One driver at a time: a file lock where the filesystem has one, and a heartbeat everywhere."""
+"""A lease keeps a second driver out of an experiment, by a heartbeat and, where possible, a file lock."""
 
 from __future__ import annotations
 
@@ -35,23 +35,26 @@ _LEASE = f"{RECORD}/lease.json"
 
 @dataclass(frozen=True)
 class Holder:
+    """Describes the driver that has the lease, as `lease.json` stores it. A new field needs a default."""
+
     token: str
     host: str
-    machine: str
+    machine: str  # its namespace of process ids
     pid: int
-    started: float
+    started: float  # when the process started
     folder: str
-    beat: float
+    beat: float  # the time of its last heartbeat
 
     @classmethod
     def read(cls, experiment: Folder) -> Holder | None:
-        """Who last held the experiment and did not release it."""
+        """Return the driver that last took the lease and has not released it, if there is one."""
         for _ in range(3):  # the file is written in place, so a reader can catch it empty
             data = experiment.read(_LEASE, LARGEST_NOTE)
             if data is None:
                 return None
             with contextlib.suppress(ValueError, TypeError):
-                holder = cls(**json.loads(data))
+                stored = json.loads(data)  # another release may write other fields
+                holder = cls(**{f.name: stored[f.name] for f in dataclasses.fields(cls) if f.name in stored})
                 holder = dataclasses.replace(holder, pid=int(holder.pid), beat=float(holder.beat))
                 # A copy of a live experiment is free. Other machines may mount it elsewhere.
                 return None if holder.is_here and holder.folder != experiment.root else holder
@@ -68,7 +71,7 @@ class Holder:
 
     @property
     def seems_alive(self) -> bool:
-        """Certain on the holder's machine, and a guess from the heartbeat elsewhere."""
+        """Tell whether the driver runs. That is certain on its machine, and a guess elsewhere."""
         return _start_of(self.pid) == self.started if self.is_here else self.age_s < EXPIRY_S
 
     def __str__(self) -> str:
@@ -77,7 +80,7 @@ class Holder:
 
 
 def refuse_if_running_here(experiment: Folder) -> None:
-    """The check that needs no write and no wait."""
+    """Raise `ExperimentInUse` if a driver on this machine has the lease. This neither writes nor waits."""
     for lease in list(Lease.held):
         lease.release_if_abandoned()
     holder = Holder.read(experiment)
@@ -86,7 +89,7 @@ def refuse_if_running_here(experiment: Folder) -> None:
 
 
 class Lease:
-    """Held from construction until `release`, or until `in_use` says that its driver has left."""
+    """Holds an experiment from construction until `release`, or until `in_use` says that its driver left."""
 
     held: set[Lease] = set()  # noqa: RUF012
 
@@ -98,7 +101,7 @@ class Lease:
         self._mutex = threading.RLock()
         self._released = threading.Event()
         refuse_if_running_here(experiment)
-        self._outwait_other_machine()
+        self._wait_for_other_machine()
         self._lock = self._take_file_lock()
         try:
             self._write()
@@ -141,16 +144,12 @@ class Lease:
         if not self._in_use():
             self.release()
 
-    def _outwait_other_machine(self) -> None:
+    def _wait_for_other_machine(self) -> None:
         holder = Holder.read(self._experiment)
         if holder is None or holder.is_here or holder.age_s > CLOCK_SKEW_S:
             return
-        logger.warning(
-            "%s is held by %s. Waiting up to %.0f s to see whether it is still alive.",
-            self._experiment,
-            holder,
-            EXPIRY_S,
-        )
+        message = "%s is held by %s. Waiting up to %.0f s to see whether it is still alive."
+        logger.warning(message, self._experiment, holder, EXPIRY_S)
         deadline = time.monotonic() + EXPIRY_S
         while time.monotonic() < deadline:
             time.sleep(BEAT_S / 10)
@@ -165,8 +164,7 @@ class Lease:
             return None
         path = Path(self._experiment.path(f"{RECORD}/lock"))
         path.parent.mkdir(parents=True, exist_ok=True)
-        lock = lock_at(path)
-        if lock is None:
+        if (lock := lock_at(path)) is None:
             return None
         try:
             lock.acquire(timeout=0)
@@ -199,16 +197,9 @@ class Lease:
                 self._last_beat = time.time()
 
     def _write(self) -> None:
-        pid, self._last_beat = os.getpid(), time.time()
-        me = Holder(
-            self._token,
-            socket.gethostname(),
-            _machine(),
-            pid,
-            _start_of(pid) or 0.0,
-            self._experiment.root,
-            self._last_beat,
-        )
+        self._last_beat = time.time()
+        host, pid, folder = socket.gethostname(), os.getpid(), self._experiment.root
+        me = Holder(self._token, host, _machine(), pid, _start_of(pid) or 0.0, folder, self._last_beat)
         self._experiment.write(_LEASE, json.dumps(dataclasses.asdict(me)).encode())
 
 
@@ -220,7 +211,7 @@ def _in_use(experiment: Folder, holder: Holder | None) -> ExperimentInUse:
 
 
 def _machine() -> str:
-    """Containers can share a host name and still not see each other's processes."""
+    """Identify the namespace of process ids, since containers can share a host name and not processes."""
     try:
         return os.readlink("/proc/self/ns/pid")
     except OSError:
@@ -228,7 +219,7 @@ def _machine() -> str:
 
 
 def _start_of(pid: int) -> float | None:
-    """Tells a process from a later one with the same id. Counted from boot, as clocks can be set."""
+    """Return when a process started, which exposes a reused id. It counts from boot, as clocks get set."""
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:

@@ -1,6 +1,4 @@
-"""File locks, on the mounts that have them."""
-
-from __future__ import annotations
+"""File locks are used only on the mounts that support them."""
 
 import sys
 import tempfile
@@ -10,7 +8,7 @@ import filelock
 
 
 def lock_at(path: Path) -> filelock.BaseFileLock | None:
-    """None on a mount without locks.
+    """Return a lock that is not yet acquired, or None on a mount without locks.
 
     There `filelock` would take the refusal for another holder, or use a marker file that outlives a kill.
     """

@@ -1,18 +1,17 @@
-"""Where a trial has really gone on from, told from its first result after a resume.
+"""This module infers from a trial's first result after a resume where the trial really went on from.
 
 A trainable that keeps its own state continues though Tune has no checkpoint of it, and a function that
 never loads its checkpoint begins again though Tune has one.
 """
 
-from __future__ import annotations
-
 import itertools
-import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-_TUNES_OWN = frozenset(
+from tune_resume._common.nested import flattened
+
+_SET_BY_TUNE = frozenset(
     "training_iteration iterations_since_restore timestamp pid time_total_s time_this_iter_s "  # noqa: SIM905
     "time_since_restore timesteps_since_restore config perf".split()
 )
@@ -23,17 +22,17 @@ _COUNTER = re.compile(
 _CLOCK = 10**9  # a number beyond this is a time of day, which goes on whatever the trial does
 _LEAST_FOR_A_TREND = 4
 
-Numbers = dict[str, float]
-
 
 class Position(NamedTuple):
+    """Says where a new result belongs among a trial's earlier ones."""
+
     rows: int  # how many of the earlier results come before the new one
     skipped: int = 0  # steps that it has taken since the last of them
     is_certain: bool = True
 
 
-def position_of(new: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]]) -> Position | None:
-    """None if the results give no sign either way."""
+def position_of(new: Mapping[str, object], earlier: Sequence[Mapping[str, object]]) -> Position | None:
+    """Place a result by a counter, an exact repeat or a trend. Return None if there is no such sign."""
     now, before = _numbers(new), [_numbers(row) for row in earlier]
     series = {key: [row[key] for row in before] for key in now if all(key in row for row in before)}
     counted = (_by_counter(key, now[key], values) for key, values in series.items())
@@ -49,19 +48,14 @@ def position_of(new: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]]) ->
     return Position(len(before) if goes_on else 0, is_certain=False)
 
 
-def _numbers(row: Mapping[str, Any], prefix: str = "") -> Numbers:
-    numbers: Numbers = {}
-    for key, value in row.items():
-        if prefix or key not in _TUNES_OWN:
-            if isinstance(value, dict):
-                numbers |= _numbers(value, f"{prefix}{key}/")
-            elif type(value) in (int, float) and abs(value) < _CLOCK and not math.isnan(value):
-                numbers[prefix + key] = value
-    return numbers
+def _numbers(row: Mapping[str, object]) -> dict[str, float]:
+    """Return the numbers that the trainable itself reported, except NaN and times of day."""
+    own = flattened({key: value for key, value in row.items() if key not in _SET_BY_TUNE})
+    return {key: n for key, n in own.items() if (type(n) is int or type(n) is float) and abs(n) < _CLOCK}
 
 
 def _by_counter(key: str, value: float, values: list[float]) -> Position | None:
-    """None unless the values count: whole, rising, and evenly so or under a name that says it."""
+    """Place a value if the earlier ones are a counter: whole, rising, and even or named like one."""
     strides = {after - before for before, after in itertools.pairwise(values)} or {max(values[0], 1)}
     if any(number != int(number) for number in (*values, value)) or min(strides) <= 0:
         return None
@@ -74,7 +68,7 @@ def _by_counter(key: str, value: float, values: list[float]) -> Position | None:
 
 
 def _has_trend(values: list[float]) -> bool:
-    """Whether the first of the values all lie on one side of the last of them."""
+    """Tell whether the earliest values all lie on one side of the latest."""
     if len(values) < _LEAST_FOR_A_TREND:
         return False
     if len(values) < 3 * _LEAST_FOR_A_TREND:
