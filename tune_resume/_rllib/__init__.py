@@ -1,1 +1,1 @@
-"""RLlib: metrics, loading and preflight checks."""
+"""The features that only RLlib needs, one in each folder."""
