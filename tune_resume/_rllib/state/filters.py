@@ -1,24 +1,21 @@
 """Keep the old stack's observation filters in step after a restore, as they are without one."""
 
-from __future__ import annotations
-
 from functools import cache
-from typing import Any
 
-from tune_resume._rllib.loading.internals import relink_filters
-from tune_resume._rllib.metrics.internals import Function, wrap
-from tune_resume._rllib.overrides.internals import SET_WORKER_STATE
+from tune_resume._ray.patches import Function, patch_on_import
+from tune_resume._rllib.hints import RolloutWorker
+from tune_resume._rllib.internals import SET_WORKER_STATE, relink_filters
 
 
 @cache
 def keep_syncing() -> None:
-    wrap(SET_WORKER_STATE, _relinking)
+    """Make each env runner that this process restores go on syncing its filters. This imports no RLlib."""
+    patch_on_import(SET_WORKER_STATE, _relinking)
 
 
 def _relinking(original: Function) -> Function:
-    def set_state(worker: Any, state: Any) -> None:
+    def set_state(worker: RolloutWorker, state: object) -> None:
         original(worker, state)
-        if getattr(worker.config, "enable_connectors", True):
-            relink_filters(worker)
+        relink_filters(worker)
 
     return set_state
