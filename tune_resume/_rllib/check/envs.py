@@ -1,15 +1,12 @@
 """Reset and step an env, and compare what it returns with what it declares."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, Space, spaces
 
 STEPS = 5
 _SHOWN = 12
@@ -25,19 +22,19 @@ class BrokenEnv(Exception):
 
 @dataclass
 class Episode:
-    """What a few steps showed."""
+    """What a few steps of an env showed."""
 
     observation: str | None = None  # The first one, or the first that does not fit.
     mismatches: list[str] = field(default_factory=list)
     steps: int = 0
 
 
-def can_be_stepped(env: Any) -> bool:
-    """External, vector and base envs have other interfaces."""
+def can_be_stepped(env: Env) -> bool:
+    """Tell whether this is a single env. External, vector and base envs have other interfaces."""
     return hasattr(env, "reset") and hasattr(env, "step") and not hasattr(env, "num_envs")
 
 
-def play(env: Any, episode: Episode, *, multi_agent: bool) -> None:
+def play(env: Env, episode: Episode, *, multi_agent: bool) -> None:
     """Take random actions until the episode ends, a mismatch shows, or `STEPS` are done."""
     _refuse_old_gym(env)
     result = env.reset(seed=None, options=None)
@@ -46,9 +43,8 @@ def play(env: Any, episode: Episode, *, multi_agent: bool) -> None:
     observation, source, ended = result[0], "reset()", False
     while True:
         if multi_agent and not isinstance(observation, Mapping):
-            raise BrokenEnv(
-                f"is multi-agent, but {source} returned {describe(observation)}, not a dict by agent."
-            )
+            returned = describe(observation)
+            raise BrokenEnv(f"is multi-agent, but {source} returned {returned}, not a dict by agent.")
         by_agent = observation if multi_agent else {None: observation}
         _compare(env, by_agent, source, episode)
         action_spaces = {agent: _space(env, "action", agent) for agent in by_agent}
@@ -62,7 +58,7 @@ def play(env: Any, episode: Episode, *, multi_agent: bool) -> None:
             return
 
 
-def _refuse_old_gym(env: Any) -> None:
+def _refuse_old_gym(env: Env) -> None:
     inner = getattr(env, "unwrapped", env)
     used = (*type(inner).__mro__, type(getattr(env, "observation_space", None)))
     if any(kind.__module__.partition(".")[0] == "gym" for kind in used):
@@ -77,7 +73,7 @@ def _old_gym(evidence: str) -> BrokenEnv:
     return BrokenEnv(f"is written for the old gym API: {evidence}. {_PORT}")
 
 
-def _step(env: Any, action: Any, multi_agent: bool) -> tuple[Any, bool]:
+def _step(env: Env, action: object, multi_agent: bool) -> tuple[object, bool]:
     result = env.step(action)
     if isinstance(result, tuple) and len(result) == 4:
         raise _old_gym("step() returned 4 values instead of 5")
@@ -93,11 +89,11 @@ def _step(env: Any, action: Any, multi_agent: bool) -> tuple[Any, bool]:
     return observation, any(flags)
 
 
-def _space(env: Any, kind: str, agent: Any) -> Any:
-    """None where only the policies declare it, which the old stack allows for several agents."""
+def _space(env: Env, kind: str, agent: object) -> Space:
+    """Return an agent's observation or action space, or None if the env leaves that to the policies."""
     shared = getattr(env, f"{kind}_space", None)
     if agent is None:
-        if not isinstance(shared, gymnasium.Space):
+        if not isinstance(shared, Space):
             raise BrokenEnv(f"has no {kind}_space. Set self.{kind}_space to a gymnasium space in __init__.")
         return shared
     for by_agent in (getattr(env, f"{kind}_spaces", None), getattr(shared, "spaces", shared)):
@@ -108,7 +104,7 @@ def _space(env: Any, kind: str, agent: Any) -> Any:
     return shared
 
 
-def _compare(env: Any, observations: Mapping[Any, Any], source: str, episode: Episode) -> None:
+def _compare(env: Env, observations: Mapping[object, object], source: str, episode: Episode) -> None:
     for agent, observation in observations.items():
         space = _space(env, "observation", agent)
         path = "observation" if agent is None else f"observation[{agent!r}]"
@@ -118,14 +114,14 @@ def _compare(env: Any, observations: Mapping[Any, Any], source: str, episode: Ep
         episode.observation = describe(observations.get(None, observations))
 
 
-def _mismatches(value: Any, space: Any, path: str) -> Iterator[str]:
+def _mismatches(value: object, space: Space, path: str) -> Iterator[str]:
     if isinstance(space, spaces.Tuple) and isinstance(value, tuple | list) and len(value) == len(space):
         for index, (item, part) in enumerate(zip(value, space, strict=True)):
             yield from _mismatches(item, part, f"{path}[{index}]")
     elif isinstance(space, spaces.Dict) and isinstance(value, Mapping) and set(value) == set(space.spaces):
         for key, part in space.spaces.items():
             yield from _mismatches(value[key], part, f"{path}[{key!r}]")
-    elif isinstance(space, spaces.Box) and _numbers(value) and np.shape(value) == space.shape:
+    elif isinstance(space, spaces.Box) and _is_numeric(value) and np.shape(value) == space.shape:
         array = np.asarray(value)
         if not space.contains(array.astype(space.dtype)):  # RLlib casts too.
             held = "NaN" if np.isnan(array).any() else f"values from {array.min():g} to {array.max():g}"
@@ -134,7 +130,7 @@ def _mismatches(value: Any, space: Any, path: str) -> Iterator[str]:
         yield f"{path} is {describe(value)}, but the space is {space}"
 
 
-def _numbers(value: Any) -> bool:
+def _is_numeric(value: object) -> bool:
     try:
         return np.asarray(value).dtype.kind in "biuf"
     except ValueError:
@@ -142,7 +138,7 @@ def _numbers(value: Any) -> bool:
 
 
 def describe(value: Any) -> str:
-    """The structure of an observation or a batch, such as `(float32[3], {'a': 1})`."""
+    """Describe the structure of an observation or a batch, such as `(float32[3], {'a': 1})`."""
     if isinstance(value, Mapping):
         items = [f"{key!r}: {describe(item)}" for key, item in value.items()]
         return "{" + ", ".join(items[:_SHOWN] + ["..."] * (len(items) > _SHOWN)) + "}"

@@ -1,74 +1,78 @@
-"""Try one RLlib config in this process: its settings, its env and its models."""
-
-from __future__ import annotations
+"""Try one RLlib config in this process: first its env, then its models, which are watched meanwhile."""
 
 import contextlib
+import inspect
 import sysconfig
 import traceback
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any
 
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
-from tune_resume._rllib.check import internals as rllib
+from tune_resume._ray.patches import Function, patch, patched
+from tune_resume._rllib.check import internals
 from tune_resume._rllib.check.envs import BrokenEnv, Episode, can_be_stepped, describe, play
-from tune_resume._rllib.overrides.internals import build_config, is_new_stack
+from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, RLModuleSpec
+from tune_resume._rllib.internals import is_new_stack
 
-# Configs that agree in these build the same env and models.
-_SHAPING = ("env", "model", "module", "polic", "multiagent", "connector", "framework", "space", "hiddens")
-_NOT_THE_USERS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[2]),
-)
+_NOT_THE_USERS = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[2]))
+
+
+class NeedsCluster(BaseException):
+    """Something called Ray's API. It is no `Exception`, so that neither RLlib nor an env swallows it."""
 
 
 @dataclass
 class Findings:
-    problems: list[str] = field(default_factory=list)
-    passed: list[str] = field(default_factory=list)
+    """The sentences that the checks have collected so far."""
+
+    problems: list[str]
+    passed: list[str]
     skipped: list[str] = field(default_factory=list)
 
 
-def shape_of(settings: dict[str, Any]) -> str:
-    return repr({key: value for key, value in settings.items() if any(part in key for part in _SHAPING)})
+@dataclass
+class Model:
+    """What is known so far of a `ModelV2` or an `RLModule` that RLlib builds."""
+
+    name: str
+    is_module: bool
+    observation_space: Space
+    action_space: Space
+    outputs_needed: int | None
+    given: dict[str, object] | None = None  # The inputs of its last forward pass.
+    returned: object = None
+    busy: bool = True  # Being built or run, so that an exception is its own.
 
 
-def validated(algorithm_class: Any, settings: dict[str, Any], findings: Findings) -> Any:
-    """The `AlgorithmConfig`, or None if RLlib refuses it."""
-    try:
-        config = build_config(algorithm_class, settings)
-        config.validate()
-    except Exception as error:
-        findings.problems.append(f"RLlib refuses the config: {explain(error)}")
-        return None
-    return config
-
-
-def try_out(algorithm_class: Any, config: Any, findings: Findings) -> None:
-    if config.env is None and config.input_ == "sampler" and not rllib.has_own_runner(config):
+def try_out(cls: type[Algorithm], config: AlgorithmConfig, findings: Findings) -> None:
+    """Build and run the env and the models of a valid config, and add the outcome to `findings`."""
+    has_own_runner = config.get("env_runner_cls") is not None
+    if config.env is None and config.input_ == "sampler" and not has_own_runner:
         findings.problems.append('The config has no env. Set param_space["env"], or call .environment().')
         return
-    local = rllib.made_local(config)
+    local = internals.made_local(config)
     try:
-        episode = Episode() if config.env is None else _try_env(algorithm_class, local, findings)
-        if rllib.has_own_runner(config) or (config.env is None and is_new_stack(config)):
+        episode = Episode() if config.env is None else _try_env(cls, local, findings)
+        if has_own_runner or (config.env is None and is_new_stack(config)):
             findings.skipped.append("the model, which is built by the algorithm's own env runner or learner")
             findings.problems.extend(_mismatches(config, episode, []) if episode else ())
         elif episode:
-            run = rllib.samples_from_env(config) and episode.observation is not None
-            _try_models(algorithm_class, local, episode, findings, run=run)
-    except rllib.NeedsCluster:
+            run = config.input_ == "sampler" and episode.observation is not None
+            _try_models(cls, local, episode, findings, run=run)
+    except NeedsCluster:
         findings.skipped.append(f"the env {_env_name(config)} and its model, which need a running Ray")
 
 
-def _try_env(algorithm_class: Any, config: Any, findings: Findings) -> Episode | None:
-    """None if the env is too broken to build a model for."""
+def _try_env(cls: type[Algorithm], config: AlgorithmConfig, findings: Findings) -> Episode | None:
+    """Play a few steps of the env. Return None if it is too broken to build a model for."""
     from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
     name, episode, env = _env_name(config), Episode(), None
     try:
-        env = rllib.make_env(algorithm_class, config)
+        env = internals.make_env(cls, config)
         if env is None:
             raise BrokenEnv("has a creator that returned None instead of the env.")
         if not can_be_stepped(env):
@@ -91,24 +95,24 @@ def _try_env(algorithm_class: Any, config: Any, findings: Findings) -> Episode |
 
 
 def _try_models(
-    algorithm_class: Any, config: Any, episode: Episode, findings: Findings, *, run: bool
+    cls: type[Algorithm], config: AlgorithmConfig, episode: Episode, findings: Findings, *, run: bool
 ) -> None:
     failure = None
     if episode.mismatches:  # RLlib's own check would stop it before it builds the models.
         config.disable_env_checking = True
-    with rllib.watching_models() as models:
+    with _watching_models() as models:
         try:
-            with rllib.env_runner(algorithm_class, config) as sample:
+            with internals.env_runner(cls, config) as runner:
                 if run and not episode.mismatches:
-                    sample()
+                    runner.sample()
         except Exception as error:
             failure = error
     problems = _mismatches(config, episode, models)
     problems += [
-        f"The model {model.name} returns {_outputs(model)} outputs, but must return {model.outputs_needed}."
+        f"The model {model.name} returns {width} outputs, but must return {model.outputs_needed}."
         f"{_shapes(episode, model)}"
         for model in models
-        if None not in (_outputs(model), model.outputs_needed) and _outputs(model) != model.outputs_needed
+        if None not in (width := _output_width(model), model.outputs_needed) and width != model.outputs_needed
     ]
     # RLlib's own error for a wrong observation or output size would only say the same, less clearly.
     if failure and (not problems or any(model.busy for model in models)):
@@ -122,7 +126,74 @@ def _try_models(
             findings.skipped.append(f"a forward pass of the model {model.name}, which was built but not used")
 
 
-def _mismatches(config: Any, episode: Episode, models: list[rllib.Model]) -> list[str]:
+@contextlib.contextmanager
+def _watching_models() -> Iterator[list[Model]]:
+    """Collect the outermost models and modules that are built meanwhile."""
+    models: list[Model] = []
+    catalog, spec_class = internals.model_builders()
+    on_old_stack = patched(catalog, "get_model_v2", partial(_watching_model_v2, models))
+    with on_old_stack, patched(spec_class, "build", partial(_watching_module, models)):
+        yield models
+
+
+def _watching_model_v2(models: list[Model], original: Function) -> object:
+    def build(*args: object, **kwargs: object) -> object:
+        if any(model.busy for model in models):
+            return original(*args, **kwargs)
+        asked = inspect.signature(original).bind(*args, **kwargs).arguments
+        name = _name(asked["model_config"].get("custom_model") or "(RLlib's default)")
+        seen = Model(name, False, asked["obs_space"], asked["action_space"], asked["num_outputs"])
+        models.append(seen)
+        built = original(*args, **kwargs)
+        seen.busy = False
+        if hasattr(built, "forward"):
+            patch(built, "forward", partial(_watching_forward, seen))
+        return built
+
+    return staticmethod(build)
+
+
+def _watching_module(models: list[Model], original: Function) -> Function:
+    def build(spec: RLModuleSpec) -> object:
+        if any(model.busy for model in models):
+            return original(spec)
+        needed = internals.default_distribution_inputs(spec.action_space)
+        seen = Model(_name(spec.module_class), True, spec.observation_space, spec.action_space, needed)
+        models.append(seen)
+        built = original(spec)
+        with contextlib.suppress(NotImplementedError, AttributeError):
+            distribution = built.get_exploration_action_dist_cls()
+            seen.outputs_needed = None  # Stays unknown if the user's own distribution does not tell.
+            seen.outputs_needed = distribution.required_input_dim(spec.action_space)
+        seen.busy = False
+        for method in internals.FORWARD_METHODS:
+            patch(built, method, partial(_watching_forward, seen))
+        return built
+
+    return build
+
+
+def _watching_forward(seen: Model, original: Function) -> Function:
+    inputs, output = (["obs"], "action_dist_inputs") if seen.is_module else (["obs", "obs_flat"], 0)
+
+    @wraps(original)
+    def forward(batch: Mapping[str, object], *args: object, **kwargs: object) -> object:
+        seen.given = {key: batch[key] for key in inputs if key in batch}
+        was_busy, seen.busy = seen.busy, True
+        result = original(batch, *args, **kwargs)
+        seen.busy = was_busy
+        with contextlib.suppress(LookupError, TypeError):  # It returns actions, or RLlib will object.
+            seen.returned = result[output]
+        return result
+
+    return forward
+
+
+def _name(model: object) -> str:
+    return str(getattr(model, "__name__", model))
+
+
+def _mismatches(config: AlgorithmConfig, episode: Episode, models: list[Model]) -> list[str]:
     if not episode.mismatches:
         return []
     return [
@@ -131,7 +202,7 @@ def _mismatches(config: Any, episode: Episode, models: list[rllib.Model]) -> lis
     ]
 
 
-def _failure(error: Exception, episode: Episode, models: list[rllib.Model]) -> str:
+def _failure(error: Exception, episode: Episode, models: list[Model]) -> str:
     culprit = next((model for model in models if model.busy), None)
     if culprit is None:
         shapes = "".join(dict.fromkeys(_shapes(episode, model) for model in models))
@@ -140,14 +211,14 @@ def _failure(error: Exception, episode: Episode, models: list[rllib.Model]) -> s
     return f"The model {culprit.name} {doing}: {explain(error)}{_shapes(episode, culprit)}"
 
 
-def _shapes(episode: Episode, model: rllib.Model) -> str:
-    """The three things that must agree, side by side."""
+def _shapes(episode: Episode, model: Model) -> str:
+    """Set the env's observation, the model's input and the action space side by side."""
     space = model.observation_space
     if isinstance(getattr(space, "original_space", None), spaces.Tuple | spaces.Dict):
         built_for = f"{space}, flattened from obs_space.original_space = {space.original_space}"
     elif isinstance(space, spaces.Tuple | spaces.Dict):
         built_for = f"{space}, not flattened"
-        if model.argument == "batch":
+        if model.is_module:
             built_for += " (the connector FlattenObservations does that)"
     else:
         built_for = str(space)
@@ -161,23 +232,24 @@ def _shapes(episode: Episode, model: rllib.Model) -> str:
     return "".join(f"\n  {label:<24} {text}" for label, text in rows.items() if text)
 
 
-def _inputs(model: rllib.Model) -> str:
-    return ", ".join(f'{model.argument}["{key}"] = {describe(v)}' for key, v in (model.given or {}).items())
+def _inputs(model: Model) -> str:
+    argument = "batch" if model.is_module else "input_dict"
+    return ", ".join(f'{argument}["{key}"] = {describe(v)}' for key, v in (model.given or {}).items())
 
 
-def _outputs(model: rllib.Model) -> int | None:
+def _output_width(model: Model) -> int | None:
     shape = getattr(model.returned, "shape", None)
     width = shape[-1] if shape is not None and len(shape) else None
     width = getattr(width, "value", width)  # TensorFlow 1's Dimension.
     return None if width is None else int(width)
 
 
-def _env_name(config: Any) -> str:
+def _env_name(config: AlgorithmConfig) -> str:
     return str(getattr(config.env, "__name__", repr(config.env)))
 
 
 def explain(error: BaseException) -> str:
-    """The exception, and the last line of the user's code that led to it."""
+    """Describe an exception, with the last line of the user's code that led to it."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
     where = f"\n  at {own[-1].filename}:{own[-1].lineno}, in {own[-1].name}: {own[-1].line}" if own else ""
