@@ -1,45 +1,31 @@
 """Keep custom metrics from crashing or stalling RLlib. Importing this loads neither RLlib nor numpy."""
 
-from __future__ import annotations
-
-import importlib
 import logging
+import pkgutil
 from functools import cache, partial
 from typing import Literal, get_args
 
-from tune_resume._rllib.metrics import internals as rllib
+from tune_resume._ray.patches import Function, patch_on_import
+from tune_resume._rllib.metrics.internals import GUARDS
 from tune_resume.errors import InvalidMetric, ResumeError, did_you_mean
 
 logger = logging.getLogger(__name__)
 
 Mode = Literal["sanitize", "raise", "off"]
 
-_DECORATORS = {
-    rllib.SEND_EPISODES: ("old_stack", "send_episodes"),
-    rllib.SUMMARIZE_EPISODES: ("old_stack", "summarize_episodes"),
-    rllib.ADD_LEARNER_INFO: ("old_stack", "add_learner_info"),
-    rllib.FINALIZE_LEARNER_INFO: ("old_stack", "finalize_learner_info"),
-    rllib.LOG_VALUE: ("new_stack", "log_value"),
-    rllib.PEEK: ("new_stack", "peek"),
-    rllib.AGGREGATE: ("new_stack", "aggregate"),
-    rllib.AGGREGATE_BY_FORMER_NAME: ("new_stack", "aggregate"),
-    rllib.LOG_DICT: ("new_stack", "log_dict"),
-    rllib.MERGE_ITEMS: ("new_stack", "merge_items"),
-}
-
-current: Mode = "off"
+_mode: Mode = "off"
 _warned: set[str] = set()
 
 
 def guard(mode: Mode) -> None:
     """Set how this process treats custom metrics, before or after RLlib is imported."""
-    global current
+    global _mode
     if mode not in get_args(Mode):
         hint = did_you_mean(str(mode), get_args(Mode))
         raise ResumeError(f"metrics={mode!r} is not 'sanitize', 'raise' or 'off'.{hint}")
     if mode != "off":
         _install()
-    current = mode
+    _mode = mode
 
 
 def report(key: str, kind: str) -> None:
@@ -50,7 +36,7 @@ def report(key: str, kind: str) -> None:
     """
     problem = f"The custom metric {key!r} ({kind}) cannot be aggregated"
     remedy = "Log a number, or keep it unreduced with episode.media (old API stack) or reduce='item_series'."
-    if current == "raise":
+    if _mode == "raise":
         raise InvalidMetric(f"{problem}. {remedy} With metrics='sanitize' it is left out instead.")
     if key not in _warned:
         _warned.add(key)
@@ -59,10 +45,15 @@ def report(key: str, kind: str) -> None:
 
 @cache
 def _install() -> None:
-    for target, (module, name) in _DECORATORS.items():
-        rllib.wrap(target, partial(_decorate, module, name))
+    for target, name in GUARDS.items():
+        patch_on_import(target, partial(_guarded, name))
 
 
-def _decorate(module: str, name: str, original: rllib.Function) -> rllib.Function:
-    wrapper: rllib.Function = getattr(importlib.import_module(f"{__package__}.{module}"), name)(original)
-    return wrapper
+def _guarded(name: str, original: Function) -> Function:
+    """Route calls through the named guard, which gets `original` and then the call's own arguments."""
+    through = pkgutil.resolve_name(f"{__name__}.{name}")  # only now, because the guards import numpy
+
+    def call(*args: object, **kwargs: object) -> object:
+        return original(*args, **kwargs) if _mode == "off" else through(original, *args, **kwargs)
+
+    return call

@@ -1,7 +1,5 @@
 """Turn whatever was logged into numbers."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-# Beyond this numpy holds an int as an object. NaN fails the comparison too.
-LIMIT = 9e18
+_LIMIT = 9e18  # Beyond this numpy holds an int as an object.
 PLAIN = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
 _SEQUENCES = (list, tuple, deque, range)
 _MAX_DEPTH = 16  # Ends a dict that holds itself.
@@ -18,24 +15,29 @@ _MAX_DEPTH = 16  # Ends a dict that holds itself.
 
 @dataclass(frozen=True)
 class Rejected:
-    """Stands in for a value that has no place in statistics, and that may not even pickle."""
+    """A stand-in for a value that has no place in statistics, and that may not even pickle."""
 
     kind: str
 
 
-def readings(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """The numbers in `value` by name, with dicts opened as `name/key` and `None` left out."""
-    if type(value) in PLAIN and -LIMIT < value < LIMIT:
+def is_plain(value: Any) -> bool:
+    """Tell whether a value is an ordinary number that needs no conversion. NaN is not."""
+    return type(value) in PLAIN and bool(-_LIMIT < value < _LIMIT)
+
+
+def numbers_by_name(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, object]]:
+    """Yield the numbers in `value` by name, with dicts opened as `name/key` and `None` left out."""
+    if is_plain(value):
         yield name, value
     elif isinstance(value, Mapping) and depth < _MAX_DEPTH:
         for key, item in value.items():
-            yield from readings(f"{name}/{key}", item, depth + 1)
+            yield from numbers_by_name(f"{name}/{key}", item, depth + 1)
     elif (result := numeric(value)) is not None:
         yield name, result
 
 
-def numeric(value: Any) -> Any:
-    """A number or a rectangular block of numbers (untouched if it is one), `None`, or `Rejected`."""
+def numeric(value: object) -> object:
+    """Return a number or a rectangular block of numbers (untouched if it is one), `None`, or `Rejected`."""
     if value is None or isinstance(value, Rejected):
         return value
     try:
@@ -47,8 +49,8 @@ def numeric(value: Any) -> Any:
     return converted
 
 
-def untensored(value: Any) -> Any:
-    """A torch or TensorFlow tensor as a number or a list, and anything else as it is."""
+def untensored(value: object) -> object:
+    """Return a torch or TensorFlow tensor as a number or a list, and anything else as it is."""
     if hasattr(value, "detach") and hasattr(value, "tolist"):
         return value.tolist()
     if type(value).__module__.startswith("tensorflow") and hasattr(value, "numpy"):
@@ -56,8 +58,8 @@ def untensored(value: Any) -> Any:
     return value
 
 
-def _convert(value: Any) -> Any:
-    if type(value) in PLAIN and -LIMIT < value < LIMIT:
+def _convert(value: Any) -> object:
+    if is_plain(value):
         return value
     value = untensored(value)
     if isinstance(value, _SEQUENCES):
@@ -75,7 +77,7 @@ def _convert(value: Any) -> Any:
     raise TypeError(type(value))
 
 
-def _is_rectangular(value: Any) -> bool:
+def _is_rectangular(value: object) -> bool:
     try:
         return bool(np.asarray(value).dtype != object)  # Older numpy makes objects of ragged lists.
     except ValueError:
