@@ -1,21 +1,17 @@
-"""Use what was trained, from the path alone.
-
-`path` is an experiment, a trial folder or a checkpoint folder. `trial` is an id or "best". `checkpoint` is
-"latest", "best" or an iteration. `metric` and `mode` say what is best, and default to the experiment's.
-"""
+"""Use what was trained, from the path alone."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-from tune_resume._rllib.loading import acting
-from tune_resume._rllib.loading import building as loading
-from tune_resume._rllib.loading import internals as rllib_loading
-from tune_resume._rllib.loading.selection import Selected, select
+from pyarrow.fs import FileSystem
+
+from tune_resume._rllib.hints import Algorithm, Policy, RLModule
+from tune_resume._rllib.loading import building
+from tune_resume._rllib.loading.acting import Agent
+from tune_resume._rllib.loading.selection import select
 
 
 def load_algorithm(
@@ -26,24 +22,30 @@ def load_algorithm(
     metric: str | None = None,
     mode: str | None = None,
     config: Mapping[str, Any] | None = None,
-    storage_filesystem: Any = None,
-) -> Any:
-    """The restored `Algorithm`, of the class that was trained.
+    storage_filesystem: FileSystem | None = None,
+) -> Algorithm:
+    """Restore a trained algorithm. It samples and learns in this process on the CPU, whatever the run used.
 
-    It samples and learns in this process and on the CPU, whatever the run used. `config` holds nested
-    overrides, such as `{"num_env_runners": 2}` or `{"env_config": {"data": "/new/place"}}`.
+    Args:
+        path: An experiment, a trial's folder or a checkpoint's folder, as a local path or a URI.
+        trial: A trial's id, or "best", which is the default if a metric and a mode are known.
+        checkpoint: "latest", "best" or an iteration.
+        metric: The result that says what is best. It defaults to the experiment's.
+        mode: "min" or "max". It defaults to the experiment's.
+        config: Nested overrides, such as `{"num_env_runners": 2}` or `{"env_config": {"data": "/new"}}`.
+        storage_filesystem: The filesystem that `path` is on, as for `Tuner.restore`.
+
+    Returns:
+        The `Algorithm`, of the class that was trained.
+
+    Raises:
+        ExperimentNotFound: If `path` is none of the above.
+        MissingRegistration: If a class, an env or a model is neither recorded nor available here.
+        DamagedRecord: If the checkpoint is incomplete.
+        ResumeError: If the arguments do not choose one RLlib checkpoint, or an override cannot take effect.
     """
-    selected = select(
-        path,
-        trial=trial,
-        checkpoint=checkpoint,
-        metric=metric,
-        mode=mode,
-        storage_filesystem=storage_filesystem,
-    )
-    with _opened(selected) as folder:
-        loading.policies(folder, selected.description)
-        return loading.build_algorithm(folder, selected.replay(), config or {})
+    selected = select(path, trial, checkpoint, metric, mode, storage_filesystem)
+    return building.build_algorithm(selected, config or {})
 
 
 def load_policy(
@@ -54,54 +56,48 @@ def load_policy(
     checkpoint: str | int = "latest",
     metric: str | None = None,
     mode: str | None = None,
-    storage_filesystem: Any = None,
-) -> Any:
-    """One `Policy` (old API stack) or `RLModule` (new stack), without Ray, env runners or the env.
+    storage_filesystem: FileSystem | None = None,
+) -> Policy | RLModule:
+    """Load one trained policy, without starting Ray or building the env.
 
-    It expects observations as they are after filters. `load_agent` adds those.
+    Args:
+        policy_id: Which policy, if there are several. For the other arguments, see `load_algorithm`.
+
+    Returns:
+        A `Policy` (old API stack) or an `RLModule`. It expects filtered observations: see `load_agent`.
+
+    Raises:
+        ResumeError: As `load_algorithm` does, and if `policy_id` is unknown, or is needed and missing.
     """
-    selected = select(
-        path,
-        trial=trial,
-        checkpoint=checkpoint,
-        metric=metric,
-        mode=mode,
-        storage_filesystem=storage_filesystem,
-    )
-    with _opened(selected) as folder:
-        policy = loading.choose_policy(folder, policy_id, selected.description)
-        with selected.borrowed():
-            return rllib_loading.build_policy(policy)
+    selected = select(path, trial, checkpoint, metric, mode, storage_filesystem)
+    return building.build_policy(selected, policy_id)
 
 
 def load_agent(
     path: str | os.PathLike[str],
     policy_id: str | None = None,
     *,
-    agent_id: Any = None,
+    agent_id: object = None,
     trial: str | None = None,
     checkpoint: str | int = "latest",
     metric: str | None = None,
     mode: str | None = None,
-    storage_filesystem: Any = None,
-) -> acting.Agent:
-    """`load_policy`, with the filters, recurrent state and action scaling that acting needs.
+    storage_filesystem: FileSystem | None = None,
+) -> Agent:
+    """Load one trained policy with the filters, recurrent state and action scaling that acting needs.
 
-    The new stack keeps a multi-agent run's filters for each agent. `agent_id` says whose to use, and defaults
-    to the first agent that is mapped to the policy.
+    Args:
+        agent_id: Whose filters to use, where the new stack keeps them for each agent. It defaults to the
+            first agent that is mapped to the policy. For the other arguments, see `load_policy`.
+
+    Returns:
+        An `Agent`, whose `act` turns the env's observations into actions.
+
+    Raises:
+        ResumeError: As `load_policy` does, and if the agent is unknown or the filters were not stored.
     """
-    selected = select(
-        path,
-        trial=trial,
-        checkpoint=checkpoint,
-        metric=metric,
-        mode=mode,
-        storage_filesystem=storage_filesystem,
-    )
-    with _opened(selected) as folder:
-        policy = loading.choose_policy(folder, policy_id, selected.description)
-        with selected.borrowed():
-            return acting.build_agent(folder, policy, agent_id)
+    selected = select(path, trial, checkpoint, metric, mode, storage_filesystem)
+    return building.build_agent(selected, policy_id, agent_id)
 
 
 def policy_ids(
@@ -111,22 +107,14 @@ def policy_ids(
     checkpoint: str | int = "latest",
     metric: str | None = None,
     mode: str | None = None,
-    storage_filesystem: Any = None,
+    storage_filesystem: FileSystem | None = None,
 ) -> list[str]:
-    """The sorted ids of the policies in a checkpoint. Nothing is built or unpickled."""
-    selected = select(
-        path,
-        trial=trial,
-        checkpoint=checkpoint,
-        metric=metric,
-        mode=mode,
-        storage_filesystem=storage_filesystem,
-    )
-    with selected.directory() as folder:
-        return list(loading.policies(folder, selected.description))
+    """List a checkpoint's policies, without building or unpickling. The arguments are `load_algorithm`'s.
 
+    Returns:
+        The policies' ids, sorted.
 
-@contextlib.contextmanager
-def _opened(selected: Selected) -> Iterator[Path]:
-    with selected.directory() as folder, loading.explained(folder, selected.description):
-        yield folder
+    Raises:
+        ResumeError: If the arguments do not choose one RLlib checkpoint.
+    """
+    return building.list_policies(select(path, trial, checkpoint, metric, mode, storage_filesystem))

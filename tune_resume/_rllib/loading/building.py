@@ -1,87 +1,96 @@
-"""Find a policy in a checkpoint, build the algorithm, and say what is missing when that fails."""
-
-from __future__ import annotations
+"""Build an algorithm, a policy or an agent from a checkpoint, and say what is missing when that fails."""
 
 import contextlib
 import pickle
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
-from tune_resume._rllib import overrides, warm
-from tune_resume._rllib.loading import internals as rllib_loading
+from tune_resume._rllib import warm
+from tune_resume._rllib.hints import Algorithm, Policy, RLModule
+from tune_resume._rllib.loading import acting, internals
+from tune_resume._rllib.loading.selection import Selected
+from tune_resume._rllib.overrides import deep_update, translate
 from tune_resume.errors import DamagedRecord, MissingRegistration, ResumeError, did_you_mean
 
 
-def policies(checkpoint: Path, description: str) -> dict[str, Path]:
-    folders = rllib_loading.policy_folders(checkpoint)
-    if not folders:
-        raise ResumeError(
-            f"{description} holds no RLlib policy. "
-            "Read the checkpoint of any other trainable with ray.tune.Checkpoint."
-        )
-    return folders
+def list_policies(selected: Selected) -> list[str]:
+    """Return the sorted ids of a checkpoint's policies, without importing Ray."""
+    with selected.directory() as checkpoint:
+        return list(_policy_folders(selected, checkpoint))
 
 
-def choose_policy(checkpoint: Path, policy_id: str | None, description: str) -> Path:
-    """The folder of the named policy, or of the only one. The folder's name is the policy's id."""
-    folders = policies(checkpoint, description)
-    listed = ", ".join(map(repr, folders))
-    if policy_id is None:
-        if len(folders) > 1:
-            raise ResumeError(f"{description} holds several policies: {listed}. Name one with policy_id.")
-        return next(iter(folders.values()))
-    if policy_id not in folders:
-        hint = did_you_mean(str(policy_id), folders)
-        raise ResumeError(f"{description} has no policy {policy_id!r}; it has {listed}.{hint}")
-    return folders[policy_id]
+def build_policy(selected: Selected, policy_id: str | None) -> Policy | RLModule:
+    """Build the named policy, or the only one, with the recorded code."""
+    with opened_policy(selected, policy_id) as (_, folder), selected.borrowed():
+        return internals.build_policy(folder)
 
 
-def build_algorithm(checkpoint: Path, trainable: type | None, changes: Mapping[str, Any]) -> Any:
-    cls, config = rllib_loading.read_algorithm(checkpoint)
-    rllib_loading.fit_this_process(config)
-    if changes:
-        settings = config.to_dict()
-        spelled = overrides.translate(cls, settings, dict(changes))
-        config.update_from_dict({key: _merged(settings.get(key), value) for key, value in spelled.items()})
-    # The recorded class still has its with_parameters data; the checkpoint's has dead references to it.
-    if trainable is not None and hasattr(trainable, "get_default_config"):
-        cls = trainable
-    with warm.suspended():
-        algorithm = cls(config=config)
-    try:
-        rllib_loading.restore_algorithm(algorithm, checkpoint)
-    except BaseException:
-        algorithm.stop()
-        raise
-    return algorithm
+def build_agent(selected: Selected, policy_id: str | None, agent_id: object) -> acting.Agent:
+    """Build an agent around the named policy, or the only one, with the recorded code."""
+    with opened_policy(selected, policy_id) as (checkpoint, folder), selected.borrowed():
+        return acting.agent_for(checkpoint, folder, agent_id)
 
 
-def _merged(old: Any, new: Any) -> Any:
-    both_nested = isinstance(old, Mapping) and isinstance(new, Mapping)
-    return {**old, **{key: _merged(old.get(key), new[key]) for key in new}} if both_nested else new
+def build_algorithm(selected: Selected, overrides: Mapping[str, object]) -> Algorithm:
+    """Build the algorithm in this process, with `overrides` in its config, and restore it."""
+    with selected.directory() as checkpoint, _explaining_errors(selected, checkpoint):
+        _policy_folders(selected, checkpoint)  # refuses the checkpoint of another kind of trainable
+        trainable = selected.apply_record()
+        cls, config = internals.read_algorithm(checkpoint)
+        internals.fit_this_process(config)
+        if overrides:
+            settings = config.to_dict()
+            spelled = translate(cls, settings, overrides)
+            config.update_from_dict({key: deep_update(settings.get(key), spelled[key]) for key in spelled})
+        # The recorded class still has its with_parameters data; the checkpoint's has dead references to it.
+        if trainable is not None and hasattr(trainable, "get_default_config"):
+            cls = trainable
+        with warm.suspended():
+            algorithm = cls(config=config)
+        try:
+            internals.restore_algorithm(algorithm, checkpoint)
+        except BaseException:
+            algorithm.stop()
+            raise
+        return algorithm
 
 
 @contextlib.contextmanager
-def explained(checkpoint: Path, description: str) -> Iterator[None]:
+def opened_policy(selected: Selected, policy_id: str | None) -> Iterator[tuple[Path, Path]]:
+    """Yield the local folders of the checkpoint and of one policy. The second is named by the policy's id."""
+    with selected.directory() as checkpoint, _explaining_errors(selected, checkpoint):
+        folders = _policy_folders(selected, checkpoint)
+        ids = ", ".join(map(repr, folders))
+        if policy_id is None and len(folders) > 1:
+            raise ResumeError(f"{selected.folder} holds several policies: {ids}. Name one with policy_id.")
+        if policy_id is not None and policy_id not in folders:
+            hint = did_you_mean(str(policy_id), folders)
+            raise ResumeError(f"{selected.folder} has no policy {policy_id!r}; it has {ids}.{hint}")
+        yield checkpoint, folders[policy_id or next(iter(folders))]
+
+
+def _policy_folders(selected: Selected, checkpoint: Path) -> dict[str, Path]:
+    if folders := internals.policy_folders(checkpoint):
+        return folders
+    advice = "Read the checkpoint of any other trainable with ray.tune.Checkpoint."
+    raise ResumeError(f"{selected.folder} holds no RLlib policy. {advice}")
+
+
+@contextlib.contextmanager
+def _explaining_errors(selected: Selected, checkpoint: Path) -> Iterator[None]:
     """Turn the ways in which RLlib fails on a missing class, name or file into our errors."""
     try:
         yield
     except Exception as error:
-        if isinstance(error, ImportError) or rllib_loading.is_missing_name(error):
+        if isinstance(error, ImportError) or internals.is_missing_name(error):
             raise MissingRegistration(
-                f"{description} needs something that is neither recorded nor available in this process: "
+                f"{selected.folder} needs something that is neither recorded nor available in this process: "
                 f"{str(error).strip().splitlines()[0]}\n"
                 "Install it, or import and register it as the training script did, before loading."
             ) from error
-        if _is_damage(error, checkpoint):
+        lacks_file = isinstance(error, FileNotFoundError) and str(checkpoint) in str(error)  # not the env's
+        if lacks_file or isinstance(error, EOFError | pickle.UnpicklingError):
             raise DamagedRecord(
-                f"{description} is incomplete or damaged: {error}\nChoose another one with checkpoint=."
+                f"{selected.folder} is incomplete or damaged: {error}\nChoose another one with checkpoint=."
             ) from error
         raise
-
-
-def _is_damage(error: Exception, checkpoint: Path) -> bool:
-    if isinstance(error, FileNotFoundError):  # it may also be a file that the env wants
-        return str(checkpoint) in str(error)
-    return isinstance(error, EOFError | pickle.UnpicklingError)

@@ -1,54 +1,34 @@
 """The layout of RLlib's checkpoints, and how to build things from one, on either API stack."""
 
-from __future__ import annotations
-
 import pickle
-from collections.abc import Callable
+from collections.abc import Collection
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-# What keeps an algorithm in one process and off GPUs, under each name that a release has used.
-IN_THIS_PROCESS = {
-    "num_env_runners": 0,
-    "num_rollout_workers": 0,
-    "evaluation_num_env_runners": 0,
-    "evaluation_num_workers": 0,
-    "evaluation_parallel_to_training": False,
-    "num_offline_eval_runners": 0,
-    "num_learners": 0,
-    "num_learner_workers": 0,
-    "num_aggregator_actors_per_learner": 0,
-    "num_aggregation_workers": 0,
-    "num_gpus": 0,
-    "num_gpus_per_env_runner": 0,
-    "num_gpus_per_worker": 0,
-    "num_gpus_per_learner": 0,
-    "num_gpus_per_learner_worker": 0,
-    "num_gpus_per_offline_eval_runner": 0,
-    "create_local_env_runner": True,
-}
-CONNECTORS = ("env_to_module_connector", "module_to_env_connector")
-CONSTRUCTOR = "class_and_ctor_args.pkl"
+from tune_resume._rllib import internals as shared
+from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, ConnectorV2, Policy, RLModule, RolloutWorker
+
+_GPUS = ("num_gpus", "num_gpus_per_env_runner", "num_gpus_per_learner", "num_gpus_per_offline_eval_runner")
+_RUNNERS = ("num_env_runners", "evaluation_num_env_runners", "num_offline_eval_runners")
+_LEARNERS = ("num_learners", "num_aggregator_actors_per_learner", "num_aggregation_workers")
+_CONSTRUCTOR = "class_and_ctor_args.pkl"
 OWN_ENV = -1  # an id that none of the envs in a checkpoint's connectors has
 
 
-def has_modules(checkpoint: Path) -> bool:
-    """Whether the new API stack wrote the checkpoint."""
-    return (checkpoint / "learner_group").is_dir()
+def is_checkpoint(names: Collection[str]) -> bool:
+    """Tell whether RLlib saved a folder with these entries."""
+    return "metadata.json" in names or "rllib_checkpoint.json" in names
 
 
 def policy_folders(checkpoint: Path) -> dict[str, Path]:
-    parent = checkpoint / ("learner_group/learner/rl_module" if has_modules(checkpoint) else "policies")
-    return {folder.name: folder for folder in sorted(parent.glob("*")) if folder.is_dir()}
-
-
-def connector_folder(checkpoint: Path, name: str) -> Path:
-    # Without a local env runner, the algorithm holds the pipelines itself.
-    return checkpoint / "env_runner" / name if (checkpoint / "env_runner").is_dir() else checkpoint / name
+    """Return the folder of each policy or module in a checkpoint, sorted by id."""
+    parent = "learner_group/learner/rl_module" if shared.has_modules(checkpoint) else "policies"
+    return {folder.name: folder for folder in sorted((checkpoint / parent).glob("*")) if folder.is_dir()}
 
 
 def is_missing_name(error: Exception) -> bool:
-    """Ray and pickle report an unknown env, model or class through general exception types."""
+    """Tell whether Ray or pickle means an unknown env, model or class by this general exception."""
     from ray.rllib.utils.error import EnvError
 
     phrases = ("Registry value for", "Can't get attribute")
@@ -60,13 +40,11 @@ def _unpickle(file: Path) -> Any:
         return pickle.load(stream)
 
 
-def read_algorithm(checkpoint: Path) -> tuple[Any, Any]:
-    """The algorithm's class and a config that can be changed.
-
-    `Algorithm.from_checkpoint` takes no changes to the config, and on the new stack it hides a missing class.
-    """
-    if has_modules(checkpoint):
-        stored = _unpickle(checkpoint / CONSTRUCTOR)
+def read_algorithm(checkpoint: Path) -> tuple[type[Algorithm], AlgorithmConfig]:
+    """Return the algorithm's class and a config that can be changed."""
+    # `Algorithm.from_checkpoint` takes no changes to the config, and on the new stack hides a missing class.
+    if shared.has_modules(checkpoint):
+        stored = _unpickle(checkpoint / _CONSTRUCTOR)
         cls, config = stored["class"], stored["ctor_args_and_kwargs"][0][0]
     else:
         stored = _unpickle(checkpoint / "algorithm_state.pkl")
@@ -78,101 +56,78 @@ def read_algorithm(checkpoint: Path) -> tuple[Any, Any]:
     return cls, cls.get_default_config().update_from_dict(config)
 
 
-def fit_this_process(config: Any) -> None:
-    for name, value in IN_THIS_PROCESS.items():
-        # Newer releases keep old names as properties that raise.
-        if name in vars(config):
-            setattr(config, name, value)
+def fit_this_process(config: AlgorithmConfig) -> None:
+    """Change a config so that its algorithm starts no actor and uses no GPU."""
+    shared.overwrite(config, dict.fromkeys(_GPUS + _RUNNERS + _LEARNERS, 0))
+    shared.overwrite(config, {"evaluation_parallel_to_training": False, "create_local_env_runner": True})
     if config.evaluation_duration == "auto":  # it means "as long as a parallel training step"
         config.evaluation_duration, config.evaluation_duration_unit = 10, "episodes"
 
 
-def runner_groups(algorithm: Any) -> list[Any]:
-    """The groups of env runners that exist, for training and for evaluation."""
-    attributes = vars(algorithm)
-    names = ("env_runner_group", "eval_env_runner_group", "workers", "evaluation_workers")
-    return [attributes[name] for name in names if attributes.get(name) is not None]
-
-
-def on_every_runner(algorithm: Any, function: Callable[[Any], object]) -> None:
-    """Unlike RLlib's own syncing, this returns only when every runner has done it."""
-    for group in runner_groups(algorithm):
-        (getattr(group, "foreach_env_runner", None) or group.foreach_worker)(function)
-
-
-def restore_algorithm(algorithm: Any, checkpoint: Path) -> None:
-    if has_modules(checkpoint):
+def restore_algorithm(algorithm: Algorithm, checkpoint: Path) -> None:
+    """Load a checkpoint into an algorithm, which keeps the config that it was built with."""
+    if shared.has_modules(checkpoint):
         algorithm.load_checkpoint(str(checkpoint))
         _restore_moved_connectors(algorithm, checkpoint)
         return
 
     # `Policy.set_state` puts the checkpoint's config back, also over that of evaluation.
-    def keep(runner: Any) -> None:
+    def keep(runner: RolloutWorker) -> None:
         runner.configs_as_built = {name: policy.config for name, policy in runner.policy_map.items()}
 
-    def put_back(runner: Any) -> None:
+    def put_back(runner: RolloutWorker) -> None:
         for name, config in vars(runner).pop("configs_as_built").items():
             runner.policy_map[name].config = config
-        relink_filters(runner)
+        shared.relink_filters(runner)
 
-    on_every_runner(algorithm, keep)
+    shared.on_every_runner(algorithm, keep)
     algorithm.load_checkpoint(str(checkpoint))
-    on_every_runner(algorithm, put_back)
+    shared.on_every_runner(algorithm, put_back)
 
 
-def relink_filters(runner: Any) -> None:
-    """A restore gives each policy a new filter, while the old stack goes on syncing the replaced one."""
-    from ray.rllib.connectors.util import maybe_get_filters_for_syncing
-
-    for name in list(runner.policy_map.keys()):
-        maybe_get_filters_for_syncing(runner, name)
-
-
-def _restore_moved_connectors(algorithm: Any, checkpoint: Path) -> None:
-    """RLlib does not give a local env runner the filters of a run that had none."""
+def _restore_moved_connectors(algorithm: Algorithm, checkpoint: Path) -> None:
+    """Give the local env runner the filters of a run that had no such runner, which RLlib does not."""
     if algorithm.env_runner_group is None or algorithm.env_runner is None:
         return
-    for name in CONNECTORS:
+    for name in shared.PIPELINES:
         if (checkpoint / name).is_dir():
             algorithm.env_runner.restore_from_path(checkpoint / name, component=name)
             state = algorithm.env_runner.get_state(components=name)
-            on_every_runner(algorithm, lambda runner, state=state: runner.set_state(state))  # type: ignore[misc]
+            shared.on_every_runner(algorithm, methodcaller("set_state", state))
 
 
-def build_policy(folder: Path) -> Any:
-    """The `Policy` or `RLModule` in one of `policy_folders`, on the CPU."""
-    if (folder / CONSTRUCTOR).exists():
+def build_policy(folder: Path) -> Policy | RLModule:
+    """Build what is in one of `policy_folders`, on the CPU."""
+    if (folder / _CONSTRUCTOR).exists():
         return _build_component(folder)
 
     from ray.rllib.policy.policy import Policy
 
     state = _unpickle(folder / "policy_state.pkl")
     config = state["policy_spec"]["config"]
-    config.update({name: 0 for name in IN_THIS_PROCESS if name.startswith("num_gpus") and name in config})
+    config.update({name: 0 for key in _GPUS for name in shared.spellings(key) if name in config})
     return Policy.from_state(state)
 
 
-def _build_component(folder: Path) -> Any:
+def _build_component(folder: Path) -> RLModule | ConnectorV2:
     # `from_checkpoint` falls back to the base class when the user's cannot be imported.
-    stored = _unpickle(folder / CONSTRUCTOR)
+    stored = _unpickle(folder / _CONSTRUCTOR)
     args, kwargs = stored["ctor_args_and_kwargs"]
     component = stored["class"](*args, **kwargs)
     component.restore_from_path(folder)
     return component
 
 
-def build_pipelines(checkpoint: Path, config: Any) -> tuple[Any, Any]:
-    """The new stack's connectors before and after the module, with filters that no longer adapt."""
+def build_pipelines(checkpoint: Path, config: AlgorithmConfig) -> list[ConnectorV2]:
+    """Build the new stack's connectors before and after the module, with filters that no longer adapt."""
     from gymnasium.vector.utils import batch_space
 
-    folders = [connector_folder(checkpoint, name) for name in CONNECTORS]
-    single = tuple(_unpickle(folders[0] / CONSTRUCTOR)["ctor_args_and_kwargs"][0])
+    folders = [shared.pipeline_folder(checkpoint, name) for name in shared.PIPELINES]
+    single = tuple(_unpickle(folders[0] / _CONSTRUCTOR)["ctor_args_and_kwargs"][0])
     spaces = {"__env__": tuple(batch_space(space, 1) for space in single), "__env_single__": single}
     try:
-        pipelines = [
-            config.build_env_to_module_connector(env=None, spaces=spaces),
-            config.build_module_to_env_connector(env=None, spaces=spaces),
-        ]
+        builders = config.build_env_to_module_connector, config.build_module_to_env_connector
+        pipelines = [build(env=None, spaces=spaces) for build in builders]
     except (AttributeError, TypeError):
         # The user's factory needs the env. RLlib's guess at each connector's arguments is second best.
         pipelines = [_build_component(folder) for folder in folders]
@@ -183,46 +138,27 @@ def build_pipelines(checkpoint: Path, config: Any) -> tuple[Any, Any]:
                 connector._update_stats = False
             if hasattr(connector, "_device"):
                 connector._device = None
-    return pipelines[0], pipelines[1]
+    return pipelines
 
 
 def steps_sampled(checkpoint: Path) -> int:
+    """Return the number of env steps that the checkpoint's local env runner knew of, or 0."""
     file = checkpoint / "env_runner" / "state.pkl"
     return int(_unpickle(file).get("num_env_steps_sampled_lifetime", 0)) if file.exists() else 0
 
 
-def act_through_connectors(policy: Any, observation: Any, reward: float, info: Any, explore: bool) -> Any:
-    """One step on the old stack. `local_policy_inference` fails on policies that read the agent's index."""
+def compute_action(policy: Policy, observation: object, reward: float, info: object, explore: bool) -> object:
+    """Compute an old-stack action. `local_policy_inference` fails on policies that read the agent's index."""
     import tree
     from ray.rllib.utils.typing import ActionConnectorDataType, AgentConnectorDataType
 
     policy.agent_connectors.in_eval()
     policy.action_connectors.in_eval()
-    step = {
-        "new_obs": observation,
-        "rewards": reward,
-        "infos": info,
-        "terminateds": False,
-        "truncateds": False,
-    }
-    [seen] = policy.agent_connectors(
-        [AgentConnectorDataType(OWN_ENV, 0, {**step, "env_id": OWN_ENV, "agent_index": 0})]
-    )
+    step = {"new_obs": observation, "rewards": reward, "infos": info}
+    step |= {"terminateds": False, "truncateds": False, "env_id": OWN_ENV, "agent_index": 0}
+    [seen] = policy.agent_connectors([AgentConnectorDataType(OWN_ENV, 0, step)])
     outputs = policy.compute_actions_from_input_dict(seen.data.sample_batch, explore=explore)
-    chosen = ActionConnectorDataType(
-        OWN_ENV, 0, seen.data.raw_dict, tree.map_structure(lambda x: x[0], outputs)
-    )
+    unbatched = tree.map_structure(lambda batch: batch[0], outputs)
+    chosen = ActionConnectorDataType(OWN_ENV, 0, seen.data.raw_dict, unbatched)
     policy.agent_connectors.on_policy_output(chosen)
     return policy.action_connectors(chosen).output[0]
-
-
-def is_multi_agent(config: Any) -> bool:
-    answer = config.is_multi_agent  # a method in older releases
-    return bool(answer() if callable(answer) else answer)
-
-
-def agents_of(policy_id: str, agents: Any, config: Any) -> list[Any]:
-    """The agents that the new stack maps to a policy at the start of an episode."""
-    from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
-
-    return [agent for agent in agents if config.policy_mapping_fn(agent, MultiAgentEpisode()) == policy_id]

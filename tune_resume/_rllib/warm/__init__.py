@@ -1,21 +1,19 @@
 """The RLlib callback that gives a new algorithm its trained weights.
 
-`WarmStart` and `Source` are pickled into experiments' configs, so their names and fields are a format.
+Experiments' configs hold `WarmStart`, `Source` and `with_sources` as pickles, so these names are a format.
 """
-
-from __future__ import annotations
 
 import contextlib
 import contextvars
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tune_resume._rllib.warm import internals as rllib_warm
-from tune_resume._rllib.warm import weights
+from tune_resume._rllib.hints import Algorithm
+from tune_resume._rllib.warm import internals, weights
 from tune_resume.errors import ResumeError
 
 logger = logging.getLogger(__name__)
@@ -24,18 +22,19 @@ _suspended = contextvars.ContextVar("suspended", default=False)
 
 @dataclasses.dataclass(frozen=True)
 class Source:
+    """The trained weights that one policy starts from."""
+
     description: str
-    file: os.PathLike[str]
-    """An artifact: Keras weights, or a pickled dict with the arrays and the filter's statistics."""
+    file: os.PathLike[str]  # Keras weights, or a pickled dict with the arrays and the filter's statistics
     is_keras: bool = False
 
 
 class WarmStart:
-    """Mixed into the user's callbacks. A restore comes after this hook, so a checkpoint always wins."""
+    """A mixin for the user's callbacks that sets the weights. A restore comes later, so a checkpoint wins."""
 
     warm_sources: Mapping[str, Source]
 
-    def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
+    def on_algorithm_init(self, *, algorithm: Algorithm, **kwargs: object) -> None:
         if not _suspended.get():
             _apply(algorithm, self.warm_sources)
         super().on_algorithm_init(algorithm=algorithm, **kwargs)  # type: ignore[misc]
@@ -43,7 +42,7 @@ class WarmStart:
 
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
-    """For an algorithm that is about to be restored, perhaps where the artifacts are not."""
+    """Skip the warm start of an algorithm that is about to be restored: its artifacts may not be here."""
     token = _suspended.set(True)
     try:
         yield
@@ -52,19 +51,19 @@ def suspended() -> Iterator[None]:
 
 
 def with_sources(callbacks: Any, sources: Mapping[str, Source]) -> Any:
-    """What to use in place of `callbacks`: a class, a factory, a list of those, or None."""
+    """Return `callbacks` with `WarmStart` mixed in. They are a class, a factory, a list of those, or None."""
     if isinstance(callbacks, list | tuple):
         first, *rest = callbacks or [None]
         return [with_sources(first, sources), *rest]
-    callbacks = callbacks or rllib_warm.default_callbacks()
+    callbacks = callbacks or internals.default_callbacks()
     if isinstance(callbacks, type):
         # A class must stay a class, or the old stack's policies ignore it.
         bases = (callbacks,) if issubclass(callbacks, WarmStart) else (WarmStart, callbacks)
         every = {**getattr(callbacks, "warm_sources", {}), **sources}
-        metaclass: Any = type(callbacks)
+        metaclass: type = type(callbacks)
         return metaclass(f"Warm{callbacks.__name__}", bases, {"warm_sources": every, "__module__": __name__})
 
-    def make() -> Any:
+    def make() -> object:
         instance = callbacks()
         instance.__class__ = with_sources(type(instance), sources)
         return instance
@@ -72,9 +71,10 @@ def with_sources(callbacks: Any, sources: Mapping[str, Source]) -> Any:
     return make
 
 
-def _apply(algorithm: Any, sources: Mapping[str, Source]) -> None:
-    current = rllib_warm.get_weights(algorithm)
-    optional = rllib_warm.training_only(algorithm, current)
+def _apply(algorithm: Algorithm, sources: Mapping[str, Source]) -> None:
+    current = internals.get_weights(algorithm)
+    optional = internals.training_only(algorithm, current)
+    is_torch = algorithm.config.framework_str == "torch"
     fitted, statistics, problems = {}, {}, []
     for policy_id, source in sources.items():
         try:
@@ -85,22 +85,17 @@ def _apply(algorithm: Any, sources: Mapping[str, Source]) -> None:
                 continue
             stored = weights.read_data(Path(source.file))
             statistics[policy_id] = stored["statistics"]
-            is_torch = algorithm.config.framework_str == "torch"
-            fitted[policy_id] = _fit(
-                stored["weights"], current[policy_id], optional.get(policy_id, set()), is_torch
-            )
+            fitted[policy_id] = _fit(stored["weights"], current[policy_id], optional[policy_id], is_torch)
         except ResumeError as error:
             reasons = "".join(f"\n  {problem}" for problem in error.problems)
             problems.append(f"The policy {policy_id!r} cannot start from {source.description}:{reasons}")
     if problems:
         raise ResumeError(*problems)
 
-    rllib_warm.set_weights(algorithm, fitted)
+    internals.set_weights(algorithm, fitted)
     for policy_id, source in sources.items():
         logger.info("The policy %r starts from %s.", policy_id, source.description)
-        if statistics.get(policy_id) and not rllib_warm.set_statistics(
-            algorithm, policy_id, statistics[policy_id]
-        ):
+        if (known := statistics.get(policy_id)) and not internals.set_statistics(algorithm, policy_id, known):
             logger.warning(
                 "%s was trained behind a MeanStdFilter, and the policy %r has none that fits, so it sees "
                 "other observations than it learned from. Give it the same filter.",
@@ -109,7 +104,8 @@ def _apply(algorithm: Any, sources: Mapping[str, Source]) -> None:
             )
 
 
-def _fit(source: Mapping[str, Any], current: Any, optional: set[str], is_torch: bool) -> Any:
+def _fit(source: weights.Arrays, current: Iterable[object], optional: set[str], is_torch: bool) -> object:
+    """Return a policy's `current` weights with those of `source` in their place, or refuse them."""
     target = weights.by_name(current)
     if not is_torch:
         source = weights.in_order(source, target)
@@ -121,16 +117,14 @@ def _fit(source: Mapping[str, Any], current: Any, optional: set[str], is_torch: 
     return fitted if isinstance(current, Mapping) else list(fitted.values())
 
 
-def _from_keras(algorithm: Any, policy_id: str, file: Path) -> Any:
+def _from_keras(algorithm: Algorithm, policy_id: str, file: Path) -> object:
     if algorithm.config.framework_str == "torch":
         raise ResumeError("Keras weights need a TensorFlow model, and the framework is 'torch'.")
     policy = algorithm.get_policy(policy_id)
-    load = rllib_warm.keras_importer(policy)
+    load = internals.keras_importer(policy)
     if load is None:
-        raise ResumeError(
-            f"{type(policy.model).__name__} does not hold exactly one Keras model. "
-            "Give it a method import_from_h5(file) that loads the weights."
-        )
+        advice = "Give it a method import_from_h5(file) that loads the weights."
+        raise ResumeError(f"{type(policy.model).__name__} does not hold exactly one Keras model. {advice}")
     try:
         load(str(file))
     except ValueError as error:  # Keras names only the first mismatch

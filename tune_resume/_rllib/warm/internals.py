@@ -1,104 +1,88 @@
 """Where weights and filter statistics are, in a checkpoint and in a live algorithm, on either API stack."""
 
-from __future__ import annotations
-
 import contextlib
-from collections.abc import Callable, Mapping
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
-from tune_resume._rllib.loading.internals import (
-    CONNECTORS,
-    agents_of,
-    connector_folder,
-    has_modules,
-    on_every_runner,
-    runner_groups,
-)
-from tune_resume._rllib.overrides.internals import is_new_stack
+from tune_resume._rllib import internals as shared
+from tune_resume._rllib.hints import Algorithm, ModelWeights, Policy, StateDict
+from tune_resume._rllib.internals import is_new_stack, on_every_runner
 
-Statistics = list[dict[str, Any]]
+Statistics = list[dict[str, object]]
 """The state of a `RunningStat` for each part of the observation."""
 
 
-def stored_weights(checkpoint: Path, folder: Path, read: Callable[[Path], Any]) -> tuple[Any, dict[Any, Any]]:
-    """A policy's weights, and the statistics of the observation filters by agent (None for any agent)."""
-    if not has_modules(checkpoint):
-        state = read(folder / "policy_state.pkl")
-        _, connectors = state.get("connector_configs", {}).get("agent", (None, []))
-        return state["weights"], _statistics([{None: parameters} for _, parameters in connectors])
-
-    def state_in(component: Path, name: str) -> Any:
-        if not (packed := component / f"{name}.msgpack").exists():
-            return read(component / f"{name}.pkl")
-        from ray.rllib.utils.checkpoints import try_import_msgpack
-
-        return try_import_msgpack(error=True).unpackb(packed.read_bytes(), strict_map_key=False)
-
-    connectors = [path for path in connector_folder(checkpoint, CONNECTORS[0]).glob("*") if path.is_dir()]
-    return state_in(folder, "module_state"), _statistics([state_in(path, "state") for path in connectors])
+def stored_weights(
+    checkpoint: Path, folder: Path, read: Callable[[Path], StateDict]
+) -> tuple[ModelWeights, dict[object, Statistics]]:
+    """Return a policy's weights, and the statistics of the observation filters by agent (None for any)."""
+    if not shared.has_modules(checkpoint):
+        policy = read(folder / "policy_state.pkl")
+        _, connectors = policy.get("connector_configs", {}).get("agent", (None, []))
+        weights, states = policy["weights"], [{None: parameters} for _, parameters in connectors]
+    else:
+        parts = shared.pipeline_folder(checkpoint, shared.PIPELINES[0]).glob("*")
+        weights = _read_state(folder / "module_state", read)
+        states = [_read_state(part / "state", read) for part in parts if part.is_dir()]
+    return weights, {agent: state["running_stats"] for agent, state in _filters(states)}
 
 
-def _statistics(connector_states: list[Any]) -> dict[Any, Statistics]:
-    return {
-        agent: state["running_stats"]
-        for states in connector_states
-        for agent, state in states.items()
-        if _is_filter(state)
-    }
+def _read_state(stem: Path, read: Callable[[Path], StateDict]) -> StateDict:
+    if not (packed := stem.with_suffix(".msgpack")).exists():
+        return read(stem.with_suffix(".pkl"))
+    from ray.rllib.utils.checkpoints import try_import_msgpack
+
+    return try_import_msgpack(error=True).unpackb(packed.read_bytes(), strict_map_key=False)
 
 
-def _is_filter(state: Any) -> bool:
-    return isinstance(state, dict) and "running_stats" in state
+def _filters(connectors: Iterable[StateDict]) -> list[tuple[object, StateDict]]:
+    """Return each agent with the state of its `MeanStdFilter`, from the states of a pipeline's connectors."""
+    pairs = (pair for by_agent in connectors for pair in by_agent.items())
+    return [(agent, state) for agent, state in pairs if isinstance(state, dict) and "running_stats" in state]
 
 
-def default_callbacks() -> Any:
-    from ray.rllib.algorithms.callbacks import DefaultCallbacks
-
-    return DefaultCallbacks
-
-
-def _learners(algorithm: Any) -> Any:
-    return getattr(algorithm, "learner_group", None)
+def default_callbacks() -> object:
+    """Return the class that RLlib uses where a config names no callbacks."""
+    return pkgutil.resolve_name("ray.rllib.algorithms.callbacks:DefaultCallbacks")
 
 
-def _acting_state(algorithm: Any) -> Any:
-    return _learners(algorithm).get_state(components="learner/rl_module", inference_only=True)["learner"]
+def _acting_weights(algorithm: Algorithm) -> dict[str, ModelWeights]:
+    state = algorithm.learner_group.get_state(components="learner/rl_module", inference_only=True)
+    return dict(state["learner"]["rl_module"])
 
 
-def training_only(algorithm: Any, weights: Mapping[str, Any]) -> dict[str, set[str]]:
-    """The names that modules leave out on env runners, such as those of the value function."""
-    if not is_new_stack(algorithm.config):
-        return {}
-    acting = _acting_state(algorithm)["rl_module"]
-    return {name: set(weights[name]) - set(state) for name, state in acting.items()}
+def training_only(algorithm: Algorithm, weights: Mapping[str, ModelWeights]) -> dict[str, set[str]]:
+    """Return, by policy, the weights' names that env runners leave out, such as the value function's."""
+    acting = _acting_weights(algorithm) if is_new_stack(algorithm.config) else {}
+    return {name: set(weights[name]) - set(acting[name]) if name in acting else set() for name in weights}
 
 
-def get_weights(algorithm: Any) -> dict[str, Any]:
-    """On Ray 2.8, `Algorithm.get_weights` asks the env runner even when there is a learner."""
-    learners = _learners(algorithm)
+def get_weights(algorithm: Algorithm) -> dict[str, ModelWeights]:
+    """Return the weights by policy, from the learners if any. Ray 2.8's own method asks the env runner."""
+    learners = getattr(algorithm, "learner_group", None)
     return dict((algorithm if learners is None else learners).get_weights())
 
 
-def set_weights(algorithm: Any, weights: Mapping[str, Any]) -> None:
-    """`Algorithm.set_weights` reaches only the local env runner, and fails on the new stack."""
-    if _learners(algorithm) is not None:
-        _learners(algorithm).set_weights(weights)
+def set_weights(algorithm: Algorithm, weights: Mapping[str, object]) -> None:
+    """Set weights everywhere. RLlib's own method reaches only the local runner, and only on the old stack."""
+    if getattr(algorithm, "learner_group", None) is not None:
+        algorithm.learner_group.set_weights(weights)
     if is_new_stack(algorithm.config):
-        state = {"rl_module": _acting_state(algorithm)["rl_module"]}
+        state = {"rl_module": _acting_weights(algorithm)}
         on_every_runner(algorithm, lambda runner: runner.set_state(state))
     else:
         on_every_runner(algorithm, lambda runner: runner.set_weights(weights))
 
 
-def set_statistics(algorithm: Any, policy_id: str, statistics: Statistics) -> bool:
-    """Give them to the policy's observation filter everywhere. False if it has none of that shape."""
+def set_statistics(algorithm: Algorithm, policy_id: str, statistics: Statistics) -> bool:
+    """Set a policy's observation filter everywhere. Return False if it has none of that shape."""
     if is_new_stack(algorithm.config):
         return _set_connector_statistics(algorithm, policy_id, statistics)
 
     import tree
 
-    group = runner_groups(algorithm)[0]
+    group = shared.runner_groups(algorithm)[0]
     local = getattr(group, "local_env_runner", None) or group.local_worker()
     trained = local.filters[policy_id].copy()
     current = tree.flatten(getattr(trained, "running_stats", []))
@@ -110,18 +94,16 @@ def set_statistics(algorithm: Any, policy_id: str, statistics: Statistics) -> bo
     return True
 
 
-def _set_connector_statistics(algorithm: Any, policy_id: str, statistics: Statistics) -> bool:
+def _set_connector_statistics(algorithm: Algorithm, policy_id: str, statistics: Statistics) -> bool:
     if algorithm.env_runner_group is None:
         return False
-    name, own = CONNECTORS[0], getattr(algorithm, "env_to_module_connector", None)
+    name, own = shared.PIPELINES[0], getattr(algorithm, "env_to_module_connector", None)
     state = own.get_state() if own is not None else algorithm.env_runner.get_state(components=name)[name]
     filters = [
-        by_agent[agent]
-        for by_agent in state.values()
-        for agent in by_agent
-        if _is_filter(by_agent[agent])
-        and (agent is None or agents_of(policy_id, [agent], algorithm.config))
-        and _same_shapes(statistics, by_agent[agent]["running_stats"])
+        each
+        for agent, each in _filters(state.values())
+        if (agent is None or shared.agents_of(policy_id, [agent], algorithm.config))
+        and _same_shapes(statistics, each["running_stats"])
     ]
     for each in filters:
         each["running_stats"] = statistics
@@ -134,27 +116,25 @@ def _set_connector_statistics(algorithm: Any, policy_id: str, statistics: Statis
 def _same_shapes(stored: Statistics, current: Statistics) -> bool:
     from ray.rllib.utils.filter import RunningStat
 
-    def shapes(statistics: Statistics) -> list[Any]:
+    def shapes(statistics: Statistics) -> list[object]:
         return [RunningStat.from_state(state).shape for state in statistics]
 
     # The fields differ between releases.
     return [set(s) for s in stored] == [set(s) for s in current] and shapes(stored) == shapes(current)
 
 
-def keras_importer(policy: Any) -> Callable[[str], None] | None:
-    """What loads an .h5 file into the policy: its model's `import_from_h5`, or else its only Keras model."""
+def keras_importer(policy: Policy) -> Callable[[str], None] | None:
+    """Return a loader of .h5 files: through the model's `import_from_h5`, or else its only Keras model."""
     from ray.rllib.models.modelv2 import ModelV2
 
     model = policy.model
     if getattr(type(model), "import_from_h5", ModelV2.import_from_h5) is not ModelV2.import_from_h5:
         load = model.import_from_h5
     else:
-        loaders = [
-            part.load_weights for part in (model, *vars(model).values()) if hasattr(part, "load_weights")
-        ]
-        if len(loaders) != 1:
+        parts = [part for part in (model, *vars(model).values()) if hasattr(part, "load_weights")]
+        if len(parts) != 1:
             return None
-        [load] = loaders
+        load = parts[0].load_weights
 
     def load_in_session(file: str) -> None:
         with contextlib.ExitStack() as stack:
