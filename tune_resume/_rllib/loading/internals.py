@@ -17,8 +17,9 @@ OWN_ENV = -1  # an id that none of the envs in a checkpoint's connectors has
 
 
 def is_checkpoint(names: Collection[str]) -> bool:
-    """Tell whether RLlib saved a folder with these entries."""
-    return "metadata.json" in names or "rllib_checkpoint.json" in names
+    """Tell whether RLlib saved a folder with these entries. A `metadata.json` alone may be the user's."""
+    is_component = "metadata.json" in names and (_CONSTRUCTOR in names or "learner_group" in names)
+    return is_component or "rllib_checkpoint.json" in names
 
 
 def policy_folders(checkpoint: Path) -> dict[str, Path]:
