@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, SupportsIndex, get_args
+from typing import TYPE_CHECKING, Any, SupportsIndex, get_args
 
 from pathspec import GitIgnoreSpec
 from ray.tune import Callback
@@ -122,7 +122,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         if self.registry:  # the run may depend on these
             self.registry.apply()
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         try:
             refuse_ray_client()
         except UnsupportedRay as error:  # it is being sent to a server, which may not even have us installed
@@ -142,7 +142,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
 
 
 def _unsupervised_call() -> TuneCall | None:
-    """Return the call of `tune.run`, or None if the callback is in it twice and this is its second `setup`."""
+    """Return the call of `tune.run`, or None if the callback is in it twice and was set up before."""
     from tune_resume._ray.run import TuneCall
 
     call = TuneCall()

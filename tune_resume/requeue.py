@@ -63,7 +63,8 @@ def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
             home = Folder.at(view.staging) if view.staging else folder
             home.write("tuner.pkl", view.add_callback(RegistryCallback()))
         return tuner
-    return safe_restore(folder.root, **options | restore_options)
+    options |= restore_options
+    return safe_restore(folder.root, **options)
 
 
 def _with_this_script(record: Record, view: TunerView, options: dict[str, object]) -> dict[str, object]:

@@ -19,7 +19,7 @@ from tune_resume._plan.progress import Progress
 if TYPE_CHECKING:
     from tune_resume._plan.diagnosis import Diagnosis, Step
     from tune_resume._plan.failures import FailureGroup
-    from tune_resume._plan.problems import Finding
+    from tune_resume._plan.problems import Problem
 
 _MOST_ITEMS = 10
 _MOST_NAMED = 3
@@ -110,7 +110,7 @@ class _Report:
             self._screen.say(with_flags(note), indent=2)
         self._count_rest(diagnosis.notes, self._most_items, indent=2)
 
-    def _finding(self, finding: Finding) -> None:
+    def _finding(self, finding: Problem) -> None:
         self._screen.say(with_flags(finding.text), indent=2, label=finding.level)
         for item in finding.items[: self._most_items]:
             self._screen.verbatim(f"    {short_path(item) if finding.topic == 'source' else item}")

@@ -29,9 +29,12 @@ def _progress_of(context: click.Context | None) -> Progress | None:
 
 def _config_of(progress: Progress | None) -> dict[str, object]:
     """Return every key that any trial's config has, with one of its values."""
-    trials = progress.state.in_order() if progress else []
+    trials = progress.experiment.in_order() if progress else []
     # A result has the config as it ran, with RLlib's defaults and earlier overrides.
-    configs = [*(trial.config for trial in trials), *(trial.last_result.get("config") for trial in trials)]
+    configs = [
+        *(trial.config for trial in trials),
+        *(trial.last_row.values.get("config") for trial in trials),
+    ]
     config = functools.reduce(_overlaid, filter(None, configs), None)
     return config if isinstance(config, dict) else {}
 
@@ -44,7 +47,7 @@ def _overlaid(below: object, above: object) -> object:
 
 def _metrics_of(progress: Progress | None) -> set[str]:
     """Return the keys of all results, nested with "/"."""
-    trials = progress.state.in_order() if progress else []
+    trials = progress.experiment.in_order() if progress else []
     rows = (row.values for trial in trials for row in trial.rows.values())
     reported = (row | {"config": {}} if isinstance(row.get("config"), dict) else row for row in rows)
     return {key for row in reported for key, value in flattened(row).items() if not isinstance(value, dict)}
@@ -69,7 +72,10 @@ def choices_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def parse_stop(context: click.Context | None, _: object, given: Sequence[str]) -> dict[str, float] | None:
     example, progress = "training_iteration=20", _progress_of(context) if given else None
-    metrics, rule = _metrics_of(progress), progress.latest.stop if progress and progress.latest else ""
+    metrics, rule = (
+        _metrics_of(progress),
+        progress.experiment.latest.stop if progress and progress.experiment.latest else "",
+    )
     pairs = _pairs([pair for text in given for pair in _NEXT_PAIR.split(text)], example)
     return {_metric_named(key, metrics, rule): _number(key, text, example) for key, text in pairs} or None
 

@@ -36,14 +36,14 @@ def may_hold_references(data: bytes) -> bool:
 
 
 def dumps(value: object, blobs: Blobs, identify: Callable[[object], Id | None] = lambda _: None) -> bytes:
-    """Pickle a value, with its data from the object store in `blobs`. `identify` may stand ids for objects."""
+    """Pickle a value, with its data from the object store in `blobs`. `identify` gives objects ids."""
     buffer = io.BytesIO()
     _dump(value, buffer, lambda item: identify(item) or _id_of(item, blobs))
     return buffer.getvalue()
 
 
 def dumps_alone(value: object, limit: int | None = None) -> bytes:
-    """Return a plain pickle. Raises `Unrecordable` if it would need the cluster, or more than `limit` bytes."""
+    """Return a plain pickle. Raises `Unrecordable` if it would need the cluster, or over `limit` bytes."""
 
     def refuse(item: object) -> None:
         if isinstance(item, ray.ObjectRef) or _dies_with_cluster(item):

@@ -67,7 +67,9 @@ class PickleStore:
         self.put("registry", (plain, with_data))
 
     def registrations(self, *, dry: bool = False) -> Entries:
-        plain, with_data = self.get("registry") if "registry" in self.digests else ({}, {})
+        if "registry" not in self.digests:
+            return {}
+        plain, with_data = self.get("registry")
         for (category, name), data in with_data.items():
             try:
                 plain[category, name] = cloudpickle.dumps(portable.loads(data, self.blobs, dry=dry))

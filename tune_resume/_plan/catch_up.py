@@ -117,7 +117,7 @@ class _UnjournaledCheckpoints:
         return None if index is None else self._point(index, iterations[index])
 
     def beyond_next(self) -> str | None:
-        """Return the newest folder, if it is more than the one that a kill can catch before it is journaled."""
+        """Return the newest folder, if it is beyond the one that a kill can catch before it is journaled."""
         index = max(self._folders, default=-1)
         return self._path_of(index) if index > self._trial.highest_index + 1 else None
 

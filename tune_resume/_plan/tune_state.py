@@ -65,7 +65,7 @@ class TuneState:
 
     @classmethod
     def newest(cls, experiment: Folder, names: list[str]) -> tuple[TuneState | None, list[str]]:
-        """Return the readable state that was started last, whatever the time zone, and the unreadable files."""
+        """Return the readable state that was started last, in any time zone, and the unreadable files."""
         states = {name: cls._read(experiment, name) for name in names if is_state_file(name)}
         readable = [state for state in states.values() if state and state.trials]
         newest = max(readable, key=lambda state: state.started, default=None)

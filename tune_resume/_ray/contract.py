@@ -68,8 +68,10 @@ def loss_without(target: str) -> str | None:
 def has_member(owner: object, member: str) -> bool:
     """Look for an attribute, for one that a class gives its instances, or for a function's local variable."""
     if isinstance(owner, FunctionType):
-        return member in (*owner.__code__.co_varnames, *owner.__code__.co_cellvars)
-    if hasattr(owner, member):
+        code = inspect.unwrap(owner).__code__
+        return member in (*code.co_varnames, *code.co_cellvars)
+    # Statically first, because one of Ray's properties starts a cluster when it is read.
+    if inspect.getattr_static(owner, member, owner) is not owner or hasattr(owner, member):
         return True
     return isinstance(owner, type) and any(
         member in code.co_names and member in _attributes_set_by(code) for code in _methods_of(owner)

@@ -148,8 +148,8 @@ def published(prefix: str, entries: Entries, may_be_down: Callable[[], bool]) ->
         kv._internal_kv_del(f"TuneRegistry:{prefix}:".encode(), del_by_prefix=True)
 
 
-def trainable_class(trainable: object) -> type[Trainable]:
-    """Return the class that Tune would run."""
+def trainable_class(trainable: object) -> Trainable:
+    """Return the subclass of `Trainable` that Tune would run."""
     if isinstance(trainable, str):
         return tune_registry.get_trainable_cls(trainable)
     return trainable if isinstance(trainable, type) else wrap_function(trainable)

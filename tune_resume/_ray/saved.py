@@ -8,7 +8,7 @@ from ray.tune import Stopper
 
 
 def decode(value: object, faults: list[Exception] | None = None) -> Any:
-    """Return a part of Tune's state with its pickles loaded. With `faults`, those that fail are noted there."""
+    """Return a part of Tune's state with its pickles loaded. With `faults`, failures are noted there."""
     if isinstance(value, list):
         return [decode(item, faults) for item in value]
     if not isinstance(value, dict):

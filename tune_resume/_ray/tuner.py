@@ -13,7 +13,7 @@ from tune_resume._ray import search
 
 
 def param_space_being_saved() -> object:
-    """Return the `param_space` of the `Tuner` that is pickling its callbacks up the stack, if there is one."""
+    """Return the `param_space` of the `Tuner` that is pickling its callbacks up the stack, if any."""
     for frame, _ in traceback.walk_stack(None):
         if (
             frame.f_globals.get("__name__") == "ray.tune.impl.tuner_internal"

@@ -82,7 +82,7 @@ class JournalReader:
 
 
 class JournalWriter:
-    """Adds an attempt's entries. It never raises over storage: a failed write goes out with a later commit."""
+    """Adds an attempt's entries. It never raises over storage: a failed write goes out later."""
 
     def __init__(self, record: Record, elapsed_s: float, may_write: Callable[[], bool]) -> None:
         self._record = record

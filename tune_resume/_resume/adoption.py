@@ -54,7 +54,8 @@ def reconstruct_launch(
     search_alg, spec = saved_search(folder, state, given)
     if spec is None:
         notes.append(
-            "Tune's files do not hold this experiment's search, so its trials resume and no new ones are made."
+            "Tune's files do not hold this experiment's search, "
+            "so its trials resume and no new ones are made."
         )
     scheduler = config and config.scheduler
     scheduler = (create_scheduler(scheduler) if isinstance(scheduler, str) else scheduler) or FIFOScheduler()
@@ -62,7 +63,8 @@ def reconstruct_launch(
         scheduler.set_search_properties(config.metric, config.mode)
     else:
         notes.append(
-            "Without a readable tuner.pkl, any scheduler and callbacks of the launch are unknown and not used."
+            "Without a readable tuner.pkl, "
+            "any scheduler and callbacks of the launch are unknown and not used."
         )
     budget_s = stoppers.budget_left_s(stopper)
     settings |= {

@@ -65,7 +65,7 @@ class Execution:
         )
 
     def _callbacks(self, our_callback: type[tune.Callback]) -> tuple[list[tune.Callback], bytes | None]:
-        """Return the callbacks in their saved state, and a `tuner.pkl` that has ours, for Ray's own restore."""
+        """Return the callbacks in their saved state, and a `tuner.pkl` that has ours, for Ray's restore."""
         prepared, given, tuner_file = (
             self.prepared,
             self.prepared.arguments.callbacks,

@@ -55,7 +55,7 @@ def store_baseline(
 
 
 def _history(logged: list[dict[str, object]], journaled: list[Row], look_ahead: bool) -> list[Row]:
-    """Return the log's rows, in their own types where the journal has them, and then those not yet uploaded."""
+    """Return the log's rows, in their own types where the journal has them, and those not yet uploaded."""
     positions = {identity_of(row.values): position for position, row in enumerate(journaled)}
     found = [positions.get(identity_of(line)) for line in logged]
     rows = [

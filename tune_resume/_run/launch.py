@@ -180,7 +180,7 @@ def _say_what_is_recorded(source: Source, folder: Folder) -> None:
 
 
 def _carried_over(call: TuneCall, experiment: Experiment, last: Attempt) -> Attempt:
-    """Return the attempt for Ray's own restore, which replaces nothing but the searcher that it has loaded."""
+    """Return the attempt for Ray's own restore, which replaces only the searcher that it has loaded."""
     store = PickleStore(experiment.record.blobs, dict(last.parts), dict(last.unrecorded))
     if search.suggests(call.controller.search_alg):
         store.put("searcher", search.pristine(call.controller.search_alg))

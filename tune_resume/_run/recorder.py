@@ -189,7 +189,7 @@ class Recorder:
 
     @_harmless
     def commit(self, live_trials: Iterable[Trial], left_out: Collection[Trial] = ()) -> None:
-        """Write an entry. Call it between Tune's events, when the trials, the searcher and the scheduler agree."""
+        """Write an entry. Call it between Tune's events, when the trials and the search agree."""
         began = time.monotonic()
         # A scheduler can give any trial a new config or checkpoint, and tells no one.
         for trial in [*self._touched, *(live_trials if self._search_state.needs_snapshots else ())]:

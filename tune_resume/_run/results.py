@@ -117,7 +117,7 @@ _config_leaves_in = functools.lru_cache(maxsize=8)(_leaves_in)  # a trial's rows
 
 
 def _decoded(value: object, mend: bool) -> Any:
-    """Undo the encoding of arrays. With `mend`, numbers that Tune's encoder wrote as text are numbers again."""
+    """Undo the encoding of arrays. With `mend`, numbers that Tune wrote as text are numbers again."""
     if isinstance(value, dict):
         if _ARRAY in value:
             return numpy.array(value[_ARRAY], dtype=value["dtype"])

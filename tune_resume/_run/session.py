@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Start:
-    """What an attempt starts from, beyond its record. The defaults are those of a launch into a new folder."""
+    """What an attempt starts from, beyond its record. The defaults are for a launch into a new folder."""
 
     used_folders: Collection[str] = ()  # what an earlier experiment has left there
     plans: Sequence[TrialPlan] = ()  # of the trials that a resume brings
@@ -75,7 +75,7 @@ class Session:
                 protect_logs(controller.callbacks)
 
     def set_workers_up(self, setup: Setup, variables: Mapping[str, str]) -> None:
-        """Have this attempt's actors install `setup`, with RLlib's steps, and get the environment variables."""
+        """Have this attempt's actors install `setup`, with RLlib's steps, and get the variables."""
         attempt, prefix = self.experiment.record.latest, self.board.prefix
         pinned = [cloudpickle.dumps(self.start.config)] if self.start.config and attempt.rllib else []
         setup = dataclasses.replace(

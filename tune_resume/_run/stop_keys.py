@@ -22,7 +22,7 @@ _TUNES_KEYS = (
 
 
 class StopKeys:
-    """Stops the run over a near miss of one of Tune's own keys. Other keys may come later, and get a warning."""
+    """Stops the run over a near miss of one of Tune's own keys. Others may come later, and get a warning."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -37,8 +37,8 @@ class StopKeys:
             if near and key not in _TUNES_KEYS and not can_end:
                 fixed = {near[0] if name == key else name: limit for name, limit in rule.items()}
                 typo = ResumeError(
-                    f"The stopping rule has the key {key!r}, which no result has, so trials would never stop. "
-                    f"Did you mean {near[0]!r}?\n"
+                    f"The stopping rule has the key {key!r}, which no result has, "
+                    f"so trials would never stop. Did you mean {near[0]!r}?\n"
                     f"Go on with safe_restore({str(self._session.experiment.folder)!r}, stop={fixed!r})."
                 )
                 self._session.stop.request(typo)
@@ -64,7 +64,7 @@ class StopKeys:
 
 
 def _near_matches(key: str, reported: Collection[str]) -> str:
-    """Suggest other keys, also by their last parts: RLlib has both renamed keys and moved them into groups."""
+    """Suggest other keys, also by their last parts: RLlib has renamed keys and moved them into groups."""
     keys = [name for name in reported if not name.startswith("config/")]
     tails = difflib.get_close_matches(
         key.rpartition("/")[2], {n.rpartition("/")[2] for n in keys}, n=2, cutoff=0.7
