@@ -1,143 +1,24 @@
-"""A small deterministic project, and what tests read from its experiments."""
+"""Launching and resuming tests/projects/counting.py, and what tests read from its experiments."""
 
 import csv
 import json
 import textwrap
-
-from tests.lab import json_lines
-
-# Each step is logged before it is reported, so the log shows every step that was ever run.
-# A trial waits at the step named in the file "hold", which lets a test stop it at a known place.
-PROJECT = """
-import json, os, subprocess, tempfile, time
 from pathlib import Path
 
-from ray import train, tune
+from tests.lab import PROJECTS, json_lines
 
-api = tune if hasattr(tune, "RunConfig") else train  # Ray 2.8 has these in ray.train
-
-
-def work(config, step, value):
-    lab = Path(os.environ["LAB"])
-    with open(lab / "steps.jsonl", "a") as log:
-        log.write(json.dumps({"x": config.get("x"), "step": step}) + "\\n")
-    while (lab / f"hold-{step}").exists() or (lab / f"hold-{config.get('x')}-{step}").exists():
-        time.sleep(0.01)
-    if (lab / f"fail-{config.get('x')}-{step}").exists():
-        raise ValueError(f"boom at {step}")
-    time.sleep(config.get("pause", 0))
-    value = value + config.get("x", 1) * step * config.get("scale", 1)
-    return {"value": value, **({"late": step} if step > 1 else {}), "step": step}
+PROJECT = (PROJECTS / "counting.py").read_text()
+HEADER = "import os, ray\nfrom ray import tune\nfrom tune_resume import *\nfrom driver import *\n"
 
 
-class Counter(tune.Trainable):
-    def setup(self, config):
-        self.value = 0
-
-    def step(self):
-        result = work(self.config, self.iteration + 1, self.value)
-        self.value = result["value"]
-        return result
-
-    def save_checkpoint(self, folder):
-        Path(folder, "state.json").write_text(json.dumps({"value": self.value}))
-
-    def load_checkpoint(self, folder):
-        self.value = json.loads(Path(folder, "state.json").read_text())["value"]
-
-    def reset_config(self, config):
-        self.value = 0
-        return True
+def script(program, imports=""):
+    """A few lines of code get the usual imports. A program's file has its own."""
+    return program if isinstance(program, Path) else HEADER + imports + "\n" + textwrap.dedent(program)
 
 
-def count(config):
-    result = {"step": 0, "value": 0}
-    if checkpoint := api.get_checkpoint():
-        with checkpoint.as_directory() as folder:
-            result = json.loads(Path(folder, "state.json").read_text())
-    for step in range(result["step"] + 1, config.get("steps", 10**9) + 1):
-        result = work(config, step, result["value"])
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "state.json").write_text(json.dumps(result))
-            is_due = step % config.get("every", 1) == 0
-            api.report(dict(result), checkpoint=api.Checkpoint.from_directory(folder) if is_due else None)
-
-
-class CopyAt(tune.Callback):
-    '''Copies the folder in mid-run: what a kill then would leave, beside the run that was not killed.'''
-
-    def __init__(self, results):
-        self.left = results
-
-    def on_trial_result(self, **info):
-        self.left -= 1
-
-    def on_step_end(self, trials, **info):
-        source = Path(trials[0].path).parent
-        copy = source.with_name(source.name + "-killed")
-        if self.left <= 0 and not source.name.endswith("-killed") and not copy.exists():
-            subprocess.run(["cp", "-r", source, copy], stderr=subprocess.DEVNULL)
-
-
-def tuner(trainable, space, *, callbacks, stop=None, checkpoints=None, run=None, **tune_config):
-    settings = {"name": "exp", "storage_path": os.environ["RESULTS"], "verbose": 0, **(run or {})}
-    return tune.Tuner(
-        trainable,
-        param_space=space,
-        tune_config=tune.TuneConfig(metric="value", mode="max", **tune_config),
-        run_config=api.RunConfig(
-            callbacks=callbacks,
-            stop={"training_iteration": stop} if isinstance(stop, int) else stop,
-            checkpoint_config=api.CheckpointConfig(**(checkpoints or {})),
-            **settings,
-        ),
-    )
-"""
-
-HEADER = """
-import os
-import ray
-from ray import tune
-from tune_resume import *
-
-EXP = os.environ["EXP"]
-
-
-def start(**options):
-    ray.init(**{"num_cpus": 2, "include_dashboard": False, **options})
-
-
-def summary(results):
-    return [
-        {
-            "id": r.metrics.get("trial_id"),
-            "config": r.config,
-            "value": r.metrics.get("value"),
-            "iteration": r.metrics.get("training_iteration"),
-            "error": r.error and str(r.error),
-            "checkpoint": r.checkpoint and r.checkpoint.path,
-        }
-        for r in results
-    ]
-
-
-def refusal(call, *args, **kwargs):
-    try:
-        call(*args, **kwargs)
-    except ResumeError as error:
-        return f"{type(error).__name__}: {error}"
-    raise AssertionError("it was not refused")
-
-"""
-
-
-def script(code, imports=""):
-    return HEADER + imports + "\n" + textwrap.dedent(code)
-
-
-def launch(lab, code, **options):
-    lab.write("counting.py", PROJECT)
-    return lab.start(script(code, "from counting import *"), **options)
+def launch(lab, program, *arguments, **options):
+    lab.copy("counting.py")
+    return lab.start(script(program, "from counting import *"), *arguments, **options)
 
 
 def start_resume(lab, arguments="", **options):
@@ -149,8 +30,8 @@ def resume(lab, arguments="", **options):
     return start_resume(lab, arguments, **options).finish()
 
 
-def elsewhere(lab, code, **options):
-    return lab.run_elsewhere(script(code), **options)
+def elsewhere(lab, program, *arguments, **options):
+    return lab.run_elsewhere(script(program), *arguments, **options)
 
 
 def steps(lab, x=...):

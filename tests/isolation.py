@@ -26,6 +26,11 @@ def machine(home):
     return {**kept, **SETTINGS, "HOME": str(home), "RAY_TMPDIR": str(home)}
 
 
+def has_run_ray(home):
+    """Whether a Ray node was ever started on the machine with that home."""
+    return any(Path(home).glob("ray/session_*"))
+
+
 @contextlib.contextmanager
 def isolated():
     """Make this process and its children such a machine."""

@@ -15,8 +15,10 @@ from pathlib import Path
 
 import psutil
 
-from tests.isolation import machine
+from tests.isolation import has_run_ray, machine
 
+CHECKOUT = Path(__file__).parents[1]
+PROJECTS = CHECKOUT / "tests/projects"
 TIMEOUT = 300
 
 
@@ -48,6 +50,7 @@ class Job:
         self.home = tempfile.mkdtemp(prefix="tr", dir="/tmp")
         self.log = log
         self.sessions = set()
+        self._had_run_ray = False
         with open(log, "w") as out:
             self.process = subprocess.Popen(
                 command,
@@ -62,6 +65,10 @@ class Job:
     @property
     def output(self):
         return self.log.read_text(errors="replace")
+
+    @property
+    def has_run_ray(self):
+        return self._had_run_ray or has_run_ray(self.home)
 
     @property
     def answer(self):
@@ -105,6 +112,7 @@ class Job:
         self.signal_all(signal.SIGSTOP)
         self.signal_all(signal.SIGKILL)
         self.process.wait()
+        self._had_run_ray = self.has_run_ray
         shutil.rmtree(self.home, ignore_errors=True)
 
     def finish(self, expect=0):
@@ -116,12 +124,6 @@ class Job:
             self.kill()
         assert expect is None or code == expect, f"ended with {code}:\n{self.output[-12000:]}"
         return self
-
-
-PRELUDE = """\
-def answer(value):
-    print("\\nANSWER " + __import__("json").dumps(value, default=str), flush=True)
-"""
 
 
 class Lab:
@@ -142,24 +144,43 @@ class Lab:
         path.write_text(textwrap.dedent(text))
         return path
 
+    def copy(self, source, name=None):
+        """Copy a file or a folder of tests/projects into the project."""
+        source = PROJECTS / source
+        target = self.project / (name or source.name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            return shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"))
+        return shutil.copy(source, target)
+
+    def install_helpers(self):
+        """The folder from which programs import `driver` and the like. Its name keeps it out of records."""
+        return shutil.copytree(PROJECTS / "installed", self.root / "site-packages", dirs_exist_ok=True)
+
     def spawn(self, *arguments, cwd=None, env=None, python=sys.executable):
         log = self.root / f"job{len(self.jobs)}.log"
         job = Job([python, *map(str, arguments)], cwd or self.project, {**self.env, **(env or {})}, log)
         self.jobs.append(job)
         return job
 
-    def start(self, code, *, cwd=None, **options):
-        """Start `code` as a script in the project, or in `cwd`."""
+    def start(self, program, *arguments, cwd=None, env=None, **options):
+        """Start a program as main.py in the project, or in `cwd`. It is a path, or a few lines of code."""
         script = (cwd or self.project) / "main.py"
-        script.write_text(PRELUDE + textwrap.dedent(code))
-        return self.spawn(script, cwd=cwd, **options)
+        if isinstance(program, Path):
+            shutil.copy(program, script)
+        else:
+            script.write_text("from driver import answer\n" + textwrap.dedent(program))
+        env = dict(env or {})
+        folders = env.get("PYTHONPATH", os.getenv("PYTHONPATH")), str(self.install_helpers())
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        return self.spawn(script, *arguments, cwd=cwd, env=env, **options)
 
-    def run(self, code, *, expect=0, **options):
-        return self.start(code, **options).finish(expect)
+    def run(self, program, *arguments, expect=0, **options):
+        return self.start(program, *arguments, **options).finish(expect)
 
-    def run_elsewhere(self, code, **options):
-        """Run `code` where nothing of the project can be imported."""
-        return self.run(code, cwd=self.empty, **options)
+    def run_elsewhere(self, program, *arguments, **options):
+        """Run a program where nothing of the project can be imported."""
+        return self.run(program, *arguments, cwd=self.empty, **options)
 
     def delete_project(self):
         shutil.rmtree(self.project)

@@ -1,90 +1,15 @@
 """Adding the callback breaks nothing, and says at launch what a resume will need."""
 
-import threading
-
 import pytest
-from ray import tune
 
 from tests.counting import attempts, expected, history, launch, trial_folders
-from tests.lab import Lab
-from tune_resume import RegistryCallback, ResumeError
-
-SCRIPT = """
-import threading
-from ray.tune.registry import ENV_CREATOR, _global_registry
-from ray.tune.schedulers import FIFOScheduler
-from tune_resume._ray import pickling
-
-RESULTS, LAB = Path(os.environ["RESULTS"]), Path(os.environ["LAB"])
-out = {}
-
-def run(name, trainable, space, callback=None, run={}, **options):
-    callbacks = [callback or RegistryCallback()]
-    return tuner(trainable, space, callbacks=callbacks, run={"name": name, **run}, **options).fit()
-
-start()
-
-@ray.remote(num_cpus=0)
-class Store:
-    def get(self):
-        return 7
-
-def uses_both(config, table):
-    return {"value": ray.get(config["store"].get.remote()) + len(table)}
-
-pickling.DATA_LIMIT = 1000
-trainable, space = tune.with_parameters(uses_both, table=bytes(5000)), {"store": Store.remote()}
-out["launched"] = run("handles", trainable, space)[0].metrics["value"]
-out["not passed"] = refusal(safe_restore, RESULTS / "handles")
-passed = safe_restore(RESULTS / "handles", trainable, param_space={"store": Store.remote()}, num_samples=2)
-out["passed"] = [result.metrics["value"] for result in passed.fit()]
-
-same_folder = {"trial_dirname_creator": lambda trial: "only"}
-run("used", count, {"x": 1, "steps": 3}, **same_folder)
-run("used", count, {"x": 2, "steps": 2}, **same_folder)
-out["used"] = summary(safe_restore(RESULTS / "used").get_results())
-
-always = lambda: RegistryCallback(checkpoint_every_s=0)
-no_end = {"checkpoint_at_end": False}
-run("clock", Counter, {"x": 1}, always(), stop=5, checkpoints=no_end)
-run("no clock", Counter, {"x": 1}, RegistryCallback(checkpoint_every_s=None), stop=2, checkpoints=no_end)
-
-class CannotSave(Counter):
-    def save_checkpoint(self, folder):
-        raise RuntimeError("not like this")
-
-out["cannot save"] = summary(run("cannot save", CannotSave, {"x": 1}, always(), stop=3, checkpoints=no_end))
-
-class Locks(FIFOScheduler):
-    def on_trial_add(self, controller, trial):
-        self.lock = threading.Lock()
-
-out["locks"] = summary(run("locks", count, {"x": 1, "steps": 1}, scheduler=Locks()))
-
-def which_env(config):
-    return {"value": _global_registry.get(ENV_CREATOR, "same")({})}
-
-for number in (1, 2):
-    tune.register_env("same", lambda config, number=number: number)
-    run(f"twin{number}", which_env, {})
-out["twins"] = [safe_restore(RESULTS / f"twin{n}", num_samples=2).fit()[1].metrics["value"] for n in (1, 2)]
-
-(LAB / "fail-3-3").touch()
-run("plain", count, {"x": 3, "steps": 4})
-(LAB / "fail-3-3").unlink()
-out["plain"] = summary(tune.Tuner.restore(str(RESULTS / "plain"), count, resume_errored=True).fit())
-out["after plain"] = summary(safe_restore(RESULTS / "plain", num_samples=2).fit())
-for state in (RESULTS / "plain").glob("experiment_state*"):
-    state.write_text("{")
-out["restart"] = refusal(tune.Tuner.restore(str(RESULTS / "plain"), count).fit)
-answer(out)
-"""
+from tests.lab import PROJECTS, Lab
 
 
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("callback"))
-    job = launch(lab, SCRIPT).finish()
+    job = launch(lab, PROJECTS / "callback/experiments.py").finish()
     return lab.results, job.answer, job.output
 
 
@@ -145,23 +70,3 @@ def test_rays_own_restore_still_works_and_is_journaled(ran):
 
 def test_rays_own_restore_is_stopped_from_starting_over_in_silence(ran):
     assert "was about to start it over" in ran[1]["restart"]
-
-
-def test_bad_options_are_reported_together():
-    with pytest.raises(ResumeError) as refused:
-        RegistryCallback("registry.pkl", include=3, metrics="sanitise", checkpoint_every_s="10m")
-    assert len(refused.value.problems) == 4
-    assert "Did you mean 'sanitize'?" in str(refused.value)
-
-
-def test_what_does_not_pickle_is_named_when_the_tuner_is_built(tmp_path):
-    run_config = tune.RunConfig(storage_path=str(tmp_path), callbacks=[RegistryCallback()])
-    with pytest.raises(ResumeError, match=r'param_space\["env_config"\]\["guard"\] \(.*lazy'):
-        tune.Tuner(print, param_space={"env_config": {"guard": threading.Lock()}}, run_config=run_config)
-
-
-def test_a_ray_that_lacks_something_is_named():
-    from tune_resume._ray.controller import check_supported
-
-    with pytest.raises(ResumeError, match=r"Ray [\d.]+ lacks .*TuneController\._process_trial_save"):
-        check_supported(object())

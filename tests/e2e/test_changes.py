@@ -3,136 +3,28 @@
 import pytest
 
 from tests.counting import attempts, csv_rows, expected, history, launch, trial_folders
-from tests.lab import Lab
+from tests.lab import PROJECTS, Lab
 from tune_resume._record.folder import Folder
 from tune_resume._recovery.survey import survey
 
-SCRIPT = """
-import shutil
-from ray.tune.schedulers import ASHAScheduler
-from ray.tune.search.optuna import OptunaSearch
-
-RESULTS, LAB = Path(os.environ["RESULTS"]), Path(os.environ["LAB"])
-grid = lambda *xs: {"x": tune.grid_search(list(xs))}
-out = {}
-
-def run(name, trainable, space, callbacks=(), run={}, **options):
-    options = {"max_concurrent_trials": 1, "reuse_actors": True, **options}
-    callbacks = [RegistryCallback(), *callbacks]
-    return summary(tuner(trainable, space, callbacks=callbacks, run={"name": name, **run}, **options).fit())
-
-def again(name, **changes):
-    return summary(safe_restore(RESULTS / name, **changes).fit())
-
-class Notes(tune.Callback):
-    def __init__(self, name):
-        self.name = name
-
-    def on_trial_result(self, **info):
-        with open(LAB / self.name, "a") as file:
-            file.write(".")
-
-start()
-"""
-
-LONGER = """
-run("longer", Counter, grid(1), stop=5, callbacks=[Notes("old")])
-out["longer"] = again("longer", stop={"training_iteration": 12}, callbacks=[Notes("new")])
-out["more"] = again("longer", num_samples=2, config={"scale": 10})
-out["fewer"] = refusal(safe_restore, RESULTS / "longer", num_samples=1)
-out["searched"] = refusal(safe_restore, RESULTS / "longer", config={"x": 3})
-out["nonsense"] = refusal(safe_restore, RESULTS / "longer", stop=5, num_samples=0)
-
-run("optuna", count, {"x": tune.uniform(0, 1), "steps": 1}, num_samples=4, search_alg=OptunaSearch(seed=3))
-out["grown"] = again("optuna", num_samples=8)
-out["at once"] = run("optuna8", count, {"x": tune.uniform(0, 1), "steps": 1}, num_samples=8, search_alg=OptunaSearch(seed=3))
-
-run("asha", Counter, grid(5, 1), stop=4, scheduler=ASHAScheduler(max_t=50, grace_period=2, reduction_factor=2))
-out["asha"] = again("asha", stop={"training_iteration": 6})
-
-run("unsaved", count, {"x": 1, "every": 99}, stop=2)
-out["unsaved"] = again("unsaved", stop={"training_iteration": 4})
-
-out["typo"] = refusal(run, "typo", Counter, {"x": 1}, stop={"training_iterations": 3})
-out["mended"] = again("typo", stop={"training_iteration": 3})
-answer(out)
-"""
-
-FAILURES = """
-(LAB / "fail-1-3").touch(), (LAB / "fail-2-1").touch()
-fail_fast = {"failure_config": api.FailureConfig(fail_fast=True)}
-out["failed"] = run("failing", count, {**grid(1, 2, 3), "steps": 4}, max_concurrent_trials=None)
-out["skipped"] = again("failing")
-(LAB / "hold-4-2").touch()
-run("fast", count, {**grid(1, 4, 5), "steps": 4}, run=fail_fast, max_concurrent_trials=2)
-for marker in ("fail-1-3", "fail-2-1", "hold-4-2"):
-    (LAB / marker).unlink()
-(LAB / "steps.jsonl").unlink()
-out["both"] = again("failing", resume_errored=True, restart_errored=True)
-out["rerun"] = sorted([line["x"], line["step"]] for line in map(json.loads, open(LAB / "steps.jsonl")))
-out["passed over"] = again("fast", resume_unfinished=False)
-out["fast"] = again("fast")
-
-run("crash", lambda config: os._exit(1), {})
-again("crash")
-
-(LAB / "hold-6-3").touch()
-out["cut"] = run("budget", count, {**grid(6, 7), "steps": 4}, time_budget_s=4)
-(LAB / "hold-6-3").unlink()
-out["spent"] = again("budget")
-out["renewed"] = again("budget", time_budget_s=600)
-
-class Deadline(tune.Stopper):
-    seen = 0
-
-    def __call__(self, trial_id, result):
-        self.seen += 1
-        return False
-
-    def stop_all(self):
-        return self.seen >= 6
-
-def hyperband(name, stop):
-    scheduler = tune.schedulers.HyperBandScheduler(max_t=9, reduction_factor=3)
-    return run(name, Counter, grid(4, 9, 1, 7, 3, 8, 2, 6, 5), stop=stop, scheduler=scheduler, max_concurrent_trials=None)
-
-out["band"] = hyperband("band", Deadline())
-out["band again"] = again("band", stop={})
-
-run("big", tune.with_resources(Counter, {"cpu": 2}), grid(1, 2, 3), stop=1)
-ray.shutdown()
-start(num_cpus=1)
-before = sorted((RESULTS / "big").rglob("*"))
-out["too big"] = refusal(again, "big", stop={"training_iteration": 3})
-assert sorted((RESULTS / "big").rglob("*")) == before
-
-class MostAtOnce(tune.Callback):
-    most = 0
-
-    def on_step_end(self, trials, **info):
-        self.most = max(self.most, sum(trial.status == "RUNNING" for trial in trials))
-
-watch = MostAtOnce()
-out["small"] = again("big", stop={"training_iteration": 3}, resources={"cpu": 0.25}, max_concurrent_trials=2, callbacks=[watch])
-out["most"] = watch.most
-answer(out)
-"""
+PROGRAMS = PROJECTS / "changes"
 
 
-def run_module(factory, code):
+def run_module(factory, program):
     lab = Lab(factory.mktemp("changes"))
-    job = launch(lab, SCRIPT + code).finish()
+    lab.copy(PROGRAMS / "runs.py")
+    job = launch(lab, program).finish()
     return lab, job.answer, job.output
 
 
 @pytest.fixture(scope="module")
 def longer(tmp_path_factory):
-    return run_module(tmp_path_factory, LONGER)
+    return run_module(tmp_path_factory, PROGRAMS / "going_further.py")
 
 
 @pytest.fixture(scope="module")
 def failures(tmp_path_factory):
-    return run_module(tmp_path_factory, FAILURES)
+    return run_module(tmp_path_factory, PROGRAMS / "after_trouble.py")
 
 
 def iterations(results):

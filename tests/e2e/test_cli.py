@@ -12,8 +12,10 @@ from pathlib import Path
 import pytest
 
 from tests.counting import attempts, contents, expected, history, hold, launch, steps, trial_folders
-from tests.lab import Lab
+from tests.lab import PROJECTS, Lab
 from tests.s3 import bucket
+
+PROGRAMS = PROJECTS / "cli"
 
 COMMAND = str(Path(sys.executable).with_name("tune-resume"))
 
@@ -43,30 +45,7 @@ def made(tmp_path_factory):
     marker = hold(lab, 7)
     for x in (12, 13, 21):
         (lab.root / f"fail-{x}-3").touch()
-    job = launch(
-        lab,
-        """
-        from ray.rllib.utils.error import EnvError
-
-        def flaky(config):
-            if not Path(os.environ["LAB"], "env-is-fixed").exists():
-                raise EnvError("The env string you provided ('ssa_env') is:\\na) Not supported.")
-            return len(config["size"])
-
-        def go(name, trainable, xs, callbacks, **options):
-            space = {"x": tune.grid_search(xs), "steps": 5, "size": 3}
-            tuner(trainable, space, callbacks=callbacks, run={"name": name}, **options).fit()
-
-        start()
-        go("healthy", count, [3], [RegistryCallback()])
-        go("failed", count, [12, 13], [RegistryCallback()])
-        go("unrecorded", count, [21], [])
-        go("twice", flaky, [1], [])
-        Path(os.environ["LAB"], "env-is-fixed").touch()
-        tune.Tuner.restore(os.environ["RESULTS"] + "/twice", flaky, resume_errored=True).fit()
-        go("exp", Counter, [1, 2], [RegistryCallback()], stop=8, checkpoints={"checkpoint_frequency": 2})
-        """,
-    )
+    job = launch(lab, PROGRAMS / "experiments.py")
     try:
         job.wait_until(lambda: steps(lab).count(7) == 2)
         job.wait_until(lambda: all(step["iteration"] == 6 for step in data("doctor", lab.experiment)["plan"]))
@@ -233,20 +212,8 @@ def test_looking_imports_no_ray_unpickles_nothing_and_writes_nothing(lab, copy):
     for file in lab.results.rglob("*.pkl"):
         file.write_bytes(pickle.dumps(Trap()))
     before = contents(lab.results)
-    code = f"""
-        import contextlib, sys
-        from tune_resume._cli import main
 
-        loaded = []
-        sys.addaudithook(lambda event, details: event == "pickle.find_class" and loaded.append(details))
-        for path in {list(map(str, paths))}:
-            for command in ("status", "doctor", "diff"):
-                with contextlib.suppress(SystemExit):
-                    main([command, path])
-        answer([loaded, "ray" in sys.modules])
-    """
-
-    assert lab.run_elsewhere(code).answer == [[], False]
+    assert lab.run_elsewhere(PROGRAMS / "look.py", *paths).answer == [[], False]
     assert contents(lab.results) == before
     assert not (lab.root / "sprung").exists()
 
@@ -319,34 +286,14 @@ def test_sigterm_ends_a_resume_with_143_and_leaves_it_resumable(lab, copy):
 @pytest.mark.slow
 def test_resume_runs_on_the_cluster_at_the_address(lab, copy):
     path = copy("exp")
-    code = f"""
-        import subprocess, ray
 
-        cluster = ray.init(num_cpus=2, resources={{"only_here": 2}}, include_dashboard=False)
-        options = ["--address", cluster.address_info["gcs_address"], "--resources", "cpu=1,only_here=1"]
-        answer(subprocess.call([{COMMAND!r}, "resume", {str(path)!r}, *options]))
-    """
-
-    assert lab.run_elsewhere(code).answer == 0
+    assert lab.run_elsewhere(PROGRAMS / "resume_at_address.py", COMMAND, "resume", path).answer == 0
     assert sorted(steps(lab)) == [7, 7, 8, 8]
 
 
 @pytest.mark.slow
 def test_the_index_error_that_hides_a_missing_env_is_explained(lab):
-    lab.run(
-        """
-        import os, ray
-        from ray import tune
-        from ray.rllib.algorithms.dqn import DQNConfig
-        from tune_resume import RegistryCallback
-
-        ray.init(num_cpus=2, include_dashboard=False)
-        tune.register_env("ssa-env", lambda config: None)
-        config = DQNConfig().environment("ssa_env").env_runners(num_env_runners=1)
-        run = tune.RunConfig(name="exp", storage_path=os.environ["RESULTS"], callbacks=[RegistryCallback()])
-        tune.Tuner("DQN", param_space=config, run_config=run).fit()
-        """
-    )
+    lab.run(PROGRAMS / "misspelt_env.py")
 
     diagnosis = data("doctor", lab.experiment, "--resume-errored", expect=1)
 

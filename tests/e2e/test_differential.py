@@ -1,20 +1,21 @@
 """Users' scripts, run with and without the callback: the same results, files and trial processes.
 
-Each folder in `differential/` is a project. Both of its runs are at the same paths, each on a new machine.
+Each folder in tests/projects/differential is a project. Both of its runs are at the same paths, each on a
+new machine.
 """
 
 import json
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
 from tests.counting import attempts
+from tests.lab import PROJECTS
 
 pytestmark = pytest.mark.differential
 
-PROJECTS = Path(__file__).with_name("differential")
+SCRIPTS = PROJECTS / "differential"
 QUIET_TRACKERS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "DO_NOT_TRACK": "true",
@@ -23,7 +24,8 @@ QUIET_TRACKERS = {
 }
 # What differs between any two runs: times, ids, addresses and host names.
 VARYING = re.compile(
-    r"/tmp/tr\w+|\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d(_\d+_\d+)?|(?<=_)[0-9a-f]{5}(?=_\d{5})|(?<=_)[0-9a-f]{8}(?=_\d+_)"
+    r"/tmp/tr\w+|\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d(_\d+_\d+)?"
+    r"|(?<=_)[0-9a-f]{5}(?=_\d{5})|(?<=_)[0-9a-f]{8}(?=_\d+_)"
     r"|(?<=tfevents)\.[^\"]*|(?<=_ray_pkg_)\w+|(?<=ray_runtime_env_func::)[\w+/=]+|0x[0-9a-f]+"
 )
 PER_SESSION = re.compile(r"RAY_(RAYLET_PID|JOB_ID|NODE_ID|AUTH_TOKEN|RAYLET_NODE_ID)|_MLFLOW_TELEMETRY.*")
@@ -36,7 +38,10 @@ WARNINGS = {
     "stateful_sampling": ["param_space cannot be recorded"],
     "xgboost_callback": ["never called get_checkpoint"],
 }
-ANY_WARNING = r"cannot be recorded|not recorded|never called get_checkpoint|first result lacks|because of \w+\(|only their names"
+ANY_WARNING = (
+    r"cannot be recorded|not recorded|never called get_checkpoint|first result lacks|because of \w+\("
+    r"|only their names"
+)
 
 
 def names_in(folder):
@@ -48,8 +53,8 @@ def names_in(folder):
 def run(lab, name, is_recorded):
     for folder in (lab.project, lab.results):
         shutil.rmtree(folder)
-    shutil.copytree(PROJECTS / name, lab.project, ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copy(PROJECTS / "probe.py", lab.project)
+    shutil.copytree(SCRIPTS / name, lab.project, ignore=shutil.ignore_patterns("__pycache__"))
+    lab.copy(SCRIPTS / "probe.py")
     if is_recorded:
         (lab.root / "record").touch()
     job = lab.spawn(lab.project / "main.py", env=QUIET_TRACKERS).finish()
@@ -64,7 +69,7 @@ def run(lab, name, is_recorded):
     return outcome, job.output
 
 
-@pytest.mark.parametrize("name", sorted(path.parent.name for path in PROJECTS.glob("*/main.py")))
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in SCRIPTS.glob("*/main.py")))
 def test_the_callback_changes_nothing(lab, name):
     plain, _ = run(lab, name, is_recorded=False)
     recorded, output = run(lab, name, is_recorded=True)

@@ -1,17 +1,16 @@
 """The main job, on the examples as users copy them: launch, lose the machine, resume from the path alone."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.lab import json_lines
+from tests.lab import CHECKOUT, PROJECTS, json_lines
 from tests.stacks import on_new_stack
 from tune_resume._ray.rllib_warm import stored_weights
 from tune_resume._rllib.weights import read_data
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = CHECKOUT / "examples"
 TEN = list(range(1, 11))
 
 
@@ -101,19 +100,9 @@ def test_a_warm_started_run_resumes_with_its_later_weights(lab):
     resumed_from = 10 - rows[-1]["iterations_since_restore"]
     assert resumed_from >= 2
 
-    found = lab.run_elsewhere(f"""
-        from tune_resume import load_policy
-
-        def flat(*arguments, **choice):
-            state = load_policy(*arguments, **choice).get_state()
-            return [float(x) for name in sorted(state) for x in state[name].flat]
-
-        answer({{
-            "driver": [flat("{pretrained}/driver"), flat("{experiment}", "driver")],
-            "steerer": [flat("{pretrained}/steerer")]
-            + [flat("{experiment}", "steerer", checkpoint=n) for n in {(1, resumed_from, resumed_from + 1)}],
-        }})
-    """).answer
+    found = lab.run_elsewhere(
+        PROJECTS / "examples/hierarchy_weights.py", pretrained, experiment, resumed_from
+    ).answer
     assert found["driver"][0] == found["driver"][1]
     start, first, before, after = map(np.array, found["steerer"])
     # Eight Adam steps of 0.01 move a weight by little, and fresh weights would differ by far more.

@@ -24,87 +24,14 @@ from tests.counting import (
     tensorboard_points,
     trial_folders,
 )
-from tests.lab import Lab, json_lines
+from tests.lab import PROJECTS, Lab, json_lines
 from tune_resume import ResumeError, safe_restore
+
+PROGRAMS = PROJECTS / "faithful"
 
 pytestmark = pytest.mark.every_ray
 
 OWN_STATE, IGNORING, UNSAVED, ZEROED, DONE = 1, 2, 3, 4, 5
-TRIALS = """
-import subprocess, sys
-import numpy
-from counting import *
-
-def context():
-    child = [sys.executable, "-c", "import version; print(version.NAME)"]
-    return {
-        "variables": [os.getenv(name) for name in ("SCALE", "MODE", "LATE", "FROM_JOB", "API_TOKEN", "DROPPED")],
-        "child": subprocess.check_output(child, text=True, cwd=Path(__file__).parent).strip(),
-        "relative": Path(os.environ["TUNE_ORIG_WORKING_DIR"], "table.txt").read_text(),
-    }
-
-def train(config):
-    x, own = config["x"], Path(__file__).with_name(f"state-{config['x']}.json")
-    if x == 4:
-        return count(config)
-    result = json.loads(own.read_text()) if own.exists() else {"step": 0, "value": 0}
-    for step in range(result["step"] + 1, 4 if x == 5 else 10**9):
-        result = work(config, step, result["value"])
-        odd = {"loss": numpy.float32("nan"), "by_class": {0: numpy.float16(step)}}
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "state").write_text("never loaded")
-            checkpoint = api.Checkpoint.from_directory(folder) if x == 2 else None
-            api.report(result | odd | (context() if x == 3 else {}), checkpoint=checkpoint)
-        if x in (1, 5):
-            own.write_text(json.dumps(result))
-    work(config, 4, 0)
-
-class Types(tune.Stopper):
-    def __call__(self, trial_id, result):
-        if "loss" in result:
-            with open(Path(os.environ["LAB"], "types"), "a") as file:
-                print(type(result["loss"]).__name__, type(result["by_class"][0]).__name__, file=file)
-        return result["training_iteration"] >= 6
-
-    def stop_all(self):
-        return False
-
-class SlowCopy(tune.Callback):
-    '''Copies the record at the second result, and everything else at the sixth.'''
-
-    def on_step_end(self, trials, **info):
-        source, copy = Path(trials[0].path).parent, Path(os.environ["RESULTS"], "copied")
-        iteration = trials[0].run_metadata.last_result.get("training_iteration", 0)
-        if source != copy and iteration == 2 and not copy.exists():
-            subprocess.run(["cp", "-r", source, copy], stderr=subprocess.DEVNULL)
-            subprocess.run("rm -rf */checkpoint_*", shell=True, cwd=copy)
-        elif source != copy and iteration == 6 and not list(copy.glob("*/checkpoint_*")):
-            subprocess.run(["cp", "-r", trials[0].path, copy], stderr=subprocess.DEVNULL)
-"""
-LAUNCH = """
-import itertools, trials
-
-os.environ.update(SCALE="4", MODE="fast", API_TOKEN="".join(reversed("3retnuh")), CUDA_VISIBLE_DEVICES="7")
-os.environ.pop("DROPPED")
-start(runtime_env={"env_vars": {"FROM_JOB": "0.5"}})
-os.environ["LATE"] = "1"
-
-keep = {"checkpoint_frequency": 1, "num_to_keep": 1}
-callbacks = [RegistryCallback(), trials.SlowCopy()]
-tuner(Counter, {"x": 9}, stop=8, checkpoints=keep, callbacks=callbacks, run={"name": "original"}).fit()
-Path(os.environ["LAB"], "hold-4").touch()
-
-seeds = itertools.count()
-space = {"x": tune.grid_search([1, 2, 3, 4, 5, 6]), "seed": tune.sample_from(lambda _: next(seeds)), "weights": {0: 1.0}, "pause": 0.3}
-trainable = tune.with_resources(trials.train, {"cpu": 0.25})
-tuner(trainable, space, stop=trials.Types(), callbacks=[RegistryCallback()], max_concurrent_trials=5).fit()
-"""
-RESUME = """
-results = safe_restore(EXP).fit()
-out = {"exp": summary(results), "weights": [repr(result.config["weights"]) for result in results]}
-out["copied"] = summary(safe_restore(os.environ["RESULTS"] + "/copied").fit())
-answer(out | {"left": os.getenv("SCALE")})
-"""
 
 
 def has_journaled(lab, rows):
@@ -115,14 +42,11 @@ def has_journaled(lab, rows):
 @pytest.fixture(scope="module")
 def resumed(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("faithful"))
-    for name, text in {
-        "trials.py": TRIALS,
-        "version.py": "NAME = 'recorded'",
-        "table.txt": "recorded",
-    }.items():
-        lab.write(name, text)
+    lab.copy(PROGRAMS / "trials.py")
+    lab.write("version.py", "NAME = 'recorded'")
+    lab.write("table.txt", "recorded")
     try:
-        first = launch(lab, LAUNCH, env={"DROPPED": "inherited"})
+        first = launch(lab, PROGRAMS / "launch.py", env={"DROPPED": "inherited"})
         first.wait_until(lambda: steps(lab).count(4) == 6 and has_journaled(lab, 5))
         kill_at(lab, first, hold(lab, 4))
         lab.write("version.py", "NAME = 'edited'")
@@ -130,7 +54,7 @@ def resumed(tmp_path_factory):
         [newest] = lab.experiment.glob(f"*x={ZEROED}*/checkpoint_000002/state.json")
         newest.write_bytes(bytes(newest.stat().st_size))
         shutil.copytree(lab.experiment, lab.root / "killed")
-        second = elsewhere(lab, RESUME, env={"SCALE": "9", "DROPPED": "inherited"})
+        second = elsewhere(lab, PROGRAMS / "resume.py", env={"SCALE": "9", "DROPPED": "inherited"})
     finally:
         lab.close()
     lab.folders = dict(enumerate(trial_folders(lab.experiment), 1))
@@ -214,20 +138,7 @@ def test_storage_that_is_read_only_or_full_is_refused_before_ray_starts(resumed,
 
 @pytest.mark.slow
 def test_a_bug_in_the_loading_code_fails_the_trial_and_rolls_nothing_back(lab):
-    code = """
-        class Clumsy(Counter):
-            def load_checkpoint(self, folder):
-                assert not Path(os.environ["LAB"], "bug").exists()
-                super().load_checkpoint(folder)
-
-        start()
-        tuner(Clumsy, {"x": 1}, stop=3, checkpoints={"checkpoint_frequency": 1}, callbacks=[RegistryCallback()]).fit()
-        Path(os.environ["LAB"], "bug").touch()
-        failed = summary(safe_restore(EXP, stop={"training_iteration": 5}).fit())
-        Path(os.environ["LAB"], "bug").unlink()
-        answer(failed + summary(safe_restore(EXP, resume_errored=True).fit()))
-    """
-    failed, mended = launch(lab, code).finish().answer
+    failed, mended = launch(lab, PROGRAMS / "clumsy_loading.py").finish().answer
     assert "AssertionError" in failed["error"]
     assert (mended["value"], steps(lab)) == (expected(1, 5), [1, 2, 3, 4, 5])
 
@@ -235,13 +146,7 @@ def test_a_bug_in_the_loading_code_fails_the_trial_and_rolls_nothing_back(lab):
 @pytest.mark.slow
 def test_a_gap_in_the_journal_does_not_shorten_result_json(lab):
     marker = hold(lab, 9)
-    code = """
-        os.environ["TUNE_GLOBAL_CHECKPOINT_S"] = "0"
-        start()
-        sync = {"sync_config": api.SyncConfig(sync_period=0)}
-        tuner(count, {"x": 1, "steps": 10}, callbacks=[RegistryCallback()], run=sync).fit()
-    """
-    job = launch(lab, code)
+    job = launch(lab, PROGRAMS / "synced_at_once.py")
     job.wait_until(lambda: 9 in steps(lab) and len(history(trial_folders(lab.experiment)[0])) >= 6)
     kill_at(lab, job, marker)
     for file in lab.experiment.glob("tune_resume/*/journal/*/*.log"):

@@ -3,14 +3,12 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.lab import json_lines, lend_packages
+from tests.lab import CHECKOUT, json_lines, lend_packages
 
 pytestmark = pytest.mark.install
-CHECKOUT = Path(__file__).parents[1]
 
 
 def run(*command):

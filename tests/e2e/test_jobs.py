@@ -10,24 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.counting import PROJECT, expected, history, hold, script, steps, trial_folders
-from tests.lab import json_lines
+from tests.counting import expected, history, hold, steps, trial_folders
+from tests.lab import CHECKOUT, PROJECTS, json_lines
+
+PROGRAMS = PROJECTS / "jobs"
 
 pytestmark = pytest.mark.jobs
 BIN = Path(sys.executable).parent
-EXAMPLE = Path(__file__).parents[1] / "examples/function"
-
-LAUNCH = """
-from counting import *
-
-class Reporter(Counter):
-    def step(self):
-        import toolbox
-        seen = {name: os.environ.get(name) for name in ("FLAVOUR", "HOOKED", "SCOOPS")}
-        return {**super().step(), **seen, "tool": toolbox.VERSION}
-
-tuner(Reporter, {"x": 1}, stop=5, checkpoints={"checkpoint_frequency": 1}, callbacks=[RegistryCallback()]).fit()
-"""
+EXAMPLE = CHECKOUT / "examples/function"
 
 
 def free_port():
@@ -73,8 +63,8 @@ def head(lab):
 
 
 def write_project(lab, version, toolbox):
-    lab.write("app/counting.py", PROJECT)
-    lab.write("app/launch.py", script(LAUNCH))
+    lab.copy("counting.py", "app/counting.py")
+    lab.copy(PROGRAMS / "launch.py", "app/launch.py")
     lab.write("app/hooks.py", "import os\ndef mark():\n    os.environ['HOOKED'] = 'yes'\n")
     lab.write(f"{toolbox}/toolbox/__init__.py", f"VERSION = {version}\n")
     return {
@@ -134,16 +124,7 @@ def test_under_ray_client_a_launch_runs_unrecorded_and_the_rest_is_refused_with_
     port, lab.env["RAY_AUTH_TOKEN"] = free_port(), secrets.token_hex(32)
     server = lab.spawn("-m", "ray.util.client.server", "--mode=legacy", "--host=127.0.0.1", f"--port={port}")
     server.wait_until(lambda: is_listening(port))
-    code = f"""
-        made_before = RegistryCallback(strict=True)
-        ray.init("ray://127.0.0.1:{port}", include_dashboard=False)
-        def fit(callback):
-            run = tune.RunConfig(storage_path=os.environ["RESULTS"], callbacks=[callback])
-            return tune.Tuner(lambda config: {{"value": 1}}, run_config=run).fit()[0].metrics["value"]
-        refusals = [refusal(RegistryCallback, strict=True), refusal(safe_restore, EXP), refusal(fit, made_before)]
-        answer([fit(RegistryCallback()), refusals])
-    """
-    job = lab.run(script(code))
+    job = lab.run(PROGRAMS / "client.py", f"ray://127.0.0.1:{port}")
     value, refusals = job.answer
     assert (value, job.output.count("This run is not recorded")) == (1, 1)
     for refusal in refusals:

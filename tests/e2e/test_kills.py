@@ -19,19 +19,15 @@ from tests.counting import (
     tensorboard_points,
     trial_folders,
 )
+from tests.lab import PROJECTS
+
+PROGRAMS = PROJECTS / "kills"
 
 
 @pytest.mark.every_ray
 def test_a_kill_at_step_70_repeats_one_step_per_trial_even_with_rays_files_damaged(lab):
     marker = hold(lab, 70)
-    job = launch(
-        lab,
-        """
-        start()
-        space = {"x": tune.grid_search([1, 2]), "steps": 80}
-        tuner(count, space, callbacks=[RegistryCallback()], checkpoints={"num_to_keep": 1}).fit()
-        """,
-    )
+    job = launch(lab, PROGRAMS / "eighty_steps.py")
     kill_at(lab, job, marker, trials=2)
     lab.delete_project()
     (lab.experiment / "tuner.pkl").write_bytes(b"")
@@ -51,15 +47,7 @@ def test_a_kill_at_step_70_repeats_one_step_per_trial_even_with_rays_files_damag
 @pytest.mark.every_ray
 def test_rows_after_the_last_checkpoint_are_rolled_back_from_every_log(lab):
     marker = hold(lab, 19)
-    job = launch(
-        lab,
-        """
-        os.environ["TUNE_GLOBAL_CHECKPOINT_S"] = "0"
-        start()
-        every_ten = {"checkpoint_frequency": 10}
-        tuner(Counter, {"x": 1}, stop=30, callbacks=[RegistryCallback()], checkpoints=every_ten).fit()
-        """,
-    )
+    job = launch(lab, PROGRAMS / "every_tenth_step.py")
     journal = lab.experiment / "tune_resume/experiment-1/journal"
     job.wait_until(lambda: any(b'"step":18' in file.read_bytes() for file in journal.rglob("*.log")))
     kill_at(lab, job, marker)
@@ -82,16 +70,7 @@ def test_rows_after_the_last_checkpoint_are_rolled_back_from_every_log(lab):
 @pytest.mark.every_ray
 def test_resumed_twice_in_other_time_zones_after_a_move_and_a_torn_checkpoint(lab):
     marker = hold(lab, 2, 4)
-    job = launch(
-        lab,
-        """
-        import random
-        start()
-        space = {"x": tune.grid_search([1, 2, 3, 4]), "steps": 8, "drawn": tune.sample_from(lambda _: random.random())}
-        tuner(count, space, callbacks=[RegistryCallback()], max_concurrent_trials=1).fit()
-        """,
-        env={"TZ": "Pacific/Kiritimati"},
-    )
+    job = launch(lab, PROGRAMS / "drawn_values.py", env={"TZ": "Pacific/Kiritimati"})
     kill_at(lab, job, marker)
     old_place = lab.experiment
     shutil.copytree(old_place, moved := lab.root / "résultats copiés" / "mon exp")
@@ -116,35 +95,13 @@ def test_resumed_twice_in_other_time_zones_after_a_move_and_a_torn_checkpoint(la
     assert list(moved.glob("tune_resume/*/replaced/2/*/checkpoint_000002/state.json"))
 
     # Ray's own files are valid, and tell the same.
-    plain = elsewhere(
-        lab,
-        f"""
-        analysis = tune.ExperimentAnalysis({str(moved)!r})
-        answer([analysis.get_best_trial("value", "max").config["x"], [t.status for t in analysis.trials]])
-        """,
-    )
+    plain = elsewhere(lab, PROGRAMS / "plain_analysis.py", moved)
     assert plain.answer == [4, ["TERMINATED"] * 4]
 
 
 def test_a_second_driver_is_refused_while_the_first_lives(lab):
     marker = hold(lab, 3)
-    first = launch(
-        lab,
-        """
-        import subprocess, sys, threading
-
-        def second_driver():
-            while not Path(os.environ["LAB"], "steps.jsonl").exists():
-                time.sleep(0.01)
-            code = f"from tune_resume import safe_restore; safe_restore({EXP!r}).fit()"
-            print(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr)
-            os.remove(Path(os.environ["LAB"], "hold-3"))
-
-        start()
-        threading.Thread(target=second_driver).start()
-        answer(summary(tuner(count, {"x": 1, "steps": 5}, callbacks=[RegistryCallback()]).fit()))
-        """,
-    ).finish()
+    first = launch(lab, PROGRAMS / "second_driver.py").finish()
 
     assert f"is already running in process {first.process.pid} on " in first.output
     assert "last sign of life" in first.output

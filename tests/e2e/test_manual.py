@@ -1,5 +1,6 @@
 """The code and the commands of the README and the manual, run as they are printed."""
 
+import json
 import re
 import shlex
 import signal
@@ -7,71 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.counting import PROJECT, attempts, history, script, trial_folders
+from tests.counting import PROJECT, attempts, history, trial_folders
 from tests.isolation import machine
+from tests.lab import CHECKOUT, PROJECTS
 from tune_resume import ResumeError
 from tune_resume._record.folder import Folder
 from tune_resume._recovery.survey import survey
 
-CHECKOUT = Path(__file__).parents[1]
-
-SMALL_PPO = """
-import ray
-from ray import tune
-from ray.rllib.algorithms.ppo import PPOConfig
-
-config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0)
-config.training(train_batch_size_per_learner=64, minibatch_size=64, num_epochs=1)
-"""
-# What the recipes leave to the reader. A function stands in for PPO, which would take hours over them.
-STAND_INS = """
-from types import SimpleNamespace
-from counting import *
-
-start()
-path, config, make_env = EXP, {"steps": 1, "env_config": {}}, lambda config: None
-env_config, MyLogger = None, tune.Callback
-keras = SimpleNamespace(models=SimpleNamespace(load_model=lambda file: Path(file).read_text()))
-Path("encoder.h5").write_text("weights")
-tune.register_trainable("PPO", count)
-tuner("PPO", config, callbacks=[RegistryCallback()], reuse_actors=True).fit()
-"""
-# The pages speak of experiments with two policies and with one, so `exp` is first one and then the other.
-TRAINED = """
-import os
-import torch
-from ray import tune
-import project
-from tune_resume import RegistryCallback
-
-def train():
-    run_config = tune.RunConfig(name="exp", callbacks=[RegistryCallback()])
-    tune_config = tune.TuneConfig(metric="training_iteration", mode="max")
-    tune.Tuner("PPO", param_space=config, run_config=run_config, tune_config=tune_config).fit()
-
-project.register()
-config = project.make_config("new-pair")
-{check}
-train()
-{get_one_policy}
-torch.save(module.state_dict(), "planner.pt")
-os.rename(os.environ["EXP"], os.path.expanduser("~/ray_results/gait"))
-
-config, env = project.make_config("new-solo"), project.Drift()
-train()
-{act}
-{load_algorithm}
-project.AGENTS.update(left="low_level", right="high_level")
-config = project.make_config("new-pair")
-{warm_start}
-[started] = (folder for folder in os.scandir(os.environ["RESULTS"]) if folder.name.startswith("PPO"))
-kept, trained = (load_policy(started.path, name).get_state() for name in ("low_level", "high_level"))
-answer({{
-    "steps": len(env.episodes[-1]),
-    "loaded": [algorithm.iteration, algorithm.config.env_config["data"]],
-    "as_the_source": [project.digest(w, "pi.") == project.digest(module.get_state(), "pi.") for w in (kept, trained)],
-}})
-"""
+PROGRAMS = PROJECTS / "manual"
 
 
 def blocks(page, language):
@@ -109,7 +53,7 @@ def test_the_readme_launches_resumes_and_diagnoses(lab, home):
         return history(folder), history(folder, "iterations_since_restore")
 
     launch, resume = blocks("README.md", "python")
-    before, _ = train_until(2, SMALL_PPO + launch)
+    before, _ = train_until(2, (PROGRAMS / "small_ppo.py").read_text() + launch)
     lab.delete_project()
     after, since_restore = train_until(before[-1] + 2, resume, cwd=lab.empty)
     assert after == list(range(1, len(after) + 1))
@@ -120,17 +64,12 @@ def test_the_readme_launches_resumes_and_diagnoses(lab, home):
 
 @pytest.mark.slow
 def test_the_recipes_and_then_the_commands_run_in_their_order(lab, home):
-    lab.write("counting.py", PROJECT)
+    lab.copy("counting.py")
     recipes = "".join(blocks("docs/recipes.md", "python")).replace("= env_config[", '= config["env_config"][')
-    unrecorded = "".join(
-        f"tuner({trainable}, {{'steps': 1}}, callbacks=[], run={{'name': {name!r}}}).fit()\n"
-        for name, trainable in (("old_ppo", "'PPO'"), ("old_sweep", "train"))
-    )
+    (lab.root / "recipes.py").write_text(recipes)
     lab.write("training.py", "from counting import count\ndef train(config):\n    count(config)\n")
     lab.write("my_envs.py", "from counting import *\ntune.register_trainable('PPO', count)\n")
-    job = lab.run(
-        script(STAND_INS + recipes + "from training import train\n" + unrecorded + "answer(encoder)")
-    )
+    job = lab.run(PROGRAMS / "recipes.py", lab.root / "recipes.py")
     assert job.answer == "weights"
     assert len(trial_folders(lab.experiment)) == 100
 
@@ -150,10 +89,11 @@ def test_the_recipes_and_then_the_commands_run_in_their_order(lab, home):
 
 @pytest.mark.slow
 def test_the_code_for_checking_loading_and_warm_starting_runs(lab, home):
-    lab.write("project.py", Path(__file__).with_name("trained_project.py").read_text())
+    lab.copy("trained/project.py")
     printed = blocks("docs/check.md", "python") + blocks("docs/trained.md", "python")
     names = "check", "get_one_policy", "act", "load_algorithm", "warm_start"
-    code = TRAINED.format(**dict(zip(names, printed, strict=True)))
-    job = lab.run(code.replace("callbacks=[", 'stop={"training_iteration": 1}, callbacks=['))
+    printed = [code.replace("callbacks=[", 'stop={"training_iteration": 1}, callbacks=[') for code in printed]
+    (lab.root / "printed.json").write_text(json.dumps(dict(zip(names, printed, strict=True))))
+    job = lab.run(PROGRAMS / "trained.py", lab.root / "printed.json")
     assert "ok: every name resolves and everything pickles" in job.output
     assert job.answer == {"steps": 8, "loaded": [2, "/new/place"], "as_the_source": [True, False]}

@@ -2,22 +2,15 @@
 
 import itertools
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.counting import contents, elsewhere, expected, hold, kill_at, launch, resume
-from tests.lab import Lab
+from tests.lab import CHECKOUT, PROJECTS, Lab
 
 pytestmark = pytest.mark.releases
-CHECKOUT = Path(__file__).parents[1]
 RELEASES = ["2.8.0", "2.20.0", "2.44.1", "newest"]
 PAIRS = [*itertools.pairwise(RELEASES), (RELEASES[0], RELEASES[-1])]
-
-LAUNCH = """
-start()
-tuner(Counter, {"x": 1}, stop=5, checkpoints={"checkpoint_frequency": 1}, callbacks=[RegistryCallback()]).fit()
-"""
 
 
 def python(release):
@@ -26,7 +19,7 @@ def python(release):
 
 def killed_under(lab, release):
     marker = hold(lab, 3)
-    kill_at(lab, launch(lab, LAUNCH, python=python(release)), marker)
+    kill_at(lab, launch(lab, PROJECTS / "releases/launch.py", python=python(release)), marker)
     return lab
 
 

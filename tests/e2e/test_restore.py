@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -15,87 +14,13 @@ from tests.counting import (
     hold,
     kill_at,
     launch,
-    script,
     steps,
     trial_folders,
 )
-from tests.lab import Lab
+from tests.lab import CHECKOUT, PROJECTS, Lab
 
-PACKAGE = {
-    "src/app/__init__.py": "",
-    "src/app/table.txt": "recorded data",
-    "src/app/later.py": "VERSION = 'recorded'",
-    "src/app/envs.py": """
-        import gymnasium
-        from tune_resume import artifact
-
-        AT_IMPORT = artifact("at_import.bin")
-
-        class Tiny(gymnasium.Env):
-            observation_space = action_space = gymnasium.spaces.Discrete(2)
-
-        class Thing:
-            def __init__(self, label):
-                self.label = label
-    """,
-    "src/app/train.py": """
-        import os
-        from pathlib import Path
-
-        import gymnasium, ray
-        from ray import train, tune
-        from ray.tune.registry import ENV_CREATOR, _global_registry
-
-        api = tune if hasattr(tune, "RunConfig") else train
-
-        def look():
-            from app import envs, later
-
-            return {
-                "code": later.VERSION,
-                "data": (Path(later.__file__).parent / "table.txt").read_text(),
-                "env": _global_registry.get(ENV_CREATOR, "named")({}),
-                "gym": type(gymnasium.make("Tiny-v0").unwrapped).__name__,
-                "setup": getattr(os, "setup_ran", None),
-                "hook": os.environ.get("HOOK_RAN"),
-                "variable": os.environ.get("MINE"),
-                "at import": Path(envs.AT_IMPORT).read_text(),
-            }
-
-        def probe(config, numbers):
-            inner = ray.get(ray.remote(num_cpus=0)(look).remote())
-            api.report({
-                "seen": look(), "inner": inner, "sum": sum(numbers), "thing": config["thing"].label,
-                "ref": ray.get(config["ref"]), "weights": config["model"].get(),
-                "cpus": sum(ray.get_runtime_context().get_assigned_resources().values()) > 0,
-            })
-    """,
-    "at_import.bin": "imported weights",
-    "weights.bin": "passed weights",
-    ".env": "TOKEN=hunter2",
-}
-
-LAUNCH = """
-import sys
-from pathlib import Path
-sys.path.insert(0, "src")
-import gymnasium
-from app import envs, train
-
-suffix = "!"
-tune.register_env("named", lambda config: "launched" + suffix)
-gymnasium.register("Tiny-v0", entry_point=envs.Tiny)
-registry = ResumeRegistry(capture=False)
-registry.add_setup(lambda mark: setattr(os, "setup_ran", getattr(os, "setup_ran", "") + mark), "x")
-start(runtime_env={"env_vars": {"MINE": "kept"}, "worker_process_setup_hook": lambda: os.environ.update(HOOK_RAN="yes")})
-trainable = tune.with_resources(tune.with_parameters(train.probe, numbers=[1, 2, 3]), {"cpu": 0.5})
-model = lazy(lambda path: Path(path).read_text(), artifact("weights.bin"))
-analysis = tune.run(
-    trainable, config={"thing": envs.Thing("mine"), "ref": ray.put("shared"), "model": model},
-    name="exp", storage_path=os.environ["RESULTS"], verbose=0, callbacks=[RegistryCallback(registry)],
-)
-answer(analysis.trials[0].last_result)
-"""
+PROGRAMS = PROJECTS / "restore"
+DATA = {"at_import.bin": "imported weights", "weights.bin": "passed weights", ".env": "TOKEN=hunter2"}
 SEEN = {
     "code": "recorded",
     "data": "recorded data",
@@ -106,15 +31,15 @@ SEEN = {
     "variable": "kept",
     "at import": "imported weights",
 }
-ONE_MORE = "safe_restore({}, num_samples={}, {}).fit()[-1].metrics"
 
 
 @pytest.fixture(scope="module")
 def launched(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("launched"))
-    for name, text in PACKAGE.items():
+    lab.copy(PROGRAMS / "src")
+    for name, text in DATA.items():
         lab.write(name, text)
-    result = lab.run(script(LAUNCH), env={"A_SECRET": "hunter3"}).answer
+    result = lab.run(PROGRAMS / "launch.py", env={"A_SECRET": "hunter3"}).answer
     shutil.copytree(lab.project, lab.root / "as launched")
     return lab, result
 
@@ -144,7 +69,7 @@ def test_the_record_holds_no_secrets_and_each_artifact_once(launched):
 @pytest.mark.every_ray
 def test_everything_comes_back_with_the_project_deleted(copy):
     copy.delete_project()
-    job = elsewhere(copy, f"answer({ONE_MORE.format('EXP', 2, '')})")
+    job = elsewhere(copy, "answer(safe_restore(EXP, num_samples=2).fit()[-1].metrics)")
     assert job.answer["seen"] == job.answer["inner"] == SEEN
     assert [job.answer[key] for key in ("sum", "thing", "ref", "weights")] == [
         6,
@@ -158,25 +83,8 @@ def test_everything_comes_back_with_the_project_deleted(copy):
 def test_recorded_code_runs_until_current_is_asked_for_and_then_that_is_recorded(copy, tmp_path):
     copy.write("src/app/later.py", "VERSION = 'edited'")
     copy.write("src/app/table.txt", "edited data")
-    copy.write("src/app/train.py", PACKAGE["src/app/train.py"] + "\n        # edited\n")
-    job = copy.run(
-        script(f"""
-            import shutil, sys
-            sys.path.insert(0, "src")
-            from app import later, train
-            from ray.tune.registry import ENV_CREATOR, _global_registry
-
-            start()
-            tune.register_env("named", lambda config: "again")
-            out = [refusal(safe_restore, EXP, tune.with_parameters(train.probe, numbers=[]))]
-            out.append({ONE_MORE.format("EXP", 2, "")}["inner"])
-            out.append([sys.modules["app.later"] is later, _global_registry.get(ENV_CREATOR, "named")({{}})])
-            out.append({ONE_MORE.format("EXP", 3, "code='current'")}["inner"])
-            shutil.rmtree("src")
-            out.append({ONE_MORE.format("EXP", 4, "")}["inner"])
-            answer(out)
-        """)
-    )
+    copy.write("src/app/train.py", (PROGRAMS / "src/app/train.py").read_text() + "\n# edited\n")
+    job = copy.run(PROGRAMS / "recorded_then_current.py")
     ambiguous, recorded, afterwards, current, later = job.answer
     assert "src/app/train.py, which differs" in ambiguous
     assert 'code="current"' in ambiguous
@@ -192,7 +100,7 @@ def test_recorded_code_runs_until_current_is_asked_for_and_then_that_is_recorded
 @pytest.mark.slow
 def test_current_code_is_found_from_an_empty_folder(copy):
     copy.write("src/app/later.py", "VERSION = 'fixed'")
-    job = elsewhere(copy, f"answer({ONE_MORE.format('EXP', 2, 'code=' + repr('current'))})")
+    job = elsewhere(copy, "answer(safe_restore(EXP, num_samples=2, code='current').fit()[-1].metrics)")
     assert job.answer["inner"] == SEEN | {"code": "fixed"}
 
 
@@ -213,18 +121,7 @@ def test_refusals_name_the_cause_and_change_nothing(copy, tmp_path):
     variant("format", lambda _, folder: (folder / "tune_resume/manifest.json").write_text('{"format": 99}'))
     [trial] = trial_folders(tmp_path / "exp")
     before = contents(tmp_path)
-    job = elsewhere(
-        copy,
-        f"""
-        from pathlib import Path
-        root = Path(EXP).parent
-        paths = ["python", "ray", "blob", "format", {str(trial)!r}, "", "expp"]
-        out = [refusal(safe_restore, root / path) for path in paths]
-        out.append(refusal(safe_restore, EXP, lambda config: None, param_space={{"other": 1}}))
-        os.environ.update(XDG_CACHE_HOME=os.environ["HOME"], HOME=str(root))
-        answer([*out, isinstance(safe_restore("~/numpy/"), tune.Tuner), ray.is_initialized()])
-        """,
-    )
+    job = elsewhere(copy, PROGRAMS / "refusals.py", trial)
     python, ray, blob, newer, inside, root, typo, other, is_tuner, started_ray = job.answer
     assert "IncompatibleRecord: The experiment was recorded under Python 3.7.1" in python
     assert "ray[tune,rllib]==2.1.0" in ray
@@ -245,17 +142,7 @@ def test_refusals_name_the_cause_and_change_nothing(copy, tmp_path):
 @pytest.mark.every_ray
 def test_an_experiment_without_a_record_resumes_and_is_recorded_from_then_on(lab):
     marker = hold(lab, 2, 4)
-    job = launch(
-        lab,
-        """
-        import random
-        os.environ["TUNE_GLOBAL_CHECKPOINT_S"] = "0"
-        start()
-        space = {"x": tune.grid_search([1, 2, 3]), "steps": 6, "drawn": tune.sample_from(lambda _: random.random())}
-        sync = {"sync_config": api.SyncConfig(sync_period=0)}
-        tuner(count, space, callbacks=None, max_concurrent_trials=1, run=sync).fit()
-        """,
-    )
+    job = launch(lab, PROGRAMS / "unrecorded_launch.py")
     job.wait_until(lambda: 4 in steps(lab, 2) and len(history(trial_folders(lab.experiment)[1])) == 3)
     job.signal_driver(2)
     job.wait_until(lambda: "Stop signal received" in job.output)
@@ -263,16 +150,7 @@ def test_an_experiment_without_a_record_resumes_and_is_recorded_from_then_on(lab
     marker.unlink()
 
     marker = hold(lab, 3, 2)
-    job = launch(
-        lab,
-        """
-        import random
-        space = {"x": tune.grid_search([1, 2, 3]), "steps": 6, "drawn": tune.sample_from(lambda _: random.random())}
-        print(refusal(safe_restore, EXP, param_space=space), refusal(safe_restore, EXP, count))
-        start()
-        safe_restore(EXP, count, param_space=space).fit()
-        """,
-    )
+    job = launch(lab, PROGRAMS / "unrecorded_resume.py")
     kill_at(lab, job, marker)
     assert "needs the trainable 'count'" in job.output
     assert "sample_from functions that Tune did not save" in job.output
@@ -288,15 +166,7 @@ def test_an_experiment_without_a_record_resumes_and_is_recorded_from_then_on(lab
 @pytest.mark.slow
 def test_without_a_record_a_state_that_lags_behind_num_to_keep_gives_way_to_the_newest_checkpoint(lab):
     first, second = hold(lab, 3), hold(lab, 8)
-    job = launch(
-        lab,
-        """
-        start()
-        newest_only = {"checkpoint_frequency": 1, "num_to_keep": 1}
-        os.environ["TUNE_GLOBAL_CHECKPOINT_S"] = "0"
-        tuner(Counter, {"x": 1}, stop=9, checkpoints=newest_only, callbacks=None).fit()
-        """,
-    )
+    job = launch(lab, PROGRAMS / "unrecorded_newest_only.py")
     job.wait_until(lambda: 3 in steps(lab))
     [state] = lab.experiment.glob("experiment_state*")
     lagging = job.wait_until(lambda: (text := state.read_text()).endswith("}}") and text)
@@ -312,7 +182,7 @@ def test_without_a_record_a_state_that_lags_behind_num_to_keep_gives_way_to_the_
 
 @pytest.mark.slow
 def test_all_that_an_unrecorded_ppo_run_lacks_is_reported_at_once(lab):
-    shutil.copytree(Path(__file__).parents[1] / "examples/old_stack", lab.project, dirs_exist_ok=True)
+    shutil.copytree(CHECKOUT / "examples/old_stack", lab.project, dirs_exist_ok=True)
     text = (lab.project / "launch.py").read_text()
     assert "RegistryCallback()" in text
     lab.write("launch.py", text.replace("RegistryCallback()", "tune.Callback()"))

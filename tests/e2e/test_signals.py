@@ -1,35 +1,20 @@
 """SIGTERM and SIGUSR1, sent to the driver alone or to every process of the job."""
 
+import json
 import os
 import shutil
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.counting import expected, history, hold, launch, resume, steps, trial_folders
-
-LAUNCH = """
-import signal
-
-def mine(number, frame):
-    print("my handler got", number)
-
-signal.signal(signal.SIGTERM, mine)
-signal.signal(signal.SIGUSR1, mine)
-experiment = tuner(Counter, {"x": 1}, stop=80, checkpoints=%s, callbacks=[RegistryCallback()])
-start()
-try:
-    experiment.fit()
-finally:
-    answer([signal.getsignal(number) is mine for number in (signal.SIGTERM, signal.SIGUSR1)])
-"""
+from tests.lab import CHECKOUT, PROJECTS
 
 
 def reach_step_70(lab, checkpoints=None):
     marker = hold(lab, 70)
-    job = launch(lab, LAUNCH % checkpoints)
+    job = launch(lab, PROJECTS / "signals/own_handler.py", json.dumps(checkpoints))
     job.wait_until(lambda: 70 in steps(lab))
     return job, marker
 
@@ -81,7 +66,7 @@ def test_a_stop_does_not_wait_for_a_step_that_never_ends(lab, number, exit_code)
 
 @pytest.mark.slow
 def test_the_slurm_example_saves_and_asks_for_a_requeue(lab):
-    shutil.copytree(Path(__file__).parents[1] / "examples/slurm", lab.project, dirs_exist_ok=True)
+    shutil.copytree(CHECKOUT / "examples/slurm", lab.project, dirs_exist_ok=True)
     lab.write("bin/scontrol", '#!/bin/sh\necho "scontrol $*"\n').chmod(0o755)
     path = os.pathsep.join([str(lab.project / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]])
     experiment = lab.results / "cartpole"

@@ -4,33 +4,16 @@ import pytest
 
 from tests import s3
 from tests.counting import contents, expected, history, hold, kill_at, launch, resume, steps, trial_folders
+from tests.lab import PROJECTS
 
-REQUEUED = """
-import pyarrow.fs
-start()
-filesystem = pyarrow.fs.SubTreeFileSystem(os.environ["LAB"], pyarrow.fs.LocalFileSystem())
-where = {"storage_path": "results", "storage_filesystem": filesystem}
-space = {"x": tune.grid_search([1, 2]), "scale": %d}
-built = tuner(Counter, space, stop=6, checkpoints={"checkpoint_frequency": 1}, callbacks=None, run=where)
-unnamed = tuner(Counter, {}, callbacks=None, run={"name": None})
-print(refusal(resume_or_start, unnamed))
-answer(summary(resume_or_start(built).fit()))
-print("again:", summary(resume_or_start(built).fit())[1]["value"])
-"""
+PROGRAMS = PROJECTS / "storage"
 
 
 def test_a_killed_experiment_on_s3_resumes_from_its_uri(lab):
     with s3.bucket() as bucket:
         lab.env |= {**bucket.env, "RESULTS": bucket.uri("runs"), "EXP": bucket.uri("runs/exp")}
         marker = hold(lab, 6)
-        job = launch(
-            lab,
-            """
-            start()
-            space = {"x": tune.grid_search([1, 2]), "steps": 8, "every": 2}
-            tuner(count, space, callbacks=[RegistryCallback()], checkpoints={"num_to_keep": 1}).fit()
-            """,
-        )
+        job = launch(lab, PROGRAMS / "every_other_step.py")
         kill_at(lab, job, marker, trials=2)
         lab.delete_project()
         results = resume(lab).answer
@@ -47,9 +30,9 @@ def test_a_killed_experiment_on_s3_resumes_from_its_uri(lab):
 @pytest.mark.slow
 def test_one_script_launches_resumes_and_then_only_returns_the_results(lab):
     marker = hold(lab, 4)
-    kill_at(lab, launch(lab, REQUEUED % 1), marker, trials=2)
+    kill_at(lab, launch(lab, PROGRAMS / "requeued.py", 1), marker, trials=2)
 
-    job = launch(lab, REQUEUED % 3).finish()
+    job = launch(lab, PROGRAMS / "requeued.py", 3).finish()
 
     assert [result["value"] for result in job.answer] == [expected(1, 6), expected(2, 6)]
     assert "scale: 1 -> 3" in job.output
@@ -61,13 +44,7 @@ def test_one_script_launches_resumes_and_then_only_returns_the_results(lab):
 @pytest.mark.slow
 def test_an_outage_of_the_record_stops_nothing_and_keeps_the_last_journaled_checkpoint(lab):
     first, second = hold(lab, 3), hold(lab, 7)
-    job = launch(
-        lab,
-        """
-        start()
-        tuner(count, {"x": 1, "steps": 9}, callbacks=[RegistryCallback()], checkpoints={"num_to_keep": 1}).fit()
-        """,
-    )
+    job = launch(lab, PROGRAMS / "nine_steps.py")
     job.wait_until(lambda: 3 in steps(lab))
     journal = lab.experiment / "tune_resume/experiment-1/journal"
     journal.rename(away := lab.root / "away")

@@ -1,4 +1,4 @@
-"""`check` starts no cluster, so most of these run in the test's own process."""
+"""`check` starts no cluster, so these run in the test's own process."""
 
 import random
 import threading
@@ -264,21 +264,3 @@ def test_seeds_and_gymnasiums_registry_are_left_as_they_were(stack):
     before = state()
     check("PPO", config)
     assert state() == before
-
-
-@pytest.mark.slow
-def test_names_registered_before_ray_starts_still_reach_workers(lab):
-    job = lab.run("""
-        import gymnasium, ray
-        from ray import tune
-        from ray.tune.registry import ENV_CREATOR, _global_registry
-        from tune_resume import check
-
-        tune.register_env("mine", lambda config: gymnasium.make("CartPole-v1"))
-        before = check("PPO", {"env": "mine"})
-        started = ray.is_initialized()
-        ray.init(num_cpus=1, include_dashboard=False)
-        on_worker = ray.get(ray.remote(lambda: _global_registry.contains(ENV_CREATOR, "mine")).remote())
-        answer([started, on_worker, check("PPO", {"env": "mine"}) == before])
-    """)
-    assert job.answer == [False, True, True]

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.lab import PROJECTS
 from tune_resume._record import environment
 from tune_resume._record.environment import SourceText
 
@@ -46,14 +47,8 @@ def test_the_machines_variables_and_the_caches_of_libraries_are_not_recorded():
 
 
 def test_what_the_script_set_is_told_from_what_it_inherited(lab):
-    code = """
-        import os
-        from tune_resume._record.environment import set_by_script
-
-        os.environ.update(NEW="1", CHANGED="2")
-        answer(set_by_script())
-    """
-    assert lab.run(code, env={"KEPT": "1", "CHANGED": "1"}).answer == {"NEW": "1", "CHANGED": "2"}
+    program = PROJECTS / "environment/set_by_script.py"
+    assert lab.run(program, env={"KEPT": "1", "CHANGED": "1"}).answer == {"NEW": "1", "CHANGED": "2"}
 
 
 def test_applied_variables_are_put_back(monkeypatch):

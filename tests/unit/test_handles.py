@@ -5,9 +5,11 @@ import os
 import pickle
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from tests.lab import PROJECTS
 from tune_resume import DamagedRecord, ResumeError, artifact, lazy
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
@@ -61,17 +63,10 @@ def test_a_damaged_artifact_is_refused(stored, tmp_path):
         os.fspath(stored)
 
 
-SPLITS = """
-def data(split):
-    return artifact(root / split / "data.txt")
-
-TRAIN, TEST, AGAIN = data("train"), data("test"), data("again")
-"""
-
-
 def import_splits(root):
-    module = {"__name__": "splits", "artifact": artifact, "root": root}
-    exec(SPLITS, module)
+    module = {"__name__": "splits"}
+    with mock.patch.dict(os.environ, SPLITS=str(root)):
+        exec((PROJECTS / "handles/splits.py").read_text(), module)
     return [Path(module[name]).read_text() for name in ("TRAIN", "TEST", "AGAIN")]
 
 

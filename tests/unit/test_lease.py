@@ -11,22 +11,12 @@ import time
 import pyarrow.fs
 import pytest
 
-from tests.lab import wait_for
+from tests.lab import PROJECTS, wait_for
 from tune_resume._record import lease as module
 from tune_resume._record.folder import Folder
 from tune_resume._record.lease import Holder, Lease
 from tune_resume._worker.cache import cached
 from tune_resume.errors import ExperimentInUse
-
-HOLD = """
-import os, time
-from tune_resume._record.folder import Folder
-from tune_resume._record.lease import Lease
-
-Lease(Folder.at(os.environ["EXP"]))
-answer("held")
-time.sleep(300)
-"""
 
 
 @pytest.fixture(params=["with locks", "without locks"])
@@ -48,7 +38,7 @@ def beat_from_elsewhere(folder, age=0):
 
 
 def test_a_live_holder_is_named_and_a_killed_one_delays_nothing(lab, caplog):
-    job = lab.start(HOLD)
+    job = lab.start(PROJECTS / "lease/hold.py")
     job.wait_until(lambda: "held" in job.output)
     with pytest.raises(ExperimentInUse, match=f"process {job.process.pid} on .*last sign of life"):
         Lease(Folder.at(lab.experiment))

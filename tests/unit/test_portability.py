@@ -7,46 +7,14 @@ from types import SimpleNamespace
 import pyarrow.fs
 import pytest
 
+from tests.lab import PROJECTS
 from tune_resume._ray.checkpoints import relative_path
 from tune_resume._record.folder import Folder
 from tune_resume._record.source import stays_inside
 
-WITHOUT_POSIX = """
-import errno, os, signal, sys
-import filelock, psutil, pyarrow.fs
-
-def lacks(*args, **kwargs):
-    raise OSError(errno.ENOENT, "there is no /proc")
-
-del signal.SIGUSR1, os.getuid
-os.readlink, os.environ["USERNAME"] = lacks, "me"
-from tune_resume import ExperimentInUse
-from tune_resume._record.folder import Folder
-from tune_resume._record.lease import Lease
-from tune_resume._stopping import Stop
-from tune_resume._worker.cache import cached
-
-stop = Stop({})
-stop.listen()
-signal.raise_signal(signal.SIGTERM)
-stop.put_back()
-
-folder = Folder.at(os.environ["EXP"])
-first = Lease(folder)
-try:
-    Lease(folder)
-except ExperimentInUse as error:
-    refusal = str(error)
-first.release()
-Lease(folder).release()
-
-copy = cached("source", "abc", lambda folder: (folder / "file").write_text("kept"))
-answer([stop.is_requested, refusal, (copy / "file").read_text()])
-"""
-
 
 def test_signals_leases_and_the_cache_need_no_sigusr1_user_ids_or_proc(lab):
-    was_stopped, refusal, cached = lab.run(WITHOUT_POSIX).answer
+    was_stopped, refusal, cached = lab.run(PROJECTS / "portability/without_posix.py").answer
     assert was_stopped
     assert "is already running in process" in refusal
     assert cached == "kept"

@@ -5,13 +5,17 @@ import pickle
 import shutil
 import time
 import zipfile
+from pathlib import Path
 
 import pytest
 
+from tests.lab import PROJECTS
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
 from tune_resume._record.source import Source
 from tune_resume._worker.code import Code
+
+PROGRAMS = PROJECTS / "recorded_code"
 
 FILES = {
     "toy/__init__.py": "",
@@ -31,47 +35,6 @@ METADATA = {
     "METADATA": "Name: toy-box\nVersion: 1.2\n",
     "entry_points.txt": "[toys]\nmodel = toy.model:version\n",
 }
-WORKER = """
-import os, pickle, sys
-from pathlib import Path
-
-if __name__ == "__main__":
-    LAB = Path(os.environ["LAB"])
-    code = pickle.loads((LAB / "code.pkl").read_bytes())
-    sys.path += [str(LAB / "project")]
-    with code.active():
-        if not code.is_plain():
-            code.pass_to_children()
-        exec(sys.argv[1])
-"""
-LOOK = """
-import importlib.metadata, importlib.resources, importlib.util, inspect, multiprocessing, pkgutil, subprocess
-import toy.model, toy.plugins, mapped
-
-here = Path(toy.__file__).parent
-sys.path.append(str(here.parent / "lib"))
-import helper
-spec = importlib.util.spec_from_file_location("by_path", here / "model.py")
-spec.loader.exec_module(by_path := importlib.util.module_from_spec(spec))
-
-def output_of(*arguments):
-    return subprocess.check_output([sys.executable, *arguments], text=True).split()
-
-with multiprocessing.get_context("spawn").Pool(1) as pool:
-    spawned = pool.apply(toy.model.version)
-answer({
-    "code": [toy.model.version(), by_path.version(), helper.VERSION, mapped.inner.VERSION],
-    "children": [spawned, output_of("-m", "toy.tool")[0], output_of(here / "tool.py", "x")[::2]],
-    "source": inspect.getsource(toy.model.version),
-    "paths": [inspect.getfile(toy.model.version), *toy.__path__] == [str(here / "model.py"), str(here)],
-    "plugins": [module.name for module in pkgutil.iter_modules(toy.plugins.__path__)],
-    "data": [
-        (here / "table.txt").read_text(), open(f"{here}/table.txt").read(), os.path.getsize(here / "table.txt"),
-        pkgutil.get_data("toy", "table.txt").decode(), importlib.resources.files("speech").joinpath("words.txt").read_text(),
-    ],
-    "metadata": [importlib.metadata.version("Toy_Box"), [e.load()() for e in importlib.metadata.entry_points(group="toys")]],
-})
-"""
 AS_RECORDED = {
     "code": ["recorded"] * 4,
     "children": ["recorded", "recorded", ["recorded", "x"]],
@@ -85,7 +48,7 @@ AS_RECORDED = {
 
 @pytest.fixture
 def worker(lab):
-    """Records FILES, and gives a function that runs a text as a trial would be run."""
+    """Records FILES, and gives a function that runs a file or a line as a trial would be run."""
     for name, text in FILES.items():
         lab.write(name, text)
     blobs = Blobs(Folder.at(lab.root / "blobs"))
@@ -95,16 +58,14 @@ def worker(lab):
     digest = blobs.add(dataclasses.replace(source, **more).to_json())
     blobs.save()
 
-    def run(text, is_launch=False):
+    def run(trial, is_launch=False):
         role = {"launched": digest} if is_launch else {"resumed_at": time.time()}
         code = Code(pickle.dumps(blobs), {digest: is_launch}, {}, **role)
         (lab.root / "code.pkl").write_bytes(pickle.dumps(code))
-        lab.run_elsewhere("")  # writes the script's beginning
-        script = lab.empty / "main.py"
-        script.write_text(script.read_text() + WORKER)
-        return lab.spawn(
-            script, text, cwd=lab.empty, env={"TUNE_RESUME_CACHE": str(lab.root / "cache")}
-        ).finish()
+        text = trial.read_text() if isinstance(trial, Path) else trial
+        return lab.run_elsewhere(
+            PROGRAMS / "worker.py", text, env={"TUNE_RESUME_CACHE": str(lab.root / "cache")}
+        )
 
     return run
 
@@ -122,23 +83,19 @@ def edit(lab):
 )
 def test_a_resume_sees_the_project_as_it_was_recorded(lab, worker, change):
     change(lab)
-    assert worker(LOOK).answer == AS_RECORDED
+    assert worker(PROGRAMS / "look.py").answer == AS_RECORDED
 
 
 def test_a_launch_imports_as_python_does_and_needs_no_cache(lab, worker):
-    text = "import toy.model, speech.training; answer([type(toy.model.__loader__).__name__, os.getenv('PYTHONPATH')])"
+    text = "import toy.model, speech.training\n"
+    text += "answer([type(toy.model.__loader__).__name__, os.getenv('PYTHONPATH')])"
     assert worker(text, is_launch=True).answer == ["SourceFileLoader", None]
     assert not (lab.root / "cache").exists()
 
 
 def test_a_file_that_is_edited_during_a_launch_runs_as_recorded_also_in_children(lab, worker):
     edit(lab)
-    text = """
-import subprocess, toy.model
-child = subprocess.check_output([sys.executable, "-c", "import toy.model; print(toy.model.version())"], text=True)
-answer([toy.model.version(), child.strip()])
-"""
-    assert worker(text, is_launch=True).answer == ["recorded"] * 2
+    assert worker(PROGRAMS / "ask_a_child.py", is_launch=True).answer == ["recorded"] * 2
 
 
 def test_a_launch_whose_copy_cannot_be_made_goes_on_with_the_disk_and_one_warning(lab, worker):
@@ -161,17 +118,7 @@ def test_a_folder_that_the_trial_puts_in_front_of_the_path_wins(lab, worker, is_
 
 def test_output_lands_in_an_edited_project_and_nothing_there_is_lost(lab, worker):
     edit(lab)
-    text = """
-import toy
-here = Path(toy.__file__).parent
-(here / "out").mkdir()
-(here / "out/model.txt").write_text("trained")
-with open(here.parent / "speech/words.txt", "a") as log:
-    log.write(" maybe")
-(here / "table.txt").write_text((here / "table.txt").read_text() + " 9")
-answer([(here / "table.txt").read_text(), (here.parent / "speech/words.txt").read_text().split()])
-"""
-    job = worker(text)
+    job = worker(PROGRAMS / "write_output.py")
 
     assert job.answer == ["1 2 9", ["ja", "no", "maybe"]]
     assert (lab.project / "toy/out/model.txt").read_text() == "trained"

@@ -7,7 +7,7 @@ import zlib
 import pyarrow.fs
 import pytest
 
-from tests.test_cli_synthetic import ended, point, row, run, write
+from tests.synthetic import ended, point, row, run, write
 from tune_resume import DamagedRecord, ResumeError
 from tune_resume._record.folder import Folder
 from tune_resume._recovery.catch_up import catch_up

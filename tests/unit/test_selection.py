@@ -3,12 +3,14 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.test_cli_synthetic import point, run, write
+from tests.lab import PROJECTS
+from tests.synthetic import point, run, write
 from tune_resume._record import selection
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
@@ -16,14 +18,7 @@ from tune_resume._record.secrets import is_secret_file
 from tune_resume._record.selection import Depth, Selection
 from tune_resume._record.source import Source
 
-CAPTURE = """
-from tune_resume._record.blobs import Blobs
-from tune_resume._record.folder import Folder
-from tune_resume._record.project import capture_project
-{before}
-source = capture_project(Blobs(Folder.at("/nowhere")))
-answer(vars(source))
-"""
+PROGRAMS = PROJECTS / "selection"
 
 
 def make(root, *names):
@@ -180,7 +175,10 @@ def test_a_project_that_is_private_throughout_is_recorded(tmp_path):
 
 
 def test_names_that_say_secret_count_in_any_letter_case():
-    secret = "wandb_api_key.txt WANDB_API_KEY Server.PEM .ENV ID_RSA myApiKey.json DB-Password.yaml hf_token Secrets.toml"
+    secret = (
+        "wandb_api_key.txt WANDB_API_KEY Server.PEM .ENV ID_RSA myApiKey.json DB-Password.yaml hf_token "
+        "Secrets.toml"
+    )
     ordinary = (
         "tokenizer.json tokens.txt token_ids.npy door_key.png keyboard.cfg secrets.py monkey.txt passage.txt"
     )
@@ -214,24 +212,14 @@ def test_a_name_that_is_not_utf8_is_recorded_listed_and_unpacked(tmp_path):
 
 
 def test_a_package_dir_mapping_and_the_metadata_of_its_install_are_recorded(lab):
-    site = lab.root / "site-packages"
+    site = lab.install_helpers()
     make(lab.root, "far/source/__init__.py", "far/source/table.csv", "far/extras/__init__.py")
     make(site, "toy_box-1.2.dist-info/METADATA")
     (site / "toy_box-1.2.dist-info/METADATA").write_text("Name: toy-box\nVersion: 1.2\n")
     (site / "toy_box-1.2.dist-info/direct_url.json").write_text('{"dir_info": {"editable": true}}')
-    (site / "__editable___toy_finder.py").write_text(
-        f"""
-import importlib.util, sys
-MAPPING = {{"toy": "{lab.root}/far/source", "toy.extras": "{lab.root}/far/extras"}}
-def find_spec(name, path, target=None):
-    return importlib.util.spec_from_file_location(name, MAPPING[name] + "/__init__.py") if name in MAPPING else None
-sys.meta_path.append(sys.modules[__name__])
-"""
-    )
+    shutil.copy(PROGRAMS / "__editable___toy_finder.py", site)
 
-    source = lab.run(
-        CAPTURE.format(before="import __editable___toy_finder"), env={"PYTHONPATH": str(site)}
-    ).answer
+    source = lab.run("import __editable___toy_finder, capturing\nanswer(capturing.capture())").answer
 
     assert source["placed"] == {"toy": "far/source", "toy.extras": "far/extras"}
     assert {"far/source/table.csv", "far/extras/__init__.py"} < source["files"].keys()
@@ -240,27 +228,8 @@ sys.meta_path.append(sys.modules[__name__])
 
 def test_looking_at_modules_wakes_none_and_fails_on_none(lab):
     lab.write("sleeper.py", "raise SystemExit('woken')")
-    before = """
-import importlib.util, pathlib, sys, types
-
-class Touchy:
-    def __getattribute__(self, name):
-        raise SystemExit("touched")
-
-class Curious:
-    def find_spec(self, name, path, target=None):
-        assert name != "unimported"
-
-spec = importlib.util.find_spec("sleeper")
-spec.loader = importlib.util.LazyLoader(spec.loader)
-sys.modules["sleeper"] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules["sleeper"])
-sys.modules.update({"touchy": Touchy(), "blocked": None, 7: types.ModuleType("seven")})
-sys.meta_path.insert(0, Curious())
-sys.path += [pathlib.Path("lib"), None]
-"""
     lab.write("unimported.py", "")
-    source = lab.run(CAPTURE.format(before=before) + "del sys.modules['touchy']").answer
+    source = lab.run(PROGRAMS / "touchy_modules.py").answer
     assert source["modules"].keys() == {"main", "sleeper", "unimported"}
 
 

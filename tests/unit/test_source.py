@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.lab import PROJECTS
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder, without_credentials
 from tune_resume._record.source import Source, stays_inside
@@ -17,20 +18,15 @@ from tune_resume._worker.importer import importing_from
 from tune_resume._worker.tree import Tree
 from tune_resume.errors import DamagedRecord
 
-CAPTURE = """
-from tune_resume._record import project
-from tune_resume._record.blobs import Blobs
-from tune_resume._record.folder import Folder
-{before}
-source = project.capture_project(Blobs(Folder.at("/nowhere")), {arguments})
-answer([sorted(source.files), source.modules, source.archive])
-"""
+CAPTURE = "from capturing import capture\nanswer(capture())"
 
 
-def capture(lab, files, before="", arguments="", **options):
+def capture(lab, files, program=CAPTURE, **options):
+    """The names, the modules and the archive's hash that `program` would record."""
     for name, text in files.items():
         lab.write(name, text)
-    return lab.run(CAPTURE.format(before=before, arguments=arguments), **options)
+    source = lab.run(program, **options).answer
+    return sorted(source["files"]), source["modules"], source["archive"]
 
 
 def test_code_and_data_are_recorded_and_secrets_results_and_environments_are_not(lab):
@@ -60,7 +56,7 @@ def test_code_and_data_are_recorded_and_secrets_results_and_environments_are_not
         ".gitignore": "\ufeffignored/\r\n*.bin\r\nlocal_settings.py\r\n!\r\n",
         "pkg/.gitignore": "!keep.bin",
     }
-    recorded, modules, _ = capture(lab, files, "import local_settings").answer
+    recorded, modules, _ = capture(lab, files, "import local_settings\n" + CAPTURE)
     assert recorded == sorted([*kept, ".gitignore", "main.py"])
     assert modules.keys() == {"later", "pkg", "local_settings", "secrets", "main"}
 
@@ -73,7 +69,9 @@ def test_include_and_exclude_win(lab):
         "notes/a.md": "",
         "notes/b.py": "",
     }
-    recorded, *_ = capture(lab, files, arguments="include=['data/*.csv'], exclude=['notes/', '.git*']").answer
+    program = "from capturing import capture\n"
+    program += "answer(capture(include=['data/*.csv'], exclude=['notes/', '.git*']))"
+    recorded, *_ = capture(lab, files, program)
     assert recorded == ["data/small.csv", "main.py"]
 
 
@@ -91,15 +89,9 @@ def test_a_src_layout_pythonpath_and_an_editable_install_are_all_found(lab):
     }.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    before = f"""
-import sys, importlib.machinery as m, installed
-class Editable:
-    find_spec = staticmethod(lambda name, path, target=None: m.PathFinder.find_spec(name, ["{far}/plug"]))
-sys.meta_path.append(Editable)
-sys.path.append("src")
-"""
+    program = PROJECTS / "source/editable_and_src.py"
     files = {"src/app/__init__.py": "", "src/json.py": ""}
-    recorded, modules, _ = capture(lab, files, before, env={"PYTHONPATH": f"{far}/lib:{site}"}).answer
+    recorded, modules, _ = capture(lab, files, program, env={"PYTHONPATH": f"{far}/lib:{site}"})
     assert [name for name in recorded if name.startswith("far")] == [
         "far/lib/shared.py",
         "far/plug/plug/__init__.py",
@@ -117,15 +109,15 @@ sys.path.append("src")
 
 def test_over_the_limit_the_largest_data_files_are_left_out_by_name(lab):
     files = {"huge.bin": "x" * 9000, "medium.bin": "x" * 2000, "code.py": "#" * 5000}
-    job = capture(lab, files, "project.SIZE_LIMIT = 8000")
-    assert job.answer[0] == ["code.py", "main.py", "medium.bin"]
-    assert "huge.bin" in job.output.partition("ANSWER")[0]
+    recorded, *_ = capture(lab, files, "from capturing import capture\nanswer(capture(size_limit=8000))")
+    assert recorded == ["code.py", "main.py", "medium.bin"]
+    assert "huge.bin" in lab.jobs[-1].output.partition("ANSWER")[0]
 
 
 def test_unchanged_source_has_the_same_hash(lab):
-    first = capture(lab, {"a.py": "x = 1"}).answer
+    first = capture(lab, {"a.py": "x = 1"})
     os.utime(lab.project / "a.py", (0, 0))
-    assert capture(lab, {}).answer == first
+    assert capture(lab, {}) == first
 
 
 @pytest.fixture

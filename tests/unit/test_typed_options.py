@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.test_cli_synthetic import point, row, run, write
+from tests.synthetic import point, row, run, write
 from tune_resume._cli.resume import resume
 
 CONFIG = {

@@ -1,0 +1,104 @@
+"""Launches or resumes one of the experiments of `tests.chaos`.
+
+Arguments: what to do (recorded, witnessed or plain-resume), the scenario, and the result keys to witness.
+"""
+
+import json
+import sys
+
+import numpy
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
+
+from tune_resume import RegistryCallback
+
+from counting import Counter, count, tuner, work
+from driver import EXP, LAB, answer, start
+
+action, scenario, *compared = sys.argv[1:]
+
+
+class Witness(tune.Callback):
+    """Notes the reference's rows, because under PBT even an uninterrupted plain run loses some."""
+
+    def on_trial_result(self, trial, result, **info):
+        with open(LAB / f"witness-{trial.trial_id}", "a") as file:
+            print(json.dumps({key: result[key] for key in compared}, default=int), file=file)
+
+
+def build(trainable, space, **options):
+    if action == "plain-resume":
+        return tune.Tuner.restore(EXP, trainable, param_space=space, resume_errored=True)
+    callback = RegistryCallback() if action == "recorded" else Witness()
+    return tuner(trainable, space, callbacks=[callback], reuse_actors=True, **options)
+
+
+def grid(*xs, **more):
+    return {"x": tune.grid_search(list(xs)), "pause": 0.02, **more}
+
+
+def function_grid():
+    return build(count, grid(1, 2, 3, 4, steps=25), checkpoints={"num_to_keep": 1})
+
+
+def class_random():
+    numpy.random.seed(0)
+    space = {"x": tune.randint(1, 1000), "pause": 0.02}
+    every_third = {"checkpoint_frequency": 3}
+    return build(Counter, space, stop=24, num_samples=4, max_concurrent_trials=2, checkpoints=every_third)
+
+
+def optuna():
+    from ray.tune.search.optuna import OptunaSearch
+
+    space = {"x": tune.uniform(0, 1), "steps": 4, "pause": 0.02}
+    return build(count, space, num_samples=14, max_concurrent_trials=1, search_alg=OptunaSearch(seed=0))
+
+
+def asha():
+    scheduler = ASHAScheduler(max_t=16, grace_period=2, reduction_factor=2)
+    return build(count, grid(5, 9, 1, 7, 10, 2, 11, 3), max_concurrent_trials=1, scheduler=scheduler)
+
+
+def pbt():
+    scheduler = PopulationBasedTraining(
+        "training_iteration",
+        perturbation_interval=3,
+        quantile_fraction=0.5,
+        synch=True,
+        custom_explore_fn=lambda config: {**config, "x": config["x"] + 1},
+    )
+    return build(Counter, grid(1, 5), stop=30, scheduler=scheduler)
+
+
+def ppo():
+    from ray.rllib.algorithms.ppo import PPOConfig
+    from ray.rllib.callbacks.callbacks import RLlibCallback
+
+    class Log(RLlibCallback):
+        def on_train_result(self, *, result, **info):
+            result.update(work({}, result["training_iteration"], 0))
+
+    config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0).callbacks(Log)
+    config.training(train_batch_size_per_learner=64, minibatch_size=64, num_epochs=1)
+    return build("PPO", config, stop=30, checkpoints={"checkpoint_frequency": 1})
+
+
+def s3():
+    return build(count, grid(1, 2, 3, steps=16), checkpoints={"num_to_keep": 2})
+
+
+BUILDERS = {
+    "function, grid": function_grid,
+    "class, random": class_random,
+    "Optuna": optuna,
+    "ASHA": asha,
+    "PBT": pbt,
+    "PPO": ppo,
+    "S3": s3,
+}
+built = BUILDERS[scenario]()
+
+start()
+print("READY", flush=True)
+answer([[r.config.get("x"), r.metrics.get("training_iteration"), bool(r.error)] for r in built.fit()])

@@ -1,0 +1,83 @@
+"""Launches during each of which some part of tune_resume is broken."""
+
+import os
+from pathlib import Path
+from unittest import mock
+
+import fsspec
+import limits  # noqa: F401 (it registers an env, which the setup hook brings to workers)
+from pyarrow.fs import FSSpecHandler, PyFileSystem
+from ray import tune
+from ray._private.runtime_env import setup_hook
+
+from tune_resume import RegistryCallback, _launch
+from tune_resume._ray import values
+from tune_resume._worker.setup import Setup
+
+from counting import api, count, tuner
+from driver import answer, refusal, start, summary
+
+out = {}
+
+
+def run(name, trainable=count, space=None, strict=False, run=None, **options):
+    space = space or {"x": 1, "steps": 2}
+    callbacks = [RegistryCallback(strict=strict)]
+    return tuner(trainable, space, callbacks=callbacks, run={"name": name, **(run or {})}, **options).fit()
+
+
+def broken(owner, name):
+    return mock.patch.object(owner, name, side_effect=RuntimeError("broken " + name))
+
+
+start(num_gpus=1)
+
+
+class TeamStorage(FSSpecHandler):
+    pass
+
+
+class Touchy:
+    def __getattr__(self, name):
+        raise (KeyError if name == "__name__" else AttributeError)(name)
+
+
+def look(config):
+    import limits  # noqa: F811
+
+    return {
+        "value": config["seed"],
+        "limits": limits.AT_IMPORT,
+        "hook": [k for k in os.environ if "HOOK" in k],
+    }
+
+
+seeds = (n for n in [7])
+space = {"seed": tune.sample_from(lambda _: next(seeds)), "touchy": Touchy()}
+storage = {"storage_filesystem": PyFileSystem(TeamStorage(fsspec.filesystem("file", auto_mkdir=True)))}
+odd = run("odd", tune.with_resources(look, {"gpu": 1}), space, run=storage)[0].metrics
+out["odd"] = [odd[key] for key in ("value", "limits", "hook")]
+out["strict space"] = refusal(run, "strict space", look, space, strict=True)
+
+with broken(_launch, "capture_project"):
+    out["strict source"] = refusal(run, "strict source", strict=True)
+    with broken(values, "exact_metrics"), mock.patch.object(Setup, "for_workers", return_value=b"torn"):
+        out["broken"] = summary(run("broken", space={"x": tune.grid_search([1, 2]), "steps": 2}))
+
+with mock.patch.dict(vars(setup_hook)):
+    del setup_hook.load_and_execute_setup_hook
+    out["lacking"] = summary(run("lacking"))
+    out["strict lacking"] = refusal(run, "strict lacking", strict=True)
+
+Path(os.environ["LAB"], "fail-5-2").touch()
+try:
+    run(
+        "fail fast", space={"x": 5}, strict=True, run={"failure_config": api.FailureConfig(fail_fast="raise")}
+    )
+except ValueError as error:
+    out["fail fast"] = str(error)
+try:
+    run("no metric", lambda config: {"other": 1})
+except Exception as error:
+    out["no metric"] = str(error)
+answer(out)
