@@ -6,21 +6,33 @@ OLD_RAY = "ray[tune,rllib]==$(1)" $(PINS) pytest hypothesis -e .
 # 2.10 moved Tune's staging, 2.40 made the new API stack the default, and 2.43 moved RunConfig to ray.tune.
 RAYS = 2.8.0 2.20.0 2.44.1
 PYTHONS = 3.10 3.13
-WITHOUT_RLLIB = $(patsubst %,tests/test_%.py,environment handles kills lease pickling portability recorded_code \
-	recovery_properties repairs restore selection source)
+WITHOUT_RLLIB = tests/e2e/test_kills.py tests/e2e/test_restore.py $(patsubst %,tests/unit/test_%.py,environment \
+	handles lease pickling portability recorded_code recovery_properties repairs selection source)
+# Tests with one of these markers have a target of their own.
+MAIN = not slow and not tensorflow and not install and not releases and not jobs and not differential
 
-.PHONY: demo test test-slow test-oldest test-tensorflow test-jobs test-differential test-install test-releases test-all chaos bench lint
+.PHONY: demo test-fast test test-slow test-contract test-oldest test-tensorflow test-jobs test-differential \
+	test-install test-releases test-all chaos bench lint
 .PRECIOUS: .venv-ray-%/.ready .venv-python-%/.ready
 .NOTPARALLEL:
 
 demo: .venv/.ready
 	@.venv/bin/python -m tests.isolation .venv/bin/python examples/demo.py
 
+test-fast: .venv/.ready
+	.venv/bin/python -m pytest -m "$(MAIN)" tests/unit tests/contract
+
 test: .venv/.ready
-	.venv/bin/python -m pytest -m "not slow and not tensorflow and not install and not releases and not jobs and not differential"
+	.venv/bin/python -m pytest -m "$(MAIN)"
 
 test-slow: .venv/.ready
 	.venv/bin/python -m pytest -m slow
+
+test-contract: .venv/.ready $(RAYS:%=test-contract-%)
+	.venv/bin/python -m pytest tests/contract
+
+test-contract-%: .venv-ray-%/.ready
+	.venv-ray-$*/bin/python -m pytest tests/contract
 
 test-oldest: test-ray-$(firstword $(RAYS))
 
@@ -33,16 +45,17 @@ test-python-%: .venv-python-%/.ready
 test-releases: .venv/.ready $(RAYS:%=.venv-ray-%/.ready) .venv-ray-2.8.1/.ready
 	.venv/bin/python -m pytest -m releases
 
-test-all: test $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-releases test-differential
+test-all: test test-slow $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-releases test-differential \
+	test-jobs test-tensorflow test-install
 
 test-tensorflow: .venv-tensorflow/.ready
-	.venv-tensorflow/bin/python -m pytest tests/test_tensorflow.py tests/test_check_tensorflow.py
+	.venv-tensorflow/bin/python -m pytest tests/e2e/test_tensorflow.py tests/unit/test_check_tensorflow.py
 
 test-jobs: .venv-jobs/.ready
-	.venv-jobs/bin/python -m pytest tests/test_jobs.py
+	.venv-jobs/bin/python -m pytest tests/e2e/test_jobs.py
 
 test-differential: .venv-differential/.ready
-	.venv-differential/bin/python -m pytest tests/test_differential.py
+	.venv-differential/bin/python -m pytest tests/e2e/test_differential.py
 
 test-install: .venv/.ready
 	.venv/bin/python -m pytest -m install
