@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -126,11 +127,35 @@ class Job:
         return self
 
 
-class Lab:
-    """A project folder, an empty folder and a results folder, with scripts run in them."""
+class SharedRay:
+    """One Ray that programs join in turn, instead of each starting its own.
 
-    def __init__(self, root):
-        self.root = Path(root)
+    Ray gives each program new workers and a registry of its own. Those workers have the variables of
+    the process that started Ray, not the program's, so their LAB is a link that follows the program.
+    """
+
+    def __init__(self, lab):
+        self.link = lab.root / "current"
+        env = {"LAB": str(self.link), "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        self.head = lab.start(PROJECTS / "shared_ray.py", env=env)
+        self.head.wait_until(lambda: "ANSWER " in self.head.output and self.head.output.endswith("\n"))
+
+    def admit(self, lab):
+        """Forget the last program, and return the variables with which the next one of `lab` joins."""
+        self.link.unlink(missing_ok=True)
+        self.link.symlink_to(lab.root)
+        shutil.rmtree(Path(self.head.home, ".cache/tune_resume"), ignore_errors=True)
+        return self.head.answer
+
+
+class Lab:
+    """A project folder, an empty folder and a results folder, with scripts run in them.
+
+    Each script starts its own Ray, unless the lab is given a `SharedRay`.
+    """
+
+    def __init__(self, root, shared_ray=None):
+        self.root, self.shared_ray = Path(root), shared_ray
         self.project, self.empty, self.results = (self.root / n for n in ("project", "empty", "results"))
         self.experiment = self.results / "exp"
         for folder in (self.project, self.empty, self.results):
@@ -159,7 +184,8 @@ class Lab:
 
     def spawn(self, *arguments, cwd=None, env=None, python=sys.executable):
         log = self.root / f"job{len(self.jobs)}.log"
-        job = Job([python, *map(str, arguments)], cwd or self.project, {**self.env, **(env or {})}, log)
+        env = {**self.env, **(self.shared_ray.admit(self) if self.shared_ray else {}), **(env or {})}
+        job = Job([python, *map(str, arguments)], cwd or self.project, env, log)
         self.jobs.append(job)
         return job
 

@@ -7,8 +7,8 @@ from tests.lab import PROJECTS, Lab
 
 
 @pytest.fixture(scope="module")
-def ran(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("callback"))
+def ran(tmp_path_factory, shared_ray):
+    lab = Lab(tmp_path_factory.mktemp("callback"), shared_ray)
     job = launch(lab, PROJECTS / "callback/experiments.py").finish()
     return lab.results, job.answer, job.output
 

@@ -99,11 +99,11 @@ def test_resumed_twice_in_other_time_zones_after_a_move_and_a_torn_checkpoint(la
     assert plain.answer == [4, ["TERMINATED"] * 4]
 
 
-def test_a_second_driver_is_refused_while_the_first_lives(lab):
-    marker = hold(lab, 3)
-    first = launch(lab, PROGRAMS / "second_driver.py").finish()
+def test_a_second_driver_is_refused_while_the_first_lives(shared_lab):
+    marker = hold(shared_lab, 3)
+    first = launch(shared_lab, PROGRAMS / "second_driver.py").finish()
 
     assert f"is already running in process {first.process.pid} on " in first.output
     assert "last sign of life" in first.output
     assert not marker.exists()
-    assert steps(lab) == [1, 2, 3, 4, 5]
+    assert steps(shared_lab) == [1, 2, 3, 4, 5]

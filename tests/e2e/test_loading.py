@@ -16,8 +16,8 @@ every_kind = pytest.mark.parametrize(
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("trained"))
+def trained(tmp_path_factory, shared_ray):
+    lab = Lab(tmp_path_factory.mktemp("trained"), shared_ray)
     lab.env["KINDS"] = " ".join(KINDS)
     lab.copy("trained/project.py")
     try:

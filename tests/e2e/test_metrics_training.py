@@ -17,8 +17,8 @@ def train(lab, stack, mode):
 
 
 @pytest.mark.parametrize("stack", [pytest.param("old", marks=[*OLD.marks, pytest.mark.slow]), NEW])
-def test_odd_metrics_do_not_stop_training_on_a_remote_runner_or_evaluation_on_a_local_one(lab, stack):
-    job, results, _ = train(lab, stack, "sanitize")
+def test_odd_metrics_do_not_stop_training_on_a_remote_runner_or_evaluation_on_a_local_one(shared_lab, stack):
+    job, results, _ = train(shared_lab, stack, "sanitize")
     assert job.answer == "TERMINATED", job.output
     assert results[-1].get("num_env_steps_sampled_lifetime", results[-1].get("timesteps_total")) == 512
     for result in (results[-1], results[-1]["evaluation"]):
@@ -32,23 +32,23 @@ def test_odd_metrics_do_not_stop_training_on_a_remote_runner_or_evaluation_on_a_
 
 
 @pytest.mark.slow
-def test_raise_fails_the_trial_although_rllib_swallows_the_errors_of_env_runners(lab):
-    job, _, errors = train(lab, "new", "raise")
+def test_raise_fails_the_trial_although_rllib_swallows_the_errors_of_env_runners(shared_lab):
+    job, _, errors = train(shared_lab, "new", "raise")
     assert job.answer == "ERROR"
     assert "InvalidMetric: The custom metric '" in errors
     assert "'outcome' (str)" in errors or "'handle' (lock)" in errors
 
 
 @pytest.mark.slow
-def test_plain_ray_crashes_on_the_old_stack(lab):
-    job, _, errors = train(lab, "old", "off")
+def test_plain_ray_crashes_on_the_old_stack(shared_lab):
+    job, _, errors = train(shared_lab, "old", "off")
     assert job.answer == "ERROR"
     assert "ufunc 'isnan' not supported" in errors
 
 
 @pytest.mark.slow
-def test_plain_ray_finishes_without_a_sample_on_the_new_stack(lab):
-    job, results, errors = train(lab, "new", "off")
+def test_plain_ray_finishes_without_a_sample_on_the_new_stack(shared_lab):
+    job, results, errors = train(shared_lab, "new", "off")
     assert (job.answer, errors) == ("TERMINATED", "")
     assert results[-1].get("num_env_steps_sampled_lifetime", 0) == 0
     assert "ufunc 'isnan' not supported" in job.output

@@ -14,8 +14,8 @@ pytestmark = pytest.mark.every_ray
 
 
 @pytest.fixture(scope="module")
-def ran(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("harm"))
+def ran(tmp_path_factory, shared_ray):
+    lab = Lab(tmp_path_factory.mktemp("harm"), shared_ray)
     lab.copy(PROGRAMS / "limits.py")
     job = launch(lab, PROGRAMS / "launches.py").finish()
     return lab.results, job.answer, job.output

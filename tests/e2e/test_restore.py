@@ -34,8 +34,8 @@ SEEN = {
 
 
 @pytest.fixture(scope="module")
-def launched(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("launched"))
+def launched(tmp_path_factory, shared_ray):
+    lab = Lab(tmp_path_factory.mktemp("launched"), shared_ray)
     lab.copy(PROGRAMS / "src")
     for name, text in DATA.items():
         lab.write(name, text)

@@ -10,8 +10,8 @@ STACKS += [NEW] * HAS_NEW_STACK
 
 
 @pytest.fixture(scope="module", params=STACKS)
-def found(request, tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("warm"))
+def found(request, tmp_path_factory, shared_ray):
+    lab = Lab(tmp_path_factory.mktemp("warm"), shared_ray)
     lab.copy("trained/project.py")
     return {
         **lab.run(PROJECTS / "warm/warm_starts.py", env={"STACK": request.param}).answer,

@@ -30,7 +30,7 @@ def broken(owner, name):
     return mock.patch.object(owner, name, side_effect=RuntimeError("broken " + name))
 
 
-start(num_gpus=1)
+start()  # the shared Ray has a GPU
 
 
 class TeamStorage(FSSpecHandler):
