@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -15,8 +16,10 @@ from pathlib import Path
 
 import psutil
 
-from tests.isolation import machine
+from tests.isolation import has_run_ray, machine
 
+CHECKOUT = Path(__file__).parents[1]
+PROJECTS = CHECKOUT / "tests/projects"
 TIMEOUT = 300
 
 
@@ -48,6 +51,7 @@ class Job:
         self.home = tempfile.mkdtemp(prefix="tr", dir="/tmp")
         self.log = log
         self.sessions = set()
+        self._had_run_ray = False
         with open(log, "w") as out:
             self.process = subprocess.Popen(
                 command,
@@ -62,6 +66,10 @@ class Job:
     @property
     def output(self):
         return self.log.read_text(errors="replace")
+
+    @property
+    def has_run_ray(self):
+        return self._had_run_ray or has_run_ray(self.home)
 
     @property
     def answer(self):
@@ -105,6 +113,7 @@ class Job:
         self.signal_all(signal.SIGSTOP)
         self.signal_all(signal.SIGKILL)
         self.process.wait()
+        self._had_run_ray = self.has_run_ray
         shutil.rmtree(self.home, ignore_errors=True)
 
     def finish(self, expect=0):
@@ -118,17 +127,35 @@ class Job:
         return self
 
 
-PRELUDE = """\
-def answer(value):
-    print("\\nANSWER " + __import__("json").dumps(value, default=str), flush=True)
-"""
+class SharedRay:
+    """One Ray that programs join in turn, instead of each starting its own.
+
+    Ray gives each program new workers and a registry of its own. Those workers have the variables of
+    the process that started Ray, not the program's, so their LAB is a link that follows the program.
+    """
+
+    def __init__(self, lab):
+        self.link = lab.root / "current"
+        env = {"LAB": str(self.link), "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        self.head = lab.start(PROJECTS / "shared_ray.py", env=env)
+        self.head.wait_until(lambda: "ANSWER " in self.head.output and self.head.output.endswith("\n"))
+
+    def admit(self, lab):
+        """Forget the last program, and return the variables with which the next one of `lab` joins."""
+        self.link.unlink(missing_ok=True)
+        self.link.symlink_to(lab.root)
+        shutil.rmtree(Path(self.head.home, ".cache/tune_resume"), ignore_errors=True)
+        return self.head.answer
 
 
 class Lab:
-    """A project folder, an empty folder and a results folder, with scripts run in them."""
+    """A project folder, an empty folder and a results folder, with scripts run in them.
 
-    def __init__(self, root):
-        self.root = Path(root)
+    Each script starts its own Ray, unless the lab is given a `SharedRay`.
+    """
+
+    def __init__(self, root, shared_ray=None):
+        self.root, self.shared_ray = Path(root), shared_ray
         self.project, self.empty, self.results = (self.root / n for n in ("project", "empty", "results"))
         self.experiment = self.results / "exp"
         for folder in (self.project, self.empty, self.results):
@@ -142,24 +169,44 @@ class Lab:
         path.write_text(textwrap.dedent(text))
         return path
 
+    def copy(self, source, name=None):
+        """Copy a file or a folder of tests/projects into the project."""
+        source = PROJECTS / source
+        target = self.project / (name or source.name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            return shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"))
+        return shutil.copy(source, target)
+
+    def install_helpers(self):
+        """The folder from which programs import `driver` and the like. Its name keeps it out of records."""
+        return shutil.copytree(PROJECTS / "installed", self.root / "site-packages", dirs_exist_ok=True)
+
     def spawn(self, *arguments, cwd=None, env=None, python=sys.executable):
         log = self.root / f"job{len(self.jobs)}.log"
-        job = Job([python, *map(str, arguments)], cwd or self.project, {**self.env, **(env or {})}, log)
+        env = {**self.env, **(self.shared_ray.admit(self) if self.shared_ray else {}), **(env or {})}
+        job = Job([python, *map(str, arguments)], cwd or self.project, env, log)
         self.jobs.append(job)
         return job
 
-    def start(self, code, *, cwd=None, **options):
-        """Start `code` as a script in the project, or in `cwd`."""
+    def start(self, program, *arguments, cwd=None, env=None, **options):
+        """Start a program as main.py in the project, or in `cwd`. It is a path, or a few lines of code."""
         script = (cwd or self.project) / "main.py"
-        script.write_text(PRELUDE + textwrap.dedent(code))
-        return self.spawn(script, cwd=cwd, **options)
+        if isinstance(program, Path):
+            shutil.copy(program, script)
+        else:
+            script.write_text("from driver import answer\n" + textwrap.dedent(program))
+        env = dict(env or {})
+        folders = env.get("PYTHONPATH", os.getenv("PYTHONPATH")), str(self.install_helpers())
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        return self.spawn(script, *arguments, cwd=cwd, env=env, **options)
 
-    def run(self, code, *, expect=0, **options):
-        return self.start(code, **options).finish(expect)
+    def run(self, program, *arguments, expect=0, **options):
+        return self.start(program, *arguments, **options).finish(expect)
 
-    def run_elsewhere(self, code, **options):
-        """Run `code` where nothing of the project can be imported."""
-        return self.run(code, cwd=self.empty, **options)
+    def run_elsewhere(self, program, *arguments, **options):
+        """Run a program where nothing of the project can be imported."""
+        return self.run(program, *arguments, cwd=self.empty, **options)
 
     def delete_project(self):
         shutil.rmtree(self.project)

@@ -1,0 +1,99 @@
+"""The code and the commands of the README and the manual, run as they are printed."""
+
+import json
+import re
+import shlex
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.counting import PROJECT, attempts, history, trial_folders
+from tests.isolation import machine
+from tests.lab import CHECKOUT, PROJECTS
+from tune_resume import ResumeError
+from tune_resume._record.folder import Folder
+from tune_resume._plan.reading import survey
+
+PROGRAMS = PROJECTS / "manual"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "console")).splitlines()
+    return [shlex.split(line, comments=True)[2:] for line in lines if line.startswith("$ tune-resume")]
+
+
+def iteration_of(experiment):
+    try:
+        return max((trial.iteration for trial in survey(Folder.at(experiment)).state.in_order()), default=0)
+    except ResumeError:  # it is not recorded yet
+        return 0
+
+
+@pytest.fixture
+def home(lab):
+    """One home for all the jobs, with the experiment at ~/ray_results/exp."""
+    home = Path(machine(lab.root / "home")["HOME"])
+    lab.experiment = home / "ray_results/exp"
+    lab.env |= {"HOME": str(home), "RESULTS": str(lab.experiment.parent), "EXP": str(lab.experiment)}
+    return home
+
+
+def test_the_readme_launches_resumes_and_diagnoses(lab, home):
+    def train_until(iteration, code, **options):
+        job = lab.start(code, **options)
+        job.wait_until(lambda: iteration_of(lab.experiment) >= iteration)
+        job.signal_driver(signal.SIGTERM)
+        job.finish(expect=143)
+        [folder] = trial_folders(lab.experiment)
+        return history(folder), history(folder, "iterations_since_restore")
+
+    launch, resume = blocks("README.md", "python")
+    before, _ = train_until(2, (PROGRAMS / "small_ppo.py").read_text() + launch)
+    lab.delete_project()
+    after, since_restore = train_until(before[-1] + 2, resume, cwd=lab.empty)
+    assert after == list(range(1, len(after) + 1))
+    assert since_restore[len(before)] == 1
+    [doctor] = commands("README.md")
+    assert "will resume" in lab.spawn("-m", "tune_resume", *doctor, cwd=lab.empty).finish().output
+
+
+@pytest.mark.slow
+def test_the_recipes_and_then_the_commands_run_in_their_order(lab, home):
+    lab.copy("counting.py")
+    recipes = "".join(blocks("docs/recipes.md", "python")).replace("= env_config[", '= config["env_config"][')
+    (lab.root / "recipes.py").write_text(recipes)
+    lab.write("training.py", "from counting import count\ndef train(config):\n    count(config)\n")
+    lab.write("my_envs.py", "from counting import *\ntune.register_trainable('PPO', count)\n")
+    job = lab.run(PROGRAMS / "recipes.py", lab.root / "recipes.py")
+    assert job.answer == "weights"
+    assert len(trial_folders(lab.experiment)) == 100
+
+    (home / "moved").symlink_to(lab.project)
+    typed = commands("docs/command.md")
+    flags = (
+        "--num-samples 101 --no-callbacks --registry names.zip --resources cpu=1 --max-concurrent-trials 2"
+    )
+    for command in [*typed, ["resume", lab.experiment, *flags.split(), "--time-budget-s", "600"]]:
+        words = [re.sub("^~", str(home), str(word)) for word in command]
+        lab.spawn("-m", "tune_resume", *words).finish()
+    assert (home / "recovered/counting.py").read_text() == PROJECT
+    assert "num_samples: 100 -> 101" in attempts(lab.experiment)[-1]["changes"]
+    assert len(trial_folders(lab.experiment)) == 101
+    assert attempts(lab.experiment.with_name("old_ppo")) and attempts(lab.experiment.with_name("old_sweep"))
+
+
+@pytest.mark.slow
+def test_the_code_for_checking_loading_and_warm_starting_runs(lab, home):
+    lab.copy("trained/project.py")
+    printed = blocks("docs/check.md", "python") + blocks("docs/trained.md", "python")
+    names = "check", "get_one_policy", "act", "load_algorithm", "warm_start"
+    printed = [code.replace("callbacks=[", 'stop={"training_iteration": 1}, callbacks=[') for code in printed]
+    (lab.root / "printed.json").write_text(json.dumps(dict(zip(names, printed, strict=True))))
+    job = lab.run(PROGRAMS / "trained.py", lab.root / "printed.json")
+    assert "ok: every name resolves and everything pickles" in job.output
+    assert job.answer == {"steps": 8, "loaded": [2, "/new/place"], "as_the_source": [True, False]}
