@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+from tune_resume._record.events import from_json, to_json
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalReader, JournalWriter
 from tune_resume._record.record import Record
@@ -30,7 +31,7 @@ def _renamed(text: str, old: str, new: str) -> str:
 
 
 def _grow_journal(record: Record, old: str, ids: dict[int, str]) -> None:
-    entries = [entry.facts for entry in JournalReader(record)]
+    entries = [list(map(to_json, entry.events)) for entry in JournalReader(record)]
     own = ([fact for fact in facts if fact.get("trial", old) == old] for facts in entries)
     model = json.dumps([facts for facts in own if any("trial" in fact for fact in facts)])
     record.journal.delete_tree()
@@ -38,8 +39,8 @@ def _grow_journal(record: Record, old: str, ids: dict[int, str]) -> None:
 
     def write(entries: list[list[dict]]) -> None:
         for facts in entries:
-            for fact in facts:
-                journal.add(fact)
+            for event in from_json(facts):
+                journal.add(event)
             journal.commit()
 
     for number, new in ids.items():

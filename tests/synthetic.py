@@ -2,15 +2,16 @@
 
 import dataclasses
 import platform
+from unittest import mock
 
 from click.testing import CliRunner
 
 from tune_resume._cli import main
 from tune_resume._record.attempt import Attempt
+from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._plan.experiment import Point
 
 TIME = "2026-03-01T10:00:00+00:00"
 
@@ -35,6 +36,13 @@ def failed(trial, text):
     return [{"type": "failure", "trial": trial, "time": TIME, "text": text}, ended(trial, "ERROR")]
 
 
+def add_json(journal, *facts):
+    """Journal events as format 1 spells them, or anything else, without our classes in between."""
+    with mock.patch("tune_resume._record.journal.to_json", lambda fact: fact):
+        for fact in facts:
+            journal.add(fact)
+
+
 def write(path, facts, *, source=None, **attempt):
     """Add an attempt with these facts. `source` makes its source from the record's blobs."""
     record = Record.read(Folder.at(path)) or Record.new(Folder.at(path))
@@ -43,8 +51,7 @@ def write(path, facts, *, source=None, **attempt):
     usual = {"python": platform.python_version(), "trainable": "train", "sources": sources}
     record.add(Attempt(number, first_entry=number, **usual | attempt))
     journal = JournalWriter(record, 0, lambda: True)
-    for fact in facts:
-        journal.add(fact)
+    add_json(journal, *facts)
     journal.commit()
     journal.close()
     return path

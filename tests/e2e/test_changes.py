@@ -4,8 +4,8 @@ import pytest
 
 from tests.counting import attempts, csv_rows, expected, history, launch, trial_folders
 from tests.lab import PROJECTS, Lab
+from tune_resume._plan.reading import read_experiment
 from tune_resume._record.folder import Folder
-from tune_resume._plan.reading import survey
 
 PROGRAMS = PROJECTS / "changes"
 
@@ -87,7 +87,7 @@ class TestAfterTrouble:
 
     def test_a_worker_that_crashes_has_failed_unlike_one_that_loses_its_node(self, failures):
         lab, *_ = failures
-        [trial] = survey(Folder.at(lab.results / "crash")).state.in_order()
+        [trial] = read_experiment(Folder.at(lab.results / "crash")).in_order()
         assert (trial.has_failed, len(trial.failures)) == (True, 1)
 
     def test_with_both_flags_a_trial_resumes_if_it_has_a_checkpoint_and_restarts_if_not(self, failures):

@@ -12,8 +12,8 @@ from tests.counting import PROJECT, attempts, history, trial_folders
 from tests.isolation import machine
 from tests.lab import CHECKOUT, PROJECTS
 from tune_resume import ResumeError
+from tune_resume._plan.reading import read_experiment
 from tune_resume._record.folder import Folder
-from tune_resume._plan.reading import survey
 
 PROGRAMS = PROJECTS / "manual"
 
@@ -29,7 +29,9 @@ def commands(page):
 
 def iteration_of(experiment):
     try:
-        return max((trial.iteration for trial in survey(Folder.at(experiment)).state.in_order()), default=0)
+        return max(
+            (trial.iteration for trial in read_experiment(Folder.at(experiment)).in_order()), default=0
+        )
     except ResumeError:  # it is not recorded yet
         return 0
 

@@ -12,10 +12,10 @@ import pytest
 
 from tests.counting import elsewhere, expected
 from tune_resume import IncompatibleRecord, safe_restore
+from tune_resume._plan.plan import Choices, make_plan
+from tune_resume._plan.reading import read_experiment
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import FORMAT
-from tune_resume._plan.plan import Choices, make_plan
-from tune_resume._plan.reading import survey
 
 IS_THEIR_MACHINE = importlib.metadata.version("ray") == "2.8.0" and sys.version_info[:2] == (3, 11)
 
@@ -25,7 +25,7 @@ IS_THEIR_MACHINE = importlib.metadata.version("ray") == "2.8.0" and sys.version_
 def test_a_stored_experiment_opens_and_resumes_or_names_the_ray_that_it_needs(lab, version):
     shutil.unpack_archive(Path(__file__).parent / f"stored/format-{version}.tar.gz", lab.results)
     folder = Folder.at(lab.experiment)
-    plan = make_plan(survey(folder).state, folder.sizes(), Choices())
+    plan = make_plan(read_experiment(folder), folder.sizes(), Choices())
     assert [(trial.action, trial.point.iteration) for trial in plan.trials] == [
         ("finished", 6),
         ("resume", 3),

@@ -4,8 +4,10 @@ import threading
 
 import pytest
 from ray import tune
+from ray.tune.execution.tune_controller import TuneController
 
 from tune_resume import RegistryCallback, ResumeError
+from tune_resume._ray import contract
 
 
 def test_bad_options_are_reported_together():
@@ -21,8 +23,7 @@ def test_what_does_not_pickle_is_named_when_the_tuner_is_built(tmp_path):
         tune.Tuner(print, param_space={"env_config": {"guard": threading.Lock()}}, run_config=run_config)
 
 
-def test_a_ray_that_lacks_something_is_named():
-    from tune_resume._run.supervisor import check_supported
-
+def test_a_ray_that_lacks_something_is_named(monkeypatch):
+    monkeypatch.delattr(TuneController, "_process_trial_save")
     with pytest.raises(ResumeError, match=r"Ray [\d.]+ lacks .*TuneController\._process_trial_save"):
-        check_supported(object())
+        contract.require("recording")

@@ -11,9 +11,9 @@ import pytest
 
 from tests.lab import PROJECTS
 from tune_resume import DamagedRecord, ResumeError, artifact, lazy
+from tune_resume._code import artifacts
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
-from tune_resume._code import artifacts
 
 
 def test_a_lazy_object_is_built_once_per_process_and_never_pickled():

@@ -12,10 +12,10 @@ import pyarrow.fs
 import pytest
 
 from tests.lab import PROJECTS, wait_for
+from tune_resume._code.cache import cached
 from tune_resume._record import lease as module
 from tune_resume._record.folder import Folder
 from tune_resume._record.lease import Holder, Lease
-from tune_resume._code.cache import cached
 from tune_resume.errors import ExperimentInUse
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from tests.lab import PROJECTS
+from tune_resume._code.recorded import Code
+from tune_resume._code.source import Source
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
-from tune_resume._code.source import Source
-from tune_resume._code.recorded import Code
 
 PROGRAMS = PROJECTS / "recorded_code"
 

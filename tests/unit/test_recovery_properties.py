@@ -8,14 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.plan import Choices, make_plan
+from tune_resume._plan.reading import read_experiment
 from tune_resume._record import journal as journal_module
 from tune_resume._record.attempt import Attempt
+from tune_resume._record.events import Point, PointReached, ResultReported, StatusChanged
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._plan.experiment import Point, State
-from tune_resume._plan.plan import Choices, make_plan
-from tune_resume._plan.reading import survey
 from tune_resume.errors import DamagedRecord, IncompatibleRecord, ResumeError
 
 seeded = settings(derandomize=True, deadline=None, max_examples=12, database=None)
@@ -79,15 +80,7 @@ class Driver:
     def step(self, trial):
         self.steps[trial] += 1
         values = {"training_iteration": self.steps[trial]}
-        self.journal.add(
-            {
-                "type": "row",
-                "trial": trial,
-                "position": self.steps[trial] - 1,
-                "values": values,
-                "judged": True,
-            }
-        )
+        self.journal.add(ResultReported(trial, self.steps[trial] - 1, values, judged=True))
 
     def save(self, trial):
         self.step(trial)
@@ -98,31 +91,23 @@ class Driver:
 
     def end(self, trial):
         self.ended.add(trial)
-        self.journal.add({"type": "status", "trial": trial, "status": "TERMINATED", "reason": "rule"})
+        self.journal.add(StatusChanged(trial, "TERMINATED", "rule"))
         self.commit()
 
     def point(self, trial, **fields):
         self.serial += 1
-        point = dataclasses.asdict(Point(self.serial, "", "", **fields))
         self.journal.add(
-            {
-                "type": "point",
-                "trial": trial,
-                "name": trial,
-                "folder": trial,
-                "ordinal": int(trial[1]),
-                "point": point,
-            }
+            PointReached(trial, trial, trial, int(trial[1]), Point(self.serial, "", "", **fields))
         )
         self.commit()
 
     def resume(self):
         self.journal.close()
-        state = State.read(self.record)
+        state = Experiment.from_journal(self.record)
         self.record.add(Attempt(number=self.record.next_number(), first_entry=state.last_entry + 1))
         self.journal = JournalWriter(self.record, 0, lambda: True)
-        for fact in make_plan(state, self.folder.sizes(), Choices()).rewinds():
-            self.journal.add(fact)
+        for event in make_plan(state, self.folder.sizes(), Choices()).rewinds():
+            self.journal.add(event)
         self.steps.update({trial: n for trial, n in self.saved.items() if trial not in self.ended})
         self.commit()
 
@@ -134,17 +119,17 @@ class Driver:
 def plan_or_refusal(root):
     folder = Folder.at(root)
     try:
-        found = survey(folder)
+        found = read_experiment(folder)
     except ResumeError as error:
         assert root in str(error)
         return error
-    plan = make_plan(found.state, folder.sizes(), Choices())
+    plan = make_plan(found, folder.sizes(), Choices())
     assert len({trial.trial.id for trial in plan.trials}) == len(plan.trials)
     for trial in plan.trials:
         if trial.action == "resume":
             assert Path(root, trial.point.checkpoint, "state").stat().st_size == 7
             assert trial.point.checkpoint not in trial.set_aside
-    return dataclasses.replace(plan, notes=found.notes + plan.notes)
+    return dataclasses.replace(plan, notes=(*found.notes, *plan.notes))
 
 
 def assert_keeps(plan, saved, ended):
@@ -232,7 +217,7 @@ def test_what_a_displaced_driver_writes_too_late_is_ignored(tmp_path):
         dataclasses.replace(driver.record, attempts=[Attempt(first_entry=5)]), 0, lambda: True
     )
     driver.resume()
-    zombie.add({"type": "status", "trial": "t0", "status": "ERROR"})
+    zombie.add(StatusChanged("t0", "ERROR"))
     zombie.commit()
     assert plan_or_refusal(str(tmp_path)).trials[0].action == "resume"
 
@@ -241,4 +226,4 @@ def test_a_record_from_a_newer_format_is_refused(tmp_path):
     Driver(tmp_path)
     (tmp_path / "tune_resume/manifest.json").write_text('{"format": 2}')
     with pytest.raises(IncompatibleRecord, match="upgrade tune_resume"):
-        survey(Folder.at(tmp_path))
+        read_experiment(Folder.at(tmp_path))

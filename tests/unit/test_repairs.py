@@ -9,10 +9,10 @@ import pytest
 
 from tests.synthetic import ended, point, row, run, write
 from tune_resume import DamagedRecord, ResumeError
-from tune_resume._record.folder import Folder
 from tune_resume._plan.catch_up import catch_up
+from tune_resume._plan.reading import read_experiment
+from tune_resume._record.folder import Folder
 from tune_resume._run.continuation import Position, position_of
-from tune_resume._plan.reading import survey
 
 STATE = b"some weights"
 
@@ -111,7 +111,7 @@ def test_a_trial_that_only_its_folder_knows_is_named_and_a_backup_is_not(tmp_pat
     write(tmp_path, [point("x1")])
     for folder in ("train_x2", "train_x1_backup", "best"):
         put(tmp_path, f"{folder}/checkpoint_000003/state.pkl")
-    [note] = survey(Folder.at(tmp_path)).notes
+    [note] = read_experiment(Folder.at(tmp_path)).notes
     assert "knows the trials in train_x2, as in a copy" in note
 
 
@@ -119,13 +119,13 @@ def test_a_gap_in_the_journal_is_filled_from_result_json(tmp_path):
     write(tmp_path, [point("a"), row("a", 1), row("a", 4), *saved(5)])
     store(tmp_path, 5)
     log(tmp_path, range(1, 6))
-    found = survey(folder := Folder.at(tmp_path))
+    found = read_experiment(folder := Folder.at(tmp_path))
 
-    caught_up = catch_up(found.state, folder, folder.sizes(), found.record.latest)
+    added, notes = catch_up(found, folder.sizes())
 
-    rows = sorted(found.state.trials["a"].rows.items(), key=lambda pair: (pair[1].clock, pair[0]))
+    rows = sorted(found.trials["a"].rows.items(), key=lambda pair: (pair[1].clock, pair[0]))
     assert [row.values["training_iteration"] for _, row in rows] == [1, 2, 3, 4, 5]
-    assert (len(caught_up.facts), caught_up.notes) == (2, [])
+    assert (len(added), notes) == (2, [])
 
 
 def test_only_what_tune_wrote_is_set_aside(tmp_path):
@@ -175,16 +175,16 @@ def test_a_record_file_of_absurd_size_is_refused_unread(tmp_path, pattern):
     [file] = write(tmp_path, [point("a")]).glob(f"tune_resume/{pattern}")
     os.truncate(file, 1 << 40)
     with pytest.raises(DamagedRecord, match=f"{file.name} is over .* MiB, the limit"):
-        survey(Folder.at(tmp_path))
+        read_experiment(Folder.at(tmp_path))
     file.unlink()
 
 
 def test_a_stray_folder_and_a_malformed_journal_get_our_errors(tmp_path):
     (write(tmp_path / "stray", [point("a")]) / "tune_resume/experiment-1/attempts/backup").mkdir()
     with pytest.raises(ResumeError, match=r"attempts/backup is a folder.*Move it away"):
-        survey(Folder.at(tmp_path / "stray"))
+        read_experiment(Folder.at(tmp_path / "stray"))
     with pytest.raises(DamagedRecord):
-        survey(Folder.at(write(tmp_path / "malformed", [None])))
+        read_experiment(Folder.at(write(tmp_path / "malformed", [None])))
 
 
 def series(**columns):

@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 
 from tests.lab import PROJECTS
+from tune_resume._code.importer import importing_from
+from tune_resume._code.source import Source
+from tune_resume._code.tree import Tree
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder, without_credentials
-from tune_resume._code.source import Source, stays_inside
-from tune_resume._code.importer import importing_from
-from tune_resume._code.tree import Tree
+from tune_resume._record.paths import stays_inside
 from tune_resume.errors import DamagedRecord
 
 CAPTURE = "from capturing import capture\nanswer(capture())"
@@ -129,7 +130,7 @@ def record(lab, monkeypatch):
         for name, text in files.items():
             lab.write(name, text)
         digest = blobs.add(Source.pack(lab.project, list(files), {"toy": ["."]}, blobs).to_json())
-        return lambda: Tree.unpack(digest, lambda: blobs, at_origin)
+        return lambda: Tree(digest, Source.read(digest, blobs), lambda: blobs, at_origin)
 
     return record
 

@@ -17,13 +17,16 @@ from hypothesis import strategies as st
 from ray.tune.logger.json import SafeFallbackEncoder
 
 from tune_resume._common.containment import Containment
-from tune_resume._ray import space, values
-from tune_resume._run.recorder import Recorder
+from tune_resume._common.nested import merged
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.trial import Row, TrialState
 from tune_resume._record.attempt import Attempt
+from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._plan.experiment import Point, Row, State, TrialState
+from tune_resume._run import results as values
+from tune_resume._run.recorder import Recorder
 
 pytestmark = pytest.mark.every_ray
 
@@ -92,7 +95,7 @@ def through_the_journal(folder, results):
         recorder.reported(trial, result, judged=True)
     journal.commit()
     journal.close()
-    return State.read(record).trials["t"].rows
+    return Experiment.from_journal(record).trials["t"].rows
 
 
 @settings(derandomize=True, deadline=None, max_examples=200, database=None)
@@ -153,5 +156,5 @@ def test_a_row_that_cannot_be_journaled_leaves_a_gap_and_one_warning(tmp_path, c
 
 
 def test_a_key_and_its_spelling_in_json_are_one_key():
-    assert space.merged({"w": {"0": 1, "null": 2}}, {"w": {0: 1, None: 2}}) == {"w": {0: 1, None: 2}}
-    assert space.merged({"w": {0: 1, 1: 2}}, {"w": {"1": 5}}) == {"w": {0: 1, 1: 5}}
+    assert merged({"w": {"0": 1, "null": 2}}, {"w": {0: 1, None: 2}}) == {"w": {0: 1, None: 2}}
+    assert merged({"w": {0: 1, 1: 2}}, {"w": {"1": 5}}) == {"w": {0: 1, 1: 5}}

@@ -10,7 +10,8 @@ from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray import tune
 from ray._private.runtime_env import setup_hook
 
-from tune_resume import RegistryCallback, _launch
+from tune_resume import RegistryCallback
+from tune_resume._run import launch as _launch
 from tune_resume._run import results as values
 from tune_resume._worker.setup import Setup
 

@@ -20,12 +20,12 @@ def lacks(*args, **kwargs):
 del signal.SIGUSR1, os.getuid
 os.readlink, os.environ["USERNAME"] = lacks, "me"
 from tune_resume import ExperimentInUse
+from tune_resume._code.cache import cached
 from tune_resume._record.folder import Folder
 from tune_resume._record.lease import Lease
-from tune_resume._run.signals import Stop
-from tune_resume._code.cache import cached
+from tune_resume._run.signals import StopRequest
 
-stop = Stop({})
+stop = StopRequest({})
 stop.listen()
 signal.raise_signal(signal.SIGTERM)
 stop.put_back()

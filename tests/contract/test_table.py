@@ -1,0 +1,79 @@
+"""The contract table against the installed Ray, and against our own source."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+import ray
+
+import tune_resume
+from tune_resume._ray import contract
+
+PACKAGE = Path(tune_resume.__file__).parent
+TREES = {file.relative_to(PACKAGE).as_posix(): ast.parse(file.read_bytes()) for file in PACKAGE.rglob("*.py")}
+PRIVATE = re.compile(r"_[a-zA-Z]\w*")
+# These are Python's, numpy's or our own, or are only text, such as the end of a file's name.
+NOT_RAYS = {"_getframe", "_current_frames", "_exit", "_asdict", "_abc_impl", "_frombuffer", "_reconstruct"}
+NOT_RAYS |= {"_fallbacks", "_vendor", "_marker", "_spaces", "_pickle", "_type"}
+
+
+@pytest.mark.parametrize("feature", sorted({name.feature for name in contract.table()}))
+def test_this_ray_has_every_name_that_a_feature_needs(feature):
+    names = [name for name in contract.table() if name.feature == feature and name.is_expected()]
+    missing = [str(name) for name in names if not name.is_present()]
+    assert not missing, f"With Ray {ray.__version__}: {names[0].loss}. docs/architecture.md says what to do."
+    assert not ray.is_initialized()
+
+
+def defined_by_us():
+    """Our modules, functions, classes and variables, and the attributes that we set on `self`."""
+    yield from (part for file in TREES for part in file.removesuffix(".py").split("/"))
+    for node in (node for tree in TREES.values() for node in ast.walk(tree)):
+        match node:
+            case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Name(name, ast.Store()):
+                yield name
+            case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                yield name
+
+
+def private_names_in(tree, ours):
+    """Attributes of other objects, imports from Ray and texts that are a private name."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(ast.Name("self"), _):
+                pass
+            case ast.Attribute(_, name) | ast.Constant(str(name)) if name not in ours:
+                yield name
+            case ast.ImportFrom(module, names) if module.split(".")[0] == "ray":
+                yield from (*module.split("."), *(alias.name for alias in names))
+
+
+def used_privately(ours):
+    return {
+        (file, name)
+        for file, tree in TREES.items()
+        for name in private_names_in(tree, ours)
+        if PRIVATE.fullmatch(name) and name not in NOT_RAYS and not name.startswith("_tune_resume")
+    }
+
+
+def test_every_private_name_that_we_use_is_in_the_table():
+    listed = {part for name in contract.table() for part in str(name).split(".")}
+    used = used_privately(set(defined_by_us()))
+    assert len(used) > 100
+    assert sorted((file, name) for file, name in used if name not in listed) == []
+
+
+def test_private_names_are_used_only_by_the_adapters():
+    used = used_privately(set(defined_by_us()))
+    is_adapter = re.compile(r"_ray/.*|_rllib/.*internals\.py").fullmatch
+    # `status` reads this key of Tune's state file, and may not import Ray.
+    assert [(file, name) for file, name in used if not is_adapter(file)] == [
+        ("_plan/tune_state.py", "_metric")
+    ]
+
+
+def test_the_table_lists_no_private_name_that_we_have_stopped_using():
+    words = {word for file in TREES for word in re.findall(r"\w+", (PACKAGE / file).read_text())}
+    assert [str(name) for name in contract.table() if name.member not in words] == []
