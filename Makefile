@@ -20,7 +20,7 @@ demo: .venv/.ready
 	@.venv/bin/python -m tests.isolation .venv/bin/python examples/demo.py
 
 test-fast: .venv/.ready
-	.venv/bin/python -m pytest -m "$(MAIN)" tests/unit tests/contract
+	.venv/bin/python -m pytest -m "$(MAIN) and not lengthy" tests/unit tests/contract
 
 test: .venv/.ready
 	.venv/bin/python -m pytest -m "$(MAIN)"

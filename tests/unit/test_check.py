@@ -20,6 +20,8 @@ from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from tests.stacks import STACKS
 from tune_resume import ResumeError, check
 
+pytestmark = pytest.mark.lengthy
+
 
 @pytest.fixture(autouse=True)
 def _starts_no_cluster():

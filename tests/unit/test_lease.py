@@ -57,6 +57,7 @@ def test_a_lease_is_free_again_once_released_or_abandoned(folder):
     assert Holder.read(folder) is None
 
 
+@pytest.mark.lengthy
 def test_a_dead_holder_on_another_machine_is_waited_out_with_a_message(folder, short_lease, caplog):
     beat_from_elsewhere(folder)
     Lease(folder).release()

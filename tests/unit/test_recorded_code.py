@@ -15,8 +15,9 @@ from tune_resume._record.folder import Folder
 from tune_resume._record.source import Source
 from tune_resume._worker.code import Code
 
-PROGRAMS = PROJECTS / "recorded_code"
+pytestmark = pytest.mark.lengthy
 
+PROGRAMS = PROJECTS / "recorded_code"
 FILES = {
     "toy/__init__.py": "",
     "toy/model.py": "def version():\n    return 'recorded'\n",

@@ -155,6 +155,7 @@ def assert_keeps(plan, saved, ended):
         assert set(range(iteration)) <= by_id[trial].trial.rows.keys()
 
 
+@pytest.mark.lengthy
 @seeded
 @given(EVENTS)
 def test_a_kill_at_any_write_loses_nothing_that_was_committed(events):
@@ -175,6 +176,7 @@ def test_a_kill_at_any_write_loses_nothing_that_was_committed(events):
                     assert_keeps(outcome, *(promised[-1][1:] if promised else ({}, set())))
 
 
+@pytest.mark.lengthy
 @seeded
 @given(EVENTS, st.integers(0, 10**6))
 def test_damage_to_any_file_gives_a_valid_plan_or_a_refusal(events, where):

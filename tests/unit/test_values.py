@@ -95,6 +95,7 @@ def through_the_journal(folder, results):
     return State.read(record).trials["t"].rows
 
 
+@pytest.mark.lengthy
 @settings(derandomize=True, deadline=None, max_examples=200, database=None)
 @given(
     st.lists(st.dictionaries(st.one_of(st.sampled_from("abc"), KEYS), VALUES), min_size=1, max_size=3), VALUES
