@@ -1,7 +1,5 @@
 """Everything that we refuse."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 

@@ -1,7 +1,5 @@
 """Use what was trained, from the path alone."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import Any

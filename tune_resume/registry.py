@@ -84,12 +84,8 @@ class ResumeRegistry:
         sources = self._bundle.copy_sources(store.blobs)
         if not sources and (source := capture_project(store.blobs, skip=[file.absolute()])):
             sources = [store.blobs.add(source.to_json())]
-        manifest = {
-            "format": FORMAT,
-            "python": platform.python_version(),
-            "parts": store.digests,
-            "sources": sources,
-        }
+        python = platform.python_version()
+        manifest = {"format": FORMAT, "python": python, "parts": store.digests, "sources": sources}
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
             with zipfile.ZipFile(file, "w") as archive:

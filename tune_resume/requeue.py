@@ -1,7 +1,5 @@
 """`resume_or_start`: one script for the first launch and every requeue."""
 
-from __future__ import annotations
-
 import inspect
 import logging
 from typing import Any
@@ -78,10 +76,7 @@ def _with_this_script(record: Record, view: TunerView, options: dict[str, object
             "\n".join(differences),
         )
     if (stop := descriptions.describe(arguments["stop"] or None)) != last.stop and "stop" not in options:
-        logger.warning(
-            "The recorded stopping rule %s stays, not this script's %s. To change it, pass stop=.",
-            last.stop,
-            stop,
-        )
+        text = "The recorded stopping rule %s stays, not this script's %s. To change it, pass stop=."
+        logger.warning(text, last.stop, stop)
     followed = ("trainable",) if differences else ("trainable", "param_space")
     return {name: arguments[name] for name in followed} if options.get("code") == "current" else {}

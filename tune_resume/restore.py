@@ -148,9 +148,8 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
                 lease = Lease(experiment)
             exits.callback(lease.release)
             prepared = self._prepare(exits, dry=False)  # again: another driver may have run meanwhile
-            self._results = tune.ResultGrid(
-                Execution(prepared, lease, self._handlers, exits).run(RegistryCallback)
-            )
+            analysis = Execution(prepared, lease, self._handlers, exits).run(RegistryCallback)
+            self._results = tune.ResultGrid(analysis)
         return self._results
 
     def get_results(self) -> tune.ResultGrid:

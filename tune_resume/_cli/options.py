@@ -31,10 +31,7 @@ def _config_of(progress: Progress | None) -> dict[str, object]:
     """Return every key that any trial's config has, with one of its values."""
     trials = progress.experiment.in_order() if progress else []
     # A result has the config as it ran, with RLlib's defaults and earlier overrides.
-    configs = [
-        *(trial.config for trial in trials),
-        *(trial.last_row.values.get("config") for trial in trials),
-    ]
+    configs = [t.config for t in trials] + [t.last_row.values.get("config") for t in trials]
     config = functools.reduce(_overlaid, filter(None, configs), None)
     return config if isinstance(config, dict) else {}
 
@@ -72,10 +69,8 @@ def choices_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def parse_stop(context: click.Context | None, _: object, given: Sequence[str]) -> dict[str, float] | None:
     example, progress = "training_iteration=20", _progress_of(context) if given else None
-    metrics, rule = (
-        _metrics_of(progress),
-        progress.experiment.latest.stop if progress and progress.experiment.latest else "",
-    )
+    last = progress.experiment.latest if progress else None
+    metrics, rule = _metrics_of(progress), last.stop if last else ""
     pairs = _pairs([pair for text in given for pair in _NEXT_PAIR.split(text)], example)
     return {_metric_named(key, metrics, rule): _number(key, text, example) for key, text in pairs} or None
 

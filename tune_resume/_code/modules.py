@@ -12,10 +12,8 @@ from typing import Any
 from tune_resume._code.source import CODE_SUFFIXES
 
 NEVER_RECORDED = ("tune_resume", "ray", "__main__", "__mp_main__")
-_INSTALLED = tuple(
-    os.path.realpath(sysconfig.get_path(name)) + os.sep
-    for name in ("stdlib", "platstdlib", "purelib", "platlib", "scripts")
-)
+_PATHS = ("stdlib", "platstdlib", "purelib", "platlib", "scripts")
+_INSTALLED = tuple(os.path.realpath(sysconfig.get_path(name)) + os.sep for name in _PATHS)
 
 
 def attributes_of(module: object) -> dict[str, Any]:
@@ -37,11 +35,8 @@ def loaded() -> dict[str, ModuleType]:
 def imported_modules() -> dict[str, Path]:
     """Return the files of the user's own modules that this process has imported."""
     files = {name: file_of(m) for name, m in loaded().items() if name.partition(".")[0] not in NEVER_RECORDED}
-    return {
-        name: Path(os.path.abspath(file))
-        for name, file in files.items()
-        if file and file.endswith(CODE_SUFFIXES) and is_users(file)
-    }
+    code = {name: file for name, file in files.items() if file and file.endswith(CODE_SUFFIXES)}
+    return {name: Path(os.path.abspath(file)) for name, file in code.items() if is_users(file)}
 
 
 def mapped_modules() -> list[str]:

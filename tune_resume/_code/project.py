@@ -134,11 +134,8 @@ def _roots(home: Path | None) -> dict[Path, Depth]:
     roots.update({Path(os.path.abspath(entry)): Depth.CODE for entry in (*_import_path(), *for_workers)})
     if home:
         roots[home] = Depth.EVERYTHING
-    return {
-        root: Depth.PACKAGES if is_shared(root) else depth
-        for root, depth in roots.items()
-        if os.path.isdir(root) and modules.is_users(str(root))
-    }
+    users = (root for root in roots if os.path.isdir(root) and modules.is_users(str(root)))
+    return {root: Depth.PACKAGES if is_shared(root) else roots[root] for root in users}
 
 
 def _importable_modules(

@@ -1,7 +1,5 @@
 """Keep our own failures from the user's run, and say what they cost."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import logging

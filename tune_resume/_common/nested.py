@@ -48,9 +48,9 @@ def subscripted(name: str, path: tuple[object, ...]) -> str:
 def from_known_fields(cls: type[_Dataclass], stored: Mapping[str, object]) -> _Dataclass:
     """Build a dataclass from stored values. Missing fields get defaults, and unknown ones are ignored."""
     known = vars(cls)["__dataclass_fields__"].keys()
-    return cls(
-        **(stored if stored.keys() <= known else {name: stored[name] for name in known & stored.keys()})
-    )
+    if stored.keys() <= known:
+        return cls(**stored)
+    return cls(**{name: stored[name] for name in known & stored.keys()})
 
 
 def _json_key(key: object) -> str | None:

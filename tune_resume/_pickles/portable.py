@@ -1,7 +1,5 @@
 """Pickles that outlive the cluster: data in Ray's object store is saved with them."""
 
-from __future__ import annotations
-
 import io
 import pickle
 import sys
@@ -84,11 +82,8 @@ def definitions_in(value: object) -> list[object]:
     def note(item: object) -> str | None:
         if isinstance(item, type | types.FunctionType):
             found.append(item)
-        return (
-            "skipped"
-            if isinstance(item, ray.ObjectRef | ParameterRegistry) or _dies_with_cluster(item)
-            else None
-        )
+        is_reference = isinstance(item, ray.ObjectRef | ParameterRegistry) or _dies_with_cluster(item)
+        return "skipped" if is_reference else None
 
     _dump(value, io.BytesIO(), note)
     return found
@@ -122,10 +117,8 @@ def _id_of(item: object, blobs: Blobs) -> object:
         return "object", _store(item, blobs, "an object reference")
     if isinstance(item, ParameterRegistry):  # its keys are f"{trainable}_{argument}"
         values = (item.to_flush | item.references).items()
-        return "parameters", [
-            (k, _store(v, blobs, f"the with_parameters argument {k.rpartition('>_')[2]!r}"))
-            for k, v in values
-        ]
+        what = "the with_parameters argument {!r}"
+        return "parameters", [(k, _store(v, blobs, what.format(k.rpartition(">_")[2]))) for k, v in values]
     if kind := _dies_with_cluster(item):
         raise Unrecordable(kind)
     return None

@@ -1,7 +1,5 @@
 """An experiment's arguments and registrations, each pickled apart so that one cannot spoil the rest."""
 
-from __future__ import annotations
-
 import copy
 import pickle
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """An experiment's trials and their complete checkpoints, with or without a record."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re
@@ -44,9 +42,8 @@ def catalog(experiment: Folder) -> tuple[list[TrialEntry], str | None, str | Non
         return trials, saved.metric if saved else None, None
     files, trials = experiment.sizes(), []
     for trial in Experiment.from_journal(record).in_order():
-        complete = [
-            Saved(str(p.checkpoint), trial.row_at(p).values) for p in trial.points if is_complete(p, files)
-        ]
+        points = (point for point in trial.points if is_complete(point, files))
+        complete = [Saved(str(point.checkpoint), trial.row_at(point).values) for point in points]
         trials.append(TrialEntry(trial.id, trial.folder, trial.last_row.values, complete))
     return trials, record.latest.metric or None, record.latest.mode or None
 

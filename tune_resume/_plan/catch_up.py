@@ -3,27 +3,17 @@
 That happens where the journal is damaged, and in a copy of the experiment that was made while it ran.
 """
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from tune_resume._plan.catalog import read_rows
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import by_folder, index_of, is_complete
 from tune_resume._plan.trial import TrialState
+from tune_resume._record import events
 from tune_resume._record.attempt import Attempt
-from tune_resume._record.events import (
-    BY_RULE,
-    BY_SCHEDULER,
-    TERMINATED,
-    Event,
-    Point,
-    PointReached,
-    ResultReported,
-    StatusChanged,
-)
+from tune_resume._record.events import BY_RULE, BY_SCHEDULER, TERMINATED, Event, Point
 
 _SIZE_TOLERANCE = 0.9  # a checkpoint that is smaller than this share of the one before may be cut short
 Listing = Mapping[str, int]
@@ -34,18 +24,17 @@ def catch_up(experiment: Experiment, files: Listing) -> tuple[list[Event], list[
     added, notes = list[Event](), list[str]()
     folders, last = by_folder(files), experiment.latest or Attempt()
 
-    def add(events: Sequence[Event]) -> None:
-        experiment.apply(events, last.number)
-        added.extend(events)
+    def add(new: Iterator[Event]) -> None:
+        found = list(new)  # all of them first, since each changes the trial
+        experiment.apply(found, last.number)
+        added.extend(found)
 
     for trial in experiment.in_order():
-        is_stranded = (
-            not trial.was_concluded and not trial.has_finished and not is_complete(trial.points[-1], files)
-        )
+        is_stranded = not (trial.was_concluded or trial.has_finished or is_complete(trial.points[-1], files))
         if "result.json" in folders[trial.folder] and (
             is_stranded or experiment.lost_entries or trial.missing_rows
         ):
-            add(list(_logged_rows(trial, read_rows(experiment.folder / trial.folder))))
+            add(_logged_rows(trial, read_rows(experiment.folder / trial.folder)))
         later = _UnjournaledCheckpoints(trial, folders[trial.folder], last) if is_stranded else None
         if later and (point := later.newest_whole()):
             add(_adopting(trial, point, last))
@@ -82,7 +71,7 @@ def _logged_rows(trial: TrialState, lines: list[dict[str, object]]) -> Iterator[
             and line.get("trial_id") == trial.id
             and identity_of(line) not in rolled_back
         ):
-            yield ResultReported(trial.id, position, line, judged=not line.get("done"), from_log=True)
+            yield events.ResultReported(trial.id, position, line, judged=not line.get("done"), from_log=True)
 
 
 class _UnjournaledCheckpoints:
@@ -96,11 +85,8 @@ class _UnjournaledCheckpoints:
             if name and index_of(folder) > trial.highest_index:
                 self._folders[index_of(folder)][name] = size
         rows = (row.values for row in trial.rows.values())
-        self._named = {
-            index_of(str(row["checkpoint_dir_name"])): row.get("training_iteration", 0)
-            for row in rows
-            if row.get("checkpoint_dir_name")
-        }
+        named = ((row.get("checkpoint_dir_name"), row.get("training_iteration", 0)) for row in rows)
+        self._named = {index_of(str(name)): iteration for name, iteration in named if name}
 
     def newest_whole(self) -> Point | None:
         iterations = {index: at for index in self._folders if (at := self._iteration_of(index))}
@@ -108,11 +94,7 @@ class _UnjournaledCheckpoints:
             return None
         # A step from the last iteration would be one too many, unless the rows show that the trial has ended.
         limit = None if self._trial.last_row.values.get("done") else _iteration_limit(self._last)
-        usable = (
-            index
-            for index, at in iterations.items()
-            if self._looks_whole(index) and not (limit and at >= limit)
-        )
+        usable = (n for n, at in iterations.items() if self._looks_whole(n) and not (limit and at >= limit))
         index = max(usable, key=lambda index: (index in self._named, index), default=None)
         return None if index is None else self._point(index, iterations[index])
 
@@ -126,11 +108,8 @@ class _UnjournaledCheckpoints:
 
     def _is_ahead(self, iterations: Mapping[int, int]) -> bool:
         """Tell whether this is more than a kill leaves: one folder, before the trial's next step."""
-        return (
-            self._trial.points[-1].checkpoint is not None
-            or self.beyond_next() is not None
-            or self._trial.iteration > min(iterations.values())
-        )
+        has_gone_on = self._trial.iteration > min(iterations.values())
+        return has_gone_on or self._trial.points[-1].checkpoint is not None or self.beyond_next() is not None
 
     def _iteration_of(self, index: int) -> int | None:
         """Return a folder's iteration: the one that a function's row names, or else by an even stride."""
@@ -157,15 +136,12 @@ class _UnjournaledCheckpoints:
         return Point(before.serial + 1, before.tag, before.pickled_config, *saved)
 
 
-def _adopting(trial: TrialState, point: Point, last: Attempt) -> list[Event]:
-    events: list[Event] = [
-        PointReached(trial.id, trial.name, trial.folder, trial.ordinal, point, checksums={})
-    ]
+def _adopting(trial: TrialState, point: Point, last: Attempt) -> Iterator[Event]:
+    yield events.PointReached(trial.id, trial.name, trial.folder, trial.ordinal, point, checksums={})
     if trial.last_row.values.get("done"):
         limit = _iteration_limit(last)
         reason = BY_RULE if limit and trial.iteration >= limit else BY_SCHEDULER
-        events.append(StatusChanged(trial.id, TERMINATED, reason))
-    return events
+        yield events.StatusChanged(trial.id, TERMINATED, reason)
 
 
 def _iteration_limit(last: Attempt) -> int | None:

@@ -1,7 +1,5 @@
 """Whether an experiment will resume, and how. The fields are those of `tune-resume doctor --json`."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from collections.abc import Iterator
@@ -59,9 +57,8 @@ def diagnose(progress: Progress, choices: Choices) -> Diagnosis:
     files = experiment.folder.sizes()
     notes = catch_up(experiment, files)[1] if is_verified else []
     # A live driver may delete a checkpoint while it is being read.
-    inspection = (
-        Inspection() if progress.driver else ReadingInspection(experiment.folder, experiment.checksums)
-    )
+    reading = ReadingInspection(experiment.folder, experiment.checksums)
+    inspection = Inspection() if progress.driver else reading
     plan = make_plan(experiment, files, choices, inspection)
     will_run = progress.creates_trials or any(trial.runs for trial in plan.trials)
     problems = [*problems_of(experiment), *advice_on(experiment, will_run)]

@@ -1,7 +1,5 @@
 """Every failure of an experiment, dated and grouped by its cause."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence

@@ -1,7 +1,5 @@
 """An experiment at a glance. The fields are those of `tune-resume status --json`."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 
@@ -65,11 +63,8 @@ class Overview:
 
 def overview(progress: Progress, metric: str | None = None) -> Overview:
     """Sum an experiment up by `metric`, or by its own."""
-    experiment, last, metric = (
-        progress.experiment,
-        progress.experiment.latest,
-        metric or progress.default_metric(),
-    )
+    experiment, last = progress.experiment, progress.experiment.latest
+    metric = metric or progress.default_metric()
     trials = [_trial(progress, trial, metric) for trial in experiment.in_order()]
     counts = Counter(trial.state for trial in trials)
     attempts, notes, result = experiment.record.attempts, list(experiment.notes), progress.sample_result

@@ -1,7 +1,5 @@
 """What resumes from where, and what is repaired, from an experiment and a listing of its files."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -133,9 +131,8 @@ def _plan_trial(
         note = f"Trial {trial.name} {fallback}, because {newest.checkpoint} {fault}."
     # Ray would merge new checkpoints into later folders, and append to the logs.
     errors = [f"{trial.folder}/{name}" for name in _ERRORS if name in own]
-    stale = tuple(
-        sorted([*logs_of(trial.folder, own, inspection), *errors, *_checkpoints_after(trial, point, own)])
-    )
+    logs = logs_of(trial.folder, own, inspection)
+    stale = tuple(sorted([*logs, *errors, *_checkpoints_after(trial, point, own)]))
     return TrialPlan(trial, action, point, tuple(complete if action == "resume" else ()), stale, True, note)
 
 

@@ -113,9 +113,8 @@ def _unrecorded_arguments(last: Attempt, supplied: Collection[str]) -> Iterator[
             text = f"The scheduler was not recorded ({why}), so trials run without one."
             yield Problem("warning", "arguments", text)
         elif name not in supplied:
-            yield Problem(
-                "problem", "arguments", f"{name} was not recorded, because {why}. {how_to_supply(name)}"
-            )
+            text = f"{name} was not recorded, because {why}. {how_to_supply(name)}"
+            yield Problem("problem", "arguments", text)
 
 
 def _packages(last: Attempt) -> Iterator[Problem]:

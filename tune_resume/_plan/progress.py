@@ -20,9 +20,7 @@ from tune_resume._record.paths import check_stays_inside
 
 _ENDLESS = 10**9  # Tune's total for num_samples=-1 is beyond this
 _RETURNS = ("env_runners/episode_return_mean", "episode_reward_mean")
-_TUNES_OWN = frozenset(
-    {"timestamp", "pid", "training_iteration", "iterations_since_restore", "episodes_total"}
-)
+_TUNES_OWN = ("timestamp", "pid", "training_iteration", "iterations_since_restore", "episodes_total")
 
 
 @dataclass(frozen=True)

@@ -141,9 +141,7 @@ class TrialState:
         self._mark_as_not_done()
 
     def _realign(self, rows: int) -> None:
-        self.rows = {
-            position: row for position, row in sorted((self.rows | self.cut).items()) if position < rows
-        }
+        self.rows = {at: row for at, row in sorted((self.rows | self.cut).items()) if at < rows}
         standing = {id(row) for row in self.rows.values()}
         self.undone, self.cut = [row for row in self.undone if id(row) not in standing], {}
         self.points = [point for point in self.points if point.rows <= rows] or self.points[:1]

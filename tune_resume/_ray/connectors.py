@@ -1,7 +1,5 @@
 """The old stack's connectors, which are in a dict of each process and not in Tune's registry."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 

@@ -93,9 +93,8 @@ def explained(error: Exception) -> ResumeError:
     owner = getattr(error, "obj", None)  # of the attribute that is missing
     module = getattr(error, "name", None) if isinstance(error, ImportError) else _module_of(owner)
     is_rays = (module or "").partition(".")[0] == "ray"
-    result = (
-        unsupported([f"something ({error})"]) if is_rays else ResumeError(f"Recording failed with {error!r}.")
-    )
+    result = ResumeError(f"Recording failed with {error!r}.")
+    result = unsupported([f"something ({error})"]) if is_rays else result
     result.__cause__ = error
     return result
 

@@ -27,18 +27,14 @@ def protect_logs(callbacks: Iterable[Callback]) -> None:
 
 def write_log(kind: type[LoggerCallback], trial: Trial, rows: Sequence[dict[str, object]]) -> None:
     """Write results with a new logger of this kind. TensorBoard's events get the results' own times."""
-    logger, is_tensorboard, timestamp = kind(), kind is TBXLoggerCallback, None
+    logger, is_tensorboard, time = kind(), kind is TBXLoggerCallback, None
     patch(logger, "_restore_from_remote", lambda _: _keep_staged)
     logger.log_trial_start(trial)
     if is_tensorboard:
         writer = logger._trial_writer[trial].file_writer
-        patch(
-            writer,
-            "add_event",
-            lambda add: lambda event, step=None, walltime=None: add(event, step, timestamp),
-        )
+        patch(writer, "add_event", lambda add: lambda event, step=None, walltime=None: add(event, step, time))
     for row in rows:
-        timestamp = row.get("timestamp")
+        time = row.get("timestamp")
         logger.log_trial_result(0, trial, row)
     if is_tensorboard and not trial.is_finished():
         logger._trial_result[trial] = {}  # or it writes the summary of a finished trial

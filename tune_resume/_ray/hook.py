@@ -1,7 +1,5 @@
 """Install a worker setup hook after `ray.init`, for some actors only."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The Ray job: how this process is connected to it, and what it gives its workers."""
 
-from __future__ import annotations
-
 import contextlib
 
 import psutil

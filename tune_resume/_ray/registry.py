@@ -4,8 +4,6 @@ Entries are never unpickled here: in the process that made it, unpickling a clas
 replaces the methods of the original with copies that no longer share its globals.
 """
 
-from __future__ import annotations
-
 import contextlib
 import pickle
 import sys
@@ -65,9 +63,7 @@ def rllib_algorithms() -> list[str]:
 
 def write(entries: Mapping[tuple[str, str], bytes]) -> None:
     follow_current_job()
-    _registry._to_flush.update(
-        {(CATEGORIES[category], name): data for (category, name), data in entries.items()}
-    )
+    _registry._to_flush.update({(CATEGORIES[kind], name): data for (kind, name), data in entries.items()})
     if kv._internal_kv_initialized():
         _registry.flush_values()
 
@@ -160,9 +156,7 @@ def is_rllib(trainable: object) -> bool:
         if ("trainable", trainable) not in read():
             return trainable in rllib_algorithms()
         trainable = trainable_class(trainable)
-    return any(
-        base.__module__ == "ray.rllib.algorithms.algorithm" for base in getattr(trainable, "__mro__", ())
-    )
+    return "ray.rllib.algorithms.algorithm" in (base.__module__ for base in getattr(trainable, "__mro__", ()))
 
 
 def class_of_actor(handle: ray.actor.ActorHandle) -> str:

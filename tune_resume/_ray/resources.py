@@ -5,10 +5,8 @@ from ray.tune.execution.placement_groups import resource_dict_to_pg_factory
 from ray.tune.experiment import Trial
 
 
-def as_request(resources: object) -> PlacementGroupFactory:
-    return (
-        resources if isinstance(resources, PlacementGroupFactory) else resource_dict_to_pg_factory(resources)
-    )
+def as_request(wanted: object) -> PlacementGroupFactory:
+    return wanted if isinstance(wanted, PlacementGroupFactory) else resource_dict_to_pg_factory(wanted)
 
 
 def force(trial: Trial, resources: object) -> None:

@@ -37,9 +37,7 @@ class TuneCall:
         self._thread, self._locals = threading.get_ident(), dict(self._frame.f_locals)
         self._experiment = self._locals["experiments"][0]
         self.controller = Controller(self._locals["runner"])
-        self.interrupt: threading.Event = self._locals[
-            "experiment_interrupted_event"
-        ]  # Tune saves and returns
+        self.interrupt: threading.Event = self._locals["experiment_interrupted_event"]  # ends Tune's loop
         self.spec: dict[str, Any] = self._experiment.spec
         self._storage = self.spec["storage"]
         self.location = self._storage.experiment_fs_path, self._storage.storage_filesystem
@@ -60,9 +58,8 @@ class TuneCall:
             return "it runs several experiments at once"
         if not isinstance(self.spec["run"], str):
             return "its trainable is itself searched"
-        return (
-            None if search.is_supported(self.controller.search_alg) else "it has a SearchAlgorithm of its own"
-        )
+        is_supported = search.is_supported(self.controller.search_alg)
+        return None if is_supported else "it has a SearchAlgorithm of its own"
 
     @property
     def staging(self) -> Path:
@@ -93,10 +90,8 @@ class TuneCall:
 
     def users_callbacks(self) -> list[tune.Callback]:
         """Return the callbacks without those that Tune has appended, and will again."""
-        from_environment, callbacks = (
-            os.environ.get("RAY_TUNE_CALLBACKS", ""),
-            list(self.controller.callbacks),
-        )
+        from_environment = os.environ.get("RAY_TUNE_CALLBACKS", "")
+        callbacks = list(self.controller.callbacks)
 
         def is_default(cls: type) -> bool:
             return (

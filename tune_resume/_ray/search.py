@@ -1,20 +1,13 @@
 """Tune's two kinds of search: grid and random variants, and a `Searcher` that makes suggestions."""
 
-from __future__ import annotations
-
 import copy
 import random
 import sys
 from typing import Any
 
 import numpy
-from ray.tune.search import (
-    BasicVariantGenerator,
-    ConcurrencyLimiter,
-    SearchAlgorithm,
-    SearchGenerator,
-    create_searcher,
-)
+from ray import tune
+from ray.tune.search import BasicVariantGenerator, ConcurrencyLimiter, SearchAlgorithm, SearchGenerator
 from ray.tune.search.variant_generator import _count_variants
 
 from tune_resume._ray.patches import patch, patched
@@ -43,7 +36,7 @@ def pristine(search_alg: SearchAlgorithm) -> SearchAlgorithm:
 
 def as_tune_builds(given: object, max_concurrent: int | None) -> SearchAlgorithm:
     """Return the search that `tune.run` makes of these arguments."""
-    given = create_searcher(given) if isinstance(given, str) else given
+    given = tune.create_searcher(given) if isinstance(given, str) else given
     if not given:
         return BasicVariantGenerator(max_concurrent=max_concurrent or 0)
     if is_supported(given):

@@ -1,7 +1,5 @@
 """Tune's placeholders, which stand in a config for every value that is not a primitive."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -61,13 +59,9 @@ def object_slots(unresolved: Any, resolved: object) -> Iterator[tuple[Any, objec
             yield resolved, key, unresolved[key][1]
 
 
-def _is_placeholder(value: object) -> bool:
-    return (
-        isinstance(value, list | tuple)
-        and len(value) == 2
-        and isinstance(value[0], str)
-        and value[0] in (_OBJECT, _FUNCTION)
-    )
+def _is_placeholder(value: Any) -> bool:
+    is_pair = isinstance(value, list | tuple) and len(value) == 2
+    return is_pair and isinstance(value[0], str) and value[0] in (_OBJECT, _FUNCTION)
 
 
 def is_searched(value: object) -> bool:

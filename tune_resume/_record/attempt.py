@@ -102,9 +102,7 @@ class Attempt:
         """Read a stored attempt. Returns None if the text is not a whole one."""
         try:
             values, defaults = json.loads(data), vars(cls())
-            options = {
-                name: values["options"].get(name, usual) for name, usual in defaults["options"].items()
-            }
+            options = {key: values["options"].get(key, usual) for key, usual in _default_options().items()}
         except (ValueError, RecursionError, TypeError, KeyError, AttributeError):
             return None
         is_typed = all(type(values.get(name, usual)) is type(usual) for name, usual in defaults.items())

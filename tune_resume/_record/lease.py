@@ -19,6 +19,7 @@ from pathlib import Path
 import filelock
 import psutil
 
+from tune_resume._common.nested import from_known_fields
 from tune_resume._record.folder import Folder
 from tune_resume._record.locks import lock_at
 from tune_resume._record.record import LARGEST_NOTE, RECORD
@@ -53,8 +54,7 @@ class Holder:
             if data is None:
                 return None
             with contextlib.suppress(ValueError, TypeError):
-                stored = json.loads(data)  # another release may write other fields
-                holder = cls(**{f.name: stored[f.name] for f in dataclasses.fields(cls) if f.name in stored})
+                holder = from_known_fields(cls, dict(json.loads(data)))
                 holder = dataclasses.replace(holder, pid=int(holder.pid), beat=float(holder.beat))
                 # A copy of a live experiment is free. Other machines may mount it elsewhere.
                 return None if holder.is_here and holder.folder != experiment.root else holder

@@ -81,13 +81,8 @@ def reconstruct_launch(
         remaining = search.count_trials(search_alg, spec["config"], spec["num_samples"]) - len(trials)
         param_space = _rebuilt_space(spec["config"], trials, remaining)
     stop = first.stopping_criterion or (run_config.stop if run_config else stoppers.rules_in(stopper) or None)
-    arguments = {
-        "param_space": param_space or {},
-        "stop": stop,
-        "searcher": search_alg,
-        "scheduler": scheduler,
-    }
-    return arguments | {"settings": settings}, notes
+    arguments = {"param_space": param_space or {}, "stop": stop, "settings": settings}
+    return arguments | {"searcher": search_alg, "scheduler": scheduler}, notes
 
 
 def _rebuilt_space(config: object, trials: Sequence[Trial], remaining: int) -> object:

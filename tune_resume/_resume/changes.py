@@ -1,7 +1,5 @@
 """What a resume changes on purpose."""
 
-from __future__ import annotations
-
 import datetime
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -62,14 +60,10 @@ class Changes:
 
     def describe(self, before: Mapping[str, object], config: Mapping[str, object]) -> list[str]:
         """Return a line for each change. `before` has the old values, and `config` the old config."""
-        pairs = {
-            name: (before.get(name), new)
-            for name, new in self._given(*vars(self).keys() - {"config"}).items()
-        }
+        given = self._given(*vars(self).keys() - {"config"})
+        pairs = {name: (before.get(name), new) for name, new in given.items()}
         old_values = flattened(config)
-        pairs |= {
-            f"config[{path}]": (old_values.get(path), new) for path, new in flattened(self.config).items()
-        }
+        pairs |= {f"config[{key}]": (old_values.get(key), new) for key, new in flattened(self.config).items()}
         return [f"{name}: {_describe(old)} -> {_describe(new)}" for name, (old, new) in pairs.items()]
 
     def reopened(self, experiment: Experiment) -> set[str]:

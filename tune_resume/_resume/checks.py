@@ -87,16 +87,11 @@ def resource_needs(arguments: RunArguments, configs: Configs) -> dict[str, float
 def check_fit(needs: dict[str, float], is_rllib: bool) -> None:
     """Refuse trials that a local Ray can never fit, for which Tune would wait for ever."""
     total = ray.cluster_resources()
-    short = [
-        f"{n:g} {name} (there is {total.get(name, 0):g})"
-        for name, n in needs.items()
-        if n > total.get(name, 0)
-    ]
+    lacking = (name for name in needs if needs[name] > total.get(name, 0))
+    short = [f"{needs[name]:g} {name} (there is {total.get(name, 0):g})" for name in lacking]
     less = "config={'num_env_runners': 0, 'num_gpus': 0}" if is_rllib else "resources={'cpu': 1, 'gpu': 0}"
-    problem, remedy = (
-        f"A trial needs {' and '.join(short)}",
-        f"Ask for less, as with safe_restore(path, {less}).",
-    )
+    problem = f"A trial needs {' and '.join(short)}"
+    remedy = f"Ask for less, as with safe_restore(path, {less})."
     if short and job.is_local_instance():
         raise ResumeError(f"{problem}, and this local Ray instance cannot grow. {remedy}")
     if short:

@@ -1,7 +1,5 @@
 """Which code a resume runs: the recorded source, or the project as it is now."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import pickle
@@ -34,9 +32,7 @@ class RecordedCode:
     def __init__(self, last: Attempt, blobs: Blobs, brings_new_code: bool) -> None:
         self._changed = changed_files(last, blobs)
         recorded = {digest: Source.read(digest, blobs) for digest in last.sources}
-        self._sources = {
-            digest: source.is_at_origin() and not self._changed for digest, source in recorded.items()
-        }
+        self._sources = {key: source.is_at_origin() and not self._changed for key, source in recorded.items()}
         known = {name for source in recorded.values() for name in source.modules}
         has_new_modules = any(name.partition(".")[0] not in known for name in imported_modules())
         if (
@@ -134,9 +130,8 @@ class CurrentCode:
             sys.path[:] = [folder for folder in sys.path if folder not in added]
 
     def sources(self, stored: Mapping[str, str]) -> dict[str, bool]:
-        source = capture_project(
-            self._blobs, *_patterns(self._last), skip=artifact_origins(stored), home=self._home
-        )
+        skip = artifact_origins(stored)
+        source = capture_project(self._blobs, *_patterns(self._last), skip=skip, home=self._home)
         return {self._blobs.add(source.to_json()): True} if source else {}
 
     def combine(self, recorded: Registrations, process: Registrations) -> Registrations:
@@ -147,12 +142,9 @@ class CurrentCode:
         self, reused: Mapping[str, object], recorded: Registrations, again: Registrations
     ) -> Iterator[str]:
         """Yield a note if recorded arguments, or names that are not registered `again`, miss edits."""
-        kept = {
-            f"the {k[0]} {k[1]!r}": data for k, data in recorded.entries.items() if k not in again.entries
-        }
-        frozen = [
-            n for n, value in {**reused, **kept}.items() if any(map(_is_stored_by_value, _definitions(value)))
-        ]
+        kept = (key for key in recorded.entries if key not in again.entries)
+        values = {**reused, **{f"the {kind} {name!r}": recorded.entries[kind, name] for kind, name in kept}}
+        frozen = [name for name in values if any(map(_is_stored_by_value, _definitions(values[name])))]
         if frozen:
             yield (
                 "These hold lambdas or definitions from the launch script, which were stored by value "
@@ -177,8 +169,5 @@ def _definitions(value: object) -> list[object]:
 def _is_stored_by_value(item: object) -> bool:
     module = getattr(item, "__module__", None) or ""
     is_nested = "<" in getattr(item, "__qualname__", "")
-    return module == "__main__" or (
-        is_nested
-        and is_users(file_of(sys.modules.get(module)) or "")
-        and not module.startswith("tune_resume.")
-    )
+    is_own = is_users(file_of(sys.modules.get(module)) or "") and not module.startswith("tune_resume.")
+    return module == "__main__" or (is_nested and is_own)

@@ -5,6 +5,7 @@ import pickle
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ray import tune
 from ray.tune.callback import CallbackList
@@ -43,9 +44,7 @@ class Execution:
         arguments, folder = self.prepared.arguments, self.prepared.experiment.folder
         callbacks, tuner_file = self._callbacks(our_callback)
         for callback in (callback for callback in callbacks if isinstance(callback, our_callback)):
-            self.exits.enter_context(
-                callback._resuming(lambda call: self._repair_and_restore(call, tuner_file))
-            )
+            self.exits.enter_context(callback._resuming(partial(self._repair_and_restore, tuner_file)))
         # Tune tells a searcher nothing of an empty space, and a fallback is new and is told as usual.
         for algorithm in (arguments.scheduler, *([arguments.searcher] if arguments.param_space else [])):
             if not any(algorithm is value for value in self.prepared.request.fallbacks.values()):
@@ -66,14 +65,10 @@ class Execution:
 
     def _callbacks(self, our_callback: type[tune.Callback]) -> tuple[list[tune.Callback], bytes | None]:
         """Return the callbacks in their saved state, and a `tuner.pkl` that has ours, for Ray's restore."""
-        prepared, given, tuner_file = (
-            self.prepared,
-            self.prepared.arguments.callbacks,
-            self.prepared.arguments.tuner,
-        )
-        callbacks = list(
-            (TunerFile(tuner_file).run_config.callbacks if tuner_file and given is None else given) or []
-        )
+        prepared, given = self.prepared, self.prepared.arguments.callbacks
+        if (tuner_file := prepared.arguments.tuner) and given is None:
+            given = TunerFile(tuner_file).run_config.callbacks
+        callbacks = list(given or [])
         if not any(isinstance(callback, our_callback) for callback in callbacks):
             callbacks.append(our_callback(**prepared.last.options))
             if tuner_file and "callbacks" not in prepared.store.unrecorded:
@@ -92,7 +87,7 @@ class Execution:
                 CallbackList(callbacks).set_state(pickle.loads(data or b""))
                 return
 
-    def _repair_and_restore(self, call: TuneCall, tuner_file: bytes | None) -> None:
+    def _repair_and_restore(self, tuner_file: bytes | None, call: TuneCall) -> None:
         prepared, experiment, controller = self.prepared, self.prepared.experiment, call.controller
         arguments, plans = prepared.arguments, prepared.plan.trials
         new_limit = arguments.settings.max_concurrent_trials
@@ -101,9 +96,7 @@ class Execution:
             call.use_own_staging()
             setup = self._record_attempt(call)
             max_running = limit if limit and _count_unfinished(plans) > limit else None
-            start = Start(
-                plans=plans, config=arguments.config, resources=arguments.resources, max_running=max_running
-            )
+            start = Start((), plans, arguments.config, arguments.resources, max_running)
             session = Session(call, experiment, self.lease, self.handlers, start)
             self.exits.callback(session.close)
             Supervisor(session)
@@ -147,9 +140,8 @@ class Execution:
             reopens=prepared.reopens,
             reopens_search=prepared.reopens_search,
         )
-        experiment.record.add(
-            (surroundings.carried_into if experiment.latest else with_surroundings)(attempt, blobs)
-        )
+        surrounded = surroundings.carried_into if experiment.latest else with_surroundings
+        experiment.record.add(surrounded(attempt, blobs))
         return replace(
             Setup.of(attempt, blobs, sources, resumed_at=time.time()),
             registrations=prepared.registrations,

@@ -21,9 +21,7 @@ def stopped_by(stop: StopRule, experiment: Experiment) -> set[str]:
     """Return the trials that the rule would have stopped by now."""
     if isinstance(stop, dict):
         results = ((t.id, flatten_dict(reported(t.last_row))) for t in experiment.trials.values())
-        return {
-            id_ for id_, result in results if any(k in result and result[k] >= v for k, v in stop.items())
-        }
+        return {id_ for id_, last in results if any(key in last and last[key] >= stop[key] for key in stop)}
     stop = copy.deepcopy(stop)  # many count what they see
     stopper = CombinedStopper(*stop) if isinstance(stop, list) else stop
     verdicts = _replay(stopper if isinstance(stopper, Stopper) else FunctionStopper(stopper), experiment)

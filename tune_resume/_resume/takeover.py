@@ -52,11 +52,8 @@ def take_over(
     for trial in trials:  # they get the objects of the space as it is now
         for holder, key, name in space.object_slots(unresolved_config(trial), trial.config):
             holder[key] = configs.objects.get(name, holder[key])
-    return (
-        parts | learned,
-        store_baseline(experiment, trials, configs, arguments.scheduler, look_ahead=True),
-        notes,
-    )
+    baseline = store_baseline(experiment, trials, configs, arguments.scheduler, look_ahead=True)
+    return parts | learned, baseline, notes
 
 
 def _if_whole(tuner_file: bytes | None) -> TunerFile | None:

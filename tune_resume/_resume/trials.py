@@ -58,13 +58,11 @@ def _advance_grid(search_alg: SearchAlgorithm, plans: Sequence[TrialPlan]) -> di
     if search.suggests(search_alg):
         return {}
     ordinals = {plan.trial.ordinal for plan in plans}
-    variants = {
-        n: search.next_variant(search_alg, n not in ordinals) for n in range(max(ordinals, default=-1) + 1)
-    }
+    count = max(ordinals, default=-1) + 1
+    variants = {n: search.next_variant(search_alg, wanted=n not in ordinals) for n in range(count)}
     lost = {ordinal: trial for ordinal, trial in variants.items() if trial}
-    search.count_as_live(
-        search_alg, {p.trial.id for p in plans if p.runs} | {t.trial_id for t in lost.values()}
-    )
+    running = {plan.trial.id for plan in plans if plan.runs}
+    search.count_as_live(search_alg, running | {trial.trial_id for trial in lost.values()})
     return lost
 
 
@@ -85,9 +83,8 @@ def _build(session: Session, plan: TrialPlan) -> Trial:
     trial.config, trial.storage.current_checkpoint_index = config, point.index
     trial.relative_logdir = trial.storage.trial_dir_name = known.folder
     stays_paused = session.search_state.needs_snapshots  # only a scheduler with its memory would unpause it
-    trial.status = (
-        PENDING if known.status == RUNNING or (known.status == PAUSED and not stays_paused) else known.status
-    )
+    is_waiting = known.status == RUNNING or (known.status == PAUSED and not stays_paused)
+    trial.status = PENDING if is_waiting else known.status
     if plan.runs:
         session.apply_overrides(trial)
     _restore_results(trial, known)
@@ -116,11 +113,8 @@ def _restore_checkpoints(session: Session, trial: Trial, plan: TrialPlan) -> Non
             metrics["config"] = merged(metrics.get("config") or {}, trial.config)
         return trials.TrainingResult(checkpoint_at(session.experiment.folder, str(point.checkpoint)), metrics)
 
-    own = {
-        str(p.checkpoint): p
-        for p in plan.checkpoints
-        if str(p.checkpoint).startswith(f"{plan.trial.folder}/")
-    }
+    points = {str(point.checkpoint): point for point in plan.checkpoints}
+    own = {path: point for path, point in points.items() if path.startswith(f"{plan.trial.folder}/")}
     ranked = [point for point in own.values() if not point.extra]
     for path in (path for path, point in own.items() if point.extra):
         session.checkpoints.add_extra(trial, path)

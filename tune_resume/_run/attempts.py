@@ -47,12 +47,11 @@ def describe_attempt(call: TuneCall, experiment: Experiment, store: PickleStore)
 def worth_recording(registrations: Registrations, trainable: object, name: str) -> Registrations:
     """Leave out the trainables that Tune itself has registered, for this experiment and for earlier ones."""
 
-    def is_left_over(category: str, key: str, data: bytes) -> bool:
-        return category == "trainable" and (
-            not isinstance(trainable, str) if key == name else may_hold_references(data)
-        )
+    def is_left_over(key: str, data: bytes) -> bool:
+        return not isinstance(trainable, str) if key == name else may_hold_references(data)
 
-    return Registrations({k: data for k, data in registrations.entries.items() if not is_left_over(*k, data)})
+    entries = registrations.entries.items()
+    return Registrations({k: v for k, v in entries if k[0] != "trainable" or not is_left_over(k[1], v)})
 
 
 def store_artifacts(store: PickleStore, last: Attempt) -> tuple[dict[str, str], dict[str, str]]:

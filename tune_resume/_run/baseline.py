@@ -58,9 +58,7 @@ def _history(logged: list[dict[str, object]], journaled: list[Row], look_ahead: 
     """Return the log's rows, in their own types where the journal has them, and those not yet uploaded."""
     positions = {identity_of(row.values): position for position, row in enumerate(journaled)}
     found = [positions.get(identity_of(line)) for line in logged]
-    rows = [
-        Row(0, line, False) if at is None else journaled[at] for line, at in zip(logged, found, strict=True)
-    ]
+    rows = [Row(0, logged[n], False) if at is None else journaled[at] for n, at in enumerate(found)]
     last = found[-1] if found else -1
     return rows + journaled[last + 1 :] if look_ahead and last is not None else rows
 
@@ -88,9 +86,8 @@ class _TunesTrial:
         by_scheduler = self._why_it_ended() == BY_SCHEDULER
         for position, row in enumerate(self.rows):
             judged = by_scheduler or not row.values.get("done")
-            yield events.ResultReported(
-                self.trial.trial_id, position, row.values, judged, False, row.exact, row.exact_config
-            )
+            exact = row.exact, row.exact_config
+            yield events.ResultReported(self.trial.trial_id, position, row.values, judged, False, *exact)
 
     def ending(self) -> Iterator[Event]:
         if self.trial.status == ERROR:
@@ -100,9 +97,8 @@ class _TunesTrial:
         yield events.LogsWritten(self.trial.trial_id, {})  # its logs are all that we know, so they are whole
 
     def points(self, start: Point, look_ahead: bool) -> Iterator[Point]:
-        tracked = [
-            (relative_path(r.checkpoint), r.metrics) for r in tracked_checkpoints(self.trial) if r.checkpoint
-        ]
+        saves = tracked_checkpoints(self.trial)
+        tracked = [(relative_path(save.checkpoint), save.metrics) for save in saves if save.checkpoint]
         metrics, latest = dict(tracked), tracked[-1][0] if tracked else None
         borrowed = latest if latest and not latest.startswith(f"{self.folder.name}/") else None
         if look_ahead and not borrowed and self.trial.status != TERMINATED:
@@ -132,25 +128,19 @@ class _TunesTrial:
         frequency, result = self.trial.checkpoint_freq, self.trial.latest_checkpoint_result
         if not frequency or self.has_scheduler or self.trial.restore_path:
             return {}
-        index, iteration = (
-            (index_of(latest), result.metrics.get("training_iteration", 0)) if latest and result else (-1, 0)
-        )
+        index = index_of(latest or "")
+        iteration = result.metrics.get("training_iteration", 0) if latest and result else 0
         present = {index_of(name.partition("/")[0]) for name in self.files[self.folder.name]}
         rows = {row.get("training_iteration"): row for row in self.history}
         whole = (n for n in present if n > index and (n + 1 in present or (n > 0 and n - 1 not in present)))
         steps = {n: (iteration // frequency + n - index) * frequency for n in whole}
-        return {
-            f"{self.folder.name}/checkpoint_{n:06d}": rows.get(step, {"training_iteration": step})
-            for n, step in steps.items()
-        }
+        metrics = {n: rows.get(step, {"training_iteration": step}) for n, step in steps.items()}
+        return {f"{self.folder.name}/checkpoint_{n:06d}": metrics[n] for n in metrics}
 
     def _files_of(self, path: str) -> dict[str, int]:
         owner, _, name = path.partition("/")
-        return {
-            file[len(name) + 1 :]: size
-            for file, size in self.files[owner].items()
-            if file.startswith(f"{name}/")
-        }
+        files = self.files[owner].items()
+        return {file[len(name) + 1 :]: size for file, size in files if file.startswith(f"{name}/")}
 
     def _why_it_ended(self) -> str | None:
         if self.trial.status != TERMINATED:

@@ -46,9 +46,8 @@ class CheckpointKeeper:
             cls = trial.get_trainable_cls()
             methods = ("save_checkpoint", "load_checkpoint")
             is_class = not issubclass(cls, FunctionTrainable)
-            self._can_save[name] = is_class and all(
-                getattr(cls, m) is not getattr(tune.Trainable, m) for m in methods
-            )
+            has_own = all(getattr(cls, method) is not getattr(tune.Trainable, method) for method in methods)
+            self._can_save[name] = is_class and has_own
         return self._can_save[name]
 
     def start_clock(self, trial: Trial) -> None:

@@ -35,17 +35,7 @@ from tune_resume.errors import ResumeError
 logger = logging.getLogger(__name__)
 
 _WRITE_TRIES = 3
-_CARRIED_OVER = (
-    "space",
-    "stop",
-    "names",
-    "unresolved",
-    "sources",
-    "artifacts",
-    "places",
-    "options",
-    "budget_start_s",
-)
+_CARRIED_OVER = ("space", "stop", "names", "unresolved", "sources", "artifacts", "places", "options")
 
 
 @dataclass(frozen=True)
@@ -104,10 +94,8 @@ class Launch:
         with contextlib.ExitStack() as on_refusal, refusing_obstacles(self.is_strict):
             on_refusal.push(lambda kind, *_: session.close() if kind else None)
             with session.contained("Workers get neither the recorded source and names, nor the metric guard"):
-                setup, launched = (
-                    Setup.of(attempt, record.blobs, sources),
-                    attempt.sources[-1] if source else "",
-                )
+                setup = Setup.of(attempt, record.blobs, sources)
+                launched = attempt.sources[-1] if source else ""
                 session.set_workers_up(replace(setup, registrations=registrations, launched=launched), {})
             if call.has_resumed:
                 with session.contained("The trials that Tune has restored are not journaled"):
@@ -184,7 +172,7 @@ def _carried_over(call: TuneCall, experiment: Experiment, last: Attempt) -> Atte
     store = PickleStore(experiment.record.blobs, dict(last.parts), dict(last.unrecorded))
     if search.suggests(call.controller.search_alg):
         store.put("searcher", search.pristine(call.controller.search_alg))
-    kept = {name: getattr(last, name) for name in (*_CARRIED_OVER, *SURROUNDINGS)}
+    kept = {name: getattr(last, name) for name in (*_CARRIED_OVER, *SURROUNDINGS, "budget_start_s")}
     return replace(describe_attempt(call, experiment, store), **kept)
 
 

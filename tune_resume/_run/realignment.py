@@ -1,7 +1,5 @@
 """Make a resumed trial's history and counters follow where it has really gone on from."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any

@@ -116,15 +116,9 @@ class Recorder:
         self._touched[trial] = None
         config = hash(_ADDRESS.sub("", results.as_json(row.get("config"))))  # each row has its own copies
         same_config = "config" in row and config == config_before
-        event = events.ResultReported(
-            trial.trial_id,
-            position,
-            row | {"config": None} if same_config else row,
-            judged,
-            same_config,
-            results.exact_metrics(row),
-            "" if same_config else results.exact_config(row),
-        )
+        values = row | {"config": None} if same_config else row
+        exact = results.exact_metrics(row), "" if same_config else results.exact_config(row)
+        event = events.ResultReported(trial.trial_id, position, values, judged, same_config, *exact)
         self._journal.add(event, results.Encoder)
         track.row_config = config
 
@@ -229,15 +223,13 @@ class Recorder:
         point = Point(track.serial, trial.experiment_tag, self._configs.dumps(trial), extra=track.is_extra)
         if result and result.checkpoint:
             upload = uploads.take_description(result.checkpoint)
-            point = self._at_checkpoint(
-                point, trial, relative_path(result.checkpoint), result.metrics, upload
-            )
+            path = relative_path(result.checkpoint)
+            point = self._at_checkpoint(point, trial, path, result.metrics, upload)
             if not is_new or point.iteration != track.iteration:
                 point = replace(point, metrics=without_config(result.metrics))
             if is_new:  # a callback may have rewritten a file since
-                checksums = {
-                    n: crc for n, crc in upload.checksums.items() if point.files.get(n) == upload.sizes[n]
-                }
+                same = (name for name in upload.checksums if point.files.get(name) == upload.sizes[name])
+                checksums = {name: upload.checksums[name] for name in same}
         event = replace(point_reached(trial, track.ordinal, point), checksums=checksums)
         if trial.config is not track.config:
             event = replace(event, config=trial.config, bracket=self._search_state.bracket_of(trial))

@@ -4,8 +4,6 @@ A row is JSON, which `status` can read without unportable. The values that JSON 
 beside it, so that a resume hands Tune exactly what the trial reported.
 """
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import functools

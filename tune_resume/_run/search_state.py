@@ -1,7 +1,5 @@
 """What searchers, schedulers and stoppers remember. Tune saves only searchers, and not with its trials."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import logging
@@ -11,13 +9,7 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.schedulers import (
-    ASHAScheduler,
-    FIFOScheduler,
-    HyperBandScheduler,
-    MedianStoppingRule,
-    TrialScheduler,
-)
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, HyperBandScheduler, TrialScheduler
 from ray.tune.utils import flatten_dict
 
 from tune_resume._pickles import portable
@@ -37,7 +29,7 @@ from tune_resume._run.checkpoints import checkpoint_at, relative_path
 logger = logging.getLogger(__name__)
 
 # Their memory follows from the results, so it needs no snapshot, whose cost would grow with the trials.
-_REPLAYED = (FIFOScheduler, ASHAScheduler, MedianStoppingRule)
+_REPLAYED = (FIFOScheduler, ASHAScheduler, tune.schedulers.MedianStoppingRule)
 
 
 class SchedulerTap:
@@ -102,13 +94,8 @@ class SearchState:
         except Exception as error:
             self._unpicklable.add(name)
             outcome = "be told its trials again" if name == "searcher" else "start without its memory"
-            logger.warning(
-                "The %s %s cannot be pickled (%s), so at a resume it will %s.",
-                name,
-                type(member).__name__,
-                error,
-                outcome,
-            )
+            text = "The %s %s cannot be pickled (%s), so at a resume it will %s."
+            logger.warning(text, name, type(member).__name__, error, outcome)
             return None
 
     def restore(self, experiment: Experiment, trials: Mapping[str, Trial], reopened: Collection[str]) -> None:
@@ -152,10 +139,7 @@ class SearchState:
         self, experiment: Experiment, known: list[TrialState], snapshots: list[tuple[int, dict[str, bytes]]]
     ) -> None:
         loaded = ((clock, self._load(members, "searcher", {})) for clock, members in snapshots)
-        recorded = (
-            (0 if "searcher" in self._unpicklable else experiment.baseline_clock),
-            self._search.searcher,
-        )
+        recorded = 0 if "searcher" in self._unpicklable else experiment.baseline_clock, self._search.searcher
         since, searcher = next((pair for pair in loaded if pair[1] is not None), recorded)
         events = [(t.created, "suggest", t) for t in known] + [(t.told, "tell", t) for t in known]
         for clock, event, trial in sorted(events, key=lambda event: event[0]):
@@ -199,17 +183,11 @@ class SearchState:
         if saved is not None:
             self.tap.scheduler = saved
             unfinished = (trial for trial in trials.values() if not trial.is_finished())
-            new = [
-                trial
-                for trial in unfinished
-                if schedulers.has_forgotten(saved, trial, trial.trial_id in reopened)
-            ]
+            new = [t for t in unfinished if schedulers.has_forgotten(saved, t, t.trial_id in reopened)]
         else:
             if any(trial.run_metadata.last_result for trial in trials.values()):
-                logger.warning(
-                    "The scheduler %s starts without its memory: none was saved.",
-                    type(self.tap.scheduler).__name__,
-                )
+                name = type(self.tap.scheduler).__name__
+                logger.warning("The scheduler %s starts without its memory: none was saved.", name)
             waits_for_all = isinstance(self.tap.scheduler, HyperBandScheduler)
             new = [trial for trial in trials.values() if not (waits_for_all and trial.is_finished())]
         for trial in new:

@@ -123,6 +123,5 @@ class Session:
 
     def _say_how_to_go_on(self) -> None:
         if self.call.interrupt.is_set():
-            logger.warning(
-                "Stopped. Go on with tune_resume.safe_restore(%r).fit()", str(self.experiment.folder)
-            )
+            folder = str(self.experiment.folder)
+            logger.warning("Stopped. Go on with tune_resume.safe_restore(%r).fit()", folder)

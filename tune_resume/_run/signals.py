@@ -1,7 +1,5 @@
 """Signals, which stop a run in good order."""
 
-from __future__ import annotations
-
 import _thread
 import contextlib
 import logging
@@ -17,6 +15,7 @@ logger = logging.getLogger(__name__)
 SAVE_WITHIN_S = 17.0
 EXIT_WITHIN_S = 23.0
 _TERMINATED = 128 + signal.SIGTERM
+_NOT_THE_USERS = ("ray.", "tune_resume.")
 _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 
 Handlers = dict[int, Callable[[int, FrameType | None], object]]
@@ -25,11 +24,8 @@ Handlers = dict[int, Callable[[int, FrameType | None], object]]
 def users_handlers() -> Handlers:
     """Return the user's handlers. Ask early: `ray.init` drops SIGTERM's, and `tune.run` SIGUSR1's."""
     handlers = {number: signal.getsignal(number) for number in _SIGNALS}
-    return {
-        n: h
-        for n, h in handlers.items()
-        if callable(h) and not str(getattr(h, "__module__", "")).startswith(("ray.", "tune_resume."))
-    }
+    modules = {number: str(getattr(handler, "__module__", "")) for number, handler in handlers.items()}
+    return {n: h for n, h in handlers.items() if callable(h) and not modules[n].startswith(_NOT_THE_USERS)}
 
 
 @contextlib.contextmanager

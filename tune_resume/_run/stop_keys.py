@@ -66,8 +66,7 @@ class StopKeys:
 def _near_matches(key: str, reported: Collection[str]) -> str:
     """Suggest other keys, also by their last parts: RLlib has renamed keys and moved them into groups."""
     keys = [name for name in reported if not name.startswith("config/")]
-    tails = difflib.get_close_matches(
-        key.rpartition("/")[2], {n.rpartition("/")[2] for n in keys}, n=2, cutoff=0.7
-    )
+    last_parts = {name.rpartition("/")[2] for name in keys}
+    tails = difflib.get_close_matches(key.rpartition("/")[2], last_parts, n=2, cutoff=0.7)
     by_tail = [min((n for n in keys if n.rpartition("/")[2] == tail), key=len) for tail in tails]
     return f" Did you mean {' or '.join(map(repr, by_tail))}?" if by_tail else did_you_mean(key, keys)

@@ -1,7 +1,5 @@
 """What surrounded the launch's code and comes back with it: environment variables, the workers' folder."""
 
-from __future__ import annotations
-
 import dataclasses
 import logging
 import os
@@ -112,11 +110,8 @@ class ResumedSurroundings:
     def carried_into(self, attempt: Attempt, blobs: Blobs) -> Attempt:
         """Return the next attempt with these surroundings, so that changes stay in force."""
         last = self._last
-        changed = {
-            n: v
-            for n, v in self._chosen().items()
-            if n in last.driver_variables or n in last.worker_variables
-        }
+        recorded = last.driver_variables | last.worker_variables
+        changed = {name: value for name, value in self._chosen().items() if name in recorded}
         stored = _text_of(attempt.sources, blobs).storable(changed) if changed else {}
         return dataclasses.replace(
             attempt,

@@ -42,10 +42,8 @@ class ConfigPickler:
     def loads(self, text: str, *, dry: bool = False) -> tuple[dict[str, Any], object, dict[str, object]]:
         """Return the config, the same with placeholders, and the values that were searched."""
         data = base64.b64decode(text)
-        config, unresolved, searched = portable.loads(
-            data, self._blobs, lambda id_: self.objects[str(id_[1])], dry=dry
-        )
-        return config, unresolved, searched
+        loaded = portable.loads(data, self._blobs, lambda id_: self.objects[str(id_[1])], dry=dry)
+        return loaded[0], loaded[1], loaded[2]
 
 
 def point_reached(trial: Trial, ordinal: int, point: Point) -> PointReached:
@@ -57,9 +55,8 @@ def status_changed(trial: Trial, reason: str | None) -> StatusChanged:
     result = None
     if trial.is_finished():  # JSON would turn the arrays and objects in a final result into lists and text
         with contextlib.suppress(Exception):
-            result = base64.b64encode(
-                cloudpickle.dumps(without_config(trial.run_metadata.last_result))
-            ).decode()
+            data = cloudpickle.dumps(without_config(trial.run_metadata.last_result))
+            result = base64.b64encode(data).decode()
     return StatusChanged(trial.trial_id, trial.status, reason, result)
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tune_resume._code.edits import sources_for_loading
 from tune_resume._code.importer import keep_as_last_resort
@@ -44,9 +43,7 @@ class Bundle:
         """Put it in force in this process, and in the actors that it starts, which also run `steps`."""
         self.apply_here()
         if self.origin or self.registrations.local.entries:
-            setup = dataclasses.replace(
-                self.origin or Setup(b""), registrations=self.registrations, early_steps=steps
-            )
+            setup = replace(self.origin or Setup(b""), registrations=self.registrations, early_steps=steps)
             hook.equip_future_actors(setup.for_workers())
 
     @contextlib.contextmanager

@@ -1,7 +1,5 @@
 """See, in a worker, whether a function trainable asks for its checkpoint."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tune_resume._common.containment import contained
@@ -30,9 +28,8 @@ def watch_checkpoint_use(board: Board) -> None:
         def report(session: object, *args: object, **options: object) -> object:
             with contained("A function that never loads its checkpoint goes unnoticed"):
                 if not vars(session).get(_ASKED) and not train.is_in_train_worker():
-                    _note_report(
-                        board, session, options.get("checkpoint", args[1] if len(args) > 1 else None)
-                    )
+                    checkpoint = options.get("checkpoint", args[1] if len(args) > 1 else None)
+                    _note_report(board, session, checkpoint)
             return original(session, *args, **options)
 
         return report

@@ -66,15 +66,8 @@ class Setup:
     @functools.cached_property
     def code(self) -> Code:
         places = self.places or tuple((place, digest) for digest, place in self.artifacts.items() if place)
-        return Code(
-            self.pickled_blobs,
-            self.sources,
-            self.artifacts,
-            places,
-            self.indexes,
-            self.launched,
-            self.resumed_at,
-        )
+        recorded = self.pickled_blobs, self.sources, self.artifacts, places, self.indexes
+        return Code(*recorded, self.launched, self.resumed_at)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "code"}

@@ -4,8 +4,6 @@ On remote storage the journal costs one request for each checkpoint. In return t
 files, and the worker writes small ones to S3 in one request each.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any, NamedTuple
 
