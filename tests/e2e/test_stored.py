@@ -1,29 +1,35 @@
-"""Experiments that earlier releases recorded.
+"""Experiments that earlier code recorded still open and resume.
 
-Each was made by the `launch.py` in its own source, under Python 3.11 and Ray 2.8.0, and killed at step 4.
+Each `format-N.tar.gz` was made by the `launch.py` in its own source, under Python 3.11 and Ray 2.8.0, and
+killed at step 4. The archives that name a Ray were made by tests/stored/record.py, from commit 4586809.
 """
 
 import importlib.metadata
 import shutil
 import sys
-from pathlib import Path
+import warnings
 
 import pytest
 
-from tests.counting import elsewhere, expected
+import tune_resume
+from tests.counting import csv_rows, elsewhere, expected, history, steps, tensorboard_points, trial_folders
+from tests.lab import CHECKOUT, PROJECTS, json_lines
 from tune_resume import IncompatibleRecord, safe_restore
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import FORMAT
 from tune_resume._recovery.plan import Choices, make_plan
 from tune_resume._recovery.survey import survey
 
+STORED, DRIVERS = CHECKOUT / "tests/stored", PROJECTS / "stored_drivers"
+RAY = ".".join(importlib.metadata.version("ray").split(".")[:2])
+STATE_LAGS = RAY == "2.8"  # It uploads its own state minutes apart, so that is as the last run began.
 IS_THEIR_MACHINE = importlib.metadata.version("ray") == "2.8.0" and sys.version_info[:2] == (3, 11)
 
 
 @pytest.mark.every_ray
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_experiment_opens_and_resumes_or_names_the_ray_that_it_needs(lab, version):
-    shutil.unpack_archive(Path(__file__).parent / f"stored/format-{version}.tar.gz", lab.results)
+    shutil.unpack_archive(STORED / f"format-{version}.tar.gz", lab.results)
     folder = Folder.at(lab.experiment)
     plan = make_plan(survey(folder).state, folder.sizes(), Choices())
     assert [(trial.action, trial.point.iteration) for trial in plan.trials] == [
@@ -37,3 +43,80 @@ def test_a_stored_experiment_opens_and_resumes_or_names_the_ray_that_it_needs(la
         return
     results = elsewhere(lab, "start()\nanswer(summary(safe_restore(EXP).fit()))").answer
     assert [result["value"] for result in results] == [expected(10 * x, 6) for x in (1, 2, 3)]
+
+
+def unpack(lab, name):
+    """Unpack the experiment that was recorded under this Ray and this Python, or skip with a warning."""
+    archive = STORED / f"format-1-{name}-ray-{RAY}.tar.gz"
+    if not IS_THEIR_MACHINE and not (archive.exists() and sys.version_info[:2] == (3, 11)):
+        reason = (
+            f"No {name} experiment is stored for Ray {RAY} and Python {sys.version.split()[0]}, so none is "
+            "resumed here. Under Python 3.11, tests/stored/record.py records one."
+        )
+        warnings.warn(reason, stacklevel=2)
+        pytest.skip(reason)
+    shutil.unpack_archive(archive, lab.results)
+
+
+def run(lab, driver, folder):
+    """Run a driver in the folder, and check that it and its workers had the tune_resume under test."""
+    answer = lab.run(DRIVERS / driver, cwd=folder).answer
+    assert {line["code"] for line in json_lines(lab.root / "imports.jsonl")} == {tune_resume.__file__}
+    return answer
+
+
+def assert_whole(folder, values):
+    """Check that each of the trial's three logs has every step once, with its value."""
+    rows = list(enumerate(values, 1))
+    assert list(zip(history(folder), history(folder, "value"), strict=True)) == rows
+    assert [(int(row["training_iteration"]), float(row["value"])) for row in csv_rows(folder)] == rows
+    results = json_lines(folder / "result.json")
+    axis = [result.get("timesteps_total") or result["training_iteration"] for result in results]
+    assert tensorboard_points(folder) == list(zip(axis, values, strict=True))
+
+
+@pytest.mark.every_ray
+def test_a_stored_ppo_experiment_resumes_with_its_env_its_handles_and_its_warm_start(lab):
+    unpack(lab, "ppo")
+    assert run(lab, "resume.py", lab.empty) == [[4, 52], [4, 92]]
+    assert (steps(lab, 1), steps(lab, 2)) == ([3, 4], [1, 2, 3, 4])
+
+    # The files behind `lazy` and `artifact` are nowhere but in the record.
+    envs = {(line["x"], line["scale"], line["bonus"]) for line in json_lines(lab.root / "envs.jsonl")}
+    assert envs == {(1, 10, 3), (2, 10, 3)}
+
+    # The killed trial goes on from its checkpoint, and the one that had not begun starts warm.
+    for folder, value in zip(trial_folders(lab.experiment), (52, 92), strict=True):
+        assert_whole(folder, [value] * 4)
+        assert history(folder, "began_warm") == [True, False, False, False]
+        assert history(folder, "weights_before")[1:] == history(folder, "weights_after")[:-1]
+
+
+@pytest.mark.every_ray
+def test_a_stored_asha_experiment_resumes_with_what_its_scheduler_had_learned(lab):
+    unpack(lab, "asha")
+    assert run(lab, "resume.py", lab.empty) == [[6, 18], [4, 4], [4, 8]]
+    assert [steps(lab, x) for x in (3, 1, 2)] == [[], [3, 4], [1, 2, 3, 4]]
+    for folder, x, last in zip(trial_folders(lab.experiment), (3, 1, 2), (6, 4, 4), strict=True):
+        assert_whole(folder, [x * step for step in range(1, last + 1)])
+
+
+@pytest.mark.every_ray
+def test_a_stored_ppo_experiment_opens_with_plain_tuner_restore(lab):
+    unpack(lab, "ppo")
+    lab.copy("stored_ppo/project.py")
+    handles = {"scale": "lazy(Scale)", "bonus": "artifact('bonus.txt')"}
+    assert run(lab, "open_plainly.py", lab.project) == {
+        "configs": [{"x": "1", **handles}, {"x": "2", **handles}],
+        "checkpoints": [None if STATE_LAGS else "checkpoint_000000", None],
+    }
+
+
+@pytest.mark.every_ray
+def test_a_stored_asha_experiment_opens_with_plain_tuner_restore(lab):
+    unpack(lab, "asha")
+    lab.copy("stored_asha/project.py")
+    assert run(lab, "open_plainly.py", lab.project) == {
+        "configs": [{"x": "3"}] if STATE_LAGS else [{"x": "3"}, {"x": "1"}],
+        "checkpoints": ["checkpoint_000000"] if STATE_LAGS else ["checkpoint_000002", "checkpoint_000000"],
+    }
