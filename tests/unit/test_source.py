@@ -130,7 +130,13 @@ def record(lab, monkeypatch):
         for name, text in files.items():
             lab.write(name, text)
         digest = blobs.add(Source.pack(lab.project, list(files), {"toy": ["."]}, blobs).to_json())
-        return lambda: Tree(digest, Source.read(digest, blobs), lambda: blobs, at_origin)
+
+        def unpacked():
+            tree = Tree(digest, Source.read(digest, blobs), lambda: blobs, at_origin)
+            tree.copy()
+            return tree
+
+        return unpacked
 
     return record
 

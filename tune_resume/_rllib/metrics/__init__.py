@@ -56,4 +56,8 @@ def _guarded(name: str, original: Function) -> Function:
     def call(*args: object, **kwargs: object) -> object:
         return original(*args, **kwargs) if _mode == "off" else through(original, *args, **kwargs)
 
+    if name == "new_stack:log_value":
+        from tune_resume._rllib.metrics.new_stack import with_shortcut
+
+        return with_shortcut(original, call)
     return call

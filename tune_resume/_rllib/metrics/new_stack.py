@@ -20,11 +20,20 @@ _COLLAPSE = {"mean": np.mean, "ema": np.mean, "min": np.min, "max": np.max}
 _COLLAPSE |= {"sum": np.sum, "lifetime_sum": np.sum}
 
 
+def with_shortcut(original: Function, guarded: Function) -> Function:
+    """Return a `log_value` that spares routine values the guard, since it runs at every env step."""
+
+    def log(logger: MetricsLogger, key: object, value: object, **options: object) -> object:
+        is_routine = is_plain(value) and internals.is_established(logger, key)
+        return (original if is_routine else guarded)(logger, key, value, **options)
+
+    return log
+
+
 def log_value(original: Function, logger: MetricsLogger, key: object, value: object, **options: Any) -> Any:
     """Log a user's value in a form that its reducer takes, or reject it."""
-    is_routine = is_plain(value) and internals.is_established(logger, key)
     # RLlib's own tensors stay on their device: converting them would make the learner wait for it.
-    if is_routine or internals.is_called_by_rllib() or internals.takes_as_is(logger, value):
+    if internals.is_called_by_rllib() or internals.takes_as_is(logger, value):
         return original(logger, key, value, **options)
     for path, entry in _entries(_path(key), value, internals.reducer(logger, _path(key), options)):
         if internals.clashes(logger, path):
