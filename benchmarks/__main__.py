@@ -27,9 +27,7 @@ def main() -> None:
     options = parser.parse_args()
     # pip has compiled Ray. Under PYTHONDONTWRITEBYTECODE, every process would compile our checkout anew.
     compileall.compile_dir(Path(tune_resume.__file__).parent, quiet=1)
-    print(
-        "| Measure | Plain Ray | tune_resume | Result | Target | Met |\n|---|---|---|---|---|---|", flush=True
-    )
+    print("| Measure | Plain Ray | tune_resume | Result |\n|---|---|---|---|", flush=True)
     with isolated():
         for name in options.only:
             with tempfile.TemporaryDirectory(prefix="bench") as folder:

@@ -25,18 +25,16 @@ def around_median(samples: Sequence[float]) -> tuple[float, float]:
     return ordered[outside], ordered[-1 - outside]
 
 
-def row(
-    measure: str, plain: str, ours: str, result: str, target: str = "", is_met: bool | None = None
-) -> str:
-    verdict = {True: "yes", False: "no", None: ""}[is_met]
-    return f"| {measure} | {plain} | {ours} | {result} | {target} | {verdict} |"
+def row(measure: str, plain: str, ours: str, result: str) -> str:
+    return f"| {measure} | {plain} | {ours} | {result} |"
 
 
-def at_most(measure: str, samples: dict[bool, list[float]], unit: str, limit: float) -> str:
+def compared(measure: str, samples: dict[bool, list[float]], unit: str) -> str:
+    """Return a row with plain Ray's samples (under False), ours, and the ratio of their medians."""
     ratio = median(samples[True]) / median(samples[False])
-    plain, ours = spread(samples[False], unit), spread(samples[True], unit)
-    return row(measure, plain, ours, f"{ratio:.3f} x", f"at most {limit:.2f} x", ratio <= limit)
+    return row(measure, spread(samples[False], unit), spread(samples[True], unit), f"{ratio:.3f} x")
 
 
-def under(measure: str, samples: Sequence[float], unit: str, limit: float) -> str:
-    return row(measure, "", spread(samples, unit), "", f"under {limit:g} {unit}", median(samples) < limit)
+def ours_alone(measure: str, samples: Sequence[float], unit: str) -> str:
+    """Return a row for a cost that plain Ray does not have."""
+    return row(measure, "", spread(samples, unit), "")

@@ -32,14 +32,14 @@ def _renamed(text: str, old: str, new: str) -> str:
 
 def _grow_journal(record: Record, old: str, ids: dict[int, str]) -> None:
     entries = [list(map(to_json, entry.events)) for entry in JournalReader(record)]
-    own = ([fact for fact in facts if fact.get("trial", old) == old] for facts in entries)
-    model = json.dumps([facts for facts in own if any("trial" in fact for fact in facts)])
+    own = ([event for event in events if event.get("trial", old) == old] for events in entries)
+    model = json.dumps([events for events in own if any("trial" in event for event in events)])
     record.journal.delete_tree()
     journal = JournalWriter(record, 0.0, lambda: True)
 
     def write(entries: list[list[dict]]) -> None:
-        for facts in entries:
-            for event in from_json(facts):
+        for events in entries:
+            for event in from_json(events):
                 journal.add(event)
             journal.commit()
 

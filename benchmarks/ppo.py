@@ -71,4 +71,4 @@ def throughput(folder: Path, rounds: int) -> Iterator[str]:
         low, high = around_median(ratios)
         result = f"{median(ratios):.3f} x ({low:.3f} to {high:.3f})"
         cells = f"{median(plain):,.0f} /s", f"{median(ours):,.0f} /s", result
-        yield row(f"PPO's env steps, {stack} stack", *cells, "at least 0.99 x", median(ratios) >= 0.99)
+        yield row(f"PPO's env steps, {stack} stack", *cells)

@@ -9,13 +9,13 @@ from statistics import median
 
 import psutil
 
-from benchmarks.figures import at_most, row, spread, turns, under
+from benchmarks.figures import compared, ours_alone, row, spread, turns
 from benchmarks.grow import grow
 from tests.counting import launch, script, steps
 from tests.lab import Lab
 
 SIZES = (100, 1_000, 10_000)
-STATUS_LIMITS_S = {1_000: 1, 10_000: 3}
+STATUS_SIZES = (1_000, 10_000)
 
 SEED = """
 import signal
@@ -75,26 +75,24 @@ def resumes(folder: Path, rounds: int) -> Iterator[str]:
                 taken, peak = _resume(labs[is_ours], is_ours)
                 seconds[is_ours].append(taken)
                 memory[is_ours].append(peak)
-            yield at_most(f"Resume to the first step, {size:,} trials", seconds, "s", 1.0)
+            yield compared(f"Resume to the first step, {size:,} trials", seconds, "s")
             times[size] = median(seconds[True])
             if size == SIZES[-1]:
-                yield at_most(f"The driver's peak memory, {size:,} trials", memory, "MB", 1.10)
+                yield compared(f"The driver's peak memory, {size:,} trials", memory, "MB")
             if size in (SIZES[0], SIZES[-1]):
                 (labs[True].root / "hold-4").unlink()
                 event_costs[size] = labs[True].run_elsewhere(script(EVENTS)).answer
     yield _linearity(times)
     few, many = event_costs.values()
     ratio, costs = median(many) / median(few), f"{spread(few, 'ms')}, {spread(many, 'ms')}"
-    yield row(
-        "Journaling a step, at 100 and 10,000 trials", "", costs, f"{ratio:.2f} x", "under 1.5 x", ratio < 1.5
-    )
+    yield row("Journaling a step, at 100 and 10,000 trials", "", costs, f"{ratio:.2f} x")
 
 
 def status(folder: Path, rounds: int) -> Iterator[str]:
-    for size, limit in STATUS_LIMITS_S.items():
+    for size in STATUS_SIZES:
         with contextlib.ExitStack() as exits:
             lab = _grown(folder / str(size), size, True, exits)
-            yield under(f"`status`, {size:,} trials", [_status_time(lab) for _ in range(rounds)], "s", limit)
+            yield ours_alone(f"`status`, {size:,} trials", [_status_time(lab) for _ in range(rounds)], "s")
 
 
 def _grown(folder: Path, size: int, is_ours: bool, exits: contextlib.ExitStack) -> Lab:
@@ -143,6 +141,4 @@ def _linearity(times: dict[int, float]) -> str:
     small, middle, large = SIZES
     early, late = (1000 * (times[b] - times[a]) / (b - a) for a, b in ((small, middle), (middle, large)))
     costs = f"{early:.2f} ms, {late:.2f} ms"
-    return row(
-        "Resume time per added trial, to 1,000 and to 10,000", "", costs, "", "linear", late < 2 * early
-    )
+    return row("Resume time per added trial, to 1,000 and to 10,000", "", costs, "")

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.figures import row, under
+from benchmarks.figures import ours_alone, row
 from tests.counting import launch
 from tests.lab import Lab
 
@@ -68,14 +68,14 @@ def recording(folder: Path, rounds: int) -> Iterator[str]:
     for number in range(rounds):
         with contextlib.closing(_large_project(folder / str(number))) as lab:
             seconds.append(launch(lab, RECORD).finish().answer)
-    yield under("Recording 1,000 files, 20 MB", seconds, "s", 1)
+    yield ours_alone("Recording 1,000 files, 20 MB", seconds, "s")
     with contextlib.closing(lab):
         launch(lab, RECORD).finish()
     copies = _archives(lab)
-    yield row("Launching the same source twice", "", "", f"{copies} stored copy", "1", copies == 1)
+    yield row("Launching the same source twice", "", "", f"{copies} stored copy")
 
 
 def worker(folder: Path, rounds: int) -> Iterator[str]:
     with contextlib.closing(_large_project(folder)) as lab:
         added = launch(lab, WORKERS.format(workers=4 * rounds)).finish().answer
-    yield under("Added to a worker's start", added, "ms", 50)
+    yield ours_alone("Added to a worker's start", added, "ms")

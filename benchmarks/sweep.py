@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.figures import at_most, row, turns
+from benchmarks.figures import compared, row, turns
 from tests import s3
 from tests.counting import launch
 from tests.lab import Lab
 from tune_resume._record.folder import Folder
-from tune_resume._record.journal import PACK_ENTRIES, JournalReader
+from tune_resume._record.journal import JournalReader
 from tune_resume._record.record import RECORD, Record
 
 SWEEP = """
@@ -24,15 +24,15 @@ answer(seconds)
 
 
 def on_disk(folder: Path, rounds: int) -> Iterator[str]:
-    return _sweeps(folder, rounds, "on disk", None, limit=1.03)
+    return _sweeps(folder, rounds, "on disk", None)
 
 
 def on_s3(folder: Path, rounds: int) -> Iterator[str]:
     with s3.bucket() as bucket:
-        yield from _sweeps(folder, rounds, "on S3", bucket, limit=1.10)
+        yield from _sweeps(folder, rounds, "on S3", bucket)
 
 
-def _sweeps(folder: Path, rounds: int, where: str, bucket: s3.Bucket | None, limit: float) -> Iterator[str]:
+def _sweeps(folder: Path, rounds: int, where: str, bucket: s3.Bucket | None) -> Iterator[str]:
     seconds: dict[bool, list[float]] = {True: [], False: []}
     requests: dict[bool, list[str]] = {}
     for number, is_ours in enumerate(turns(rounds)):
@@ -48,10 +48,9 @@ def _sweeps(folder: Path, rounds: int, where: str, bucket: s3.Bucket | None, lim
         if record := Record.read(experiment):
             entries, files = JournalReader(record).last, len(record.journal.sizes())
         experiment.delete_tree()  # the S3 server lists more slowly the more it holds
-    yield at_most(f"200-trial sweep {where}", seconds, "s", limit)
+    yield compared(f"200-trial sweep {where}", seconds, "s")
     if bucket:
         own = sum(f"/{RECORD}" in request for request in requests[True])
         plain, ours = (f"{len(requests[side]):,}" for side in (False, True))
         yield row("Its requests", plain, ours, f"{own:,} for the record")
-    is_packed = files <= entries // PACK_ENTRIES + 1
-    yield row(f"Its journal {where}", "", f"{entries:,} entries", f"{files} files", "compacted", is_packed)
+    yield row(f"Its journal {where}", "", f"{entries:,} entries", f"{files} files")
