@@ -1,3 +1,5 @@
+"""`python -m tune_resume` is the command."""
+
 from tune_resume._cli import main
 
 if __name__ == "__main__":

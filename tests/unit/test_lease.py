@@ -125,3 +125,10 @@ def test_a_cache_that_cannot_be_written_gives_way_to_the_temporary_folder(tmp_pa
         (folder / "a").write_text("kept")
 
     assert (cached("source", "abc", fill) / "a").read_text() == "kept"
+
+
+def test_a_lease_with_a_field_of_a_later_release_still_names_its_holder(folder):
+    beat_from_elsewhere(folder)
+    stored = json.loads(folder.read("tune_resume/lease.json"))
+    folder.write("tune_resume/lease.json", json.dumps(stored | {"container": "b3f1"}).encode())
+    assert Holder.read(folder).host == "node-7"

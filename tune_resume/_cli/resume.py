@@ -163,5 +163,7 @@ def _imported(name: str, option: str) -> object:
 
 
 class _ScreenHandler(logging.Handler):
+    """Prints the library's messages with flags in place of its arguments."""
+
     def emit(self, record: logging.LogRecord) -> None:
         Screen(stderr=True).say(with_flags(record.getMessage()), label="tune-resume")

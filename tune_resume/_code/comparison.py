@@ -21,6 +21,8 @@ Contents = dict[str, bytes]  # by file name
 
 @dataclass(frozen=True)
 class Difference:
+    """A file that differs between two versions of the source."""
+
     file: str
     change: str  # "added", "removed" or "changed"
     patch: str | None  # None for a binary or a large file
@@ -54,7 +56,7 @@ def export(record: Record, attempt: Attempt, destination: Path) -> list[str]:
     # Only an empty folder is sure to hold no link that leads elsewhere, and no work to overwrite.
     if destination.exists() and any(destination.iterdir()):
         raise ResumeError(f"{destination} is not empty. Export to a new folder, or to an empty one.")
-    if record.experiment.is_local and destination.resolve().is_relative_to(record.experiment.root):
+    if record.folder.is_local and destination.resolve().is_relative_to(record.folder.root):
         raise ResumeError(f"{destination} is inside the experiment. Export to a folder outside it.")
     names = sorted(_recorded(record, attempt))  # damage is refused before anything is written
     for prefix, source in _sources(record, attempt).items():

@@ -10,6 +10,8 @@ from tune_resume._code.tree import Tree
 
 
 class RecordedDistribution(Distribution):
+    """An editable install's metadata, as it was recorded."""
+
     def __init__(self, tree: Tree, files: Mapping[str, str]) -> None:
         self._tree, self._files = tree, files
 

@@ -178,6 +178,8 @@ def importing_from(trees: Sequence[Tree]) -> Iterator[Finder]:
 
 
 class _LastResort(Finder):
+    """A finder that serves only the packages that were recorded by name."""
+
     def _find_in(self, tree: Tree, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         return super()._find_in(tree, name, path) if name.partition(".")[0] in self.trees else None
 

@@ -90,6 +90,8 @@ def definitions_in(value: object) -> list[object]:
 
 
 class _LimitedBuffer(io.BytesIO):
+    """A buffer that ends the pickling as soon as it is over its limit."""
+
     def __init__(self, limit: int | None) -> None:
         self._limit = limit
 

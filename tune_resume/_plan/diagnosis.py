@@ -84,15 +84,9 @@ def _step(plan: TrialPlan) -> Step:
     point = plan.point
     iteration = int(point.iteration) or None if point.checkpoint else 0
     repeats = None if iteration is None else max(plan.trial.iteration - iteration, 0)
-    return Step(
-        str(plan.trial.id),
-        plan.action,
-        point.checkpoint,
-        iteration,
-        repeats if plan.runs else 0,
-        plan.set_aside,
-        plan.rewrite_logs and bool(plan.trial.rows),
-    )
+    repeats = repeats if plan.runs else 0
+    repairs = plan.set_aside, plan.rewrite_logs and bool(plan.trial.rows)
+    return Step(str(plan.trial.id), plan.action, point.checkpoint, iteration, repeats, *repairs)
 
 
 def _origins(record: Record) -> Iterator[str]:

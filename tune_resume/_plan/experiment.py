@@ -46,7 +46,7 @@ class Experiment:
 
     @property
     def folder(self) -> Folder:
-        return self.record.experiment
+        return self.record.folder
 
     @property
     def latest(self) -> Attempt | None:

@@ -18,6 +18,8 @@ _RECORDED_SOURCE = re.compile(r".*/[0-9a-f]{64}/parent/project/")
 
 @dataclass(frozen=True)
 class Frame:
+    """One line of a traceback."""
+
     file: str
     line: int
     function: str
@@ -26,6 +28,8 @@ class Frame:
 
 @dataclass(frozen=True)
 class Cause:
+    """The exception behind a failure, and where it was raised."""
+
     exception: str
     frame: Frame | None
     raised_as: str | None  # the last exception of the chain, if it is of another type and has a message

@@ -22,13 +22,13 @@ _LARGEST_ATTEMPT = 64 << 20
 class Record:
     """The files that we keep of one experiment. A folder that was launched into again holds several."""
 
-    experiment: Folder
+    folder: Folder  # the experiment's
     generation: int
     attempts: list[Attempt] = field(default_factory=list)
     blobs: Blobs = field(init=False)
 
     def __post_init__(self) -> None:
-        self.blobs = Blobs(self.experiment / RECORD / "blobs")
+        self.blobs = Blobs(self.folder / RECORD / "blobs")
 
     @classmethod
     def new(cls, experiment: Folder) -> Record:
@@ -72,23 +72,23 @@ class Record:
 
     @property
     def _own(self) -> Folder:
-        return self.experiment / RECORD / f"experiment-{self.generation}"
+        return self.folder / RECORD / f"experiment-{self.generation}"
 
     def next_number(self) -> int:
         return self.latest.number + 1 if self.attempts else 1
 
     def add(self, attempt: Attempt) -> None:
         """Store an attempt: its blobs first and the manifest last, so that a record is whole or absent."""
-        has_manifest = _check_manifest(self.experiment / RECORD)
+        has_manifest = _check_manifest(self.folder / RECORD)
         self.blobs.save()
         self._own.write(_attempt_file(attempt.number), attempt.to_json())
         if not has_manifest:
-            (self.experiment / RECORD).write(_MANIFEST, json.dumps({"format": FORMAT}).encode())
+            (self.folder / RECORD).write(_MANIFEST, json.dumps({"format": FORMAT}).encode())
         self.attempts.append(attempt)
 
     def set_aside(self, name: str) -> None:
         """Move a file or folder of the experiment into the record, where a repair would destroy it."""
-        self.experiment.move(name, self.replaced)
+        self.folder.move(name, self.replaced)
 
     def _read_attempts(self) -> None:
         folder = self._own / "attempts"

@@ -47,7 +47,7 @@ def replace_open_logs(controller: Controller, trial: Trial, known: TrialState, r
     for logger in loggers:
         logger.log_trial_end(trial)
     wait_for_upload(trial)  # one that is under way would bring the old files back
-    for name in _logs_in(record.experiment, known.folder):
+    for name in _logs_in(record.folder, known.folder):
         record.set_aside(name)
     staging = Folder.at(trial.local_path).parent
     for name in _logs_in(staging, known.folder):
@@ -70,8 +70,8 @@ def stage_error(trial: Trial, known: TrialState, stored: Folder) -> None:
 
 def set_earlier_files_aside(record: Record, folder: str) -> None:
     """Set aside what Tune wrote into a trial's folder for an earlier experiment."""
-    others = (n for n in (record.experiment / folder).names() if n in _TUNES_OTHER_FILES or index_of(n) >= 0)
-    for name in (*_logs_in(record.experiment, folder), *(f"{folder}/{other}" for other in others)):
+    others = (n for n in (record.folder / folder).names() if n in _TUNES_OTHER_FILES or index_of(n) >= 0)
+    for name in (*_logs_in(record.folder, folder), *(f"{folder}/{other}" for other in others)):
         record.set_aside(name)
 
 

@@ -35,10 +35,9 @@ class Realignment:
         plans: Sequence[TrialPlan],
         board: Board,
         recorder: Recorder,
-        warnings: Containment,
     ) -> None:
         self._controller, self._experiment, self._record = controller, experiment, experiment.record
-        self._board, self._recorder, self._warnings = board, recorder, warnings
+        self._board, self._recorder, self._warnings = board, recorder, Containment()
         self._unseen = {p.trial.id: p for p in plans if p.runs and (p.trial.rows or p.trial.cut)}
         self._offsets: dict[str, dict[str, float]] = {}
 

@@ -239,7 +239,7 @@ class Recorder:
     def _at_checkpoint(
         self, point: Point, trial: Trial, path: str, metrics: Mapping[str, object], upload: uploads.Upload
     ) -> Point:
-        track, folder = self._tracks[trial.trial_id], self._record.experiment / path
+        track, folder = self._tracks[trial.trial_id], self._record.folder / path
         files = upload.sizes if upload.sizes and not folder.is_local else folder.sizes()
         if not files and not folder.exists():
             raise FileNotFoundError(path)

@@ -124,7 +124,7 @@ class SearchState:
 
     def _load(self, members: Mapping[str, bytes], name: str, trials: Mapping[str, Trial]) -> Any:
         def look_up(key: portable.Id) -> object:
-            experiment = self._record.experiment
+            experiment = self._record.folder
             if key[0] == "checkpoint" and key[1] and experiment.exists(key[1]):
                 return checkpoint_at(experiment, key[1])
             return trials[str(key[1])] if key[0] == "trial" else None

@@ -67,9 +67,7 @@ class Session:
         self.recorder = Recorder(record, self.journal, self.configs, self.search_state, self.contained)
         self.checkpoints = CheckpointKeeper(experiment.folder, record.latest.options["checkpoint_every_s"])
         plans = () if record.latest.rllib else start.plans  # RLlib's state is in Tune's checkpoints alone
-        self.realignment = Realignment(
-            controller, experiment, plans, self.board, self.recorder, self.contained
-        )
+        self.realignment = Realignment(controller, experiment, plans, self.board, self.recorder)
         if not call.has_resumed:  # Ray's own restore starts from the uploaded logs
             with self.contained("The logs of a trial that is paused may lose rows, as under plain Ray"):
                 protect_logs(controller.callbacks)
