@@ -76,28 +76,28 @@ def assert_whole(folder, values):
 
 
 @pytest.mark.every_ray
-def test_a_stored_ppo_experiment_resumes_with_its_env_its_handles_and_its_warm_start(lab):
-    unpack(lab, "ppo")
-    assert run(lab, "resume.py", lab.empty) == [[4, 52], [4, 92]]
-    assert (steps(lab, 1), steps(lab, 2)) == ([3, 4], [1, 2, 3, 4])
+def test_a_stored_ppo_experiment_resumes_with_its_env_its_handles_and_its_warm_start(shared_lab):
+    unpack(shared_lab, "ppo")
+    assert run(shared_lab, "resume.py", shared_lab.empty) == [[4, 52], [4, 92]]
+    assert (steps(shared_lab, 1), steps(shared_lab, 2)) == ([3, 4], [1, 2, 3, 4])
 
     # The files behind `lazy` and `artifact` are nowhere but in the record.
-    envs = {(line["x"], line["scale"], line["bonus"]) for line in json_lines(lab.root / "envs.jsonl")}
+    envs = {(line["x"], line["scale"], line["bonus"]) for line in json_lines(shared_lab.root / "envs.jsonl")}
     assert envs == {(1, 10, 3), (2, 10, 3)}
 
     # The killed trial goes on from its checkpoint, and the one that had not begun starts warm.
-    for folder, value in zip(trial_folders(lab.experiment), (52, 92), strict=True):
+    for folder, value in zip(trial_folders(shared_lab.experiment), (52, 92), strict=True):
         assert_whole(folder, [value] * 4)
         assert history(folder, "began_warm") == [True, False, False, False]
         assert history(folder, "weights_before")[1:] == history(folder, "weights_after")[:-1]
 
 
 @pytest.mark.every_ray
-def test_a_stored_asha_experiment_resumes_with_what_its_scheduler_had_learned(lab):
-    unpack(lab, "asha")
-    assert run(lab, "resume.py", lab.empty) == [[6, 18], [4, 4], [4, 8]]
-    assert [steps(lab, x) for x in (3, 1, 2)] == [[], [3, 4], [1, 2, 3, 4]]
-    for folder, x, last in zip(trial_folders(lab.experiment), (3, 1, 2), (6, 4, 4), strict=True):
+def test_a_stored_asha_experiment_resumes_with_what_its_scheduler_had_learned(shared_lab):
+    unpack(shared_lab, "asha")
+    assert run(shared_lab, "resume.py", shared_lab.empty) == [[6, 18], [4, 4], [4, 8]]
+    assert [steps(shared_lab, x) for x in (3, 1, 2)] == [[], [3, 4], [1, 2, 3, 4]]
+    for folder, x, last in zip(trial_folders(shared_lab.experiment), (3, 1, 2), (6, 4, 4), strict=True):
         assert_whole(folder, [x * step for step in range(1, last + 1)])
 
 

@@ -80,6 +80,7 @@ def record(commit, name, root):
     lab = Lab(root)
     code = root / "site-packages"  # The name keeps this copy of tune_resume out of the recorded source.
     extract_code(commit, code)
+    lab.install_helpers()
     (root / "venv").symlink_to(sys.prefix)  # Pickled functions hold the paths of their files.
     for file in (PROJECTS / f"stored_{name}").glob("*.py"):
         shutil.copy(file, lab.project)
