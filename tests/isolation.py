@@ -14,6 +14,7 @@ SETTINGS = {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 UNSET = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", "XDG_CACHE_HOME", "RAY_ADDRESS")
+UNSET += ("SDL_AUDIODRIVER",)  # set by old gymnasium as tests are collected, and so not in a user's shell
 
 
 def machine(home):

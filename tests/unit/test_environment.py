@@ -46,6 +46,11 @@ def test_the_machines_variables_and_the_caches_of_libraries_are_not_recorded():
     assert SourceText([SOURCE]).names_used() == {"MODE", "DEMO_TOKEN", "DATA_DIR"}
 
 
+def test_the_audio_driver_is_recorded_only_if_the_user_chose_it_and_not_gymnasium():
+    assert environment.portable({"SDL_AUDIODRIVER": "dsp"}) == {}
+    assert environment.portable({"SDL_AUDIODRIVER": "dummy"}) == {"SDL_AUDIODRIVER": "dummy"}
+
+
 def test_what_the_script_set_is_told_from_what_it_inherited(lab):
     program = PROJECTS / "environment/set_by_script.py"
     assert lab.run(program, env={"KEPT": "1", "CHANGED": "1"}).answer == {"NEW": "1", "CHANGED": "2"}

@@ -23,6 +23,7 @@ _OF_THE_MACHINE = """
     TUNE_ORIG_WORKING_DIR TUNE_RESUME_* WANDB_SERVICE
 """
 _SET_BY_RAYS_IMPORTS = "CRC32C_SW_MODE PYGAME_HIDE_SUPPORT_PROMPT PYTHONBREAKPOINT"
+_SET_BY_GYMNASIUM = ("SDL_AUDIODRIVER", "dsp")  # as old releases are imported; another value is the user's
 _NOT_PORTABLE = re.compile(
     "|".join(map(fnmatch.translate, (_OF_THE_MACHINE + _SET_BY_RAYS_IMPORTS).split())), re.IGNORECASE
 )
@@ -35,7 +36,7 @@ _ACCESS = re.compile(rb"""(?:environ(?:\.\w+)?[\[(]|getenv\()\s*["'](\w+)["']"""
 
 def portable(variables: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that describe the experiment, and not the machine that it runs on."""
-    return {name: value for name, value in variables.items() if not _NOT_PORTABLE.match(name)}
+    return {n: v for n, v in variables.items() if not _NOT_PORTABLE.match(n) and (n, v) != _SET_BY_GYMNASIUM}
 
 
 def at_start() -> dict[str, str]:
