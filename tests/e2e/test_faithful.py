@@ -147,8 +147,11 @@ def test_a_bug_in_the_loading_code_fails_the_trial_and_rolls_nothing_back(lab):
 def test_a_gap_in_the_journal_does_not_shorten_result_json(lab):
     marker = hold(lab, 9)
     job = launch(lab, PROGRAMS / "synced_at_once.py")
-    job.wait_until(lambda: 9 in steps(lab) and len(history(trial_folders(lab.experiment)[0])) >= 6)
+    [log] = job.wait_until(lambda: 9 in steps(lab) and list(lab.experiment.glob("*/result.json")))
+    synced = job.wait_until(lambda: (rows := log.read_text()).count("\n") >= 6 and rows)
     kill_at(lab, job, marker)
+    # Tune empties the file each time that it copies it, and the kill may have come just then.
+    log.write_text(synced)
     for file in lab.experiment.glob("tune_resume/*/journal/*/*.log"):
         if b'"position":3,' in file.read_bytes():
             file.unlink()
