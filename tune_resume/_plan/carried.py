@@ -1,0 +1,49 @@
+"""The files in which a trial carries the state that its own checkpoints leave out.
+
+A checkpoint holds the state and a manifest. What is large lies in pieces beside the checkpoints, which share
+them. A piece's name begins with the number of the checkpoint that wrote it.
+"""
+
+import json
+from dataclasses import dataclass, field
+
+from tune_resume._common.nested import from_known_fields
+from tune_resume._plan.plan import index_of
+from tune_resume._record.folder import Folder, malformed_as_damage
+
+STATE, MANIFEST, PIECES = "tune_resume_state.pkl", "tune_resume_state.json", "tune_resume_pieces"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a checkpoint says of its carried state to readers that unpickle nothing."""
+
+    not_carried: list[str] = field(default_factory=list)  # sentences
+    weights: str = ""  # a digest
+    pieces: list[str] = field(default_factory=list)
+
+
+def read_manifest(checkpoint: Folder) -> Manifest | None:
+    """Return a checkpoint's manifest, or None if it carries no state."""
+    data = checkpoint.read(MANIFEST)
+    with malformed_as_damage(checkpoint / MANIFEST):
+        return None if data is None else from_known_fields(Manifest, json.loads(data))
+
+
+def piece_name(index: int, label: str) -> str:
+    """Return the name of a piece that the checkpoint with this number writes."""
+    return f"{index:06d}-{label}"
+
+
+def free_pieces(trial: Folder) -> None:
+    """Delete the pieces that none of a trial's checkpoints needs."""
+    if not (pieces := (trial / PIECES).names()):
+        return
+    kept = {index_of(name): name for name in trial.names() if index_of(name) >= 0}
+    writers = {name: index_of(f"checkpoint_{name.partition('-')[0]}") for name in pieces}
+    # A later one belongs to a save that is under way.
+    orphans = {name for name, at in writers.items() if 0 <= at < max(kept, default=0) and at not in kept}
+    for name in kept.values() if orphans else ():
+        orphans -= set((read_manifest(trial / name) or Manifest()).pieces)
+    for name in orphans:
+        (trial / PIECES).delete(name)
