@@ -40,6 +40,7 @@ class TrialState:
     rows: dict[int, Row] = field(default_factory=dict)  # by position; damage leaves holes
     undone: list[Row] = field(default_factory=list)  # rolled back after the scheduler had seen them
     failures: list[tuple[int, events.TrialFailed]] = field(default_factory=list)  # each with its attempt
+    failed_since_checkpoint: bool = False  # through its own fault, whether or not it was retried
     logs: dict[str, int] | None = None  # the sizes of its log files when it ended
     pickled_result: str | None = None
     is_paused: bool = False  # also after a stop of the whole experiment, as its scheduler still thinks so
@@ -96,6 +97,7 @@ class TrialState:
                 self.logs = event.sizes
             case events.TrialFailed():
                 self.failures.append((attempt, event))
+                self.failed_since_checkpoint |= not event.node_lost
             case events.TrialRewound():
                 self._rewind(event.point)
             case events.TrialRealigned():
@@ -119,6 +121,8 @@ class TrialState:
             self.config, self.bracket = event.config, event.bracket
         self.points.append(event.point)
         self.highest_index = max(self.highest_index, event.point.index)
+        if event.checksums is not None:  # only a checkpoint that was just saved has them
+            self.failed_since_checkpoint = False
         if event.exact is not None:
             self.exact_metrics[event.point.serial] = event.exact
 

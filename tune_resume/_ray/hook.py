@@ -85,6 +85,9 @@ class Board:
     def has(self, topic: str) -> bool:
         return bool(kv._internal_kv_get(self.key(topic)))
 
+    def remove(self, topic: str) -> None:
+        kv._internal_kv_del(self.key(topic))
+
 
 def equip_future_actors(pickled_setup: bytes) -> None:
     """Give each new actor the setup. Outside Tune nothing passes a runtime_env to RLlib's actors."""

@@ -88,6 +88,7 @@ class TrialFailed:
     trial: str
     time: str
     text: str
+    node_lost: bool = False  # and so it is not the trial's fault
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from tune_resume._plan.catalog import read_rows
 from tune_resume._plan.catch_up import identity_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import by_folder, index_of
-from tune_resume._plan.trial import Row
+from tune_resume._plan.trial import Row, TrialState
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.trials import folder_of, tracked_checkpoints
 from tune_resume._record import events
@@ -45,7 +45,10 @@ def store_baseline(
         start = Point(0, trial.experiment_tag, configs.dumps(trial))
         starts.append(replace(point_reached(trial, ordinal, start), config=trial.config))
         rows += found.results()
-        ends += [point_reached(trial, ordinal, point) for point in found.points(start, look_ahead)]
+        points = list(found.points(start, look_ahead))
+        ends += [point_reached(trial, ordinal, point) for point in points]
+        if known and trial.status != ERROR and _has_failed_after(known, points):
+            ends.append(replace(known.failures[-1][1], time="", node_lost=False))
         ends += found.ending()
     rows.sort(key=lambda event: event.values.get("timestamp") or 0)
     text = results.as_json([events.to_json(event) for event in (*starts, *rows, *ends)])
@@ -61,6 +64,11 @@ def _history(logged: list[dict[str, object]], journaled: list[Row], look_ahead: 
     rows = [Row(0, logged[n], False) if at is None else journaled[at] for n, at in enumerate(found)]
     last = found[-1] if found else -1
     return rows + journaled[last + 1 :] if look_ahead and last is not None else rows
+
+
+def _has_failed_after(known: TrialState, points: Sequence[Point]) -> bool:
+    """Tell whether the journal has a failure after these points. Tune forgets one as it retries the trial."""
+    return known.failed_since_checkpoint and all(point.index <= known.highest_index for point in points)
 
 
 def _number_of(trial: Trial) -> int:

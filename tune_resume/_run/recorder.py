@@ -20,6 +20,7 @@ from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
 from tune_resume._run import results
 from tune_resume._run.checkpoints import relative_path
+from tune_resume._run.faults import is_lost_node
 from tune_resume._run.history import staged_sizes
 from tune_resume._run.search_state import SearchState
 from tune_resume._run.trial_events import ConfigPickler, point_reached, status_changed, without_config
@@ -29,10 +30,6 @@ from tune_resume._worker import uploads
 ROWS_WAIT_FACTOR = 100
 COMMIT_ROWS_EVERY_S = 5.0  # at the latest
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-# Ray calls an actor unavailable until it notices that the node is gone. A crash it notices at once.
-_NOT_ITS_FAULT = re.compile(
-    r"node (has|was) (died|terminated|preempted)|NodeDiedError|actor \w+ is unavailable|receives a SIGTERM"
-)
 
 
 @dataclass(slots=True)
@@ -158,10 +155,10 @@ class Recorder:
 
     @_harmless
     def failed(self, trial: Trial, error: Exception) -> None:
-        text = str(error) or repr(error)
-        self._journal.add(events.TrialFailed(trial.trial_id, utc_now(), text))
-        is_innocent = getattr(error, "preempted", False) or _NOT_ITS_FAULT.search(text)
-        self.will_end(trial, NODE_LOST if is_innocent else None)
+        node_lost = is_lost_node(error)
+        self._journal.add(events.TrialFailed(trial.trial_id, utc_now(), str(error) or repr(error), node_lost))
+        self.will_end(trial, NODE_LOST if node_lost else None)
+        self._is_urgent = True
 
     @_harmless
     def will_end(self, trial: Trial, reason: str | None) -> None:

@@ -23,6 +23,7 @@ from tune_resume._record.journal import JournalWriter
 from tune_resume._record.lease import Lease
 from tune_resume._rllib import workers as rllib_workers
 from tune_resume._run.checkpoints import CheckpointKeeper
+from tune_resume._run.faults import FaultMarks
 from tune_resume._run.history import set_earlier_files_aside
 from tune_resume._run.realignment import Realignment
 from tune_resume._run.recorder import Recorder
@@ -62,6 +63,7 @@ class Session:
         for step in (self._say_how_to_go_on, lease.release, self.stop.put_back, self.journal.close):
             self._exits.callback(step)
         self.board = hook.Board(f"tune_resume-{uuid.uuid4().hex[:12]}")
+        self.faults = FaultMarks(self.board, experiment.trials.values(), self.contained)
         self.configs = ConfigPickler(controller.resolvers, record.blobs)
         self.search_state = SearchState(controller, record)
         self.recorder = Recorder(record, self.journal, self.configs, self.search_state, self.contained)

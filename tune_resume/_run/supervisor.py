@@ -168,6 +168,7 @@ class Supervisor:
             if is_extra:
                 self._keeper.add_extra(trial, relative_path(checkpoint_value.checkpoint))
             self._recorder.saved(trial, checkpoint_value, is_extra)
+            self._session.faults.saved(trial.trial_id)
             self._just_saved.add(trial)
 
     def process_failure(self, tunes: Turn, trial: Trial, exception: Exception) -> None:
@@ -188,13 +189,17 @@ class Supervisor:
                 self._commit()
                 self._recorder.aborted(exception, trial)
             else:
-                self._recorder.failed(trial, exception)
+                self._note_failure(trial, exception)
             tunes(trial, exception)
 
     def stop_trial(self, tunes: Turn, trial: Trial, exception: Exception | None = None) -> None:
         if exception is not None and exception is not self._last_failure:  # such as a failed reuse
-            self._recorder.failed(trial, exception)
+            self._note_failure(trial, exception)
         tunes(trial, exception=exception)
+
+    def _note_failure(self, trial: Trial, exception: Exception) -> None:
+        self._recorder.failed(trial, exception)
+        self._session.faults.failed(trial.trial_id, exception)
 
     def _commit(self) -> None:
         if self._session.search_state.needs_snapshots:  # the scheduler already counts on these checkpoints
