@@ -20,6 +20,7 @@ from tests.counting import (
     trial_folders,
 )
 from tests.lab import PROJECTS
+from tests.synthetic import run
 
 PROGRAMS = PROJECTS / "kills"
 
@@ -52,8 +53,10 @@ def test_rows_after_the_last_checkpoint_are_rolled_back_from_every_log(lab):
     job.wait_until(lambda: any(b'"step":18' in file.read_bytes() for file in journal.rglob("*.log")))
     kill_at(lab, job, marker)
 
-    resume(lab)
+    job = resume(lab)
 
+    assert job.output.count("8 steps repeated, identical.") == 1
+    assert "in attempt 2: 8 steps repeated, identical." in run("status", lab.experiment)
     [folder] = trial_folders(lab.experiment)
     values = [expected(1, step) for step in range(1, 31)]
     assert history(folder, "value") == values

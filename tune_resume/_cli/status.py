@@ -15,6 +15,7 @@ from tune_resume.errors import ResumeError
 
 _MOST_ATTEMPTS = 10
 _MOST_PER_STATE = 4
+_MOST_REPEATS = 10
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-=+*#@"
 
 
@@ -58,6 +59,7 @@ def show_overview(screen: Screen, seen: Overview, show_all: bool = False) -> Non
         screen.say(note, label="warning")
     _show_trials(screen, seen, show_all)
     _show_attempts(screen, seen, show_all)
+    _show_repeats(screen, seen, show_all)
     needs_doctor = not seen.is_fine or seen.state == "unfinished"
     if needs_doctor or seen.state == "interrupted":
         screen.say()
@@ -107,6 +109,21 @@ def _show_attempts(screen: Screen, seen: Overview, show_all: bool) -> None:
     rows = [(a.number, a.kind, short_time(a.time), a.host, a.code, "; ".join(a.changes)) for a in attempts]
     has_changes = any(attempt.changes for attempt in attempts)
     screen.table(("#", "kind", "began", "host", "code", "changes" * has_changes), rows, 0)
+
+
+def _show_repeats(screen: Screen, seen: Overview, show_all: bool) -> None:
+    """Say how the steps that ran again compare with their first run: differences first, then the newest."""
+    repeats = [(trial.id, repeat) for trial in seen.trials for repeat in trial.repeats]
+    if not repeats:
+        return
+    repeats.sort(key=lambda pair: (not pair[1].difference, -pair[1].attempt))
+    shown = repeats if show_all else repeats[:_MOST_REPEATS]
+    screen.heading("Steps that ran again")
+    for trial, repeat in shown:
+        screen.say(f"{trial} in attempt {repeat.attempt}: {repeat}.", indent=2)
+    if rest := repeats[len(shown) :]:
+        identical = sum(not repeat.difference for _, repeat in rest)
+        screen.say(f"--all lists the other {len(rest):,}, of which {identical:,} are identical.", indent=2)
 
 
 def _read_experiments(root: Folder, metric: str | None) -> dict[str, Overview | ResumeError]:

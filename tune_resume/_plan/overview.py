@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tune_resume._plan.progress import Progress, number_at
+from tune_resume._plan.repeats import Repeat, repeats_of
 from tune_resume._plan.trial import TrialState
 from tune_resume.errors import did_you_mean
 
@@ -20,6 +21,7 @@ class TrialOverview:
     checkpoint: str | None
     metric: float | None
     trend: list[float | None]  # the metric at evenly spaced results, from the first to the last
+    repeats: list[Repeat]  # one for each resume that ran steps again
 
 
 @dataclass(frozen=True)
@@ -107,4 +109,5 @@ def _trial(progress: Progress, trial: TrialState, metric: str | None) -> TrialOv
         checkpoint=next((point.checkpoint for point in reversed(trial.points) if point.checkpoint), None),
         metric=trend[-1] if trend else None,
         trend=trend,
+        repeats=repeats_of(trial),
     )

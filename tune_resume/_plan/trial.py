@@ -45,6 +45,7 @@ class TrialState:
     pickled_result: str | None = None
     is_paused: bool = False  # also after a stop of the whole experiment, as its scheduler still thinks so
     cut: dict[int, Row] = field(default_factory=dict)  # rolled back, until it reports again
+    repeats: dict[int, events.StepRepeated] = field(default_factory=dict)  # the last of each attempt
     exact_metrics: dict[int, str] = field(default_factory=dict)  # by the serial of a point that has its own
     highest_index: int = -1  # of the checkpoint folders that were ever journaled
 
@@ -102,6 +103,8 @@ class TrialState:
                 self._rewind(event.point)
             case events.TrialRealigned():
                 self._realign(event.rows)
+            case events.StepRepeated():
+                self.repeats[attempt] = event
 
     def _add_row(self, event: events.ResultReported, clock: int) -> None:
         row = Row(clock, event.values, event.judged, event.exact, event.exact_config)

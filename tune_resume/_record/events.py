@@ -110,6 +110,19 @@ class TrialRealigned:
 
 
 @dataclass(frozen=True, slots=True)
+class StepRepeated:
+    """A step ran again after a resume. If it differs from its first run, `metric` is the first that does."""
+
+    type: ClassVar = "repeat"
+    trial: str
+    steps: int  # how many this attempt has compared, with this one
+    iteration: int
+    metric: str = ""
+    first: str = ""  # the metric's two values, as text
+    again: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class SnapshotSaved:
     """The searcher and the scheduler were pickled into this file, knowing every event before."""
 
@@ -135,7 +148,14 @@ class NoteTaken:
 
 
 TrialEvent = (
-    PointReached | ResultReported | StatusChanged | LogsWritten | TrialFailed | TrialRewound | TrialRealigned
+    PointReached
+    | ResultReported
+    | StatusChanged
+    | LogsWritten
+    | TrialFailed
+    | TrialRewound
+    | TrialRealigned
+    | StepRepeated
 )
 Event = TrialEvent | SnapshotSaved | SearchClosed | NoteTaken
 _CLASSES: dict[str, type[Event]] = {cls.type: cls for cls in get_args(Event)}

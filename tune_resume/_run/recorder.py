@@ -127,6 +127,10 @@ class Recorder:
         self._is_urgent = True
 
     @_harmless
+    def repeated(self, event: events.StepRepeated) -> None:
+        self._journal.add(event)
+
+    @_harmless
     def noted(self, text: str) -> None:
         """Journal a note for `status`, `doctor` and the next resume to repeat."""
         self._journal.add(events.NoteTaken(text))

@@ -28,6 +28,7 @@ from tune_resume._run.history import set_earlier_files_aside
 from tune_resume._run.realignment import Realignment
 from tune_resume._run.recorder import Recorder
 from tune_resume._run.search_state import SearchState
+from tune_resume._run.self_check import SelfCheck
 from tune_resume._run.signals import Handlers, StopRequest
 from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._worker.setup import Setup
@@ -70,6 +71,8 @@ class Session:
         self.checkpoints = CheckpointKeeper(experiment.folder, record.latest.options["checkpoint_every_s"])
         plans = () if record.latest.rllib else start.plans  # RLlib's state is in Tune's checkpoints alone
         self.realignment = Realignment(controller, experiment, plans, self.board, self.recorder)
+        self.self_check = SelfCheck(record, start.plans, self.recorder)
+        self._exits.callback(self.self_check.close)
         if not call.has_resumed:  # Ray's own restore starts from the uploaded logs
             with self.contained("The logs of a trial that is paused may lose rows, as under plain Ray"):
                 protect_logs(controller.callbacks)

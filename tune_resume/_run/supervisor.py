@@ -144,6 +144,8 @@ class Supervisor:
         if is_row:  # Tune adds the tag after its loggers have written the row
             row = {key: value for key, value in result.items() if had_tag or key != "experiment_tag"}
             self._recorder.reported(trial, row, judged=tap.was_asked)
+            with contained("Steps that run again are not compared with their first run"):
+                self._session.self_check.see_result(trial.trial_id, row)
         if not tap.was_asked:
             self._recorder.will_end(trial, BY_RULE if is_row and not was_done else BY_ITSELF)
         return decision

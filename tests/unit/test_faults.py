@@ -1,0 +1,39 @@
+"""Which trials count as having failed since their last checkpoint."""
+
+from unittest import mock
+
+import pytest
+
+from tests.synthetic import failed, point, write
+from tune_resume._common.containment import Containment
+from tune_resume._plan.experiment import Experiment
+from tune_resume._record.folder import Folder
+from tune_resume._record.record import Record
+from tune_resume._run.faults import FaultMarks
+
+FAILURE, SAVE = failed("a", "boom")[0], point("a", step=2) | {"checksums": {}}
+
+
+@pytest.mark.parametrize(
+    ("facts", "expected"),
+    [
+        ([SAVE, FAILURE], True),
+        ([FAILURE, SAVE], False),
+        ([SAVE, FAILURE | {"node_lost": True}], False),
+        ([SAVE, FAILURE, FAILURE | {"node_lost": True}], True),
+        ([SAVE, FAILURE, point("a", {"lr": 2}, step=2)], True),  # a new config is no new checkpoint
+    ],
+)
+def test_a_resume_marks_what_the_journal_shows(tmp_path, facts, expected):
+    write(tmp_path, [point("a"), *facts])
+    board = mock.Mock()
+    FaultMarks(board, Experiment.from_journal(Record.read(Folder.at(tmp_path))).in_order(), Containment())
+    assert board.mock_calls == [mock.call.is_first("failed/a")] * expected
+
+
+def test_a_trial_that_has_not_failed_by_its_own_fault_costs_no_request():
+    board = mock.Mock()
+    marks = FaultMarks(board, [], Containment())
+    marks.failed("a", RuntimeError("The actor's node has died."))
+    marks.saved("a")
+    assert board.mock_calls == []

@@ -1,0 +1,104 @@
+"""A resume checks itself: the steps that run again are compared with their first run, as they come in."""
+
+import json
+import logging
+import shlex
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from tune_resume._plan.plan import TrialPlan
+from tune_resume._plan.repeats import Repeat, comparable, first_difference
+from tune_resume._plan.trial import Row
+from tune_resume._record.events import StepRepeated
+from tune_resume._record.record import Record
+from tune_resume._run import results
+from tune_resume._run.recorder import Recorder
+from tune_resume._run.trial_events import without_config
+
+logger = logging.getLogger(__name__)
+
+MOST_LINES = 5  # for identical trials, and as many for those that differ
+
+
+@dataclass
+class _Comparison:
+    """A trial that has steps left to repeat."""
+
+    plan: TrialPlan
+    rows: deque[tuple[int, Row]]  # of the first run, each with its position
+    found: Repeat | None = None
+
+
+class SelfCheck:
+    """Compares the results of the trials that `plans` let run, journals the outcome and logs it."""
+
+    def __init__(self, record: Record, plans: Sequence[TrialPlan], recorder: Recorder) -> None:
+        self._record, self._recorder = record, recorder
+        # All rows, because only its first result shows whether a trial begins again.
+        self._open = {
+            plan.trial.id: _Comparison(plan, deque(sorted((plan.trial.rows | plan.trial.cut).items())))
+            for plan in plans
+            if plan.runs and (plan.trial.rows or plan.trial.cut)
+        }
+        self._outcomes = Counter[bool]()  # how many trials differ, and how many do not
+
+    def see_result(self, trial_id: str, result: Mapping[str, object]) -> None:
+        """Take a result whose counters `Realignment` has corrected."""
+        if not (comparison := self._open.get(trial_id)):
+            return
+        row = json.loads(results.as_json(without_config(result)))
+        iteration, rows, standing = row["training_iteration"], comparison.rows, comparison.plan.trial.rows
+        while rows and (rows[0][0] in standing or _iteration_of(rows[0][1]) < iteration):
+            rows.popleft()
+        if rows and _iteration_of(rows[0][1]) == iteration:
+            self._compare(comparison, iteration, rows.popleft()[1].values, row)
+        if not rows or (comparison.found and comparison.found.difference):
+            self._conclude(trial_id)
+
+    def close(self) -> None:
+        """Log the trials that ended with steps left to repeat, and count those that got no line."""
+        for trial_id in list(self._open):
+            self._conclude(trial_id)
+        if max(self._outcomes.values(), default=0) > MOST_LINES:
+            logger.warning(
+                "The repeated steps were identical in %s of %s trials. "
+                "To list them: tune-resume status %s --all",
+                f"{self._outcomes[False]:,}",
+                f"{self._outcomes.total():,}",
+                shlex.quote(str(self._record.folder)),
+            )
+
+    def _compare(
+        self,
+        comparison: _Comparison,
+        iteration: int,
+        first: Mapping[str, object],
+        again: Mapping[str, object],
+    ) -> None:
+        first, again = comparable(first), comparable(again)
+        if not first and not again:  # calling these identical would claim too much
+            return
+        steps = comparison.found.steps + 1 if comparison.found else 1
+        difference = first_difference(iteration, first, again)
+        comparison.found = Repeat(self._record.latest.number, steps, difference)
+        details = asdict(difference) if difference else {"iteration": iteration}
+        self._recorder.repeated(StepRepeated(comparison.plan.trial.id, steps, **details))
+
+    def _conclude(self, trial_id: str) -> None:
+        comparison = self._open.pop(trial_id)
+        if not (found := comparison.found):
+            return
+        differs = found.difference is not None
+        self._outcomes[differs] += 1
+        if self._outcomes[differs] <= MOST_LINES:
+            meaning = (
+                " That is expected after a change or a failure. Otherwise the trial's checkpoint "
+                "lacks some of its state, or its steps are not deterministic."
+            )
+            # The one level that a script which configures no logging shows.
+            logger.warning("Trial %s: %s.%s", comparison.plan.trial.name, found, meaning * differs)
+
+
+def _iteration_of(row: Row) -> int:
+    return int(row.values.get("training_iteration", 0))
