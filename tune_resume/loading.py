@@ -86,7 +86,7 @@ def load_agent(
 
     Args:
         agent_id: Whose filters to use, where the new stack keeps them for each agent. It defaults to the
-            first agent that is mapped to the policy. For the other arguments, see `load_policy`.
+            first agent that is ever mapped to the policy. For the other arguments, see `load_policy`.
 
     Returns:
         An `Agent`, whose `act` turns the env's observations into actions.

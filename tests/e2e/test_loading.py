@@ -111,3 +111,13 @@ def test_a_missing_class_is_named_rather_than_replaced_by_its_base(found):
 
 def test_a_cut_checkpoint_is_called_damaged(found):
     assert found["cut"].startswith("DamagedRecord")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not HAS_NEW_STACK, reason="the old stack keeps its filters with the policy")
+def test_an_agent_is_the_same_at_every_load_though_the_mapping_depends_on_the_episode(shared_lab):
+    shared_lab.copy("trained/project.py")
+    for name, found in shared_lab.run(PROGRAMS / "changing_sides.py").answer.items():
+        left, right = found["by agent"]
+        assert left != right
+        assert (found["default"], found["drew"]) == ([left] * 10, False), name

@@ -1,7 +1,7 @@
 """What several features need to know of RLlib's inside, on either API stack. Importing this loads no Ray."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, EnvRunner, EnvRunnerGroup
@@ -68,13 +68,6 @@ def is_new_stack(config: AlgorithmConfig) -> bool:
 def is_multi_agent(config: AlgorithmConfig) -> bool:
     """Tell whether the config is multi-agent, which older releases answer through a method."""
     return bool(config.is_multi_agent() if callable(config.is_multi_agent) else config.is_multi_agent)
-
-
-def agents_of(policy_id: str, agents: Iterable[object], config: AlgorithmConfig) -> list[object]:
-    """Return those of `agents` that the new stack maps to a policy at the start of an episode."""
-    from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
-
-    return [agent for agent in agents if config.policy_mapping_fn(agent, MultiAgentEpisode()) == policy_id]
 
 
 def runner_groups(algorithm: Algorithm) -> list[EnvRunnerGroup]:

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from tune_resume._rllib.hints import ConnectorV2, EpisodeType, Policy, RLModule, TensorStructType
-from tune_resume._rllib.internals import agents_of, has_modules, is_multi_agent
+from tune_resume._rllib.internals import has_modules, is_multi_agent
 from tune_resume._rllib.loading import internals
+from tune_resume._rllib.mapping import agents_of
 from tune_resume.errors import ResumeError
 
 Info = dict[str, Any]

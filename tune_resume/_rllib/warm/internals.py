@@ -8,6 +8,7 @@ from pathlib import Path
 from tune_resume._rllib import internals as shared
 from tune_resume._rllib.hints import Algorithm, ModelWeights, Policy, StateDict
 from tune_resume._rllib.internals import is_new_stack, on_every_runner
+from tune_resume._rllib.mapping import agents_of
 
 Statistics = list[dict[str, object]]
 """The state of a `RunningStat` for each part of the observation."""
@@ -102,7 +103,7 @@ def _set_connector_statistics(algorithm: Algorithm, policy_id: str, statistics: 
     filters = [
         each
         for agent, each in _filters(state.values())
-        if (agent is None or shared.agents_of(policy_id, [agent], algorithm.config))
+        if (agent is None or agents_of(policy_id, [agent], algorithm.config))
         and _same_shapes(statistics, each["running_stats"])
     ]
     for each in filters:
