@@ -93,9 +93,10 @@ def test_the_recipes_and_then_the_commands_run_in_their_order(lab, home):
 def test_the_code_for_checking_loading_and_warm_starting_runs(lab, home):
     lab.copy("trained/project.py")
     printed = blocks("docs/check.md", "python") + blocks("docs/trained.md", "python")
-    names = "check", "get_one_policy", "act", "load_algorithm", "warm_start"
+    names = "check", "rehearse", "get_one_policy", "act", "load_algorithm", "warm_start"
     printed = [code.replace("callbacks=[", 'stop={"training_iteration": 1}, callbacks=[') for code in printed]
     (lab.root / "printed.json").write_text(json.dumps(dict(zip(names, printed, strict=True))))
     job = lab.run(PROGRAMS / "trained.py", lab.root / "printed.json")
     assert "ok: every name resolves and everything pickles" in job.output
+    assert "2 steps repeated, identical" in job.output
     assert job.answer == {"steps": 8, "loaded": [2, "/new/place"], "as_the_source": [True, False]}

@@ -57,6 +57,15 @@ class Containment:
             logger.debug("%s", loss, exc_info=True)
             self.warn_once(loss, f"{loss}, because of {error!r}.")
 
+    @contextlib.contextmanager
+    def forgetting(self) -> Iterator[None]:
+        """Let the warnings of a block that nobody hears be given again after it."""
+        before = set(self._reported)
+        try:
+            yield
+        finally:
+            self._reported = before
+
     def warn_once(self, topic: str, text: str) -> bool:
         """Returns whether this call was the one that warned."""
         is_new = topic not in self._reported

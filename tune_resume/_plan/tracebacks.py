@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _LONGEST_MESSAGE = 300
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")  # Ray's own, around the names of tasks
+COLOURS = re.compile(r"\x1b\[[0-9;]*m")  # Ray's own, around the names of tasks
 _CHAINING = re.compile(r"^(?:During handling of the above exc|The above exception was the direct).*$", re.M)
 _FRAME = re.compile(r'^  File "(.+)", line (\d{1,9})(?:, in (.*))?(?:\n    (.*))?', re.M)
 _EXCEPTION = re.compile(r"^([A-Za-z_][\w.<>]*)(?:\(\w+\))?(?::\s*(.*))?$", re.M)
@@ -43,7 +43,7 @@ class Cause:
 
 def cause_of(text: str, origins: Sequence[str] = ()) -> Cause:
     """Parse a traceback. Paths become relative to the project, be it in `origins` or in the cache."""
-    chain = _CHAINING.split(_COLOURS.sub("", text).replace("\r\n", "\n"))
+    chain = _CHAINING.split(COLOURS.sub("", text).replace("\r\n", "\n"))
     root, last = _exception_in(chain[0]), _exception_in(chain[-1])
     frame = next(filter(None, (_users_frame(link, origins) for link in chain)), None)
     last_type, _, last_message = last.partition(":")

@@ -1,14 +1,18 @@
 """The Ray job: how this process is connected to it, and what it gives its workers."""
 
 import contextlib
+import time
+from collections.abc import Iterator
 
 import psutil
 import ray
 
+from tune_resume._ray.patches import patched
 from tune_resume.errors import UnsupportedRay
 
 # The parts of a runtime_env that the record does not stand in for.
 _UNRECORDED = ("pip", "conda", "uv", "container", "image_uri", "py_executable", "worker_process_setup_hook")
+_OUTPUT_LAG_S = 0.2  # Ray reads its workers' log files ten times a second
 
 
 def refuse_ray_client() -> None:
@@ -23,6 +27,24 @@ def start_ray() -> None:
     """Start Ray as `tune.run` would a little later."""
     if not ray.is_initialized():
         ray.init()
+
+
+def staging_variables(folder: str) -> dict[str, str]:
+    """Return the variables that keep Tune's local files out of `~/ray_results`, which Ray 2.8 needs."""
+    from ray.train._internal.storage import StorageContext  # this module must load without private names
+
+    is_in_home = not hasattr(StorageContext, "experiment_driver_staging_path")
+    return {"RAY_AIR_LOCAL_CACHE_DIR": folder} if is_in_home else {}
+
+
+@contextlib.contextmanager
+def worker_output_dropped() -> Iterator[None]:
+    """Drop what workers print. Muting our streams is not enough: Ray prints repeated lines as it ends."""
+    with patched(
+        ray._private.worker.global_worker_stdstream_dispatcher, "emit", lambda _: lambda lines: None
+    ):
+        yield
+        time.sleep(_OUTPUT_LAG_S)
 
 
 def is_local_instance() -> bool:

@@ -80,6 +80,31 @@ def restored_afterwards() -> Iterator[None]:
             write(before)
 
 
+@contextlib.contextmanager
+def shutting_down_afterwards() -> Iterator[None]:
+    """Shut down the Ray that a block starts, and give the next one what was waiting for Ray to start.
+
+    As it starts, Ray moves the registered names and the arguments of `with_parameters` into its stores.
+    """
+    owners = (getattr(hook, "__self__", None) for hook in ray._private.worker._post_init_hooks)
+    arguments = [
+        (o, dict(o.to_flush), dict(o.references)) for o in owners if isinstance(o, ParameterRegistry)
+    ]
+    waiting, prefix, added = dict(_registry._to_flush), _registry._prefix, Entries()
+    follow_current_job()
+    try:
+        yield
+        # Modules that were imported meanwhile will not register their names again.
+        added = {key: data for key, data in read().items() if key[0] != "trainable"}
+    finally:
+        ray.shutdown()
+        write(added)
+        _registry._to_flush.update(waiting)
+        _registry._prefix = prefix
+        for owner, values, references in arguments:
+            owner.to_flush, owner.references = values, references
+
+
 def follow_current_job() -> None:
     """Keep names where the workers look. Ray caches the id of the first job, also after reconnecting."""
     hooks = ray._private.worker._post_init_hooks

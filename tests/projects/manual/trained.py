@@ -33,6 +33,7 @@ def train():
 
 project.register()
 run_printed("check", config=project.make_config("new-pair"))
+run_printed("rehearse")
 train()
 run_printed("get_one_policy")
 module = page["module"]

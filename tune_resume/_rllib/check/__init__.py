@@ -3,15 +3,13 @@
 import contextlib
 import copy
 import inspect
-import random
-import sys
 from collections.abc import Iterator
 from typing import NoReturn
 
-import numpy as np
 import ray
 from ray import tune
 
+from tune_resume._common.randomness import generators_kept
 from tune_resume._pickles.culprits import unpicklable
 from tune_resume._ray.patches import patched
 from tune_resume._ray.registry import trainable_class
@@ -37,6 +35,7 @@ def examine(trainable: object, param_space: dict[str, object] | AlgorithmConfig)
             for culprit in unpicklable(trainable, "trainable") + culprits
         ]
         configs = _draw_configs(_picklable_part(param_space) if culprits else param_space, findings)
+        findings.sample = next(iter(configs), {})
         missing = unresolved(trainable, configs)
         findings.problems += missing
         if (algorithm_class := _algorithm_class(trainable)) and not culprits:
@@ -53,10 +52,7 @@ def _leaving_no_trace() -> Iterator[None]:
         raise NeedsCluster
 
     with contextlib.ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        if torch := sys.modules.get("torch"):
-            stack.callback(torch.set_rng_state, torch.get_rng_state())
+        stack.enter_context(generators_kept())
         if not ray.is_initialized():  # Most of Ray's functions call `ray.init` by themselves.
             stack.enter_context(patched(ray, "init", lambda _: refuse))
             stack.enter_context(patched(ray, "get_gpu_ids", lambda _: list))

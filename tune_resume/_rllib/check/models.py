@@ -26,11 +26,12 @@ class NeedsCluster(BaseException):
 
 @dataclass
 class Findings:
-    """The sentences that the checks have collected so far."""
+    """What the checks have collected so far."""
 
     problems: list[str]
     passed: list[str]
     skipped: list[str] = field(default_factory=list)
+    sample: dict[str, object] = field(default_factory=dict)  # the first config that was drawn
 
 
 @dataclass

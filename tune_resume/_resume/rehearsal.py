@@ -1,0 +1,219 @@
+"""Rehearse a resume: train briefly, go back to a checkpoint, resume from it, and compare the two runs."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.trainable import FunctionTrainable
+
+from tune_resume._plan.carried import Manifest, read_manifest
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.plan import Choices
+from tune_resume._plan.repeats import repeats_of
+from tune_resume._plan.tracebacks import COLOURS
+from tune_resume._plan.trial import TrialState
+from tune_resume._ray import contract, registry, resources
+from tune_resume._record.events import BY_ITSELF, Point, TrialRewound
+from tune_resume._record.folder import Folder
+from tune_resume._record.journal import JournalWriter
+from tune_resume._record.lease import Lease
+from tune_resume._record.record import Record
+from tune_resume._resume.backstage import backstage
+from tune_resume._resume.changes import Changes
+from tune_resume._resume.execution import Execution
+from tune_resume._resume.preparation import prepare
+from tune_resume._resume.request import Request
+from tune_resume._rllib.internals import build_config
+from tune_resume._run.signals import users_handlers
+from tune_resume._worker.bundle import Bundle
+from tune_resume.errors import ResumeError
+
+STEPS_BEFORE, STEPS_REPEATED = 2, 2
+# A function decides for itself when it saves. This is how long we wait for its first checkpoint.
+PATIENCE_STEPS, PATIENCE_S = 1000, 30.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a rehearsal has found. `exact` is None if no step was compared."""
+
+    exact: bool | None = None
+    passed: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+    difference: str | None = None
+    not_carried: tuple[str, ...] = ()
+
+
+def rehearse(trainable: object, config: Mapping[str, object], our_callback: type[tune.Callback]) -> Outcome:
+    """Rehearse with one trial of this config. Raises `ResumeError` if it fails, or cannot be resumed."""
+    for feature in ("recording", "resuming", "rehearsal"):
+        contract.require(feature)
+    if hasattr(trainable, "as_trainable"):
+        return _not_rehearsed("a Ray Train Trainer cannot be rehearsed")
+    cls = registry.trainable_class(trainable)
+    is_function = issubclass(cls, FunctionTrainable)
+    methods = ("save_checkpoint", "load_checkpoint")
+    if lacking := [name for name in methods if getattr(cls, name) is getattr(tune.Trainable, name)]:
+        return _not_rehearsed(f"{cls.__name__} has no {' and no '.join(lacking)}, so it would begin again")
+    config, caveats = _without_clock(cls, config) if registry.is_rllib(cls) else (config, ())
+    needs = resources.as_request(cls.default_resource_request(dict(config))).required_resources
+    with backstage(needs.get("CPU", 0)) as temporary:
+        if obstacle := _obstacle(needs):
+            return _not_rehearsed(obstacle)
+        tune.run(
+            trainable,
+            config=config,
+            name="rehearsal",
+            storage_path=str(temporary),
+            stop=_AfterCheckpoint(saves_every_step=not is_function),
+            checkpoint_freq=0 if is_function else 1,
+            callbacks=[our_callback()],
+            raise_on_failed_trial=False,
+            verbose=0,
+        )
+        outcome = _repeat_last_steps(Folder.at(temporary / "rehearsal"), our_callback)
+    return replace(outcome, skipped=(*outcome.skipped, *caveats))
+
+
+class _AfterCheckpoint(tune.Stopper):  # type: ignore[misc]
+    """Ends a trial once it has a checkpoint with steps to repeat after it, or seems never to save one."""
+
+    def __init__(self, saves_every_step: bool) -> None:
+        self._steps, self._began = 0, 0.0
+        self._first_saved = 1 if saves_every_step else None
+
+    def __call__(self, trial_id: str, result: Mapping[str, object]) -> bool:
+        self._steps, self._began = self._steps + 1, self._began or time.monotonic()
+        if not self._first_saved and result.get("should_checkpoint"):
+            self._first_saved = self._steps
+        if self._first_saved:
+            return self._steps >= max(self._first_saved, STEPS_BEFORE) + STEPS_REPEATED
+        return self._steps >= PATIENCE_STEPS or time.monotonic() - self._began > PATIENCE_S
+
+    def stop_all(self) -> bool:
+        return False
+
+
+def _not_rehearsed(reason: str) -> Outcome:
+    return Outcome(skipped=(f"the resume, because {reason}",))
+
+
+def _without_clock(cls: Any, config: Mapping[str, object]) -> tuple[Mapping[str, object], tuple[str, ...]]:
+    """Return an RLlib config whose iterations can repeat, and what must be said about the change."""
+    if not (seconds := build_config(cls, config).min_time_s_per_iteration):
+        return config, ()
+    caveat = (
+        f"min_time_s_per_iteration={seconds:g}, which the rehearsal set to 0: "
+        "iterations that end by the clock cannot repeat exactly"
+    )
+    return {**config, "min_time_s_per_iteration": 0}, (caveat,)
+
+
+def _obstacle(needs: Mapping[str, float]) -> str | None:
+    """Return why the trial cannot run on this Ray, where Tune would wait for ever or fail to store it."""
+    total = ray.cluster_resources()
+    if short := [name for name in needs if needs[name] > total.get(name, 0)]:
+        lacks = " and ".join(f"{needs[name]:g} {name} (there is {total.get(name, 0):g})" for name in short)
+        return f"a trial needs {lacks}"
+    if sum(node["Alive"] for node in ray.nodes()) > 1:
+        return "the cluster's other nodes cannot reach a temporary folder: rehearse on one machine"
+    return None
+
+
+def _repeat_last_steps(folder: Folder, our_callback: type[tune.Callback]) -> Outcome:
+    experiment, first = _read(folder, "while it trains")
+    last = _last_manifest(folder, first)  # now, because the resume sets that checkpoint aside
+    if point := _point_to_go_back_to(first):
+        _go_back(experiment, first, point)
+        _resume(folder, len(first.rows) - point.rows, our_callback)
+        experiment, again = _read(folder, f"when it is restored from iteration {point.iteration}")
+        weights = last.weights, _last_manifest(folder, again).weights
+        outcome = _judge(first, again, point, weights)
+        if outcome.difference:  # the notes tell of a function that ignores its checkpoint
+            outcome = replace(outcome, difference=". ".join([outcome.difference, *experiment.notes]))
+    else:
+        outcome = _not_rehearsed(_why_no_point(first))
+    return replace(outcome, not_carried=tuple(last.not_carried))
+
+
+def _read(folder: Folder, when: str) -> tuple[Experiment, TrialState]:
+    """Return the experiment and its one trial, which must have finished."""
+    if not (record := Record.read(folder)):
+        raise ResumeError(
+            "The rehearsal could not be recorded. Launch with RegistryCallback(strict=True) to see why."
+        )
+    experiment = Experiment.from_journal(record)
+    trial = next(iter(experiment.in_order()), None)
+    if trial and trial.failures:
+        text = COLOURS.sub("", trial.failures[-1][1].text).strip()
+        raise ResumeError(f"The rehearsal's trial fails {when}:\n{text}")
+    if not (trial and trial.has_finished):  # Tune swallows a Ctrl-C, and the script must not go on to launch
+        raise KeyboardInterrupt
+    return experiment, trial
+
+
+def _last_manifest(folder: Folder, trial: TrialState) -> Manifest:
+    checkpoint = trial.points[-1].checkpoint
+    return (read_manifest(folder / checkpoint) if checkpoint else None) or Manifest()
+
+
+def _point_to_go_back_to(trial: TrialState) -> Point | None:
+    """Return the last checkpoint with enough steps after it, or else the first with any."""
+    earlier = [point for point in trial.points if point.checkpoint and point.rows < len(trial.rows)]
+    early_enough = [point for point in earlier if point.rows + STEPS_REPEATED <= len(trial.rows)]
+    return early_enough[-1] if early_enough else next(iter(earlier), None)
+
+
+def _why_no_point(trial: TrialState) -> str:
+    steps = f"{len(trial.rows):,} step{'s' * (len(trial.rows) != 1)}"
+    if trial.points[-1].checkpoint:
+        return f"the trial ended after {steps}, with no step after its first checkpoint"
+    if trial.reason == BY_ITSELF:
+        return f"the trial ended after {steps} without a checkpoint, so it would begin again"
+    return f"the trial saved no checkpoint in its first {steps}, so until it does it would begin again"
+
+
+def _go_back(experiment: Experiment, trial: TrialState, point: Point) -> None:
+    """Leave the record as a kill would have, had the checkpoints after `point` not been saved."""
+    record = experiment.record
+    record.add(replace(record.latest, number=record.next_number(), first_entry=experiment.last_entry + 1))
+    with contextlib.closing(JournalWriter(record, experiment.elapsed_s, lambda: True)) as journal:
+        journal.add(TrialRewound(trial.id, point))
+        journal.commit()
+
+
+def _resume(folder: Folder, steps: int, our_callback: type[tune.Callback]) -> None:
+    changes = Changes(stop={"iterations_since_restore": steps})
+    request = Request(folder, Choices(), changes, "recorded", Bundle(), {}, {})
+    with contextlib.ExitStack() as exits:
+        lease = Lease(folder)
+        exits.callback(lease.release)
+        Execution(prepare(request, exits, dry=False), lease, users_handlers(), exits).run(our_callback)
+
+
+def _judge(first: TrialState, again: TrialState, point: Point, weights: tuple[str, str]) -> Outcome:
+    """Compare the two runs of the trial. `weights` has the digest of each one's last checkpoint, or ""."""
+    repeat = next(iter(repeats_of(again)), None)
+    if repeat and repeat.difference:
+        return Outcome(False, difference=str(repeat.difference))
+    if again.iteration < first.iteration:  # its steps may well be identical, but they are the wrong ones
+        place = f"at iteration {again.iteration} and not at {first.iteration}"
+        return Outcome(
+            False, difference=f"restored from iteration {point.iteration}, the trial ended {place}"
+        )
+    if all(weights) and weights[0] != weights[1]:
+        difference = f"the weights at iteration {first.iteration} differ, though the metrics are identical"
+        return Outcome(False, difference=difference)
+    if not repeat:
+        has_gone_on = again.iteration > first.iteration
+        return _not_rehearsed(
+            "the trial went on from state of its own, and repeated no step"
+            if has_gone_on
+            else "the trial reports nothing to compare, apart from times"
+        )
+    also = ", and so are the weights" * all(weights)
+    return Outcome(True, (f"a resume from iteration {point.iteration} is exact: {repeat}{also}",))
