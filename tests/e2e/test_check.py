@@ -52,3 +52,9 @@ def test_ppo_is_rehearsed_in_silence_and_the_launch_after_it_has_its_names(lab):
     assert (found["data"], found["has_env"]) == ([1, 2, 3], True)
     assert "min_time_s_per_iteration=5, which the rehearsal set to 0" in found["text"]
     assert found["exact"], found["text"]
+
+
+@pytest.mark.slow
+@pytest.mark.every_ray
+def test_a_rehearsed_class_keeps_its_data_and_its_globals(lab):
+    assert lab.run(PROJECTS / "check/rehearse_bound_class.py").answer == [True, 60]

@@ -105,6 +105,24 @@ def shutting_down_afterwards() -> Iterator[None]:
             owner.to_flush, owner.references = values, references
 
 
+@contextlib.contextmanager
+def classes_left_alone() -> Iterator[None]:
+    """Unpickle a class of this process as a new one for a block, and not over the original.
+
+    The original's methods would be replaced by copies that refer to the block's objects in Ray's store.
+    """
+    module, copies = sys.modules["ray.cloudpickle.cloudpickle"], dict[str, object]()
+
+    def track(tracker_id: str | None, cls: object) -> object:
+        if tracker_id is not None:  # with the same id, a worker takes the copy and the original for one class
+            cls = copies.setdefault(tracker_id, cls)
+            module._DYNAMIC_CLASS_TRACKER_BY_CLASS[cls] = tracker_id
+        return cls
+
+    with patched(module, "_lookup_class_or_track", lambda _: track):
+        yield
+
+
 def follow_current_job() -> None:
     """Keep names where the workers look. Ray caches the id of the first job, also after reconnecting."""
     hooks = ray._private.worker._post_init_hooks

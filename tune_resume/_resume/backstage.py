@@ -26,7 +26,7 @@ def backstage(cpus: float) -> Iterator[Path]:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tune_resume-")))
         stack.callback(_set_variables, dict(os.environ))
         os.environ.update(job.staging_variables(str(folder / "staging")))
-        for context in (generators_kept(), contained.forgetting(), _silence()):
+        for context in (generators_kept(), contained.forgetting(), registry.classes_left_alone(), _silence()):
             stack.enter_context(context)
         if ray.is_initialized():
             registry.follow_current_job()

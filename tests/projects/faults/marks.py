@@ -9,7 +9,7 @@ from ray.experimental import internal_kv
 
 from tune_resume import RegistryCallback, safe_restore
 
-from driver import EXP, LAB, RESULTS, answer, start
+from driver import EXP, LAB, RESULTS, start
 
 api = tune if hasattr(tune, "RunConfig") else train  # Ray 2.8 has these in ray.train
 
@@ -46,5 +46,4 @@ run_config = api.RunConfig(
 tune.Tuner(Marked, run_config=run_config).fit()
 (LAB / "fail-7").unlink()
 restore = safe_restore if sys.argv[1] == "ours" else tune.Tuner.restore
-history = restore(EXP, Marked, resume_errored=True).fit()[0].metrics_dataframe
-answer(history[history["marked"]]["training_iteration"].tolist())
+restore(EXP, Marked, resume_errored=True).fit()
