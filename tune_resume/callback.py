@@ -17,6 +17,7 @@ from ray.tune import Callback
 from tune_resume._common.containment import Refusal
 from tune_resume._ray.contract import explained
 from tune_resume._ray.job import refuse_ray_client
+from tune_resume._record.attempt import Carried
 from tune_resume._rllib.metrics import Mode
 from tune_resume._run.signals import leaving_on_sigterm, users_handlers
 from tune_resume.errors import ExperimentInUse, ResumeError, UnsupportedRay, did_you_mean
@@ -38,6 +39,8 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         exclude: Gitignore patterns of files to leave out.
         metrics: What happens to RLlib custom metrics that cannot be aggregated.
         checkpoint_every_s: How often class trainables without a `checkpoint_frequency` save. None for never.
+        state: "whole" adds to checkpoints what they leave out, so that a resume is exact. "no_buffer"
+            leaves out RLlib's replay buffer, and "off" adds nothing.
         strict: Fail the launch over anything that would stand in a resume's way, instead of warning.
 
     Raises:
@@ -57,6 +60,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         exclude: Sequence[str] = (),
         metrics: Mode = "sanitize",
         checkpoint_every_s: float | None = 600,
+        state: Carried = "whole",
         strict: bool = False,
     ) -> None:
         problems = []
@@ -65,6 +69,9 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         if metrics not in get_args(Mode):
             hint = did_you_mean(str(metrics), get_args(Mode))
             problems.append(f"metrics={metrics!r} is unknown.{hint} Use 'sanitize', 'raise' or 'off'.")
+        if state not in get_args(Carried):
+            hint = did_you_mean(str(state), get_args(Carried))
+            problems.append(f"state={state!r} is unknown.{hint} Use 'whole', 'no_buffer' or 'off'.")
         is_number = isinstance(checkpoint_every_s, int | float) and not isinstance(checkpoint_every_s, bool)
         if checkpoint_every_s is not None and not (is_number and checkpoint_every_s >= 0):
             problems.append(
@@ -78,6 +85,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
             "exclude": _patterns("exclude", exclude, problems),
             "metrics": metrics,
             "checkpoint_every_s": checkpoint_every_s,
+            "state": state,
         }
         if problems:
             raise ResumeError(*problems)
@@ -139,6 +147,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state, _handlers=users_handlers())
+        self.options.setdefault("state", "whole")  # for stored callbacks that lack it
 
 
 def _unsupervised_call() -> TuneCall | None:

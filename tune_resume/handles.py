@@ -24,6 +24,7 @@ from tune_resume.errors import ResumeError
 T = TypeVar("T")
 
 _built: dict[str, object] = {}
+_handles: dict[int, Lazy[object]] = {}  # by the id of the built object
 _building = threading.RLock()
 
 
@@ -42,6 +43,8 @@ class Lazy(Generic[T]):
             if self.key not in _built:
                 kwargs = {name: _with_paths(value) for name, value in self.kwargs.items()}
                 _built[self.key] = self.function(*map(_with_paths, self.args), **kwargs)
+                if not isinstance(_built[self.key], int | float | type | None):  # which others share
+                    _handles[id(_built[self.key])] = Lazy(self.function, self.args, self.kwargs, self.key)
             return cast(T, _built[self.key])
 
     def __deepcopy__(self, memo: object) -> Lazy[T]:
@@ -70,6 +73,11 @@ def lazy(fn: Callable[..., T], /, *args: object, **kwargs: object) -> Lazy[T]:
             "Pass the function that builds the object, then its arguments: lazy(load_model, path)."
         )
     return Lazy(fn, args, kwargs)
+
+
+def lazy_values() -> dict[int, Lazy[object]]:
+    """Return the handles of all objects that this process has built, by those objects' ids."""
+    return _handles
 
 
 def _with_paths(argument: object) -> object:

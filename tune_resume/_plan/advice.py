@@ -1,17 +1,20 @@
 """What `doctor` adds to the problems: guesses from the JSON at what a resume loads, or cannot know."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
 
+from tune_resume._plan.carried import MANIFEST, PIECES, Manifest, read_manifest
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.needs import Need, needs_of
 from tune_resume._plan.problems import Problem, missing_name, unset_variables
 from tune_resume._plan.trial import TrialState
 from tune_resume._record.attempt import Attempt
+from tune_resume.errors import DamagedRecord
 
 _ABSOLUTE_PATH = re.compile(r"(~?/|[A-Za-z]:[\\/])[^\n*?{}|$]{2,1000}")
-_RECIPES = "docs/rllib-state.md shows how to keep it."
+_SEE = "docs/rllib-state.md says more."
 
 
 def advice_on(experiment: Experiment, will_run: bool) -> Iterator[Problem]:
@@ -27,7 +30,7 @@ def advice_on(experiment: Experiment, will_run: bool) -> Iterator[Problem]:
         yield Problem("unverified", "plan", text)
     yield from _lost_paths(trials, experiment.record.attempts)
     if last.rllib if last else any("env" in trial.config for trial in trials):
-        yield from _rllib_state(experiment.trainable, trials)
+        yield from _rllib_state(experiment, trials)
 
 
 def _unresolved_names(experiment: Experiment, last: Attempt, will_run: bool) -> Iterator[Problem]:
@@ -78,13 +81,33 @@ def _paths_in(value: object, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str,
             yield from _paths_in(item, keys)
 
 
-def _rllib_state(name: str, trials: list[TrialState]) -> Iterator[Problem]:
-    if any(_loses_buffer(name, trial) for trial in trials):
+def _rllib_state(experiment: Experiment, trials: list[TrialState]) -> Iterator[Problem]:
+    name, option = experiment.trainable, experiment.latest.options["state"] if experiment.latest else "off"
+    saved = [trial for trial in trials if trial.points[-1].checkpoint]
+    whole = [trial for trial in saved if MANIFEST in trial.points[-1].files]
+    partial = (
+        trials if option == "off" else [trial for trial in saved if MANIFEST not in trial.points[-1].files]
+    )
+    if lines := dict.fromkeys(line for trial in whole for line in _not_carried(experiment, trial)):
+        yield Problem("warning", "state", f"Checkpoints lack a part of the state. {_SEE}", tuple(lines))
+    if partial:
+        text = "Checkpoints hold only what RLlib saves, so a resume from them is not exact."
+        yield Problem("warning", "state", f"{text} {_SEE}")
+    if any(_loses_buffer(name, trial) for trial in (partial if option == "whole" else trials)):
         text = f"Unless {name} saves it itself, the replay buffer is not in the checkpoints and starts empty."
-        yield Problem("warning", "replay buffer", f"{text} {_RECIPES}")
-    if any(_config_of(trial).get("env_task_fn") not in (None, -1) for trial in trials):
+        yield Problem("warning", "replay buffer", f"{text} {_SEE}")
+    if any(_config_of(trial).get("env_task_fn") not in (None, -1) for trial in partial):
         text = f"Unless {name} saves it itself, the task that env_task_fn has set goes back to the first one."
-        yield Problem("warning", "curriculum", f"{text} {_RECIPES}")
+        yield Problem("warning", "curriculum", f"{text} {_SEE}")
+
+
+def _not_carried(experiment: Experiment, trial: TrialState) -> Iterator[str]:
+    checkpoint = experiment.folder / str(trial.points[-1].checkpoint)
+    with contextlib.suppress(DamagedRecord):  # the plan passes such a checkpoint over, and says so
+        manifest = read_manifest(checkpoint) or Manifest()
+        yield from map(str, manifest.not_carried)
+        if manifest.pieces and (missing := set(manifest.pieces) - set((checkpoint.parent / PIECES).names())):
+            yield f"{trial.folder}/{PIECES} lacks {min(missing)}, which holds a replay buffer or a large value."
 
 
 def _loses_buffer(trainable: str, trial: TrialState) -> bool:

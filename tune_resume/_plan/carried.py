@@ -8,6 +8,7 @@ import json
 from dataclasses import dataclass, field
 
 from tune_resume._common.nested import from_known_fields
+from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import index_of
 from tune_resume._record.folder import Folder, malformed_as_damage
 
@@ -28,6 +29,13 @@ def read_manifest(checkpoint: Folder) -> Manifest | None:
     data = checkpoint.read(MANIFEST)
     with malformed_as_damage(checkpoint / MANIFEST):
         return None if data is None else from_known_fields(Manifest, json.loads(data))
+
+
+def is_whole(experiment: Experiment) -> bool:
+    """Tell whether the last checkpoint of each trial that has one carries the whole state."""
+    points = (trial.points[-1] for trial in experiment.in_order())
+    is_off = experiment.latest and experiment.latest.options["state"] == "off"
+    return not is_off and all(STATE in point.files for point in points if point.checkpoint)
 
 
 def piece_name(index: int, label: str) -> str:

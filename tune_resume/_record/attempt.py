@@ -19,6 +19,10 @@ _REQUIRED = frozenset(
 )
 
 
+Carried = Literal["whole", "no_buffer", "off"]
+"""How much of the state that checkpoints leave out is carried."""
+
+
 class Options(TypedDict):
     """The options of `RegistryCallback` that stay in force at a resume."""
 
@@ -26,10 +30,11 @@ class Options(TypedDict):
     exclude: list[str]
     metrics: Literal["sanitize", "raise", "off"]
     checkpoint_every_s: float | None
+    state: Carried
 
 
 def _default_options() -> Options:
-    return Options(include=[], exclude=[], metrics="sanitize", checkpoint_every_s=600)
+    return Options(include=[], exclude=[], metrics="sanitize", checkpoint_every_s=600, state="whole")
 
 
 def utc_now() -> str:

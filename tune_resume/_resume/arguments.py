@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tune_resume._common.nested import merged
 from tune_resume._pickles.store import PickleStore
+from tune_resume._plan.carried import is_whole
 from tune_resume._plan.experiment import Experiment
 from tune_resume._ray import registry, search, space
 from tune_resume._resume.changes import Changes
@@ -71,6 +72,7 @@ def _checked_overrides(
         from tune_resume._rllib.overrides import translate
 
         algorithm, config = registry.trainable_class(arguments.trainable), merged(config, arguments.config)
-        changes = replace(changes, config=translate(algorithm, config, dict(changes.config or {})))
+        spelled = translate(algorithm, config, dict(changes.config or {}), is_whole(experiment))
+        changes = replace(changes, config=spelled)
         changes.check_config(param_space, sampled, is_rllib)  # a synonym may be searched
     return changes.config or {}

@@ -1,10 +1,18 @@
 """The steps of a worker's setup that are for RLlib. They import RLlib only if the worker does."""
 
+import os
 import pickle
+import zlib
 
 from tune_resume._common.containment import contained
+from tune_resume._ray import job
+from tune_resume._ray.hook import Board
+from tune_resume._record.attempt import Attempt, Carried
 from tune_resume._rllib import metrics
 from tune_resume._rllib.state import filters
+from tune_resume._rllib.state.hooks import TrainableHooks
+
+_HASH_SEED = "PYTHONHASHSEED"
 
 
 def prepare(mode: metrics.Mode) -> None:
@@ -12,6 +20,21 @@ def prepare(mode: metrics.Mode) -> None:
     with contained("Custom metrics are not guarded"):
         metrics.guard(mode)
     filters.keep_syncing()
+
+
+def carry_state(carried: Carried, prefix: str, code: str) -> None:
+    """Add to checkpoints what they leave out, and bring it back. Any class trainable gets a part of that."""
+    if carried != "off":
+        TrainableHooks(carried, Board(prefix), code).install()
+
+
+def hash_seed(launch: Attempt) -> dict[str, str]:
+    """Return the variable that gives all of an experiment's actors one order of sets, unless the user has.
+
+    RLlib batches agents in that order, and mapping functions hash the ids of episodes.
+    """
+    chosen = job.variables().get(_HASH_SEED) or os.environ.get(_HASH_SEED)
+    return {} if chosen else {_HASH_SEED: str(zlib.crc32(f"{launch.time}{launch.host}".encode()))}
 
 
 def pin_overrides(pickled: bytes) -> None:

@@ -9,6 +9,7 @@ from pyarrow.fs import FileSystem
 from ray import tune
 from ray.tune.trainable import FunctionTrainable
 
+from tune_resume._plan.carried import free_pieces
 from tune_resume._ray import trials
 from tune_resume._ray.protocols import Checkpoint, Trial
 from tune_resume._record.folder import Folder
@@ -85,5 +86,6 @@ class CheckpointKeeper:
             folder = self._outdated.pop()
             try:
                 folder.delete_tree()
+                free_pieces(folder.parent)
             except Exception as error:  # a custom filesystem may raise anything
                 logger.warning("Cannot delete the old checkpoint %s: %s", folder, error)

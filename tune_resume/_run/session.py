@@ -81,10 +81,18 @@ class Session:
         """Have this attempt's actors install `setup`, with RLlib's steps, and get the variables."""
         attempt, prefix = self.experiment.record.latest, self.board.prefix
         pinned = [cloudpickle.dumps(self.start.config)] if self.start.config and attempt.rllib else []
+        carried = attempt.options["state"]
+        if attempt.rllib and carried != "off":
+            variables = {**rllib_workers.hash_seed(self.experiment.record.attempts[0]), **variables}
         setup = dataclasses.replace(
             setup,
             registry_prefix=prefix,
-            early_steps=(functools.partial(rllib_workers.prepare, attempt.options["metrics"]),),
+            early_steps=(
+                functools.partial(rllib_workers.prepare, attempt.options["metrics"]),
+                functools.partial(
+                    rllib_workers.carry_state, carried, prefix, " ".join(sorted(attempt.sources))
+                ),
+            ),
             late_steps=tuple(functools.partial(rllib_workers.pin_overrides, data) for data in pinned),
         )
         shared = setup.registrations.shared

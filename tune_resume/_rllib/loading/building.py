@@ -5,8 +5,10 @@ import pickle
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from tune_resume._plan.carried import STATE
 from tune_resume._rllib import warm
 from tune_resume._rllib.hints import Algorithm, Policy, RLModule
+from tune_resume._rllib.internals import spellings
 from tune_resume._rllib.loading import acting, internals
 from tune_resume._rllib.loading.selection import Selected
 from tune_resume._rllib.overrides import deep_update, translate
@@ -33,22 +35,27 @@ def build_agent(selected: Selected, policy_id: str | None, agent_id: object) -> 
 
 def build_algorithm(selected: Selected, overrides: Mapping[str, object]) -> Algorithm:
     """Build the algorithm in this process, with `overrides` in its config, and restore it."""
+    from tune_resume._rllib.state.loading import bringing_back_what_was_learned  # which imports Ray
+
     with selected.directory() as checkpoint, _explaining_errors(selected, checkpoint):
         _policy_folders(selected, checkpoint)  # refuses the checkpoint of another kind of trainable
         trainable = selected.apply_record()
         cls, config = internals.read_algorithm(checkpoint)
         internals.fit_this_process(config)
+        changed = set[str]()
         if overrides:
             settings = config.to_dict()
-            spelled = translate(cls, settings, overrides)
+            spelled = translate(cls, settings, overrides, is_whole=(checkpoint / STATE).exists())
             config.update_from_dict({key: deep_update(settings.get(key), spelled[key]) for key in spelled})
+            changed = {name for key in spelled for name in spellings(key)}
         # The recorded class still has its with_parameters data; the checkpoint's has dead references to it.
         if trainable is not None and hasattr(trainable, "get_default_config"):
             cls = trainable
         with warm.suspended():
             algorithm = cls(config=config)
         try:
-            internals.restore_algorithm(algorithm, checkpoint)
+            with bringing_back_what_was_learned(algorithm, checkpoint, selected.folder, changed):
+                internals.restore_algorithm(algorithm, checkpoint)
         except BaseException:
             algorithm.stop()
             raise

@@ -15,9 +15,14 @@ Settings = Mapping[str, object]
 _pinned: dict[str, object] = {}
 
 
-def translate(cls: type[Algorithm], trial_config: Settings, overrides: Settings) -> dict[str, Any]:
-    """Return `overrides` under the keys that take effect in `trial_config`. Refuse any that have none."""
-    translator = _Translator(cls, trial_config)
+def translate(
+    cls: type[Algorithm], trial_config: Settings, overrides: Settings, is_whole: bool = True
+) -> dict[str, Any]:
+    """Return `overrides` under the keys that take effect in `trial_config`. Refuse any that have none.
+
+    `is_whole` says whether the checkpoints that will be restored carry the whole state.
+    """
+    translator = _Translator(cls, trial_config, is_whole)
     translated = translator.spell(_with_learner_gpus(translator.config, overrides), trial_config, "config")
     if problems := [*translator.problems, *_without_effect(translator.config, overrides)]:
         raise ResumeError(*problems)
@@ -31,8 +36,8 @@ def translate(cls: type[Algorithm], trial_config: Settings, overrides: Settings)
 class _Translator:
     """Spells overrides as this release and this trial do, and collects the problems with them."""
 
-    def __init__(self, cls: type[Algorithm], trial_config: Settings) -> None:
-        self.config = build_config(cls, trial_config)
+    def __init__(self, cls: type[Algorithm], trial_config: Settings, is_whole: bool) -> None:
+        self.config, self._is_whole = build_config(cls, trial_config), is_whole
         self.known, self.retired = internals.known_keys(cls)
         self.problems: list[str] = []
 
@@ -75,11 +80,15 @@ class _Translator:
 
     def _refuse_fixed(self, key: str, value: object, existing: Settings, where: str) -> None:
         old = existing[key] if key in existing else self.config.get(key)
-        reasons = {where: internals.why_fixed(self.config, key)} if _changes(old, value) else {}
+        reasons = (
+            {where: internals.why_fixed(self.config, self._is_whole, key)} if _changes(old, value) else {}
+        )
         if reasons and not reasons[where]:
             for subkey, item in _options(value).items():
                 if _changes(_options(old).get(subkey), item):
-                    reasons[f'{where}["{subkey}"]'] = internals.why_fixed(self.config, key, subkey)
+                    reasons[f'{where}["{subkey}"]'] = internals.why_fixed(
+                        self.config, self._is_whole, key, subkey
+                    )
         self.problems.extend(
             f"{place} cannot change at a resume: {reason}. Launch a new experiment with warm_start() instead."
             for place, reason in reasons.items()

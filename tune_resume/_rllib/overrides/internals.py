@@ -12,11 +12,11 @@ SET_POLICY_STATE = "ray.rllib.policy.policy:Policy.set_state"
 _OPTIMIZER = "the optimizer is restored from the checkpoint with its settings"
 _NETWORK = "the checkpoint's weights fit only the network that it was trained with"
 _STATE = "RLlib restores it from the checkpoint"
+_NOT_WHOLE = "RLlib restores it from the checkpoint, and only a torch trial's whole state can overrule that"
 
 # The settings that cannot change at a resume, by the reason.
 _FIXED = {
-    _OPTIMIZER: "lr actor_lr critic_lr alpha_lr lr_vf optimizer optimization adam_epsilon opt_type decay "
-    "momentum separate_vf_optimizer",
+    _OPTIMIZER: "optimizer adam_epsilon opt_type decay momentum separate_vf_optimizer",
     _NETWORK: "framework observation_space action_space policies multiagent rl_module_spec hiddens dueling "
     "num_atoms noisy twin_q q_model_config policy_model_config enable_rl_module_and_learner "
     "enable_env_runner_and_connector_v2 enable_rl_module_api enable_learner_api enable_new_api_stack "
@@ -26,8 +26,9 @@ _FIXED = {
 }
 _FIXED_ON_OLD_STACK = {
     _OPTIMIZER: "epsilon",
-    _STATE: "kl_coeff policy_mapping_fn clip_rewards clip_actions normalize_actions",
+    _STATE: "policy_mapping_fn clip_rewards clip_actions normalize_actions",
 }
+_RATES = "lr actor_lr critic_lr alpha_lr lr_vf optimization"
 
 
 def known_keys(algorithm_class: type[Algorithm]) -> tuple[set[str], set[str]]:
@@ -62,11 +63,16 @@ def specs_of_added_policies(worker: RolloutWorker, state: StateDict) -> list[Sta
     return [spec for spec in specs if isinstance(spec, dict) and spec.get("config")]
 
 
-def why_fixed(config: AlgorithmConfig, key: str, subkey: str | None = None) -> str | None:
-    """Return why a checkpoint would undo, or not survive, a change of `key` or of `subkey` in it."""
+def why_fixed(config: AlgorithmConfig, is_whole: bool, key: str, subkey: str | None = None) -> str | None:
+    """Return why a checkpoint would undo, or not survive, a change of `key` or of `subkey` in it.
+
+    `is_whole` says whether the checkpoint carries the whole state.
+    """
     name = spellings(key)[0]
     if subkey is None:
         fixed = [*_FIXED.items(), *({} if is_new_stack(config) else _FIXED_ON_OLD_STACK).items()]
+        if not (is_whole and config.framework_str == "torch"):
+            fixed.append((_NOT_WHOLE, _RATES if is_new_stack(config) else f"{_RATES} kl_coeff"))
         return next((reason for reason, names in fixed if name in names.split()), None)
     if name in ("model", "model_config") and subkey in _network_keys():
         return _NETWORK

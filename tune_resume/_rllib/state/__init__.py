@@ -1,1 +1,1 @@
-"""State that RLlib's own restore loses."""
+"""Carrying the state that checkpoints leave out, so that a resume goes on exactly."""

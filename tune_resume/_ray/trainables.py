@@ -1,0 +1,28 @@
+"""A class trainable in its actor: where Tune stores its checkpoints, and which of its calls are Tune's."""
+
+from typing import Any
+
+from pyarrow.fs import FileSystem
+
+TRAINABLE = "ray.tune.trainable.trainable:Trainable"
+
+Location = tuple[str, FileSystem]
+
+
+def is_class_trial(trainable: object) -> bool:
+    """Tell whether this is the actor itself, and not a function's wrapper or something that a trial builds."""
+    from ray.tune.trainable import FunctionTrainable
+
+    return hasattr(type(trainable), "__ray_terminate__") and not isinstance(trainable, FunctionTrainable)
+
+
+def next_checkpoint(trainable: Any) -> tuple[Location, int]:
+    """Return the trial's folder, and the number that the checkpoint which it is saving will get."""
+    storage = trainable._storage
+    return (storage.trial_fs_path, storage.storage_filesystem), storage.current_checkpoint_index + 1
+
+
+def restored_by_tune(source: object = None, *_: object) -> Location | None:
+    """Return where the checkpoint is, if Tune has called `restore`. A user passes it without a result."""
+    checkpoint = getattr(source, "checkpoint", None)
+    return (checkpoint.path, checkpoint.filesystem) if checkpoint else None

@@ -1,0 +1,220 @@
+"""The whole state of one algorithm: of its own process, its actors and its replay buffers."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+import logging
+import pickle
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from operator import methodcaller
+from pathlib import Path
+
+from ray import cloudpickle
+
+from tune_resume._plan.carried import MANIFEST, STATE, Manifest
+from tune_resume._record.folder import Folder
+from tune_resume._rllib.hints import Algorithm
+from tune_resume._rllib.state import episode_ids, internals, tensors
+from tune_resume._rllib.state.actors import Place, on_actors
+from tune_resume._rllib.state.buffers import BufferStore, SavedBuffer
+from tune_resume._rllib.state.pieces import PieceWriter, read_piece
+from tune_resume._rllib.state.process import Process, SavedProcess
+from tune_resume._rllib.state.revival import Outcome, Revival, Terms
+
+logger = logging.getLogger(__name__)
+
+MAIN: Place = ("algorithm", 0)
+
+
+@dataclass
+class SavedState:
+    """What the state file of a checkpoint holds. It is stored by name."""
+
+    trial: str
+    token: str  # tells this save from every other
+    settings: dict[str, int]  # digests of the config as it was given, and of the code
+    processes: dict[Place, SavedProcess] = field(default_factory=dict)
+    large: dict[str, str] = field(default_factory=dict)  # the pieces of large values, by digest
+    buffers: dict[str, SavedBuffer] = field(default_factory=dict)
+
+
+class Carrier:
+    """Saves and restores what RLlib's checkpoint leaves out. Make it before the algorithm trains or loads."""
+
+    def __init__(
+        self, algorithm: Algorithm, settings: dict[str, int], keeps_buffers: bool, will_save: bool = True
+    ) -> None:
+        self._algorithm, self._settings = algorithm, settings
+        buffers = internals.buffers_of(algorithm)
+        self._buffers = {name: BufferStore(buffer) for name, buffer in buffers.items() if keeps_buffers}
+        self._large: dict[str, str] = {}
+        self._source = "learner" if vars(algorithm).get("learner_group") is not None else "runner"
+        fixtures = {("buffers", name): buffer for name, buffer in buffers.items()}
+        self.here = Process(internals.local_owners(algorithm), fixtures, will_save=will_save)
+        actors = internals.remote_owners(algorithm)
+        on_actors(actors, dict.fromkeys(actors, bool), is_new=True)
+        if will_save:
+            episode_ids.draw_from_source()
+
+    def save(self, checkpoint: Path, pieces: PieceWriter, trial_id: str) -> list[str]:
+        """Add the state to a checkpoint that RLlib has written. Returns what is not carried, as sentences."""
+        state = SavedState(trial_id, uuid.uuid4().hex, self._settings)
+        keys, not_carried = self._save_processes(state, pieces)
+        for name, store in self._buffers.items():
+            try:
+                state.buffers[name] = store.save(pieces)
+            except Exception as error:
+                logger.debug("Cannot save %s.", name, exc_info=True)
+                not_carried.append(f"The {name} cannot be saved ({error!r}), so it is empty after a resume.")
+        weights = sorted(key for key in keys if not key.startswith("optimizer "))
+        digest = hashlib.sha256("".join(weights).encode()).hexdigest() if weights else ""
+        manifest = Manifest(list(dict.fromkeys(not_carried)), digest, sorted(pieces.used))
+        (checkpoint / STATE).write_bytes(cloudpickle.dumps(state))
+        (checkpoint / MANIFEST).write_text(json.dumps(dataclasses.asdict(manifest)))
+        return manifest.not_carried
+
+    def _save_processes(self, state: SavedState, pieces: PieceWriter) -> tuple[set[str], list[str]]:
+        actors, source = internals.remote_owners(self._algorithm), (self._source, 0)
+        stored = {digest: name for digest, name in self._large.items() if name in pieces.present}
+        keys, failures = set[str](), dict[Place, str]()
+        if self._source not in self.here.owners:
+            answers, failures = on_actors(actors, {source: methodcaller("save", self._source, set(stored))})
+            if answers:
+                state.processes[source], keys = answers[source]
+            del actors[source]
+        state.processes[MAIN], keys = self.here.save(
+            self._source if self._source in self.here.owners else keys, stored
+        )
+        answers, more = on_actors(actors, dict.fromkeys(actors, methodcaller("save", keys, set(stored))))
+        state.processes |= {place: saved for place, (saved, _) in answers.items()}
+        for saved in state.processes.values():
+            for digest, data in saved.snapshot.large.items():
+                state.large[digest] = stored.get(digest) or state.large.get(digest) or pieces.add(data)
+            saved.snapshot.large = dict.fromkeys(saved.snapshot.large, b"")
+        pieces.used.update(state.large.values())
+        self._large = state.large
+        not_carried = [line for saved in state.processes.values() for line in saved.not_carried]
+        for (role, _), why in (failures | more).items():
+            not_carried.append(
+                f"The state of a remote {role} cannot be saved ({why}), so a resume builds it anew."
+            )
+        return keys, not_carried
+
+    def changes(self, state: SavedState) -> frozenset[str]:
+        """Return the settings in which this algorithm differs from the saved one."""
+        names = self._settings.keys() | state.settings.keys()
+        return frozenset(name for name in names if self._settings.get(name) != state.settings.get(name))
+
+    def reshape(self, state: SavedState, changed: frozenset[str]) -> Outcome:
+        """Do what has to come before RLlib loads its checkpoint."""
+        actors = internals.remote_owners(self._algorithm)
+        saved = {place: found for place in actors if (found := _nearest(state, place))}
+        calls = {place: methodcaller("reshape", saved[place].members, changed) for place in saved}
+        answers, failures = on_actors(actors, calls)
+        members = {
+            role: found.members[role] for role in self.here.owners if (found := self._for_here(state, role))
+        }
+        return Outcome(
+            lost=[*self.here.reshape(members, changed), *sum(answers.values(), []), *_named(failures)]
+        )
+
+    def restore(self, state: SavedState, trial: Folder, terms: Terms, is_own: bool) -> Outcome:
+        """Bring the state back, after RLlib has loaded its checkpoint. `trial` is the folder that saved it."""
+        outcome, actors = Outcome(), internals.remote_owners(self._algorithm)
+        self._read_large(state, trial)
+        self._large = dict(state.large) if is_own else {}
+        held = self._held(actors)
+        terms = dataclasses.replace(terms, held=held, timestep=internals.steps_sampled(self._algorithm))
+        calls = {}
+        for place in actors:
+            if saved := _nearest(state, place):
+                is_twin = terms.seed is None and place not in state.processes
+                seed = f"{terms.seed or state.token}/{place}" if terms.seed or is_twin else None
+                own = dataclasses.replace(terms, seed=seed, owns_process=True)
+                calls[place] = functools.partial(_revive, saved, own, {place[0]})
+                outcome.lost += (
+                    [f"the episodes of the {place[0]} {place[1] + 1} (it was not saved)"] if is_twin else []
+                )
+        answers, failures = on_actors(actors, calls)
+        outcomes = [
+            *answers.values(),
+            self._restore_buffers(state, trial, terms, is_own),
+            *self._restore_here(state, terms),
+        ]
+        outcome.lost += [*_named(failures), *(line for other in outcomes for line in other.lost)]
+        outcome.anew += [line for other in outcomes for line in other.anew]
+        return outcome
+
+    def _for_here(self, state: SavedState, role: str) -> SavedProcess | None:
+        """Return what a local owner is restored from. It may have taken the place of remote ones."""
+        has_replaced = (role, 0) in state.processes and (role, 0) not in internals.remote_owners(
+            self._algorithm
+        )
+        is_saved = role in state.processes[MAIN].members
+        return state.processes[MAIN] if is_saved and not has_replaced else state.processes.get((role, 0))
+
+    def _restore_here(self, state: SavedState, terms: Terms) -> Iterator[Outcome]:
+        sources = {role: self._for_here(state, role) for role in self.here.owners}
+        for role, saved in sources.items():
+            if saved and saved is not state.processes[MAIN]:
+                yield _revive(
+                    saved, dataclasses.replace(terms, seed=f"{terms.seed}/{role}"), {role}, self.here
+                )
+        roles = {role for role, saved in sources.items() if saved is state.processes[MAIN]}
+        yield _revive(state.processes[MAIN], terms, roles, self.here)
+
+    def _restore_buffers(self, state: SavedState, trial: Folder, terms: Terms, is_own: bool) -> Outcome:
+        outcome = Outcome()
+        for name in self._buffers.keys() & state.buffers.keys():
+            try:
+                if not self._buffers[name].load(state.buffers[name], trial, is_own):
+                    outcome.anew.append(f"the priorities in the {name}")
+                if terms.seed:
+                    self._buffers[name].reseed(f"{terms.seed}/{name}")
+            except Exception as error:
+                logger.debug("Cannot load %s.", name, exc_info=True)
+                outcome.lost.append(f"the {name} ({error!r})")
+        return outcome
+
+    def _read_large(self, state: SavedState, trial: Folder) -> None:
+        read = functools.cache(functools.partial(read_piece, trial))
+        for saved in state.processes.values():
+            for digest in saved.snapshot.large:
+                with contextlib.suppress(OSError):  # the attribute that needs it is named
+                    saved.snapshot.large[digest] = read(state.large[digest])
+
+    def _held(self, actors: Mapping[Place, object]) -> dict[str, tensors.Packed]:
+        if self._source in self.here.owners:
+            return _weights(self._source, self.here)
+        answers, _ = on_actors(actors, {(self._source, 0): functools.partial(_weights, self._source)})
+        return answers.get((self._source, 0), {})
+
+
+def read_state(checkpoint: Path) -> SavedState | None:
+    """Return the state that a checkpoint carries, or None if it carries none."""
+    file = checkpoint / STATE
+    return pickle.loads(file.read_bytes()) if file.exists() else None
+
+
+def _nearest(state: SavedState, place: Place) -> SavedProcess | None:
+    """Return an actor's saved state, or for one that is new, that of another owner with its role."""
+    alike = [saved for (role, _), saved in sorted(state.processes.items()) if role == place[0]]
+    alike = alike or [saved for saved in [state.processes[MAIN]] if place[0] in saved.members]
+    return state.processes.get(place) or (alike[place[1] % len(alike)] if alike else None)
+
+
+def _revive(saved: SavedProcess, terms: Terms, roles: set[str], process: Process) -> Outcome:
+    return Revival(process, saved, terms, roles).run()
+
+
+def _weights(role: str, process: Process) -> dict[str, tensors.Packed]:
+    pairs = process.checkpointed(role)
+    return {key: tensors.copy_of(value) for key, value in pairs if not key.startswith("optimizer ")}
+
+
+def _named(failures: Mapping[Place, str]) -> list[str]:
+    return [f"the state of the {role} {number + 1} ({why})" for (role, number), why in failures.items()]

@@ -1,0 +1,63 @@
+"""Random generators: those of a process, and those that objects hold."""
+
+import random
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy
+
+
+def of_this_process() -> dict[str, object]:
+    """Return the states of Python's, numpy's and torch's generators. It neither imports nor starts torch."""
+    states = {"python": random.getstate(), "numpy": numpy.random.get_state(legacy=False)}
+    if torch := sys.modules.get("torch"):
+        states["torch"] = torch.get_rng_state().numpy()
+        if torch.cuda.is_initialized():
+            states["cuda"] = [state.numpy() for state in torch.cuda.get_rng_state_all()]
+    return states
+
+
+def put_back(states: dict[str, Any]) -> None:
+    """Give this process the states that `of_this_process` returned."""
+    random.setstate(states["python"])
+    numpy.random.set_state(states["numpy"])
+    if "torch" in states:
+        import torch
+
+        torch.set_rng_state(torch.tensor(states["torch"]))
+        for device, state in enumerate(states.get("cuda", [])[: torch.cuda.device_count()]):
+            torch.cuda.set_rng_state(torch.tensor(state), device)
+
+
+def is_generator(value: object) -> bool:
+    is_torchs = "torch" in sys.modules and isinstance(value, sys.modules["torch"].Generator)
+    is_pythons = isinstance(value, random.Random) and not isinstance(value, random.SystemRandom)
+    return is_torchs or is_pythons or isinstance(value, numpy.random.Generator | numpy.random.RandomState)
+
+
+def copy_state(source: Any, target: Any) -> None:
+    """Make one generator go on as another of its type would."""
+    if isinstance(source, numpy.random.Generator):
+        target.bit_generator.state = source.bit_generator.state
+    elif isinstance(source, random.Random):
+        target.setstate(source.getstate())
+    else:
+        target.set_state(source.get_state())
+
+
+def reseed(values: Iterable[Any], seeds: random.Random) -> None:
+    """Give new randomness to the generators among `values`."""
+    for generator in filter(is_generator, values):
+        seed = seeds.getrandbits(32)
+        if isinstance(generator, numpy.random.Generator):
+            generator.bit_generator.state = type(generator.bit_generator)(seed).state
+        else:
+            getattr(generator, "manual_seed", generator.seed)(seed)
+
+
+def reseed_this_process(seeds: random.Random) -> None:
+    random.seed(seeds.getrandbits(64))
+    numpy.random.seed(seeds.getrandbits(32))
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seeds.getrandbits(63))

@@ -1,0 +1,107 @@
+"""Step into Tune's calls of a class trainable. Importing this loads neither RLlib nor numpy."""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tune_resume._common.containment import contained
+from tune_resume._ray import trainables
+from tune_resume._ray.hook import Board
+from tune_resume._ray.patches import Function, patch_on_import, patched
+from tune_resume._record.attempt import Carried
+from tune_resume._record.folder import Folder
+from tune_resume._rllib.hints import Trainable
+from tune_resume._rllib.internals import build_config
+
+if TYPE_CHECKING:
+    from tune_resume._rllib.state.trials import ClassTrial
+
+
+class TrainableHooks:
+    """Steps into the life of the class trainable that this worker runs for Tune, if it runs one.
+
+    Args:
+        code: Changes when the source that the attempt runs does.
+    """
+
+    def __init__(self, carried: Carried, board: Board, code: str) -> None:
+        self._carried, self._board, self._code = carried, board, code
+        self._trials: dict[int, ClassTrial] = {}  # by the trainable's id, which lives as long as the actor
+
+    def install(self) -> None:
+        for name in ("__init__", "reset", "train", "save", "restore"):
+            patch_on_import(f"{trainables.TRAINABLE}.{name}", getattr(self, f"_around_{name.strip('_')}"))
+
+    def _follow(self, trainable: Trainable, config: Any) -> None:
+        """Begin anew with a trainable, before it has seen its config."""
+        with contained("Checkpoints hold only what the trainable saves, so a resume is not exact"):
+            from tune_resume._rllib.state import internals, trials
+
+            if internals.is_a(trainable, "Algorithm"):
+                config = build_config(type(trainable), config) if isinstance(config, dict) else config
+                settings, keeps_buffers = trials.digests_of(config, self._code), self._carried == "whole"
+                self._trials[id(trainable)] = trials.AlgorithmTrial(
+                    trainable, self._board, settings, keeps_buffers
+                )
+            else:
+                self._trials[id(trainable)] = trials.ClassTrial(trainable, self._board)
+
+    def _around_init(self, original: Function) -> Function:
+        def initialize(trainable: Trainable, *args: object, **options: object) -> None:
+            if not self._trials and trainables.is_class_trial(trainable):
+                self._follow(trainable, args[0] if args else options.get("config"))
+            original(trainable, *args, **options)
+
+        return initialize
+
+    def _around_reset(self, original: Function) -> Function:
+        def reset(trainable: Trainable, new_config: object, *args: object, **options: object) -> object:
+            if id(trainable) in self._trials:
+                self._follow(trainable, new_config)
+            return original(trainable, new_config, *args, **options)
+
+        return reset
+
+    def _prepared(self, trainable: Trainable) -> "ClassTrial | None":
+        if trial := self._trials.get(id(trainable)):
+            trial.prepare()
+        return trial
+
+    def _around_train(self, original: Function) -> Function:
+        def train(trainable: Trainable, *args: object, **options: object) -> object:
+            self._prepared(trainable)
+            return original(trainable, *args, **options)
+
+        return train
+
+    def _around_save(self, original: Function) -> Function:
+        def save(trainable: Trainable, *args: object, **options: object) -> object:
+            is_tunes = not any((*args, *options.values()))  # the user's own call names a folder
+            if not (trial := is_tunes and self._prepared(trainable)):
+                return original(trainable, *args, **options)
+
+            def adding(save_checkpoint: Function) -> Function:
+                def saving(folder: str) -> object:
+                    del vars(trainable)["save_checkpoint"]  # the trainable may pickle itself
+                    try:
+                        outcome = save_checkpoint(folder)
+                    finally:
+                        vars(trainable)["save_checkpoint"] = saving
+                    trial.add_to(Path(folder))
+                    return outcome
+
+                return saving
+
+            with patched(trainable, "save_checkpoint", adding):
+                return original(trainable, *args, **options)
+
+        return save
+
+    def _around_restore(self, original: Function) -> Function:
+        def restore(trainable: Trainable, *args: object, **options: object) -> object:
+            place = trainables.restored_by_tune(*args, *options.values())
+            trial = place and self._prepared(trainable)
+            with trial.restoring(Folder.at(*place)) if place and trial else contextlib.nullcontext():
+                return original(trainable, *args, **options)
+
+        return restore

@@ -1,0 +1,77 @@
+"""Bring the whole state back around RLlib's own loading of a checkpoint."""
+
+import contextlib
+import logging
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from tune_resume._common.containment import contained
+from tune_resume._ray.patches import Function, patched
+from tune_resume._record.folder import Folder
+from tune_resume._rllib.hints import Algorithm
+from tune_resume._rllib.state import generators, internals
+from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
+from tune_resume._rllib.state.revival import Outcome, Terms
+
+logger = logging.getLogger(__name__)
+
+NOT_RESTORED = "The algorithm has only what RLlib restores, and not its whole state"
+_MOST_NAMES = 8
+
+
+@contextlib.contextmanager
+def restoring_whole(
+    algorithm: Algorithm, carrier: Carrier, state: SavedState, checkpoint: Folder, terms: Terms
+) -> Iterator[Outcome]:
+    """Surround a call of `load_checkpoint`, and have the outcome at the end.
+
+    The state comes back right after RLlib's own part, so that `on_checkpoint_loaded` and the rest of a
+    subclass's method see it and have the last word.
+    """
+    outcome, pending = Outcome(), [state]
+
+    def restore() -> None:
+        with contained(NOT_RESTORED):
+            if pending:
+                is_own = pending.pop().trial == algorithm.trial_id
+                restored = carrier.restore(state, checkpoint.parent, terms, is_own)
+                outcome.anew += restored.anew
+                outcome.lost += restored.lost
+                outcome.generators = generators.of_this_process()
+
+    def then_restore(load: Function) -> Function:
+        def loading(*args: object, **options: object) -> None:
+            load(*args, **options)
+            restore()
+
+        return loading
+
+    with contained(NOT_RESTORED):
+        outcome.lost += carrier.reshape(state, terms.changed).lost
+    with patched(algorithm, internals.inner_restore(algorithm), then_restore):
+        yield outcome
+    restore()
+
+
+@contextlib.contextmanager
+def bringing_back_what_was_learned(
+    algorithm: Algorithm, local_copy: Path, checkpoint: Folder, changed: Collection[str]
+) -> Iterator[None]:
+    """Surround the loading of a checkpoint in the user's own process, whose generators stay the user's."""
+    restoring: contextlib.AbstractContextManager[Outcome] = contextlib.nullcontext(Outcome())
+    with contained(NOT_RESTORED):
+        if state := read_state(local_copy):
+            carrier = Carrier(algorithm, {}, keeps_buffers=True, will_save=False)
+            terms = Terms(frozenset({*changed, "the process"}), state.token, owns_process=False)
+            restoring = restoring_whole(algorithm, carrier, state, checkpoint, terms)
+    with restoring as outcome:
+        yield
+    if outcome.lost:
+        logger.warning("The algorithm is loaded without %s.", in_short(outcome.lost))
+
+
+def in_short(names: list[str]) -> str:
+    """Return the first few of some phrases, for one line."""
+    names = list(dict.fromkeys(names))
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more

@@ -1,0 +1,148 @@
+"""What a trial's actor adds to Tune's saves and restores. A failure here never fails the trial."""
+
+import contextlib
+import logging
+import pickle
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from tune_resume._common.containment import contained
+from tune_resume._plan.carried import PIECES, piece_name
+from tune_resume._plan.plan import index_of
+from tune_resume._ray import trainables
+from tune_resume._ray.hook import Board
+from tune_resume._ray.patches import Function, patched
+from tune_resume._record.folder import Folder
+from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, Trainable
+from tune_resume._rllib.state import generators, internals
+from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
+from tune_resume._rllib.state.loading import NOT_RESTORED, in_short, restoring_whole
+from tune_resume._rllib.state.pieces import PieceWriter
+from tune_resume._rllib.state.revival import Outcome, Terms
+from tune_resume._rllib.state.settings import fingerprint
+
+logger = logging.getLogger(__name__)
+
+CODE = "the code"
+_NOT_SAVED = "Checkpoints hold only what RLlib saves, so a resume is not exact"
+
+
+def digests_of(config: AlgorithmConfig, code: str) -> dict[str, int]:
+    """Return a digest of each setting, and one of the code."""
+    return {
+        name: fingerprint(value) for name, value in (internals.settings_of(config) | {CODE: code}).items()
+    }
+
+
+class ClassTrial:
+    """Carries the global generators of a class trainable.
+
+    They lie beside the checkpoint, since its `load_checkpoint` may count on finding only its own files.
+    """
+
+    def __init__(self, trainable: Trainable, board: Board) -> None:
+        self._trainable, self._board = trainable, board
+        self._unused = pickle.dumps(generators.of_this_process())
+
+    def prepare(self) -> None:
+        """Do what has to come before the trainable first trains or loads."""
+
+    def add_to(self, checkpoint: Path) -> None:
+        """Add to the checkpoint that the trainable has just written, before Tune stores it."""
+        with contained("Checkpoints lack the random generators, so a resume draws other numbers"):
+            states = generators.of_this_process()
+            if pickle.dumps(states) != self._unused:
+                folder, index = trainables.next_checkpoint(self._trainable)
+                data = pickle.dumps((self._trainable.trial_id, self._trainable.iteration, states))
+                (Folder.at(*folder) / PIECES).write(piece_name(index, "generators"), data)
+
+    @contextlib.contextmanager
+    def restoring(self, checkpoint: Folder) -> Iterator[None]:
+        """Surround Tune's restore of the trainable."""
+        yield
+        with contained("The random generators are not restored"):
+            data = (checkpoint.parent / PIECES).read(piece_name(index_of(checkpoint.name), "generators"))
+            *saver, states = pickle.loads(data) if data else (None,)
+            # A clone, and a trial that has failed, go on as under plain Ray.
+            if saver == [self._trainable.trial_id, self._trainable.iteration] and not self._has_failed():
+                generators.put_back(states)
+
+    def _has_failed(self) -> bool:
+        return self._board.has(f"failed/{self._trainable.trial_id}")
+
+
+class AlgorithmTrial(ClassTrial):
+    """Carries the whole state of an RLlib algorithm."""
+
+    def __init__(
+        self, algorithm: Algorithm, board: Board, settings: dict[str, int], keeps_buffers: bool
+    ) -> None:
+        super().__init__(algorithm, board)
+        self._settings, self._keeps_buffers = settings, keeps_buffers
+        self._carrier: Carrier | None = None
+        self._is_prepared = False
+
+    def prepare(self) -> None:
+        with contained(_NOT_SAVED):
+            if self._carrier:
+                self._carrier.here.adopt()
+            elif not self._is_prepared:
+                self._is_prepared = True
+                self._carrier = Carrier(self._trainable, self._settings, self._keeps_buffers)
+
+    def add_to(self, checkpoint: Path) -> None:
+        with contained(_NOT_SAVED):
+            folder, index = trainables.next_checkpoint(self._trainable)
+            pieces = PieceWriter(Folder.at(*folder), index)
+            for line in (
+                self._carrier.save(checkpoint, pieces, self._trainable.trial_id) if self._carrier else ()
+            ):
+                contained.warn_once(line, line)
+
+    @contextlib.contextmanager
+    def restoring(self, checkpoint: Folder) -> Iterator[None]:
+        after: dict[str, object] = {}
+
+        def around(load: Function) -> Function:
+            def load_checkpoint(folder: object) -> None:
+                state = None
+                with contained(NOT_RESTORED):
+                    state = read_state(Path(folder)) if isinstance(folder, str) else None
+                if not (state and self._carrier):
+                    return load(folder)  # type: ignore[no-any-return]
+                with restoring_whole(
+                    self._trainable, self._carrier, state, checkpoint, self._terms(state)
+                ) as outcome:
+                    load(folder)
+                after.update(outcome.generators)
+                return self._tell(state, outcome)
+
+            return load_checkpoint
+
+        with patched(self._trainable, "load_checkpoint", around):
+            yield
+        if after:  # the user's own loading may have drawn numbers
+            generators.put_back(after)
+
+    def _terms(self, state: SavedState) -> Terms:
+        assert self._carrier
+        changed, trial_id = self._carrier.changes(state), self._trainable.trial_id
+        if self._has_failed():
+            return Terms(changed, uuid.uuid4().hex)
+        # It is derived, so that the same restore after a kill gives the same steps.
+        seed = f"{state.token}/{trial_id}/{sorted(self._settings.items())}"
+        return Terms(changed, seed if changed or state.trial != trial_id else None)
+
+    def _tell(self, state: SavedState, outcome: Outcome) -> None:
+        assert self._carrier
+        changed = sorted(name.lstrip("_") for name in self._carrier.changes(state))
+        reasons = [f"{in_short(changed)} changed"] if changed else []
+        reasons += ["it is a clone"] if state.trial != self._trainable.trial_id else []
+        reasons += ["it failed"] if self._has_failed() else []
+        if reasons:
+            anew = in_short(["the episodes", "the random generators", *outcome.anew])
+            text = "Trial %s keeps what it has learned. As %s, these begin anew: %s."
+            logger.warning(text, self._trainable.trial_id, " and ".join(reasons), anew)
+        if outcome.lost:
+            logger.warning("Trial %s resumes without %s.", self._trainable.trial_id, in_short(outcome.lost))
