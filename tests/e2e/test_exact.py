@@ -74,7 +74,8 @@ def kill_twice(lab, names, with_plain=True):
     assert resume(lab).finish().answer == []
     output = "".join(job.output for job in lab.jobs)
     status = lab.spawn("-m", "tune_resume", "status", "--json", lab.experiment, cwd=lab.empty).finish()
-    repeats = {trial["folder"]: trial["repeats"] for trial in json.loads(status.output)["trials"]}
+    trials = json.loads(status.output)["trials"]
+    repeats = {trial["checkpoint"].partition("/")[0]: trial["repeats"] for trial in trials}
     return Outcome({name: notes_of(lab, name) for name in names}, plain, repeats, output)
 
 
@@ -111,8 +112,9 @@ def test_the_iterations_after_a_kill_are_those_before_it(outcome_of, group, name
         )
     assert len({runs[0]["weights"] for runs in notes.values()}) > 4, "it must learn"
     assert outcome.plain[name]["weights"] != notes[4][0]["weights"]
-    assert outcome.repeats[name]["steps"] and not outcome.repeats[name]["difference"]
-    assert "resumes without" not in outcome.output
+    assert [repeat["difference"] for repeat in outcome.repeats[name]] == [None, None]
+    assert "resumes without" not in outcome.output and "begin anew" not in outcome.output
+    assert ("cannot be saved" in outcome.output) == ("handle" in group)
 
 
 @pytest.mark.matrix
@@ -137,4 +139,4 @@ def test_an_env_that_nothing_brings_back_is_named_and_begins_a_new_episode(lab):
     assert "new ones begin (the env Unrepeatable: a replay of its episode gave another" in outcome.output
     doctor = lab.spawn("-m", "tune_resume", "doctor", lab.experiment, cwd=lab.empty).finish()
     assert "Unrepeatable's database" in doctor.output
-    assert outcome.repeats[name]["difference"]
+    assert outcome.repeats[name][0]["difference"]

@@ -107,7 +107,7 @@ def _not_carried(experiment: Experiment, trial: TrialState) -> Iterator[str]:
         manifest = read_manifest(checkpoint) or Manifest()
         yield from map(str, manifest.not_carried)
         if manifest.pieces and (missing := set(manifest.pieces) - set((checkpoint.parent / PIECES).names())):
-            yield f"{trial.folder}/{PIECES} lacks {min(missing)}, which holds a replay buffer or a large value."
+            yield f"{trial.folder}/{PIECES} lacks {min(missing)}, which a resume needs."
 
 
 def _loses_buffer(trainable: str, trial: TrialState) -> bool:

@@ -10,7 +10,7 @@ Location = tuple[str, FileSystem]
 
 
 def is_class_trial(trainable: object) -> bool:
-    """Tell whether this is the actor itself, and not a function's wrapper or something that a trial builds."""
+    """Tell whether this is the actor itself, and not a function's wrapper or what a trial builds."""
     from ray.tune.trainable import FunctionTrainable
 
     return hasattr(type(trainable), "__ray_terminate__") and not isinstance(trainable, FunctionTrainable)

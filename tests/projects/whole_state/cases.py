@@ -95,9 +95,8 @@ def config_of(name, **changes):
     stack = ("enable_env_runner_and_connector_v2", "enable_rl_module_and_learner")
     if hasattr(config, "api_stack") and not is_new:
         config.api_stack(**dict.fromkeys(stack, False))
-    elif not is_new and name.split()[2] != "plain":  # Ray 2.8's PPO has learners by default
-        if getattr(config, "_enable_learner_api", False) is True:
-            config.rl_module(_enable_rl_module_api=False).training(_enable_learner_api=False)
+    elif getattr(config, "_enable_learner_api", False) is True and "plain" not in name:  # Ray 2.8's default
+        config.rl_module(_enable_rl_module_api=False).training(_enable_learner_api=False)
     settings = small | settings | changes
     network = {"fcnet_hiddens": [8], "lstm_cell_size": 8, "max_seq_len": 5, **settings.pop("network", {})}
     config.rl_module(model_config=network) if is_new else config.training(model=network)

@@ -57,13 +57,12 @@ class Baseline:
         successors = {id(former[name]): roots[name] for name in gone & roots.keys()}
         for attributes in self.nodes.values() if successors else ():
             for name, built in attributes.items():
-                attributes[name] = built._replace(value=successors.get(id(built.value), built.value))
-        new = list(
-            {id(root): name for name, root in reversed(roots.items()) if id(root) not in self.paths}.values()
-        )[::-1]
-        known_tensors = set(self.tensors)
-        for name in new:
-            self.objects[name,], self.paths[id(roots[name])] = roots[name], (name,)
+                attributes[name] = Built(successors.get(id(built.value), built.value), *built[1:])
+        new, known_tensors = [], set(self.tensors)
+        for name, root in roots.items():
+            if id(root) not in self.paths:
+                self.objects[name,], self.paths[id(root)] = root, (name,)
+                new.append(name)
         for path in [path for name in new for path in self._discover((name,))]:
             attributes = attributes_of(self.objects[path])
             self.nodes[path] = {name: self.describe(value) for name, value in attributes.items()}

@@ -13,7 +13,7 @@ from ray import cloudpickle
 
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.hints import ReplayBuffer
-from tune_resume._rllib.state import generators, internals
+from tune_resume._rllib.state import buffer_internals, generators
 from tune_resume._rllib.state.columns import Columns, Layout
 from tune_resume._rllib.state.kinds import all_attributes, assign
 from tune_resume._rllib.state.pieces import PieceWriter, read_piece
@@ -70,12 +70,12 @@ class BufferStore:
         self, value: Any, columns: Columns, pieces: PieceWriter, known: dict[Hashable, _Place]
     ) -> Layout | None:
         cls = type(value)
-        if internals.is_segment_tree(value):
-            leaves, blank, rest = internals.split_tree(value)
+        if buffer_internals.is_segment_tree(value):
+            leaves, blank, rest = buffer_internals.split_tree(value)
             return "tree", cls, rest, columns.put_sequence(leaves, blank)
         if cls in (list, collections.deque) and value:
             container = cls, getattr(value, "maxlen", None)
-            if internals.is_experience(value[0]):
+            if buffer_internals.is_experience(value[0]):
                 places = self._put_items(value, pieces, known)
                 names = sorted({name for name, _ in places})
                 pieces.used.update(names)
@@ -101,7 +101,7 @@ class BufferStore:
         # Those that still grow get pieces of their own, which are freed when they have been written again.
         for grows in (False, True):
             for batch in _batches(
-                {key: item for key, item in new.items() if internals.may_grow(item) == grows}
+                {key: item for key, item in new.items() if buffer_internals.may_grow(item) == grows}
             ):
                 name = pieces.add(pickle.dumps(list(batch.values())))
                 self._places.update({key: (name, position) for position, key in enumerate(batch)})
@@ -130,7 +130,7 @@ class BufferStore:
         for name, value in Unpickler(io.BytesIO(saved.pickled)).load().items():
             assign(target, name, value)
         if not fits:
-            internals.pour(target, self.buffer)
+            buffer_internals.pour(target, self.buffer)
         self._columns, self._places = (columns, self._places) if fits and is_own else (Columns(), {})
         return fits
 
@@ -140,7 +140,7 @@ class BufferStore:
     def _get(self, layout: Layout, columns: Columns, trial: Folder) -> object:
         match layout:
             case "tree", cls, rest, leaves:
-                return internals.join_tree(cls, rest, columns.get_sequence(leaves))
+                return buffer_internals.join_tree(cls, rest, columns.get_sequence(leaves))
             case "items", container, names, places:
                 return _filled(container, self._get_items(names, columns.get_sequence(places), trial))
             case "sequence", container, values:
@@ -182,7 +182,7 @@ class _Identity(weakref.ref[object]):
 
 
 def _key(item: object) -> Hashable:
-    return internals.version_of(item) or _Identity(item)
+    return buffer_internals.version_of(item) or _Identity(item)
 
 
 def _batches(items: dict[Hashable, object]) -> Iterator[dict[Hashable, bytes]]:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import logging
 import pickle
@@ -18,7 +19,7 @@ from ray import cloudpickle
 from tune_resume._plan.carried import MANIFEST, STATE, Manifest
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.hints import Algorithm
-from tune_resume._rllib.state import episode_ids, internals, tensors
+from tune_resume._rllib.state import buffer_internals, episode_ids, owner_internals, tensors
 from tune_resume._rllib.state.actors import Place, on_actors
 from tune_resume._rllib.state.buffers import BufferStore, SavedBuffer
 from tune_resume._rllib.state.pieces import PieceWriter, read_piece
@@ -49,13 +50,15 @@ class Carrier:
         self, algorithm: Algorithm, settings: dict[str, int], keeps_buffers: bool, will_save: bool = True
     ) -> None:
         self._algorithm, self._settings = algorithm, settings
-        buffers = internals.buffers_of(algorithm)
+        buffers = buffer_internals.buffers_of(algorithm)
         self._buffers = {name: BufferStore(buffer) for name, buffer in buffers.items() if keeps_buffers}
         self._large: dict[str, str] = {}
         self._source = "learner" if vars(algorithm).get("learner_group") is not None else "runner"
-        fixtures = {("buffers", name): buffer for name, buffer in buffers.items()}
-        self.here = Process(internals.local_owners(algorithm), fixtures, will_save=will_save)
-        actors = internals.remote_owners(algorithm)
+        fixtures: dict[tuple[str, ...], object] = {
+            ("buffers", name): buffer for name, buffer in buffers.items()
+        }
+        self.here = Process(owner_internals.local_owners(algorithm), fixtures, will_save=will_save)
+        actors = owner_internals.remote_owners(algorithm)
         on_actors(actors, dict.fromkeys(actors, bool), is_new=True)
         if will_save:
             episode_ids.draw_from_source()
@@ -78,7 +81,7 @@ class Carrier:
         return manifest.not_carried
 
     def _save_processes(self, state: SavedState, pieces: PieceWriter) -> tuple[set[str], list[str]]:
-        actors, source = internals.remote_owners(self._algorithm), (self._source, 0)
+        actors, source = owner_internals.remote_owners(self._algorithm), (self._source, 0)
         stored = {digest: name for digest, name in self._large.items() if name in pieces.present}
         keys, failures = set[str](), dict[Place, str]()
         if self._source not in self.here.owners:
@@ -111,7 +114,7 @@ class Carrier:
 
     def reshape(self, state: SavedState, changed: frozenset[str]) -> Outcome:
         """Do what has to come before RLlib loads its checkpoint."""
-        actors = internals.remote_owners(self._algorithm)
+        actors = owner_internals.remote_owners(self._algorithm)
         saved = {place: found for place in actors if (found := _nearest(state, place))}
         calls = {place: methodcaller("reshape", saved[place].members, changed) for place in saved}
         answers, failures = on_actors(actors, calls)
@@ -119,16 +122,20 @@ class Carrier:
             role: found.members[role] for role in self.here.owners if (found := self._for_here(state, role))
         }
         return Outcome(
-            lost=[*self.here.reshape(members, changed), *sum(answers.values(), []), *_named(failures)]
+            lost=[
+                *self.here.reshape(members, changed),
+                *itertools.chain(*answers.values()),
+                *_named(failures),
+            ]
         )
 
     def restore(self, state: SavedState, trial: Folder, terms: Terms, is_own: bool) -> Outcome:
-        """Bring the state back, after RLlib has loaded its checkpoint. `trial` is the folder that saved it."""
-        outcome, actors = Outcome(), internals.remote_owners(self._algorithm)
+        """Bring the state back, after RLlib has loaded its checkpoint. `trial` has saved it."""
+        outcome, actors = Outcome(), owner_internals.remote_owners(self._algorithm)
         self._read_large(state, trial)
         self._large = dict(state.large) if is_own else {}
         held = self._held(actors)
-        terms = dataclasses.replace(terms, held=held, timestep=internals.steps_sampled(self._algorithm))
+        terms = dataclasses.replace(terms, held=held, timestep=owner_internals.steps_sampled(self._algorithm))
         calls = {}
         for place in actors:
             if saved := _nearest(state, place):
@@ -151,7 +158,7 @@ class Carrier:
 
     def _for_here(self, state: SavedState, role: str) -> SavedProcess | None:
         """Return what a local owner is restored from. It may have taken the place of remote ones."""
-        has_replaced = (role, 0) in state.processes and (role, 0) not in internals.remote_owners(
+        has_replaced = (role, 0) in state.processes and (role, 0) not in owner_internals.remote_owners(
             self._algorithm
         )
         is_saved = role in state.processes[MAIN].members

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ray import cloudpickle
 
 from tune_resume._rllib.hints import Env
-from tune_resume._rllib.state import generators, internals
+from tune_resume._rllib.state import env_internals, generators, internals
 from tune_resume._rllib.state.baseline import Baseline, Built
 from tune_resume._rllib.state.pickling import Path
 from tune_resume._rllib.state.restoring import Restorer
@@ -31,7 +31,7 @@ class EnvKeeper:
 
     def __init__(self, name: str, env: Env, baseline: Baseline, can_replay: bool, is_new: bool) -> None:
         self.name, self.env, self._baseline = name, env, baseline
-        self._layers = internals.layers_of(env)
+        self._layers = env_internals.layers_of(env)
         self._saver = next(filter(_saves_itself, self._layers), None)
         self.class_name = type(self._layers[-1]).__name__
         self._code = fingerprint([type(layer) for layer in self._layers])
@@ -60,7 +60,7 @@ class EnvKeeper:
         return any(base.__name__ == "EzPickle" for layer in self._layers for base in type(layer).__mro__)
 
     def save(self, losses: dict[Path, str]) -> tuple[SavedEnv, str | None]:
-        """Return what to store, and what to tell the user. `losses` are those of the snapshot under this env."""
+        """Return what to store, and what to tell the user. `losses` are the snapshot's, of this env."""
         subject = f"The env {self.class_name}"
         cause = next((f"{path[-1]} cannot be saved ({why})" for path, why in losses.items()), None)
         if self._saver:

@@ -1,4 +1,4 @@
-"""Ids of new-stack episodes that a resume repeats. Mapping functions often hash them to choose an opponent."""
+"""Ids of new-stack episodes that a resume repeats. Mapping functions hash them to choose opponents."""
 
 import os
 import random

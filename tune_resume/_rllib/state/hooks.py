@@ -29,8 +29,9 @@ class TrainableHooks:
         self._trials: dict[int, ClassTrial] = {}  # by the trainable's id, which lives as long as the actor
 
     def install(self) -> None:
-        for name in ("__init__", "reset", "train", "save", "restore"):
-            patch_on_import(f"{trainables.TRAINABLE}.{name}", getattr(self, f"_around_{name.strip('_')}"))
+        changes = {"__init__": self._around_init, "reset": self._around_reset, "train": self._around_train}
+        for name, change in (changes | {"save": self._around_save, "restore": self._around_restore}).items():
+            patch_on_import(f"{trainables.TRAINABLE}.{name}", change)
 
     def _follow(self, trainable: Trainable, config: Any) -> None:
         """Begin anew with a trainable, before it has seen its config."""

@@ -2,12 +2,10 @@
 
 import functools
 import inspect
-import sys
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeVar
 
-from tune_resume._rllib import internals as shared
-from tune_resume._rllib.hints import Algorithm, Env, EnvRunner, ReplayBuffer, Tensor
+T = TypeVar("T")
 
 RLLIB = "ray.rllib"
 PARAMETER_GROUPS = "param_groups"
@@ -48,8 +46,8 @@ _LEFT_OUT = {
 
 # An env runner's attributes, at any depth, that belong to the episodes in flight.
 MOMENT = frozenset(
-    "_ongoing_episodes _ongoing_episodes_for_metrics _cached_to_module _shared_data _needs_initial_reset "  # noqa: SIM905
-    "sampler input_reader async_env agent_collectors _states".split()
+    "_episodes _ongoing_episodes _ongoing_episodes_for_metrics _cached_to_module _shared_data "  # noqa: SIM905
+    "_needs_initial_reset sampler input_reader async_env agent_collectors _states".split()
 )
 
 # Readings of `time.perf_counter`, which mean nothing in another process.
@@ -70,6 +68,12 @@ _DERIVED = {
 }
 
 
+def per_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    """Cache what a function says of each class."""
+    return functools.cache(function)
+
+
+@per_class
 def _names_in(cls: type) -> set[str]:
     return {
         base.__name__ for base in cls.__mro__ if base.__module__.startswith(("ray.", "gymnasium.", "torch."))
@@ -78,10 +82,7 @@ def _names_in(cls: type) -> set[str]:
 
 def is_a(value: object, *class_names: str) -> bool:
     """Tell whether a value is of one of these classes of Ray's, whichever module this release has it in."""
-    return not _cached_names_in(type(value)).isdisjoint(class_names)
-
-
-_cached_names_in = functools.cache(_names_in)
+    return not _names_in(type(value)).isdisjoint(class_names)
 
 
 def is_machinery(cls: type) -> bool:
@@ -94,7 +95,7 @@ def is_reference(cls: type) -> bool:
     return is_rays and not _REFERENCES.isdisjoint(base.__name__ for base in cls.__mro__)
 
 
-@functools.cache
+@per_class
 def machinery_of(cls: type) -> frozenset[str]:
     """Return the attributes of a class's instances that are not carried."""
     names = {name for base in _names_in(cls) for name in _LEFT_OUT.get(base, "").split()}
@@ -130,252 +131,3 @@ def shift_clock(value: object, seconds: float, names: Iterable[str]) -> None:
     for name in names if type(value).__module__.startswith(RLLIB) or is_a(value, "EnvRunner") else ():
         if type(reading := getattr(value, name, None)) is float:
             setattr(value, name, reading + seconds)
-
-
-# Owners: the algorithm, its env runners and its learners.
-
-
-def local_owners(algorithm: Algorithm) -> dict[str, Any]:
-    """Return the owners in the algorithm's own process, by role."""
-    owners = {"algorithm": algorithm}
-    for role, group in _groups(algorithm).items():
-        if role == "learner":
-            owners[role] = group._learner
-        else:
-            owners[role] = (
-                group.local_env_runner if hasattr(group, "local_env_runner") else group.local_worker()
-            )
-    return {role: owner for role, owner in owners.items() if owner is not None}
-
-
-def remote_owners(algorithm: Algorithm) -> dict[tuple[str, int], Any]:
-    """Return the healthy actors, by role and by their number from 0."""
-    actors = {}
-    for role, group in _groups(algorithm).items():
-        manager = vars(group).get("_worker_manager") or vars(group).get("_WorkerSet__worker_manager")
-        healthy = set(manager.healthy_actor_ids()) if manager else ()
-        for number, (key, actor) in enumerate(sorted(manager.actors().items()) if manager else ()):
-            actors |= {(role, number): actor} if key in healthy else {}
-    return actors
-
-
-def _groups(algorithm: Algorithm) -> dict[str, Any]:
-    roles = {"learner_group": "learner", "env_runner_group": "runner", "workers": "runner"}
-    roles |= {"eval_env_runner_group": "evaluator", "evaluation_workers": "evaluator"}
-    return {role: group for name, role in roles.items() if (group := vars(algorithm).get(name)) is not None}
-
-
-def inner_restore(algorithm: Algorithm) -> str:
-    """Return the last method in which RLlib itself loads, before it calls `on_checkpoint_loaded`."""
-    has_learners = vars(algorithm).get("learner_group") is not None
-    if not has_learners:
-        return "__setstate__"
-    return "restore_from_path" if hasattr(algorithm, "restore_from_path") else "load_checkpoint"
-
-
-def members_of(owner: Any) -> dict[str, Any]:
-    """Return an owner's policies or modules, by id. It leaves the order of an old-stack cache alone."""
-    if is_a(owner, "RolloutWorker"):
-        return dict(owner.policy_map.cache)
-    module = None if is_a(owner, "Algorithm") else getattr(owner, "module", None)
-    if module is None:
-        return {}
-    return dict(module._rl_modules) if hasattr(module, "_rl_modules") else {"default_policy": module}
-
-
-def member_ids(owner: Any) -> list[str]:
-    """Return the ids of `members_of`, and of the policies that the old stack has swapped out."""
-    return list(owner.policy_map.keys() if is_a(owner, "RolloutWorker") else members_of(owner))
-
-
-def optimizers_of(owner: object) -> dict[str, Any]:
-    return dict(vars(owner).get("_named_optimizers", {}))
-
-
-def restores_optimizers(learner: object) -> bool:
-    """Tell whether RLlib brings a learner's optimizers back exactly, as it does on the new stack alone."""
-    return "config" in vars(learner) and shared.is_new_stack(vars(learner)["config"])
-
-
-def weights_of(member: Any) -> list[Tensor]:
-    """Return the torch tensors of a policy or a module that RLlib's checkpoints hold."""
-    model, torch = member.model if is_a(member, "Policy") else member, sys.modules.get("torch")
-    if not (torch and isinstance(model, torch.nn.Module)):
-        return []
-    return [value for value in model.state_dict(keep_vars=True).values() if torch.is_tensor(value)]
-
-
-def is_checkpointed(owner: Any, member_id: str) -> bool:
-    """Tell whether RLlib saves this member of the owner whose members it saves."""
-    if not is_a(owner, "RolloutWorker") or not owner.config.checkpoint_trainable_policies_only:
-        return True
-    return owner.is_policy_to_train is None or bool(owner.is_policy_to_train(member_id))
-
-
-def spec_of(member: Any) -> object:
-    """Return what `add_member` builds the like of a policy or a module from."""
-    if is_a(member, "Policy"):
-        spaces = {"observation_space": member.observation_space, "action_space": member.action_space}
-        return {"policy_cls": type(member), "config": dict(member.config), **spaces}
-    from ray.rllib.core.rl_module import rl_module
-
-    spec_class = vars(rl_module).get("RLModuleSpec") or rl_module.SingleAgentRLModuleSpec
-    return spec_class.from_module(member.unwrapped())
-
-
-def add_member(owner: Any, member_id: str, spec: Any, changed: Collection[str]) -> None:
-    """Add a policy or a module to one owner. It takes the `changed` settings from that owner's config."""
-    if is_a(owner, "RolloutWorker"):
-        names = {name for key in changed for name in shared.spellings(key)}
-        config = {key: value for key, value in spec["config"].items() if key not in names}
-        owner.add_policy(member_id, **(spec | {"config": config}))
-    elif is_a(owner, "Learner"):
-        owner.add_module(module_id=member_id, module_spec=spec)
-    else:
-        module = spec.build()
-        owner.module.add_module(member_id, module.to(owner._device) if hasattr(module, "to") else module)
-
-
-def remove_member(owner: Any, member_id: str) -> None:
-    if is_a(owner, "RolloutWorker"):
-        owner.remove_policy(policy_id=member_id)
-    else:
-        (owner if is_a(owner, "Learner") else owner.module).remove_module(member_id)
-
-
-def advance_schedules(owner: Any, timestep: int) -> None:
-    """Move an owner's schedules to a timestep, which RLlib does only after their next use."""
-    if is_a(owner, "RolloutWorker"):
-        owner.set_global_vars(owner.get_global_vars())
-    for optimizer, schedule in vars(owner).get("_optimizer_lr_schedules", {}).items():
-        if schedule.use_schedule and not vars(owner).get("_lr_schedulers"):
-            owner._set_optimizer_lr(optimizer, schedule.update(timestep))
-    if (schedules := vars(owner).get("entropy_coeff_schedulers_per_module")) is not None:
-        for module_id in members_of(owner):
-            schedules[module_id].update(timestep)
-
-
-def steps_sampled(algorithm: Algorithm) -> int:
-    if shared.is_new_stack(algorithm.config):
-        return int(algorithm.metrics.peek(("env_runners", "num_env_steps_sampled_lifetime"), default=0))
-    return int(algorithm._counters.get("num_env_steps_sampled", 0))
-
-
-# Envs and episodes.
-
-
-def envs_of(runner: Any) -> tuple[Env | None, list[Env]]:
-    """Return a new-stack runner's vector env, and the single envs that any runner steps in its process."""
-    if is_a(runner, "RolloutWorker"):
-        envs = runner.async_env.get_sub_environments() if runner.async_env else []
-        return None, [env for env in envs if not is_reference(type(env))]
-    vector = vars(runner).get("env") if is_a(runner, "EnvRunner") else None
-    return vector, list(getattr(getattr(vector, "unwrapped", None), "envs", []))
-
-
-def layers_of(env: Env) -> list[Any]:
-    """Return an env's wrappers, from the outside in, and then the env itself."""
-    layers = [env]
-    while True:
-        inner = (getattr(layers[-1], "__dict__", {}).get(name) for name in ("env", "par_env", "aec_env"))
-        layer = next((found for found in inner if hasattr(type(found), "step")), None)
-        if layer is None or any(layer is outer for outer in layers):
-            return layers
-        layers.append(layer)
-
-
-def set_first_seed(runner: EnvRunner, seed: int) -> None:
-    """Change the seed with which a seeded new-stack runner resets its envs first."""
-    if vars(runner).get("_seed") is not None:
-        runner._seed = seed
-
-
-def pending_outputs(runner: EnvRunner) -> list[object]:
-    """Return what an old-stack sampler's last step has produced and its generator has yet to yield."""
-    sampler = vars(runner).get("sampler")
-    if sampler is None:
-        return []
-    if "_env_runner_obj" not in vars(sampler):
-        raise ValueError("without connectors, the sampler keeps its episodes in a generator")
-    variables = inspect.getgeneratorlocals(sampler._env_runner)
-    outputs = variables.get("outputs", [])
-    return list(
-        outputs[next((n + 1 for n, output in enumerate(outputs) if output is variables.get("o")), 0) :]
-    )
-
-
-def set_pending_outputs(runner: EnvRunner, outputs: list[object]) -> None:
-    def run(outputs: list[object]) -> Iterator[object]:  # with the variables of RLlib's own
-        while True:
-            for o in outputs:  # noqa: UP028
-                yield o
-            outputs = runner.sampler._env_runner_obj.step()
-
-    if outputs:
-        runner.sampler._env_runner = run(outputs)
-
-
-# Replay buffers.
-
-
-def buffers_of(algorithm: Algorithm) -> dict[str, ReplayBuffer]:
-    return {name: value for name, value in vars(algorithm).items() if is_a(value, "ReplayBufferInterface")}
-
-
-def is_experience(value: object) -> bool:
-    return is_a(value, "SingleAgentEpisode", "MultiAgentEpisode", "SampleBatch", "MultiAgentBatch")
-
-
-def version_of(item: Any) -> Hashable:
-    """Return what changes whenever an episode in a buffer does. A batch never changes, and has None."""
-    if is_a(item, "MultiAgentEpisode"):
-        return item.id_, item.env_t_started, item.env_t, item.is_done
-    return (item.id_, item.t_started, item.t, item.is_done) if is_a(item, "SingleAgentEpisode") else None
-
-
-def may_grow(item: Any) -> bool:
-    return version_of(item) is not None and not item.is_done
-
-
-def is_segment_tree(value: object) -> bool:
-    return is_a(value, "SegmentTree")
-
-
-def split_tree(tree: Any) -> tuple[list[object], object, dict[str, object]]:
-    """Return a segment tree's leaves, the value of an unused one, and its other attributes."""
-    rest = {name: value for name, value in vars(tree).items() if name != "value"}
-    return tree.value[tree.capacity :], tree.neutral_element, rest
-
-
-def join_tree(cls: type, rest: Mapping[str, object], leaves: list[object]) -> object:
-    tree: Any = object.__new__(cls)
-    vars(tree).update(rest)
-    levels = [leaves]
-    while len(levels[-1]) > 1:
-        levels.append(list(map(tree.operation, levels[-1][::2], levels[-1][1::2])))
-    tree.value = [tree.neutral_element, *(value for level in reversed(levels) for value in level)]
-    return tree
-
-
-def pour(saved: Any, buffer: ReplayBuffer) -> None:
-    """Add the items among a saved buffer's attributes to another buffer, the oldest first."""
-    from ray.rllib.policy.sample_batch import MultiAgentBatch
-
-    def oldest_first(holder: Any) -> list[Any]:
-        return [*holder._storage[holder._next_idx :], *holder._storage[: holder._next_idx]]
-
-    if "episodes" in vars(saved):
-        episodes, room = [], buffer.capacity
-        while saved.episodes and (room := room - saved.episodes[-1].env_steps()) >= 0:
-            episodes.append(saved.episodes.pop())
-        for episode in reversed(episodes or list(saved.episodes)[-1:]):
-            buffer.add([episode])
-    elif "replay_buffers" in vars(saved):
-        for name, holder in saved.replay_buffers.items():
-            for batch in oldest_first(holder):
-                buffer.add(
-                    batch if is_a(batch, "MultiAgentBatch") else MultiAgentBatch({name: batch}, batch.count)
-                )
-    else:
-        for batch in oldest_first(saved):
-            buffer.add(batch)

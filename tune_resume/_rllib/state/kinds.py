@@ -66,7 +66,7 @@ class Kind(enum.Enum):
     HANDLE = enum.auto()  # a fixture that may have a state, which we cannot reach
 
 
-@functools.cache
+@internals.per_class
 def kind_of(cls: type) -> Kind:
     """Return the kind of a class's instances."""
     modules = [f"{base.__module__}." for base in cls.__mro__]
@@ -97,7 +97,7 @@ def kind_of(cls: type) -> Kind:
     return Kind.PICKLED
 
 
-@functools.cache
+@internals.per_class
 def is_users(cls: type) -> bool:
     """Tell whether a class comes from the user's project, and not from an installed package."""
     if cls.__module__ == "__main__" or "<locals>" in cls.__qualname__:
@@ -109,7 +109,7 @@ def is_users(cls: type) -> bool:
 
 
 def attributes_of(node: Any) -> dict[str, Any]:
-    """Return those of a node's attributes that are carried. An optimizer's groups are dicts, and nodes too."""
+    """Return those of a node's attributes that are carried. An optimizer's groups count as nodes."""
     if isinstance(node, dict):
         return node
     if isinstance(node, type):
@@ -135,7 +135,7 @@ def assign(node: Any, name: str, value: object) -> None:
         (node if isinstance(node, dict) else vars(node))[name] = value
 
 
-@functools.cache
+@internals.per_class
 def _slots_of(cls: type) -> list[str]:
     members = (pair for base in cls.__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
     return [name for name, member in members if isinstance(member, types.MemberDescriptorType)]

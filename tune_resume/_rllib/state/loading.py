@@ -9,7 +9,7 @@ from tune_resume._common.containment import contained
 from tune_resume._ray.patches import Function, patched
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.hints import Algorithm
-from tune_resume._rllib.state import generators, internals
+from tune_resume._rllib.state import generators, owner_internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
 from tune_resume._rllib.state.revival import Outcome, Terms
 
@@ -48,7 +48,7 @@ def restoring_whole(
 
     with contained(NOT_RESTORED):
         outcome.lost += carrier.reshape(state, terms.changed).lost
-    with patched(algorithm, internals.inner_restore(algorithm), then_restore):
+    with patched(algorithm, owner_internals.inner_restore(algorithm), then_restore):
         yield outcome
     restore()
 

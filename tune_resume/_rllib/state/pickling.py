@@ -131,4 +131,4 @@ def load(
             return place.get() if isinstance(place, handles.Lazy) else follow(place)
 
     unpickler = Unpickler(io.BytesIO(data))
-    return unpickler.load(), unpickler.memo.copy()  # type: ignore[attr-defined]
+    return unpickler.load(), dict(unpickler.memo.copy())

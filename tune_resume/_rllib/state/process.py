@@ -8,7 +8,14 @@ from typing import Any
 
 from ray import cloudpickle
 
-from tune_resume._rllib.state import episode_ids, generators, internals, tensors
+from tune_resume._rllib.state import (
+    env_internals,
+    episode_ids,
+    generators,
+    internals,
+    owner_internals,
+    tensors,
+)
 from tune_resume._rllib.state.baseline import Baseline
 from tune_resume._rllib.state.envs import EnvKeeper, SavedEnv
 from tune_resume._rllib.state.pickling import Path
@@ -72,17 +79,19 @@ class Process:
 
     def adopt(self, is_new: bool = False) -> None:
         """Take the modules, policies, optimizers and envs that are new into the baseline."""
-        members, optimizers, envs, vectors = {}, {}, {}, {}
+        members, optimizers, envs, vectors = (dict[str, Any]() for _ in range(4))
         for role, owner in self.owners.items():
-            vector, singles = internals.envs_of(owner)
+            vector, singles = env_internals.envs_of(owner)
             vectors |= {} if vector is None else {f"{role}/envs": vector}
             envs |= {f"{role}/env {number}": env for number, env in enumerate(singles)}
             envs |= {f"{role}/envs": vector} if vector is not None and not singles else {}
             members |= {
-                f"{role}/module {key}": value for key, value in sorted(internals.members_of(owner).items())
+                f"{role}/module {key}": value
+                for key, value in sorted(owner_internals.members_of(owner).items())
             }
             optimizers |= {
-                f"{role}/optimizer {key}": value for key, value in internals.optimizers_of(owner).items()
+                f"{role}/optimizer {key}": value
+                for key, value in owner_internals.optimizers_of(owner).items()
             }
         new = self.baseline.adopt({**members, **optimizers, **envs, **vectors, **self.owners})
         self._later.update(new)
@@ -97,13 +106,14 @@ class Process:
         RLlib's checkpoint holds those of one owner, the source.
         """
         owner = self.owners[role]
-        for name, member in internals.members_of(owner).items():
-            if not is_source or internals.is_checkpointed(owner, name):
+        for name, member in owner_internals.members_of(owner).items():
+            if not is_source or owner_internals.is_checkpointed(owner, name):
                 yield from (
-                    (f"{name}:{tensors.digest(tensor)}", tensor) for tensor in internals.weights_of(member)
+                    (f"{name}:{tensors.digest(tensor)}", tensor)
+                    for tensor in owner_internals.weights_of(member)
                 )
         for name, optimizer in (
-            internals.optimizers_of(owner).items() if internals.restores_optimizers(owner) else ()
+            owner_internals.optimizers_of(owner).items() if owner_internals.restores_optimizers(owner) else ()
         ):
             states = getattr(optimizer, "state", {})
             values = [
@@ -156,16 +166,16 @@ class Process:
 
     def _save_owners(self, saved: SavedProcess) -> None:
         for role, owner in self.owners.items():
-            saved.members[role] = dict.fromkeys(internals.member_ids(owner))
+            saved.members[role] = dict.fromkeys(owner_internals.member_ids(owner))
             saved.remade += [role] if f"{role}/envs" in self._later else []
-            for name, member in internals.members_of(owner).items():
+            for name, member in owner_internals.members_of(owner).items():
                 try:
                     if f"{role}/module {name}" in self._later:
-                        saved.members[role][name] = cloudpickle.dumps(internals.spec_of(member))
+                        saved.members[role][name] = cloudpickle.dumps(owner_internals.spec_of(member))
                 except Exception as error:
                     saved.not_carried.append(f"The added module {name} cannot be built again ({error}).")
             try:
-                saved.outputs[role] = cloudpickle.dumps(internals.pending_outputs(owner))
+                saved.outputs[role] = cloudpickle.dumps(env_internals.pending_outputs(owner))
             except Exception as error:
                 saved.obstacles[role] = str(error)
         for why in saved.obstacles.values():
@@ -180,13 +190,13 @@ class Process:
         failures = []
         for role in self.owners.keys() & members.keys():
             owner, saved = self.owners[role], members[role]
-            for name in dict.fromkeys([*saved, *internals.member_ids(owner)]):
+            for name in dict.fromkeys([*saved, *owner_internals.member_ids(owner)]):
                 try:
                     spec = (data := saved.get(name)) and pickle.loads(data)
-                    if (spec or name not in saved) and name in internals.member_ids(owner):
-                        internals.remove_member(owner, name)
+                    if (spec or name not in saved) and name in owner_internals.member_ids(owner):
+                        owner_internals.remove_member(owner, name)
                     if spec:
-                        internals.add_member(owner, name, spec, changed)
+                        owner_internals.add_member(owner, name, spec, changed)
                 except Exception as error:
                     failures.append(f"the {role}'s module {name} ({error!r})")
         self.adopt()

@@ -34,12 +34,7 @@ class Restorer:
         changed: Collection[str] = (),
         held: Mapping[str, tensors.Packed] | None = None,
     ) -> None:
-        self._baseline, self._snapshot, path[0] in self._changed, self._held = (
-            baseline,
-            snapshot,
-            is_changed,
-            held or {},
-        )
+        self._baseline, self._snapshot, self._changed, self._held = baseline, snapshot, changed, held or {}
         self._values: dict[Path, tuple[object, dict[int, object]]] = {}
         self._made: dict[Path, object] = {}  # the nodes that the baseline lacks
         self._refills = True
@@ -49,7 +44,7 @@ class Restorer:
     def restore(
         self, wanted: Callable[[Path], bool], renewed: Callable[[Path], bool] = lambda _: False
     ) -> None:
-        """Restore the attributes and tensors at the paths that are wanted. The renewed get their first value."""
+        """Restore the attributes and tensors that are wanted. The renewed get their first value."""
         for path, (leaf, learns) in self._snapshot.tensors.items():
             if path in self._baseline.tensors and wanted(path) and not renewed(path):
                 with self._alone(path):
@@ -60,7 +55,8 @@ class Restorer:
                     if wanted((*path, name)):
                         with self._alone((*path, name)):
                             self._restore_attribute(path, name, leaf, renewed((*path, name)))
-                for name in (name for name in node.deleted if wanted((*path, name)) and path[0] not in self._changed):
+                deleted = () if path[0] in self._changed else node.deleted
+                for name in (name for name in deleted if wanted((*path, name))):
                     with contextlib.suppress(AttributeError):
                         object.__delattr__(self._baseline.objects[path], name)
 
@@ -101,7 +97,11 @@ class Restorer:
 
     def _fill_tensor(self, path: Path, leaf: Leaf, learns: bool) -> None:
         tensor = self._baseline.objects[path]
-        if leaf.form == "built" and leaf.built != self._baseline.tensors[path] and path[0] not in self._changed:
+        if (
+            leaf.form == "built"
+            and leaf.built != self._baseline.tensors[path]
+            and path[0] not in self._changed
+        ):
             raise ValueError(_BUILT_OTHERWISE)
         packed = self._held.get(leaf.content) if leaf.form == "held" else leaf.content and self._load(leaf)[0]
         if packed and path[0] in self._changed and packed.shape != tuple(tensor.shape):
@@ -134,7 +134,7 @@ class Restorer:
         )
 
     def _value(self, path: Path) -> object:
-        """Return an attribute's saved value. Where that was its first object, this is the new first object."""
+        """Return an attribute's saved value. If that was still its first object, so is this."""
         if path not in self._values:
             leaf = self._snapshot.nodes[path[:-1]].leaves[path[-1]]
             built = self._baseline.nodes.get(path[:-1], {}).get(path[-1])

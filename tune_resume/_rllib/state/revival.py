@@ -8,7 +8,14 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from tune_resume._rllib.state import episode_ids, generators, internals, tensors
+from tune_resume._rllib.state import (
+    env_internals,
+    episode_ids,
+    generators,
+    internals,
+    owner_internals,
+    tensors,
+)
 from tune_resume._rllib.state.pickling import Path
 from tune_resume._rllib.state.process import Process, SavedProcess, is_of_moment, role_of, spelled
 from tune_resume._rllib.state.restoring import Restorer
@@ -94,7 +101,7 @@ class Revival:
                 self._process.adopt(is_new=True)
 
     def _goes_on(self, role: str) -> bool:
-        """Bring an owner's envs to the saved moment if that is wanted, and tell whether its episodes go on."""
+        """Bring an owner's envs to the saved moment, if wanted. Returns whether its episodes go on."""
         envs = {name: env for name, env in self._envs.items() if role_of((name,)) == role}
         why = self._saved.obstacles.get(role)
         if self._terms.seed is None:
@@ -128,11 +135,11 @@ class Revival:
         for role in self._roles:
             with self._alone(f"a part of the {role}"):
                 if role in in_moment:
-                    internals.set_pending_outputs(
+                    env_internals.set_pending_outputs(
                         self._process.owners[role], pickle.loads(self._saved.outputs[role])
                     )
                 if self._derived:
-                    internals.advance_schedules(self._process.owners[role], self._terms.timestep)
+                    owner_internals.advance_schedules(self._process.owners[role], self._terms.timestep)
 
     def _objects(self) -> Iterator[object]:
         """Yield what the restored owners hold, each thing once."""
@@ -160,7 +167,7 @@ class Revival:
         seeds = random.Random(self._terms.seed)
         generators.reseed(self._objects(), seeds)
         if "runner" in self._roles:  # evaluation keeps its seed, so that its results stay comparable
-            internals.set_first_seed(self._process.owners["runner"], seeds.getrandbits(30))
+            env_internals.set_first_seed(self._process.owners["runner"], seeds.getrandbits(30))
         if self._terms.owns_process:
             generators.reseed_this_process(seeds)
             episode_ids.source.seed(seeds.getrandbits(128))

@@ -1,4 +1,4 @@
-"""Digests of settings and code that are the same in every process, so that a restore can tell what changed."""
+"""Digests of settings and code that every process agrees on, so that a restore can tell what changed."""
 
 import functools
 import types

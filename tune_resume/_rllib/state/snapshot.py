@@ -99,7 +99,7 @@ class Photographer:
             try:
                 leaves[name] = self._leaf((*path, name), value, built, is_setting or name == "config")
             except Exception as error:
-                self._snapshot.losses[*path, name] = str(error) or type(error).__name__
+                self._snapshot.losses[(*path, name)] = str(error) or type(error).__name__
         class_name = f"{type(node).__module__}:{type(node).__qualname__}"
         self._snapshot.nodes[path] = Node(class_name, leaves, list(first.keys() - attributes.keys()))
 

@@ -1,5 +1,6 @@
 """Record an env's episode, so that one whose state cannot be saved can be played to the same point again."""
 
+import contextlib
 import copy
 import functools
 import pickle
@@ -113,7 +114,7 @@ class Tape:
 
 
 class Tap:
-    """What a `Tape` puts in a method's place. A copy of the env, as for a tree search, gets the plain method."""
+    """What a `Tape` puts in a method's place. A copy of the env gets the plain method."""
 
     def __init__(self, tape: Tape, env: Env, name: str) -> None:
         self._tape, self._env, self._name = tape, env, name
@@ -131,18 +132,17 @@ def replay(env: Env, recording: Recording, restore: Callable[[Snapshot], None]) 
     if recording.earlier is not None:
         for episode in (*(pickle.loads(decompressed(data)) for data in recording.earlier), recording):
             _play(env, episode, restore)
-        return None
-    for tries_left in reversed(range(_TRIES)):
-        env.reset()  # it opens what it opens lazily, and a Box2D world gets another order
-        try:
-            return _play(env, recording, restore)
-        except _Diverged:
-            if not tries_left:
-                raise
+        return
+    for _ in range(_TRIES - 1):
+        with contextlib.suppress(_Diverged):
+            env.reset()  # it opens what it opens lazily, and a Box2D world gets another order
+            _play(env, recording, restore)
+            return
+    _play(env, recording, restore)
 
 
 class _Diverged(Exception):
-    pass
+    """A replay has given another observation than the recording has."""
 
 
 def _play(env: Env, recording: Recording, restore: Callable[[Snapshot], None]) -> None:

@@ -63,7 +63,7 @@ class ClassTrial:
         yield
         with contained("The random generators are not restored"):
             data = (checkpoint.parent / PIECES).read(piece_name(index_of(checkpoint.name), "generators"))
-            *saver, states = pickle.loads(data) if data else (None,)
+            *saver, states = pickle.loads(data) if data else ({},)
             # A clone, and a trial that has failed, go on as under plain Ray.
             if saver == [self._trainable.trial_id, self._trainable.iteration] and not self._has_failed():
                 generators.put_back(states)

@@ -1,0 +1,59 @@
+"""Where an env runner of either API stack keeps its envs and its episodes in flight."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from tune_resume._rllib.hints import Env, EnvRunner
+from tune_resume._rllib.state.internals import is_a, is_reference
+
+
+def envs_of(runner: Any) -> tuple[Env | None, list[Env]]:
+    """Return a new-stack runner's vector env, and the single envs that any runner steps in its process."""
+    if is_a(runner, "RolloutWorker"):
+        envs = runner.async_env.get_sub_environments() if runner.async_env else []
+        return None, [env for env in envs if not is_reference(type(env))]
+    vector = vars(runner).get("env") if is_a(runner, "EnvRunner") else None
+    return vector, list(getattr(getattr(vector, "unwrapped", None), "envs", []))
+
+
+def layers_of(env: Env) -> list[Any]:
+    """Return an env's wrappers, from the outside in, and then the env itself."""
+    layers = [env]
+    while True:
+        inner = (getattr(layers[-1], "__dict__", {}).get(name) for name in ("env", "par_env", "aec_env"))
+        layer = next((found for found in inner if hasattr(type(found), "step")), None)
+        if layer is None or any(layer is outer for outer in layers):
+            return layers
+        layers.append(layer)
+
+
+def set_first_seed(runner: EnvRunner, seed: int) -> None:
+    """Change the seed with which a seeded new-stack runner resets its envs first."""
+    if vars(runner).get("_seed") is not None:
+        runner._seed = seed
+
+
+def pending_outputs(runner: EnvRunner) -> list[object]:
+    """Return what an old-stack sampler's last step has produced and its generator has yet to yield."""
+    sampler = vars(runner).get("sampler")
+    if sampler is None:
+        return []
+    if "_env_runner_obj" not in vars(sampler):
+        raise ValueError("without connectors, the sampler keeps its episodes in a generator")
+    variables = inspect.getgeneratorlocals(sampler._env_runner)
+    outputs = variables.get("outputs", [])
+    return list(
+        outputs[next((n + 1 for n, output in enumerate(outputs) if output is variables.get("o")), 0) :]
+    )
+
+
+def set_pending_outputs(runner: EnvRunner, outputs: list[object]) -> None:
+    def run(outputs: list[object]) -> Iterator[object]:  # with the variables of RLlib's own
+        while True:
+            for o in outputs:  # noqa: UP028
+                yield o
+            outputs = runner.sampler._env_runner_obj.step()
+
+    if outputs:
+        runner.sampler._env_runner = run(outputs)

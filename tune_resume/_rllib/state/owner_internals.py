@@ -1,0 +1,135 @@
+"""The owners of RLlib's state: the algorithm, its env runners and its learners, with their modules."""
+
+import sys
+from collections.abc import Collection
+from typing import Any
+
+from tune_resume._rllib import internals as shared
+from tune_resume._rllib.hints import Algorithm, Tensor
+from tune_resume._rllib.state.internals import is_a
+
+
+def local_owners(algorithm: Algorithm) -> dict[str, Any]:
+    """Return the owners in the algorithm's own process, by role."""
+    owners = {"algorithm": algorithm}
+    for role, group in _groups(algorithm).items():
+        if role == "learner":
+            owners[role] = group._learner
+        else:
+            owners[role] = (
+                group.local_env_runner if hasattr(group, "local_env_runner") else group.local_worker()
+            )
+    return {role: owner for role, owner in owners.items() if owner is not None}
+
+
+def remote_owners(algorithm: Algorithm) -> dict[tuple[str, int], Any]:
+    """Return the healthy actors, by role and by their number from 0."""
+    actors = dict[tuple[str, int], Any]()
+    for role, group in _groups(algorithm).items():
+        manager = vars(group).get("_worker_manager") or vars(group).get("_WorkerSet__worker_manager")
+        healthy = set(manager.healthy_actor_ids()) if manager else ()
+        for number, (key, actor) in enumerate(sorted(manager.actors().items()) if manager else ()):
+            actors |= {(role, number): actor} if key in healthy else {}
+    return actors
+
+
+def _groups(algorithm: Algorithm) -> dict[str, Any]:
+    roles = {"learner_group": "learner", "env_runner_group": "runner", "workers": "runner"}
+    roles |= {"eval_env_runner_group": "evaluator", "evaluation_workers": "evaluator"}
+    return {role: group for name, role in roles.items() if (group := vars(algorithm).get(name)) is not None}
+
+
+def inner_restore(algorithm: Algorithm) -> str:
+    """Return the last method in which RLlib itself loads, before it calls `on_checkpoint_loaded`."""
+    has_learners = vars(algorithm).get("learner_group") is not None
+    if not has_learners:
+        return "__setstate__"
+    return "restore_from_path" if hasattr(algorithm, "restore_from_path") else "load_checkpoint"
+
+
+def members_of(owner: Any) -> dict[str, Any]:
+    """Return an owner's policies or modules, by id. It leaves the order of an old-stack cache alone."""
+    if is_a(owner, "RolloutWorker"):
+        return dict(owner.policy_map.cache)
+    module = None if is_a(owner, "Algorithm") else getattr(owner, "module", None)
+    if module is None:
+        return {}
+    return dict(module._rl_modules) if hasattr(module, "_rl_modules") else {"default_policy": module}
+
+
+def member_ids(owner: Any) -> list[str]:
+    """Return the ids of `members_of`, and of the policies that the old stack has swapped out."""
+    return list(owner.policy_map.keys() if is_a(owner, "RolloutWorker") else members_of(owner))
+
+
+def optimizers_of(owner: object) -> dict[str, Any]:
+    return dict(vars(owner).get("_named_optimizers", {}))
+
+
+def restores_optimizers(learner: object) -> bool:
+    """Tell whether RLlib brings a learner's optimizers back exactly, as it does on the new stack alone."""
+    return "config" in vars(learner) and shared.is_new_stack(vars(learner)["config"])
+
+
+def weights_of(member: Any) -> list[Tensor]:
+    """Return the torch tensors of a policy or a module that RLlib's checkpoints hold."""
+    model, torch = member.model if is_a(member, "Policy") else member, sys.modules.get("torch")
+    if not (torch and isinstance(model, torch.nn.Module)):
+        return []
+    return [value for value in model.state_dict(keep_vars=True).values() if torch.is_tensor(value)]
+
+
+def is_checkpointed(owner: Any, member_id: str) -> bool:
+    """Tell whether RLlib saves this member of the owner whose members it saves."""
+    if not is_a(owner, "RolloutWorker") or not owner.config.checkpoint_trainable_policies_only:
+        return True
+    return owner.is_policy_to_train is None or bool(owner.is_policy_to_train(member_id))
+
+
+def spec_of(member: Any) -> object:
+    """Return what `add_member` builds the like of a policy or a module from."""
+    if is_a(member, "Policy"):
+        spaces = {"observation_space": member.observation_space, "action_space": member.action_space}
+        return {"policy_cls": type(member), "config": dict(member.config), **spaces}
+    from ray.rllib.core.rl_module import rl_module
+
+    spec_class = vars(rl_module).get("RLModuleSpec") or rl_module.SingleAgentRLModuleSpec
+    return spec_class.from_module(member.unwrapped())
+
+
+def add_member(owner: Any, member_id: str, spec: Any, changed: Collection[str]) -> None:
+    """Add a policy or a module to one owner. It takes the `changed` settings from that owner's config."""
+    if is_a(owner, "RolloutWorker"):
+        names = {name for key in changed for name in shared.spellings(key)}
+        config = {key: value for key, value in spec["config"].items() if key not in names}
+        owner.add_policy(member_id, **(spec | {"config": config}))
+    elif is_a(owner, "Learner"):
+        owner.add_module(module_id=member_id, module_spec=spec)
+    else:
+        module = spec.build()
+        owner.module.add_module(member_id, module.to(owner._device) if hasattr(module, "to") else module)
+
+
+def remove_member(owner: Any, member_id: str) -> None:
+    if is_a(owner, "RolloutWorker"):
+        owner.remove_policy(policy_id=member_id)
+    else:
+        (owner if is_a(owner, "Learner") else owner.module).remove_module(member_id)
+
+
+def advance_schedules(owner: Any, timestep: int) -> None:
+    """Move an owner's schedules to a timestep, which RLlib does only after their next use."""
+    if is_a(owner, "RolloutWorker"):
+        owner.set_global_vars(owner.get_global_vars())
+    for optimizer, schedule in vars(owner).get("_optimizer_lr_schedules", {}).items():
+        if schedule.use_schedule and not vars(owner).get("_lr_schedulers"):
+            owner._set_optimizer_lr(optimizer, schedule.update(timestep))
+    if (schedules := vars(owner).get("entropy_coeff_schedulers_per_module")) is not None:
+        for module_id in members_of(owner):
+            schedules[module_id].update(timestep)
+
+
+def steps_sampled(algorithm: Algorithm) -> int:
+    if shared.is_new_stack(algorithm.config):
+        return int(algorithm.metrics.peek(("env_runners", "num_env_steps_sampled_lifetime"), default=0))
+    return int(algorithm._counters.get("num_env_steps_sampled", 0))
