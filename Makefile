@@ -9,10 +9,11 @@ PYTHONS = 3.10 3.13
 WITHOUT_RLLIB = tests/e2e/test_kills.py tests/e2e/test_restore.py $(patsubst %,tests/unit/test_%.py,environment \
 	handles lease pickling portability recorded_code recovery_properties repairs selection source)
 # Tests with one of these markers have a target of their own.
-MAIN = not slow and not tensorflow and not install and not releases and not jobs and not differential
+MAIN = not slow and not tensorflow and not install and not releases and not jobs and not differential \
+	and not matrix
 
 .PHONY: demo test-fast test test-slow test-contract test-oldest test-tensorflow test-jobs test-differential \
-	test-install test-releases test-all chaos bench lint
+	test-install test-releases test-matrix test-all chaos bench picture lint
 .PRECIOUS: .venv-ray-%/.ready .venv-python-%/.ready
 .NOTPARALLEL:
 
@@ -37,7 +38,7 @@ test-contract-%: .venv-ray-%/.ready
 test-oldest: test-ray-$(firstword $(RAYS))
 
 test-ray-%: .venv-ray-%/.ready
-	.venv-ray-$*/bin/python -m pytest -m every_ray
+	.venv-ray-$*/bin/python -m pytest -m "every_ray and not matrix"
 
 test-python-%: .venv-python-%/.ready
 	.venv-python-$*/bin/python -m pytest -m "not slow" $(WITHOUT_RLLIB)
@@ -46,7 +47,13 @@ test-releases: .venv/.ready $(RAYS:%=.venv-ray-%/.ready) .venv-ray-2.8.1/.ready
 	.venv/bin/python -m pytest -m releases
 
 test-all: test test-slow $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-releases test-differential \
-	test-jobs test-tensorflow test-install
+	test-jobs test-tensorflow test-install test-matrix test-matrix-$(firstword $(RAYS))
+
+test-matrix: .venv/.envs
+	.venv/bin/python -m pytest -m matrix
+
+test-matrix-%: .venv-ray-%/.ready
+	.venv-ray-$*/bin/python -m pytest tests/e2e/test_exact.py tests/e2e/test_whole_state.py
 
 test-tensorflow: .venv-tensorflow/.ready
 	.venv-tensorflow/bin/python -m pytest tests/e2e/test_tensorflow.py tests/unit/test_check_tensorflow.py
@@ -66,6 +73,9 @@ chaos: .venv/.ready
 bench: .venv/.ready
 	.venv/bin/python -m benchmarks $(BENCH)
 
+picture: .venv/.ready
+	.venv/bin/python -m benchmarks.curves
+
 lint: .venv/.ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -80,6 +90,10 @@ endef
 
 .venv/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),$(TORCH) -e ".[dev]")
+
+.venv/.envs: .venv/.ready
+	.venv/bin/python -m pip install --quiet -e ".[envs]"
+	touch $@
 
 .venv-ray-%/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),$(TORCH) $(call OLD_RAY,$*))

@@ -6,13 +6,15 @@ import tempfile
 from pathlib import Path
 
 import tune_resume
-from benchmarks import ppo, scale, startup, sweep
+from benchmarks import ppo, scale, startup, state, sweep
 from tests.isolation import isolated
 
 BENCHMARKS = {
     "sweep": sweep.on_disk,
     "s3": sweep.on_s3,
     "ppo": ppo.throughput,
+    "checkpoints": state.ppo,
+    "buffer": state.buffer,
     "recording": startup.recording,
     "worker": startup.worker,
     "scale": scale.resumes,

@@ -45,8 +45,7 @@ SCENARIOS = {
     "PPO": Scenario(
         30,
         share=1,
-        compared=("training_iteration", "num_env_steps_sampled_lifetime", "done"),  # its weights are random
-        has_plain_sample=False,
+        compared=("training_iteration", "num_env_steps_sampled_lifetime", "weights", "done"),
     ),
     "S3": Scenario(48, on_s3=True, has_plain_sample=False),
 }

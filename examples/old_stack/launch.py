@@ -28,7 +28,7 @@ else:  # older Ray
     config.rollouts(num_rollout_workers=1, observation_filter="MeanStdFilter")
     config.training(sgd_minibatch_size=100, num_sgd_iter=4)
 config.training(train_batch_size=200, lr=0.003, model={"custom_model": "tracker", "max_seq_len": 10})
-config.callbacks(LossMetrics)
+config.callbacks(LossMetrics).debugging(seed=0)
 
 results = Path(sys.argv[1] if len(sys.argv) > 1 else "~/ray_results").expanduser().resolve()
 tune.Tuner(

@@ -303,4 +303,4 @@ def test_the_index_error_that_hides_a_missing_env_is_explained(lab):
     assert "the env is not registered" in failure["remedy"]
     assert diagnosis["verdict"] == "refused"
     assert "Did you mean 'ssa-env'?" in findings["names"]
-    assert "replay buffer" in findings
+    assert "replay buffer" not in findings

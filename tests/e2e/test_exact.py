@@ -18,7 +18,7 @@ KILLED_IN = (5, 8)  # with a checkpoint at every third iteration, so 4, 5, 7 and
 GROUPS = [
     "PPO new curriculum, PPO new league, PPO old lstm",
     "PPO new remote, PPO new evaluated, PPO new lstm, PPO new scheduler, PPO new two_agents",
-    "PPO new learners, PPO new remote_league",
+    "PPO new learners, PPO new remote_league, PPO new curiosity",
     "PPO new handle, PPO new own_state, PPO new data, PPO old handle, PPO old own_state",
     "PPO new mujoco, PPO new box2d, PPO new atari, PPO new pettingzoo",
     "PPO old cheetah, PPO old box2d, PPO old atari, PPO old pettingzoo",

@@ -85,6 +85,7 @@ def test_plain_ray_fails_on_a_copy_where_safe_restore_finishes(lab):
     output = lab.spawn(EXAMPLES / "demo.py", cwd=lab.empty).finish().output
     assert "Failed: EnvError: The env string you provided ('ssa_env')" in output
     assert "iterations 1 2 3 4 5 6 7 8 9 10" in output
+    assert "which differ" in output and "the same as without the kill" in output
 
 
 @pytest.mark.slow

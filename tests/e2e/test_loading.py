@@ -99,7 +99,7 @@ def test_an_unclear_or_unknown_policy_gets_the_choices(found):
 
 
 def test_config_keys_that_would_do_nothing_are_listed_together(found):
-    assert 'config["lr"] cannot change' in found["bad_key"]
+    assert 'config["optimizer"] cannot change' in found["bad_key"]
     assert "Did you mean 'num_gpus'" in found["bad_key"]
     assert "Did you mean 'explore'" in found["bad_key"]
 

@@ -14,4 +14,4 @@ def test_ppo_from_one_env_runner_goes_on_with_none_and_the_new_settings(lab, sta
     assert found["worst"] < 0
     assert set(found["pinned"]) == {0.125}
     assert set(found["plain"]) == {0.3 if stack == "old" else 0.125}
-    assert found["lr"] == pytest.approx(5e-5)  # Why `lr` is refused.
+    assert found["lr"] == pytest.approx(5e-5)  # Why `lr` needs the whole state.

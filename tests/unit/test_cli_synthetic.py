@@ -222,10 +222,10 @@ NEW_STACK = {"enable_env_runner_and_connector_v2": True}
         ("PPO", {"env_task_fn": "<function harder>"}, {}, ["curriculum"]),
     ],
 )
-def test_rllib_state_that_checkpoints_leave_out_is_named(tmp_path, trainable, config, files, lost):
+def test_what_rllibs_own_checkpoints_leave_out_is_named(tmp_path, trainable, config, files, lost):
     write(tmp_path, [point("a", config, 1, files)], trainable=trainable, rllib=True)
 
-    assert list(findings(tmp_path)) == lost
+    assert list(findings(tmp_path)) == ["state", *lost]
 
 
 def traceback(exception, *files):

@@ -47,15 +47,15 @@ def test_any_name_of_a_setting_takes_effect(stack, alias):
 @STACKS
 def test_all_problems_are_listed_together(stack):
     overrides = {
-        "lr": 1.0,
+        "optimizer": {"eps": 1.0},
         "model": {"fcnet_hiddens": [8], "custom_model_config": {"path": "moved"}},
         "train_batch_sise": 1,
         "num_workers": 0,
         "num_env_runners": 1,
         "evaluation_config": {"explor": False},
     }
-    lr, model, typo, twice, nested = refused(trial_config(stack), overrides)
-    assert lr.startswith('config["lr"] cannot change at a resume: the optimizer')
+    optimizer, model, typo, twice, nested = refused(trial_config(stack), overrides)
+    assert optimizer.startswith('config["optimizer"] cannot change at a resume: the optimizer')
     assert model.startswith('config["model"]["fcnet_hiddens"] cannot change')
     assert "Did you mean 'train_batch_size'" in typo
     assert "Give it once" in twice
@@ -70,8 +70,8 @@ def test_unchanged_values_and_the_users_own_keys_are_accepted(stack):
 
 
 def test_what_a_checkpoint_decides_depends_on_the_stack():
-    assert translated(trial_config("new"), {"kl_coeff": 0.5}) == {"kl_coeff": 0.5}
-    assert "from the checkpoint" in refused(trial_config("old"), {"kl_coeff": 0.5})[0]
+    assert translated(trial_config("new"), {"clip_rewards": 2}) == {"clip_rewards": 2}
+    assert "from the checkpoint" in refused(trial_config("old"), {"clip_rewards": 2})[0]
     assert "weights fit only" in refused(trial_config("new"), {"model_config": {"use_lstm": True}})[0]
 
 
@@ -93,3 +93,13 @@ def test_rllibs_own_validation_runs_before_any_trial(stack):
 def test_pinning_does_not_import_rllib():
     code = "import sys; from tune_resume._rllib.overrides import pin; pin({'a': 1}); print(*sys.modules)"
     assert "ray.rllib" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+
+@STACKS
+def test_the_rate_can_change_only_where_checkpoints_carry_the_whole_state(stack):
+    from ray.rllib.algorithms.ppo import PPO
+
+    config, change = trial_config(stack).framework("torch").to_dict(), {"lr": 0.5, "kl_coeff": 0.5}
+    assert translate(PPO, config, change) == change
+    with pytest.raises(ResumeError, match=r'config\["lr"\] cannot change.*whole state'):
+        translate(PPO, config, change, is_whole=False)

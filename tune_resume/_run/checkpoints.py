@@ -38,6 +38,7 @@ class CheckpointKeeper:
         self._extras: dict[str, list[str]] = defaultdict(list)
         self._can_save: dict[str, bool] = {}
         self._outdated: list[Folder] = []
+        self._has_pieces = False  # a function trainable never has, and looking costs a request
         self.saving_extra: set[str] = set()
 
     def can_save(self, trial: Trial) -> bool:
@@ -76,6 +77,7 @@ class CheckpointKeeper:
 
         An extra one is not ranked, so `num_to_keep` and the best checkpoint are as they would be without it.
         """
+        self._has_pieces |= self.can_save(trial)
         return trials.registering(trial, not is_extra, self._hold)
 
     def _hold(self, fs: FileSystem, fs_path: str) -> None:
@@ -86,6 +88,7 @@ class CheckpointKeeper:
             folder = self._outdated.pop()
             try:
                 folder.delete_tree()
-                free_pieces(folder.parent)
+                if self._has_pieces:
+                    free_pieces(folder.parent)
             except Exception as error:  # a custom filesystem may raise anything
                 logger.warning("Cannot delete the old checkpoint %s: %s", folder, error)

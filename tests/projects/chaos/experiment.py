@@ -3,10 +3,12 @@
 Arguments: what to do (recorded, witnessed or plain-resume), the scenario, and the result keys to witness.
 """
 
+import hashlib
 import json
 import sys
 
 import numpy
+import tree
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 
@@ -76,11 +78,13 @@ def ppo():
     from ray.rllib.callbacks.callbacks import RLlibCallback
 
     class Log(RLlibCallback):
-        def on_train_result(self, *, result, **info):
+        def on_train_result(self, *, algorithm, result, **info):
+            arrays = tree.flatten(algorithm.learner_group.get_weights())
+            result["weights"] = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
             result.update(work({}, result["training_iteration"], 0))
 
     config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0).callbacks(Log)
-    config.training(train_batch_size_per_learner=64, minibatch_size=64, num_epochs=1)
+    config.training(train_batch_size_per_learner=64, minibatch_size=64, num_epochs=1).debugging(seed=0)
     return build("PPO", config, stop=30, checkpoints={"checkpoint_frequency": 1})
 
 

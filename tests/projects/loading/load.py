@@ -100,7 +100,9 @@ for kind in kinds:
 pair = results / "old-pair"
 found["unnamed"] = refusal(load_policy, pair)
 found["misspelt"] = refusal(load_policy, pair, "runer")
-found["bad_key"] = refusal(load_algorithm, pair, config={"num_gpu": 0, "explor": False, "lr": 1.0})
+found["bad_key"] = refusal(
+    load_algorithm, pair, config={"num_gpu": 0, "explor": False, "optimizer": {"eps": 1}}
+)
 state = spare_checkpoint("old-pair") / "policies/walker/policy_state.pkl"
 state.write_bytes(state.read_bytes()[:2000])
 found["cut"] = refusal(load_policy, state.parents[2], "walker")

@@ -1,19 +1,20 @@
-"""Restores the algorithms of `recipes`, which the test takes from the manual, on the API stack in STACK.
+"""Resumes the algorithms of `recipes` under the callback, on the API stack in STACK.
 
 With --buffer it also tries DQN's replay buffer.
 """
 
 import os
 import sys
-import tempfile
 
 import gymnasium as gym
-import ray
+from ray import train, tune
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
-from recipes import DQN, BufferedDQN, CurriculumPPO, store_buffer
+from recipes import DQN, BufferedDQN, CurriculumPPO
 
-from driver import answer
+from tune_resume import RegistryCallback, safe_restore
+
+from driver import RESULTS, answer, start
 
 NEW = os.environ["STACK"] == "new"
 
@@ -41,30 +42,27 @@ def on_stack(config, runners):
     return config.update_from_dict({"num_workers": runners, "rollout_fragment_length": 64})
 
 
-def restored(trainable, config, iterations):
-    first = trainable(config.copy())
-    for _ in range(iterations):
-        first.train()
-    checkpoint = first.save(tempfile.mkdtemp(dir=os.environ["LAB"]))
-    first.stop()
-    second = trainable(config.copy())
-    second.restore(checkpoint)
-    return second
+class Sized(BufferedDQN if NEW else DQN):
+    def step(self):
+        return {**super().step(), "size": len(self.local_replay_buffer)}
 
 
-ray.init(num_cpus=1, include_dashboard=False)
+def resumed(trainable, config, iterations):
+    air, name = tune if hasattr(tune, "RunConfig") else train, trainable.__name__
+    stop, callbacks = {"training_iteration": iterations}, [RegistryCallback()]
+    run = air.RunConfig(name=name, storage_path=str(RESULTS), stop=stop, callbacks=callbacks)
+    tune.Tuner(trainable, param_space=config, run_config=run).fit()
+    return safe_restore(RESULTS / name, stop={"training_iteration": iterations + 1}).fit()[0].metrics
+
+
+start()
 if "--buffer" in sys.argv:
-    config = on_stack(DQNConfig(), 0).training(num_steps_sampled_before_learning_starts=100)
-    if NEW:
-        store_buffer(config)  # Which this stack ignores.
-    lost = len(restored(DQN, config, 1).local_replay_buffer)
-    store_buffer(config)
-    algorithm = restored(BufferedDQN if NEW else DQN, config, 1)
-    kept = len(algorithm.local_replay_buffer)
-    algorithm.train()
-    assert (lost, kept, len(algorithm.local_replay_buffer)) == (0, 128, 256), (lost, kept)
+    config = on_stack(DQNConfig(), 0).reporting(min_time_s_per_iteration=0)
+    config.training(num_steps_sampled_before_learning_starts=100, store_buffer_in_checkpoints=True)
+    assert resumed(Sized, config, 1)["size"] == 256
 
-config = on_stack(PPOConfig(), int(NEW)).training(train_batch_size=128, num_sgd_iter=1)
-result = restored(CurriculumPPO, config, 2).train()
+result = resumed(
+    CurriculumPPO, on_stack(PPOConfig(), int(NEW)).training(train_batch_size=128, num_sgd_iter=1), 2
+)
 found = result.get("env_runners", result)
 answer({"task": result["task"], "paid": found.get("episode_return_max", found.get("episode_reward_max"))})

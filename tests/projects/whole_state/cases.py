@@ -40,6 +40,8 @@ def case(name):
     old_schedules = {"lr_schedule": RATES, "entropy_coeff_schedule": ENTROPY}
     with_filter = {"env_to_module_connector": filtered} if is_new else {"observation_filter": "MeanStdFilter"}
     scheduler = functools.partial(LambdaLR, lr_lambda=lambda n: 1 / (1 + n))
+    if algorithm != "PPO":
+        schedules = old_schedules = {}
     kinds = {
         "plain": {"env": "Pendulum-v1" if algorithm == "SAC" else "CartPole-v1"},
         "curriculum": {"env": worlds.Corridor, **EVALUATED, **(schedules if is_new else old_schedules)},
@@ -50,6 +52,7 @@ def case(name):
         "learners": {"env": "Pendulum-v1", "num_learners": 2},
         "league": LEAGUE,
         "remote_league": {**LEAGUE, "num_env_runners": 1, "num_learners": int(is_new)},
+        "curiosity": {"env": "FrozenLake-v1", **curiosity()} if kind == "curiosity" else {},
         "two_agents": TWO_AGENTS,
         "handle": {"env": worlds.WithHandle},
         "own_state": {"env": worlds.SavesItself},
@@ -67,6 +70,14 @@ def case(name):
         },
     }
     return algorithm, is_new, {"callbacks": worlds.Counting, **kinds[kind]}
+
+
+def curiosity():
+    from ray.rllib.connectors.env_to_module import FlattenObservations
+    from ray.rllib.examples.connectors.classes.count_based_curiosity import CountBasedCuriosity
+
+    flatten, count = lambda *_, **__: FlattenObservations(), lambda *_, **__: CountBasedCuriosity()
+    return {"env_to_module_connector": flatten, "learner_connector": count}
 
 
 def one_hot(*_, **__):

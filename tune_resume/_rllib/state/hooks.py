@@ -12,9 +12,10 @@ from tune_resume._record.attempt import Carried
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.hints import Trainable
 from tune_resume._rllib.internals import build_config
+from tune_resume._rllib.state import internals
 
 if TYPE_CHECKING:
-    from tune_resume._rllib.state.trials import ClassTrial
+    from tune_resume._rllib.state.class_trial import ClassTrial
 
 
 class TrainableHooks:
@@ -36,16 +37,16 @@ class TrainableHooks:
     def _follow(self, trainable: Trainable, config: Any) -> None:
         """Begin anew with a trainable, before it has seen its config."""
         with contained("Checkpoints hold only what the trainable saves, so a resume is not exact"):
-            from tune_resume._rllib.state import internals, trials
+            from tune_resume._rllib.state.class_trial import ClassTrial
 
-            if internals.is_a(trainable, "Algorithm"):
-                config = build_config(type(trainable), config) if isinstance(config, dict) else config
-                settings, keeps_buffers = trials.digests_of(config, self._code), self._carried == "whole"
-                self._trials[id(trainable)] = trials.AlgorithmTrial(
-                    trainable, self._board, settings, keeps_buffers
-                )
-            else:
-                self._trials[id(trainable)] = trials.ClassTrial(trainable, self._board)
+            if not internals.is_a(trainable, "Algorithm"):
+                self._trials[id(trainable)] = ClassTrial(trainable, self._board)
+                return
+            from tune_resume._rllib.state.algorithm_trial import AlgorithmTrial, digests_of
+
+            config = build_config(type(trainable), config) if isinstance(config, dict) else config
+            settings, keeps_buffers = digests_of(config, self._code), self._carried == "whole"
+            self._trials[id(trainable)] = AlgorithmTrial(trainable, self._board, settings, keeps_buffers)
 
     def _around_init(self, original: Function) -> Function:
         def initialize(trainable: Trainable, *args: object, **options: object) -> None:

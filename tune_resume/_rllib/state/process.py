@@ -30,7 +30,8 @@ class SavedProcess:
     generators: dict[str, object]
     episode_ids: tuple[Any, ...]
     clock: float
-    members: dict[str, dict[str, bytes | None]] = field(default_factory=dict)  # role -> id -> spec, if added
+    # By role and id, the spec of each module that training added, and None for each that it removed.
+    members: dict[str, dict[str, bytes | None]] = field(default_factory=dict)
     envs: dict[str, SavedEnv] = field(default_factory=dict)  # by root
     remade: list[str] = field(default_factory=list)  # the roles that have made their envs again
     outputs: dict[str, bytes] = field(default_factory=dict)  # by role, what an old-stack sampler has pending
@@ -76,6 +77,7 @@ class Process:
         self._later: set[str] = set()  # the roots that training has added or replaced
         self.adopt(is_new)
         self._later.clear()
+        self._first_members = {role: owner_internals.member_ids(owner) for role, owner in owners.items()}
 
     def adopt(self, is_new: bool = False) -> None:
         """Take the modules, policies, optimizers and envs that are new into the baseline."""
@@ -166,7 +168,8 @@ class Process:
 
     def _save_owners(self, saved: SavedProcess) -> None:
         for role, owner in self.owners.items():
-            saved.members[role] = dict.fromkeys(owner_internals.member_ids(owner))
+            present = owner_internals.member_ids(owner)
+            saved.members[role] = {name: None for name in self._first_members[role] if name not in present}
             saved.remade += [role] if f"{role}/envs" in self._later else []
             for name, member in owner_internals.members_of(owner).items():
                 try:
@@ -190,10 +193,10 @@ class Process:
         failures = []
         for role in self.owners.keys() & members.keys():
             owner, saved = self.owners[role], members[role]
-            for name in dict.fromkeys([*saved, *owner_internals.member_ids(owner)]):
+            for name, data in saved.items():
                 try:
-                    spec = (data := saved.get(name)) and pickle.loads(data)
-                    if (spec or name not in saved) and name in owner_internals.member_ids(owner):
+                    spec = data and pickle.loads(data)
+                    if name in owner_internals.member_ids(owner):
                         owner_internals.remove_member(owner, name)
                     if spec:
                         owner_internals.add_member(owner, name, spec, changed)

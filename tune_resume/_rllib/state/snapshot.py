@@ -1,6 +1,7 @@
 """Take a snapshot of all that a baseline's nodes hold. Its classes are stored in checkpoints, by name."""
 
 import hashlib
+import math
 import types
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from tune_resume._rllib.state.pickling import HUGE, LARGE, UNCHECKED, Path
 _NUMBERS = frozenset({int, float, bool, complex, type(None)})
 _IMMUTABLE = (str, bytes, tuple, frozenset, type, types.FunctionType, types.BuiltinFunctionType, numpy.dtype)
 _NEW = Built(object(), None, 0)
-_SMALL = 1 << 16
+_SMALL = 1 << 18
 
 
 class Leaf(NamedTuple):
@@ -60,7 +61,7 @@ class Photographer:
     Args:
         held: By id, the keys of tensors and optimizers' states that RLlib's own checkpoint has.
         stored: The digests of the large values that need not be given again.
-        is_quick: Leave out what was large at first, as for the start of every episode.
+        is_quick: Leave out all that is large, as for the start of every episode.
     """
 
     def __init__(
@@ -98,6 +99,8 @@ class Photographer:
                 continue
             try:
                 leaves[name] = self._leaf((*path, name), value, built, is_setting or name == "config")
+            except pickling.TooLarge:
+                continue
             except Exception as error:
                 self._snapshot.losses[(*path, name)] = str(error) or type(error).__name__
         class_name = f"{type(node).__module__}:{type(node).__qualname__}"
@@ -110,7 +113,7 @@ class Photographer:
         else:
             packed = tensors.pack(tensor)
             built = Built(packed, self._baseline.tensors[path], packed.data.nbytes)
-            if self._is_quick and built.size > _SMALL:
+            if self._is_quick and built.size > _SMALL // 2:
                 return
             leaf = self._pickled_leaf(path, packed, built, needs_no_copy=lambda: False)
         self._snapshot.tensors[path] = TensorLeaf(leaf, tensor.requires_grad)
@@ -133,7 +136,9 @@ class Photographer:
         if is_same and built.size > UNCHECKED:
             pickled = pickling.Pickled(0, 0, built.size, built.digest or 0)
         else:
-            pickled = pickling.dump(value, paths, keep=HUGE)
+            pickled = pickling.dump(value, paths, keep=HUGE, look=_SMALL if self._is_quick else math.inf)
+        if self._is_quick and pickled.size > _SMALL:
+            raise pickling.TooLarge
         if pickled.handles:
             self._snapshot.losses[path] = f"it holds a {pickled.handles[0]}"
         is_unchanged = pickled.digest == built.digest

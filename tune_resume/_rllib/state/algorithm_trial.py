@@ -1,22 +1,20 @@
-"""What a trial's actor adds to Tune's saves and restores. A failure here never fails the trial."""
+"""What the actor of an RLlib trial adds to Tune's saves and restores. It never fails the trial."""
 
 import contextlib
 import logging
-import pickle
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 from tune_resume._common.containment import contained
-from tune_resume._plan.carried import PIECES, piece_name
-from tune_resume._plan.plan import index_of
 from tune_resume._ray import trainables
 from tune_resume._ray.hook import Board
 from tune_resume._ray.patches import Function, patched
 from tune_resume._record.folder import Folder
-from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, Trainable
+from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
 from tune_resume._rllib.state import generators, internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
+from tune_resume._rllib.state.class_trial import ClassTrial
 from tune_resume._rllib.state.loading import NOT_RESTORED, in_short, restoring_whole
 from tune_resume._rllib.state.pieces import PieceWriter
 from tune_resume._rllib.state.revival import Outcome, Terms
@@ -25,6 +23,7 @@ from tune_resume._rllib.state.settings import fingerprint
 logger = logging.getLogger(__name__)
 
 CODE = "the code"
+_PARTIAL = "A checkpoint holds only what RLlib saves, so the resume from it is not exact."
 _NOT_SAVED = "Checkpoints hold only what RLlib saves, so a resume is not exact"
 
 
@@ -33,43 +32,6 @@ def digests_of(config: AlgorithmConfig, code: str) -> dict[str, int]:
     return {
         name: fingerprint(value) for name, value in (internals.settings_of(config) | {CODE: code}).items()
     }
-
-
-class ClassTrial:
-    """Carries the global generators of a class trainable.
-
-    They lie beside the checkpoint, since its `load_checkpoint` may count on finding only its own files.
-    """
-
-    def __init__(self, trainable: Trainable, board: Board) -> None:
-        self._trainable, self._board = trainable, board
-        self._unused = pickle.dumps(generators.of_this_process())
-
-    def prepare(self) -> None:
-        """Do what has to come before the trainable first trains or loads."""
-
-    def add_to(self, checkpoint: Path) -> None:
-        """Add to the checkpoint that the trainable has just written, before Tune stores it."""
-        with contained("Checkpoints lack the random generators, so a resume draws other numbers"):
-            states = generators.of_this_process()
-            if pickle.dumps(states) != self._unused:
-                folder, index = trainables.next_checkpoint(self._trainable)
-                data = pickle.dumps((self._trainable.trial_id, self._trainable.iteration, states))
-                (Folder.at(*folder) / PIECES).write(piece_name(index, "generators"), data)
-
-    @contextlib.contextmanager
-    def restoring(self, checkpoint: Folder) -> Iterator[None]:
-        """Surround Tune's restore of the trainable."""
-        yield
-        with contained("The random generators are not restored"):
-            data = (checkpoint.parent / PIECES).read(piece_name(index_of(checkpoint.name), "generators"))
-            *saver, states = pickle.loads(data) if data else ({},)
-            # A clone, and a trial that has failed, go on as under plain Ray.
-            if saver == [self._trainable.trial_id, self._trainable.iteration] and not self._has_failed():
-                generators.put_back(states)
-
-    def _has_failed(self) -> bool:
-        return self._board.has(f"failed/{self._trainable.trial_id}")
 
 
 class AlgorithmTrial(ClassTrial):
@@ -109,14 +71,17 @@ class AlgorithmTrial(ClassTrial):
                 state = None
                 with contained(NOT_RESTORED):
                     state = read_state(Path(folder)) if isinstance(folder, str) else None
+                    if not state:
+                        contained.warn_once("partial", _PARTIAL)
                 if not (state and self._carrier):
-                    return load(folder)  # type: ignore[no-any-return]
+                    load(folder)
+                    return
                 with restoring_whole(
                     self._trainable, self._carrier, state, checkpoint, self._terms(state)
                 ) as outcome:
                     load(folder)
                 after.update(outcome.generators)
-                return self._tell(state, outcome)
+                self._tell(state, outcome)
 
             return load_checkpoint
 

@@ -1,0 +1,114 @@
+"""The whole state under a change, a failure and a clone, and that carrying it does no harm."""
+
+import json
+
+import pytest
+
+from tests import s3
+from tests.lab import PROJECTS, json_lines
+from tests.stacks import HAS_NEW_STACK, NEW, OLD, STACKS
+
+PROGRAMS = PROJECTS / "whole_state"
+WITH_BUFFER = "new" if HAS_NEW_STACK else "old"  # newer releases cannot build the old stack's
+
+
+def project(lab):
+    for module in ("cases.py", "worlds.py", "witness.py", "runs.py"):
+        lab.copy(f"whole_state/{module}")
+    return lab
+
+
+@pytest.mark.matrix
+@STACKS
+def test_what_the_user_changes_wins_and_what_was_learned_stays(lab, stack):
+    first = project(lab).run(PROGRAMS / "changed.py", stack, "launch")
+    second = lab.run(PROGRAMS / "changed.py", stack, "edited")
+    seen = first.answer | second.answer
+
+    before, loaded, after = seen["launched"]["now"], seen["rate"]["loaded"], seen["rate"]["now"]
+    assert before["kl"] == pytest.approx(0.025) and before["env"][0] > 2
+    assert loaded == before | {"lr": 0.01, "entropy": pytest.approx(0.9)}
+    assert (
+        after["lr"] == 0.01 and after["kl"] == pytest.approx(0.0125) and after["draws"][:3] == before["draws"]
+    )
+    [line] = [line for line in first.output.splitlines() if "lr" in line and "begin anew" in line]
+    assert "num_env_runners changed, these begin anew: the episodes, the random generators" in line
+
+    loaded = seen["env"]["loaded"]
+    assert loaded == after | {"kl": pytest.approx(0.8), "env": [after["env"][0], 0, 5.0]}
+    assert "the envs apart from their counters" in first.output
+
+    before = seen["env"]["now"]
+    assert seen["code"]["loaded"] == before | {"env": [before["env"][0], 0, 7.0]}
+    assert "As the code changed" in second.output
+    assert seen["loaded"] == seen["code"]["now"]
+    assert "resumes without" not in first.output + second.output
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("way", ["retry", "resume"])
+@pytest.mark.parametrize("stack", [OLD, NEW])
+def test_after_a_failure_what_was_learned_comes_back_with_new_randomness(lab, stack, way):
+    job = project(lab).run(PROGRAMS / "failed.py", stack, way)
+    assert (lab.root / "curse").exists() and job.answer["errors"] == 0
+    assert len(job.answer["loaded"]["draws"]) == 2 and job.answer["loaded"]["env"][1] > 0
+    assert "As it failed, these begin anew" in job.output
+
+
+@pytest.mark.matrix
+def test_a_clone_has_what_its_source_learned_and_is_no_twin(lab):
+    job = project(lab).run(PROGRAMS / "cloned.py", WITH_BUFFER)
+    clone, source = job.answer
+    assert clone["loaded"] == source["loaded"] and clone["loaded"]["buffer"] >= 300
+    assert clone["now"]["draws"][2] != source["now"]["draws"][2]
+    assert job.output.count("it is a clone") == 1
+
+
+def test_a_seeded_run_has_the_same_weights_with_the_callback(shared_lab):
+    job = project(shared_lab).run(PROGRAMS / "harmless.py", WITH_BUFFER, "plain", "whole")
+    assert job.answer["whole"]["weights"] == job.answer["plain"]["weights"]
+    assert len(job.answer["whole"]["files"]) == 3
+    assert job.output.count("stream cannot be saved") == 1
+
+
+@pytest.mark.matrix
+def test_the_option_leaves_out_the_buffer_or_everything(lab):
+    job = project(lab).run(PROGRAMS / "harmless.py", WITH_BUFFER, "no_buffer", "off")
+    assert job.answer["no_buffer"]["files"] == ["tune_resume_state.json", "tune_resume_state.pkl"]
+    assert job.answer["off"]["files"] == []
+    for state, topics in {"no_buffer": {"state", "replay buffer"}, "off": {"state", "replay buffer"}}.items():
+        doctor = lab.spawn("-m", "tune_resume", "doctor", "--json", lab.results / state).finish()
+        findings = json.loads(doctor.output)["findings"]
+        assert {finding["topic"] for finding in findings} >= topics
+        assert ("stream cannot be saved" in str(findings)) == (state == "no_buffer")
+
+
+@pytest.mark.slow
+@pytest.mark.every_ray
+def test_a_class_trainable_gets_its_generators_back_and_its_checkpoints_stay_its_own(shared_lab):
+    first, again, pieces, files = project(shared_lab).run(PROGRAMS / "dice.py").answer
+    assert again == first
+    assert pieces == ["000002-generators", "000003-generators"]
+    assert files == ["dict_checkpoint.pkl"]
+
+
+@pytest.mark.matrix
+@pytest.mark.skipif(not HAS_NEW_STACK, reason="this Ray has no new stack")
+def test_a_buffer_on_s3_comes_back_on_other_nodes_and_outdated_pieces_are_freed(lab):
+    notes = lab.root / "DQN new remote.notes"
+    (hold := lab.root / "hold-6").touch()
+    with s3.bucket() as bucket:
+        lab.env |= {**bucket.env, "RESULTS": bucket.uri("runs"), "EXP": bucket.uri("runs/exp")}
+        launch = project(lab).start(PROGRAMS / "on_nodes.py", "launch")
+        launch.wait_until(lambda: len(json_lines(notes)) == 6)
+        launch.kill()
+        hold.unlink()
+        lab.delete_project()
+        assert lab.run_elsewhere(PROGRAMS / "on_nodes.py", "resume").answer == []
+        copy = bucket.download("runs/exp", lab.root / "copy")
+
+    runs = json_lines(notes)
+    assert [run["iteration"] for run in runs] == [1, 2, 3, 4, 5, 6, 5, 6, 7, 8] and runs[4:6] == runs[6:8]
+    [manifest] = copy.glob("DQN*/checkpoint_*/tune_resume_state.json")
+    pieces = sorted(path.name for path in copy.glob("DQN*/tune_resume_pieces/*"))
+    assert pieces == json.loads(manifest.read_text())["pieces"] and not pieces[0].startswith("000000")

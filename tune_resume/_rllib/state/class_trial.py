@@ -1,0 +1,52 @@
+"""What the actor of any class trainable adds to Tune's saves and restores. It never fails the trial."""
+
+import contextlib
+import pickle
+from collections.abc import Iterator
+from pathlib import Path
+
+from tune_resume._common.containment import contained
+from tune_resume._plan.carried import PIECES, piece_name
+from tune_resume._plan.plan import index_of
+from tune_resume._ray import trainables
+from tune_resume._ray.hook import Board
+from tune_resume._record.folder import Folder
+from tune_resume._rllib.hints import Trainable
+from tune_resume._rllib.state import generators
+
+
+class ClassTrial:
+    """Carries the global generators of a class trainable.
+
+    They lie beside the checkpoint, since its `load_checkpoint` may count on finding only its own files.
+    """
+
+    def __init__(self, trainable: Trainable, board: Board) -> None:
+        self._trainable, self._board = trainable, board
+        self._unused = pickle.dumps(generators.of_this_process())
+
+    def prepare(self) -> None:
+        """Do what has to come before the trainable first trains or loads."""
+
+    def add_to(self, checkpoint: Path) -> None:
+        """Add to the checkpoint that the trainable has just written, before Tune stores it."""
+        with contained("Checkpoints lack the random generators, so a resume draws other numbers"):
+            states = generators.of_this_process()
+            if pickle.dumps(states) != self._unused:
+                folder, index = trainables.next_checkpoint(self._trainable)
+                data = pickle.dumps((self._trainable.trial_id, self._trainable.iteration, states))
+                (Folder.at(*folder) / PIECES).write(piece_name(index, "generators"), data)
+
+    @contextlib.contextmanager
+    def restoring(self, checkpoint: Folder) -> Iterator[None]:
+        """Surround Tune's restore of the trainable."""
+        yield
+        with contained("The random generators are not restored"):
+            data = (checkpoint.parent / PIECES).read(piece_name(index_of(checkpoint.name), "generators"))
+            *saver, states = pickle.loads(data) if data else ({},)
+            # A clone, and a trial that has failed, go on as under plain Ray.
+            if saver == [self._trainable.trial_id, self._trainable.iteration] and not self._has_failed():
+                generators.put_back(states)
+
+    def _has_failed(self) -> bool:
+        return self._board.has(f"failed/{self._trainable.trial_id}")
