@@ -45,6 +45,22 @@ OTHER_NAMES = {
     "tune_resume.errors:MissingRegistration",
     "tune_resume.errors:UnsupportedRay",
 }
+# These are in the checkpoints of RLlib's trials.
+OTHER_NAMES |= {
+    f"tune_resume._rllib.state.{name}"
+    for names in (
+        (
+            "carrier:SavedState",
+            "process:SavedProcess",
+            "buffers:SavedBuffer",
+            "envs:SavedEnv",
+            "tape:Recording",
+        ),
+        ("snapshot:Snapshot", "snapshot:Node", "snapshot:Leaf", "snapshot:TensorLeaf"),
+        ("tensors:Packed", "tensors:unpack", "pickling:built_object", "pickling:new_lock"),
+    )
+    for name in names
+}
 PICKLE = re.compile(rb"\x80[\x02-\x05]")
 # Tune writes pickles into its JSON as hexadecimal, and the journal as base64.
 AS_HEX, AS_BASE64 = re.compile(rb'"(800[2-5](?:[0-9a-f]{2})+)\\*"'), re.compile(rb'"(gA[I-X][\w+/]+=*)"')

@@ -58,15 +58,18 @@ def test_attributes_that_were_changed_added_and_deleted_come_back_so():
 def test_what_was_shared_is_shared_again_and_what_was_parted_is_parted():
     def build():
         shared = []
-        return Thing(levels=[Thing(n=0), Thing(n=1)], first=shared, second=shared, log=lambda: len(shared))
+        return Thing(
+            chosen=None, levels=[Thing(n=0), Thing(n=1)], first=shared, second=shared, log=lambda: len(shared)
+        )
 
     def train(thing):
         thing.first.append({"deep": []})
+        thing.chosen = thing.first
         thing.second, thing.current, thing.deep = ["own"], thing.levels[1], thing.first[0]["deep"]
 
     new, _, _ = carried(build, train)
     assert new.current is new.levels[1] and new.deep is new.first[0]["deep"]
-    assert new.second == ["own"] and new.log() == 1
+    assert new.second == ["own"] and new.log() == 1 and new.chosen is new.first
 
 
 def test_an_attribute_that_cannot_be_saved_is_named_and_costs_no_other():
@@ -102,6 +105,20 @@ def test_what_the_constructor_drew_comes_back_and_what_belongs_to_the_process_do
     same = {name for name, value in vars(new).items() if numpy.all(value == vars(first)[name])}
     assert same == {"bias", "maze", "goal"}
     assert first.api_key.encode() not in pickle.dumps(snapshot)
+
+
+def test_a_folder_that_is_gone_is_named_and_left_for_its_owner_to_make_again(tmp_path):
+    def train(thing):
+        (tmp_path / "gone").mkdir()
+        thing.kept, thing.scratch = str(tmp_path / "best.txt"), tmp_path / "gone"
+
+    def build_again():
+        (tmp_path / "gone").rmdir()
+        return Thing(scratch=None)
+
+    new, _, restorer = carried(lambda: Thing(scratch=None), train, build_again)
+    assert (new.kept, new.scratch) == (str(tmp_path / "best.txt"), None)
+    assert "is not on this machine" in restorer.failures["root", "scratch"]
 
 
 def test_a_change_of_the_users_wins_and_the_rest_of_what_was_learned_comes_back():

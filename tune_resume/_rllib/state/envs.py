@@ -15,6 +15,9 @@ from tune_resume._rllib.state.settings import fingerprint
 from tune_resume._rllib.state.snapshot import Photographer, Snapshot
 from tune_resume._rllib.state.tape import Recording, Tap, Tape, replay
 
+_REPLAYED = "The env {}'s {}, so a resume replays its episode, or begins a new one if that differs."
+_BEGUN_ANEW = "The env {}'s {}, so a resume begins a new episode. Give it get_state() and set_state(state)."
+
 
 class SavedEnv(NamedTuple):
     """What a checkpoint holds of an env, beside its attributes."""
@@ -61,32 +64,23 @@ class EnvKeeper:
 
     def save(self, losses: dict[Path, str]) -> tuple[SavedEnv, str | None]:
         """Return what to store, and what to tell the user. `losses` are the snapshot's, of this env."""
-        subject = f"The env {self.class_name}"
         cause = next((f"{path[-1]} cannot be saved ({why})" for path, why in losses.items()), None)
+        tape, as_attributes = self._tape, SavedEnv(self._code)
         if self._saver:
             try:
                 digests = {name: built.digest for name, built in self._first_attributes().items()}
                 return SavedEnv(self._code, cloudpickle.dumps(self._saver.get_state()), digests), None
             except Exception as error:
                 cause = f"get_state() fails with {error!r}"
-        elif (not cause and not self._rebuilds_itself) or (
-            self._tape and self._tape.is_untouched and self._tape.is_on
-        ):
-            return SavedEnv(self._code), None
-        elif self._tape and self._tape.recording:
-            note = (
-                f"{subject}'s {cause}, so a resume replays its episode, or begins a new one if that differs."
-            )
-            return SavedEnv(
-                self._code, recording=self._tape.recording
-            ), None if self._rebuilds_itself else note
-        elif self._tape and not self._tape.is_on:  # it has opened a handle since its first reset
+        elif not (cause or self._rebuilds_itself) or (tape and tape.is_on and tape.is_untouched):
+            return as_attributes, None
+        elif tape and tape.recording:
+            note = None if self._rebuilds_itself else _REPLAYED.format(self.class_name, cause)
+            return SavedEnv(self._code, recording=tape.recording), note
+        elif tape and not tape.is_on:  # it has opened a handle since its first reset
             self._tape = Tape(self.env, self._photograph, lambda: True, is_untouched=False)
         cause = cause or "episode is not recorded"
-        advice = "Give it get_state() and set_state(state)."
-        return SavedEnv(
-            self._code, obstacle=cause
-        ), f"{subject}'s {cause}, so a resume begins a new episode. {advice}"
+        return SavedEnv(self._code, obstacle=cause), _BEGUN_ANEW.format(self.class_name, cause)
 
     def has_other_code(self, saved: SavedEnv) -> bool:
         return saved.code != self._code

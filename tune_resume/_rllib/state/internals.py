@@ -39,6 +39,7 @@ _LEFT_OUT = {
     "metrics",  # which its thread is always in the middle of
     "Policy": "_loaded_batches",
     "ModelV2": "tower_stats",
+    "DistributedDataParallel": "logger reducer _has_rebuilt_buckets _lazy_init_ran",
     "Optimizer": "step",  # a scheduler's wrapper around the method
     "SyncVectorEnv": "env_fns",
     "SyncVectorMultiAgentEnv": "env_fns",

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import os
 import pkgutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -11,7 +12,7 @@ import numpy
 from tune_resume import handles
 from tune_resume._rllib.state import generators, pickling, tensors
 from tune_resume._rllib.state.baseline import Baseline, Built
-from tune_resume._rllib.state.kinds import SCALARS, assign
+from tune_resume._rllib.state.kinds import assign
 from tune_resume._rllib.state.pickling import Path
 from tune_resume._rllib.state.snapshot import Leaf, Snapshot
 
@@ -96,28 +97,23 @@ class Restorer:
         return not path[-1].isdigit() or type(self._baseline.objects[path]).__qualname__ == name
 
     def _fill_tensor(self, path: Path, leaf: Leaf, learns: bool) -> None:
-        tensor = self._baseline.objects[path]
-        if (
-            leaf.form == "built"
-            and leaf.built != self._baseline.tensors[path]
-            and path[0] not in self._changed
-        ):
+        tensor, is_changed = self._baseline.objects[path], path[0] in self._changed
+        if leaf.form == "built" and leaf.built != self._baseline.tensors[path] and not is_changed:
             raise ValueError(_BUILT_OTHERWISE)
         packed = self._held.get(leaf.content) if leaf.form == "held" else leaf.content and self._load(leaf)[0]
-        if packed and path[0] in self._changed and packed.shape != tuple(tensor.shape):
+        if packed and is_changed and packed.shape != tuple(tensor.shape):
             self.anew.append(path)
         elif packed:
             tensors.fill(tensor, tensors.unpack(packed))
-        if path[0] not in self._changed and tensor.is_leaf:
+        if not is_changed and tensor.is_leaf:
             tensor.requires_grad_(learns)
 
     def _restore_attribute(self, path: Path, name: str, leaf: Leaf, is_renewed: bool) -> None:
         built, node = self._baseline.nodes[path].get(name), self._baseline.objects[path]
         is_built_alike = leaf.built == (built.digest if built else None)
-        is_overruled = (
-            path[0] in self._changed and not is_built_alike and not self._is_same_array((*path, name), built)
-        )
-        if is_renewed or is_overruled or (path[0] in self._changed and leaf.is_unchanged):
+        is_changed = path[0] in self._changed
+        is_overruled = is_changed and not is_built_alike and not self._is_same_array((*path, name), built)
+        if is_renewed or is_overruled or (is_changed and leaf.is_unchanged):
             self.anew += [] if leaf.is_unchanged else [(*path, name)]
             if built:  # RLlib's own restore may have replaced it
                 assign(node, name, built.value)
@@ -128,10 +124,9 @@ class Restorer:
 
     def _is_same_array(self, path: Path, built: Built | None) -> bool:
         """Tell whether it is an array of the saved shape. Its first values were probably drawn at random."""
-        is_array = built and isinstance(built.value, numpy.ndarray)
-        return bool(
-            built and is_array and numpy.shape(self._without_effects()._value(path)) == built.value.shape
-        )
+        if not (built and isinstance(built.value, numpy.ndarray)):
+            return False
+        return bool(numpy.shape(self._without_effects()._value(path)) == built.value.shape)
 
     def _value(self, path: Path) -> object:
         """Return an attribute's saved value. If that was still its first object, so is this."""
@@ -153,6 +148,10 @@ class Restorer:
     def _load(self, leaf: Leaf) -> tuple[Any, dict[int, object]]:
         if leaf.form == "number":
             return leaf.content, {}
+        if leaf.form == "path":  # say of a temporary folder, which its owner then has to make again
+            if not os.path.exists(leaf.content[1]):
+                raise FileNotFoundError(f"{leaf.content[1]} is not on this machine")
+            return leaf.content[0], {}
         if leaf.form == "alias":
             return self._follow(leaf.content), {}
         data = self._snapshot.large[leaf.content] if leaf.form == "large" else leaf.content
@@ -186,12 +185,7 @@ class Restorer:
 
 def _refill(target: Any, source: Any) -> bool:
     """Give `target` the content of `source` if that can be done, since closures and views may hold it."""
-    if (
-        target is source
-        or id(target) in handles.lazy_values()
-        or type(target) is not type(source)
-        or type(target) in SCALARS
-    ):
+    if target is source or type(target) is not type(source) or id(target) in handles.lazy_values():
         return False
     if isinstance(target, numpy.ndarray):
         if not target.flags.writeable or (target.shape, target.dtype) != (source.shape, source.dtype):

@@ -44,7 +44,7 @@ class Outcome:
 
 
 class Revival:
-    """One restore of the owners with these `roles` in a process."""
+    """One restore of the owners with these `roles` in a process. Making it settles which envs they have."""
 
     def __init__(self, process: Process, saved: SavedProcess, terms: Terms, roles: set[str]) -> None:
         self._process, self._saved, self._terms = process, saved, terms
@@ -57,26 +57,17 @@ class Revival:
         self._restorer = Restorer(process.baseline, saved.snapshot, changed, terms.held)
         self._derived = internals.derived_from(terms.changed)
         self._outcome = Outcome()
+        self._remake_envs()
+        self._envs = {n: env for n, env in process.envs.items() if n in saved.envs and role_of((n,)) in roles}
+        self._changed_envs = set(filter(self._has_changed, self._envs))
 
     def run(self) -> Outcome:
-        self._remake_envs()
-        envs = self._process.envs.items()
-        self._envs = {
-            name: env for name, env in envs if name in self._saved.envs and role_of((name,)) in self._roles
-        }
-        self._changed_envs = {
-            name
-            for name, env in self._envs.items()
-            if self._terms.changed
-            and (self._terms.changed & ENV_SETTINGS or env.has_other_code(self._saved.envs[name]))
-        }
         in_moment = {role for role in self._roles if self._goes_on(role)}
-        self._restorer.restore(
-            lambda path: (
-                role_of(path) in self._roles and (role_of(path) in in_moment or not is_of_moment(path))
-            ),
-            self._is_renewed,
-        )
+
+        def is_wanted(path: Path) -> bool:
+            return role_of(path) in (in_moment if is_of_moment(path) else self._roles)
+
+        self._restorer.restore(is_wanted, self._is_renewed)
         self._finish_owners(in_moment)
         self._shift_clocks()
         self._set_generators()
@@ -99,6 +90,10 @@ class Revival:
                 self._restorer.restore(lambda path: path[:-1] == config)  # noqa: B023
                 self._process.owners[role].make_env()
                 self._process.adopt(is_new=True)
+
+    def _has_changed(self, env: str) -> bool:
+        has_other_code = self._terms.changed and self._envs[env].has_other_code(self._saved.envs[env])
+        return bool(has_other_code or self._terms.changed & ENV_SETTINGS)
 
     def _goes_on(self, role: str) -> bool:
         """Bring an owner's envs to the saved moment, if wanted. Returns whether its episodes go on."""
@@ -128,7 +123,9 @@ class Revival:
     def _is_renewed(self, path: Path) -> bool:
         if path[0] in self._changed_envs:  # anything but a counter may be a cache of what has changed
             built = self._process.baseline.nodes.get(path[:-1], {}).get(path[-1])
-            return not (built and isinstance(built.value, numbers.Number))
+            node = self._saved.snapshot.nodes.get(path[:-1])
+            is_number = node and path[-1] in node.leaves and node.leaves[path[-1]].form == "number"
+            return not (isinstance(built.value, numbers.Number) if built else is_number)
         return role_of(path) != "algorithm" and "/env" not in path[0] and not self._derived.isdisjoint(path)
 
     def _finish_owners(self, in_moment: set[str]) -> None:

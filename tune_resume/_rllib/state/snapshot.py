@@ -2,9 +2,11 @@
 
 import hashlib
 import math
+import os
 import types
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy
@@ -21,9 +23,20 @@ _SMALL = 1 << 18
 
 
 class Leaf(NamedTuple):
-    """One attribute. `form` says what `content` is."""
+    """One attribute. Its content depends on its form.
 
-    form: str  # "number", "pickle", "large" (a digest), "alias" (another leaf's path), or "built" (nothing)
+    | Form | Content |
+    |---|---|
+    | "number" | The value |
+    | "pickle" | Its pickle |
+    | "large" | The digest of its pickle |
+    | "alias" | The path of another leaf, and a number in that one's pickle or None |
+    | "path" | The value, and what has to exist on the machine for it to come back |
+    | "held" | The key of a tensor that RLlib's checkpoint has |
+    | "built" | Nothing, since the constructor gives it |
+    """
+
+    form: str
     content: Any
     built: int | None  # the digest of its first value
     is_unchanged: bool
@@ -39,7 +52,7 @@ class Node(NamedTuple):
 
 
 class TensorLeaf(NamedTuple):
-    """One tensor of the baseline. A leaf of the form "held" has the key of a tensor in RLlib's checkpoint."""
+    """One tensor of the baseline."""
 
     leaf: Leaf
     learns: bool
@@ -91,8 +104,9 @@ class Photographer:
         node, first, leaves = self._baseline.objects[path], self._baseline.nodes[path], {}
         attributes = dict(attributes_of(node))
         is_setting = isinstance(node, type) or internals.is_config(node)
-        for name, value in attributes.items():
-            built = first.get(name, _NEW)
+        # First objects go first, so that another attribute which holds one becomes the alias.
+        for name in sorted(attributes, key=lambda name: attributes[name] is not first.get(name, _NEW).value):
+            value, built = attributes[name], first.get(name, _NEW)
             if id(value) in self._held and not hasattr(value, "shape"):
                 continue
             if not wanted((*path, name), value) or (self._is_quick and built.size > _SMALL):
@@ -127,6 +141,8 @@ class Photographer:
             if is_unchanged and needs_no_copy():
                 return Leaf("built", None, scalar_digest(value), True, False)
             return Leaf("number", value, built.digest, is_unchanged, False)
+        if isinstance(value, str | PurePath) and value is not built.value and (anchor := _anchor_of(value)):
+            return Leaf("path", (value, anchor), built.digest, False, False)
         return self._pickled_leaf(path, value, built, needs_no_copy)
 
     def _pickled_leaf(
@@ -165,3 +181,9 @@ class Photographer:
             if not isinstance(item, _IMMUTABLE) and id(item) not in self._baseline.paths:
                 self._places[id(item)] = path, number
                 self._alive.append(item)
+
+
+def _anchor_of(text: str | PurePath) -> str | None:
+    """Return the file or the folder that has to exist for this to be of use, if it is a path that does."""
+    places = (str(text), os.path.dirname(text)) if os.path.isabs(text) else ()
+    return next(filter(os.path.exists, places), None)
