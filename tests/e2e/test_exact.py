@@ -16,13 +16,14 @@ KILLED_IN = (5, 8)  # with a checkpoint at every third iteration, so 4, 5, 7 and
 
 # Each group is one experiment. The first of each release is in `make test` or `make test-oldest`.
 GROUPS = [
-    "PPO new curriculum, PPO new league, PPO old lstm",
+    "PPO new league, PPO old curriculum",
+    "PPO new curriculum, PPO old lstm",
     "PPO new remote, PPO new evaluated, PPO new lstm, PPO new scheduler, PPO new two_agents",
     "PPO new learners, PPO new remote_league, PPO new curiosity",
     "PPO new handle, PPO new own_state, PPO new data, PPO old handle, PPO old own_state",
     "PPO new mujoco, PPO new box2d, PPO new atari, PPO new pettingzoo",
     "PPO old cheetah, PPO old box2d, PPO old atari, PPO old pettingzoo",
-    "PPO old curriculum, PPO old remote, PPO old evaluated, PPO old league, PPO old remote_league",
+    "PPO old remote, PPO old evaluated, PPO old league, PPO old remote_league",
     "DQN new plain, DQN new remote, DQN new two_agents",
     "SAC new plain, SAC new mujoco",
 ]

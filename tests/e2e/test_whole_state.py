@@ -64,6 +64,8 @@ def test_a_clone_has_what_its_source_learned_and_is_no_twin(lab):
     assert job.output.count("it is a clone") == 1
 
 
+@pytest.mark.slow
+@pytest.mark.every_ray
 def test_a_seeded_run_has_the_same_weights_with_the_callback(shared_lab):
     job = project(shared_lab).run(PROGRAMS / "harmless.py", WITH_BUFFER, "plain", "whole")
     assert job.answer["whole"]["weights"] == job.answer["plain"]["weights"]
