@@ -114,3 +114,9 @@ def test_a_buffer_on_s3_comes_back_on_other_nodes_and_outdated_pieces_are_freed(
     [manifest] = copy.glob("DQN*/checkpoint_*/tune_resume_state.json")
     pieces = sorted(path.name for path in copy.glob("DQN*/tune_resume_pieces/*"))
     assert pieces == json.loads(manifest.read_text())["pieces"] and not pieces[0].startswith("000000")
+
+
+@pytest.mark.matrix
+def test_a_rehearsal_names_what_is_not_carried(lab):
+    exact, [line], printed = project(lab).run(PROGRAMS / "rehearsed.py", WITH_BUFFER).answer
+    assert exact is False and "Unrepeatable's database cannot be saved" in line and line in printed

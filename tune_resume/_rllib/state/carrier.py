@@ -41,6 +41,7 @@ class SavedState:
     processes: dict[Place, SavedProcess] = field(default_factory=dict)
     large: dict[str, str] = field(default_factory=dict)  # the pieces of large values, by digest
     buffers: dict[str, SavedBuffer] = field(default_factory=dict)
+    late_evaluations: int = 0
 
 
 class Carrier:
@@ -66,6 +67,7 @@ class Carrier:
     def save(self, checkpoint: Path, pieces: PieceWriter, trial_id: str) -> list[str]:
         """Add the state to a checkpoint that RLlib has written. Returns what is not carried, as sentences."""
         state = SavedState(trial_id, uuid.uuid4().hex, self._settings)
+        state.late_evaluations = owner_internals.late_evaluations(self._algorithm)
         keys, not_carried = self._save_processes(state, pieces)
         for name, store in self._buffers.items():
             try:
@@ -136,6 +138,8 @@ class Carrier:
         self._large = dict(state.large) if is_own else {}
         held = self._held(actors)
         terms = dataclasses.replace(terms, held=held, timestep=owner_internals.steps_sampled(self._algorithm))
+        if state.late_evaluations and terms.seed is None:
+            owner_internals.repeat_late_evaluations(self._algorithm, state.late_evaluations)
         calls = {}
         for place in actors:
             if saved := _nearest(state, place):

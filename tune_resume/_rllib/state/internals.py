@@ -45,11 +45,12 @@ _LEFT_OUT = {
     "SyncVectorMultiAgentEnv": "env_fns",
 }
 
-# An env runner's attributes, at any depth, that belong to the episodes in flight.
+# The attributes that belong to the episodes in flight: an env runner's, and those of a policy's connectors.
 MOMENT = frozenset(
     "_episodes _ongoing_episodes _ongoing_episodes_for_metrics _cached_to_module _shared_data "  # noqa: SIM905
-    "_needs_initial_reset sampler input_reader async_env agent_collectors _states".split()
+    "_needs_initial_reset sampler input_reader async_env".split()
 )
+MOMENT_OF_CONNECTORS = frozenset({"agent_collectors", "_states"})
 
 # Readings of `time.perf_counter`, which mean nothing in another process.
 CLOCK_READINGS = frozenset(
@@ -103,7 +104,7 @@ def machinery_of(cls: type) -> frozenset[str]:
     if "Trainable" in _names_in(cls):  # Tune restores its own
         from ray.tune import Trainable
 
-        names |= {*inspect.unwrap(Trainable.__init__).__code__.co_names} - {"config"}
+        names |= {name for name in inspect.unwrap(Trainable.__init__).__code__.co_names if name[0] == "_"}
     return frozenset(names)
 
 

@@ -1,5 +1,6 @@
 """The owners of RLlib's state: the algorithm, its env runners and its learners, with their modules."""
 
+import itertools
 import sys
 from collections.abc import Collection
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from tune_resume._rllib import internals as shared
 from tune_resume._rllib.hints import Algorithm, Tensor
 from tune_resume._rllib.state.internals import is_a
+
+_EVALUATION = "env_runner_sample_and_get_metrics"
 
 
 def local_owners(algorithm: Algorithm) -> dict[str, Any]:
@@ -37,6 +40,22 @@ def _groups(algorithm: Algorithm) -> dict[str, Any]:
     roles = {"learner_group": "learner", "env_runner_group": "runner", "workers": "runner"}
     roles |= {"eval_env_runner_group": "evaluator", "evaluation_workers": "evaluator"}
     return {role: group for name, role in roles.items() if (group := vars(algorithm).get(name)) is not None}
+
+
+def late_evaluations(algorithm: Algorithm) -> int:
+    """Count the old stack's requests for evaluation episodes that its last evaluation did not wait for."""
+    group = _groups(algorithm).get("evaluator")
+    has_tags = hasattr(group, "foreach_env_runner_async_fetch_ready")
+    return int(group.num_in_flight_async_reqs(tag=_EVALUATION)) if group is not None and has_tags else 0
+
+
+def repeat_late_evaluations(algorithm: Algorithm, count: int) -> None:
+    """Leave as many answers waiting. The next evaluation drops them, but counts them as episodes."""
+    group = _groups(algorithm)["evaluator"]
+    for worker in itertools.islice(itertools.cycle(group.healthy_worker_ids()), count):
+        group.foreach_env_runner_async(
+            lambda _: (None, [], None), tag=_EVALUATION, remote_worker_ids=[worker]
+        )
 
 
 def inner_restore(algorithm: Algorithm) -> str:

@@ -45,11 +45,9 @@ def role_of(path: Path) -> str:
 
 
 def is_of_moment(path: Path) -> bool:
-    return (
-        role_of(path) in ("runner", "evaluator")
-        and "/env" not in path[0]
-        and not internals.MOMENT.isdisjoint(path)
-    )
+    if path[0] in ("runner", "evaluator"):
+        return not internals.MOMENT.isdisjoint(path[1:2])
+    return "agent_connectors" in path and not internals.MOMENT_OF_CONNECTORS.isdisjoint(path)
 
 
 def spelled(path: Path) -> str:
