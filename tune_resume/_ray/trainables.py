@@ -16,6 +16,11 @@ def is_class_trial(trainable: object) -> bool:
     return hasattr(type(trainable), "__ray_terminate__") and not isinstance(trainable, FunctionTrainable)
 
 
+def name_of(trainable: Any) -> str:
+    """Return the name of the trial's folder. An RLlib algorithm has "default" for its trial's id and name."""
+    return str(trainable._storage.trial_dir_name)
+
+
 def next_checkpoint(trainable: Any) -> tuple[Location, int]:
     """Return the trial's folder, and the number that the checkpoint which it is saving will get."""
     storage = trainable._storage

@@ -22,7 +22,8 @@ def is_lost_node(error: Exception) -> bool:
 class FaultMarks:
     """Keeps a mark on the board for each trial that has failed by its own fault since its last checkpoint.
 
-    The actor that restores such a trial must not repeat the moment that led to the failure.
+    The actor that restores such a trial must not repeat the moment that led to the failure. Marks go by the
+    trial's folder, since an RLlib algorithm does not know its trial's id.
     """
 
     def __init__(self, board: Board, known: Iterable[TrialState], contained: Containment) -> None:
@@ -30,23 +31,23 @@ class FaultMarks:
         self._marked: set[str] = set()
         for trial in known:
             if trial.failed_since_checkpoint:
-                self._mark(trial.id)
+                self._mark(trial.folder)
 
-    def failed(self, trial_id: str, error: Exception) -> None:
+    def failed(self, folder: str, error: Exception) -> None:
         if not is_lost_node(error):
-            self._mark(trial_id)
+            self._mark(folder)
 
-    def saved(self, trial_id: str) -> None:
-        if trial_id in self._marked:
+    def saved(self, folder: str) -> None:
+        if folder in self._marked:
             with self._contained("A trial that has failed once gets new randomness at each restore"):
-                self._board.remove(_topic(trial_id))
-                self._marked.remove(trial_id)
+                self._board.remove(_topic(folder))
+                self._marked.remove(folder)
 
-    def _mark(self, trial_id: str) -> None:
+    def _mark(self, folder: str) -> None:
         with self._contained(_LOSS):
-            self._board.is_first(_topic(trial_id))
-            self._marked.add(trial_id)
+            self._board.is_first(_topic(folder))
+            self._marked.add(folder)
 
 
-def _topic(trial_id: str) -> str:
-    return f"failed/{trial_id}"
+def _topic(folder: str) -> str:
+    return f"failed/{folder}"

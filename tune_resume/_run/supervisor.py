@@ -170,7 +170,7 @@ class Supervisor:
             if is_extra:
                 self._keeper.add_extra(trial, relative_path(checkpoint_value.checkpoint))
             self._recorder.saved(trial, checkpoint_value, is_extra)
-            self._session.faults.saved(trial.trial_id)
+            self._session.faults.saved(trial.relative_logdir)
             self._just_saved.add(trial)
 
     def process_failure(self, tunes: Turn, trial: Trial, exception: Exception) -> None:
@@ -201,7 +201,7 @@ class Supervisor:
 
     def _note_failure(self, trial: Trial, exception: Exception) -> None:
         self._recorder.failed(trial, exception)
-        self._session.faults.failed(trial.trial_id, exception)
+        self._session.faults.failed(trial.relative_logdir, exception)
 
     def _commit(self) -> None:
         if self._session.search_state.needs_snapshots:  # the scheduler already counts on these checkpoints

@@ -22,7 +22,9 @@ class Marked(tune.Trainable):
                 fault.unlink()
             raise ValueError("boom")
         keys = internal_kv._internal_kv_list(b"TuneRegistry:")
-        return {"marked": any(key.endswith(f"/failed/{self.trial_id}".encode()) for key in keys)}
+        return {
+            "marked": any(key.endswith(f"/failed/{self._storage.trial_dir_name}".encode()) for key in keys)
+        }
 
     def save_checkpoint(self, folder):
         return {"nothing": None}

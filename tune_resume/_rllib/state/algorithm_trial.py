@@ -57,9 +57,8 @@ class AlgorithmTrial(ClassTrial):
         with contained(_NOT_SAVED):
             folder, index = trainables.next_checkpoint(self._trainable)
             pieces = PieceWriter(Folder.at(*folder), index)
-            for line in (
-                self._carrier.save(checkpoint, pieces, self._trainable.trial_id) if self._carrier else ()
-            ):
+            not_carried = self._carrier.save(checkpoint, pieces, self._name) if self._carrier else []
+            for line in not_carried:
                 contained.warn_once(line, line)
 
     @contextlib.contextmanager
@@ -68,20 +67,20 @@ class AlgorithmTrial(ClassTrial):
 
         def around(load: Function) -> Function:
             def load_checkpoint(folder: object) -> None:
-                state = None
+                state = terms = None
                 with contained(NOT_RESTORED):
                     state = read_state(Path(folder)) if isinstance(folder, str) else None
+                    terms = self._terms(state) if state and self._carrier else None
                     if not state:
                         contained.warn_once("partial", _PARTIAL)
-                if not (state and self._carrier):
+                if not (state and terms and self._carrier):
                     load(folder)
                     return
-                with restoring_whole(
-                    self._trainable, self._carrier, state, checkpoint, self._terms(state)
-                ) as outcome:
+                with restoring_whole(self._trainable, self._carrier, state, checkpoint, terms) as outcome:
                     load(folder)
                 after.update(outcome.generators)
-                self._tell(state, outcome)
+                with contained("The log does not say what a resume begins anew"):
+                    self._tell(state, outcome)
 
             return load_checkpoint
 
@@ -92,22 +91,23 @@ class AlgorithmTrial(ClassTrial):
 
     def _terms(self, state: SavedState) -> Terms:
         assert self._carrier
-        changed, trial_id = self._carrier.changes(state), self._trainable.trial_id
+        changed = self._carrier.changes(state)
+        is_own = state.trial == self._name
         if self._has_failed():
-            return Terms(changed, uuid.uuid4().hex)
+            return Terms(changed, uuid.uuid4().hex, is_own)
         # It is derived, so that the same restore after a kill gives the same steps.
-        seed = f"{state.token}/{trial_id}/{sorted(self._settings.items())}"
-        return Terms(changed, seed if changed or state.trial != trial_id else None)
+        seed = f"{state.token}/{self._name}/{sorted(self._settings.items())}"
+        return Terms(changed, seed if changed or not is_own else None, is_own)
 
     def _tell(self, state: SavedState, outcome: Outcome) -> None:
         assert self._carrier
         changed = sorted(name.lstrip("_") for name in self._carrier.changes(state))
         reasons = [f"{in_short(changed)} changed"] if changed else []
-        reasons += ["it is a clone"] if state.trial != self._trainable.trial_id else []
+        reasons += ["it is a clone"] if state.trial != self._name else []
         reasons += ["it failed"] if self._has_failed() else []
         if reasons:
             anew = in_short(["the episodes", "the random generators", *outcome.anew])
             text = "Trial %s keeps what it has learned. As %s, these begin anew: %s."
-            logger.warning(text, self._trainable.trial_id, " and ".join(reasons), anew)
+            logger.warning(text, self._name, " and ".join(reasons), anew)
         if outcome.lost:
-            logger.warning("Trial %s resumes without %s.", self._trainable.trial_id, in_short(outcome.lost))
+            logger.warning("Trial %s resumes without %s.", self._name, in_short(outcome.lost))

@@ -23,7 +23,7 @@ from tune_resume._rllib.state import buffer_internals, episode_ids, owner_intern
 from tune_resume._rllib.state.actors import Place, on_actors
 from tune_resume._rllib.state.buffers import BufferStore, SavedBuffer
 from tune_resume._rllib.state.pieces import PieceWriter, read_piece
-from tune_resume._rllib.state.process import Process, SavedProcess
+from tune_resume._rllib.state.process import Process, SavedProcess, role_of
 from tune_resume._rllib.state.revival import Outcome, Revival, Terms
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ MAIN: Place = ("algorithm", 0)
 class SavedState:
     """What the state file of a checkpoint holds. It is stored by name."""
 
-    trial: str
+    trial: str  # its folder
     token: str  # tells this save from every other
     settings: dict[str, int]  # digests of the config as it was given, and of the code
     processes: dict[Place, SavedProcess] = field(default_factory=dict)
@@ -64,9 +64,9 @@ class Carrier:
         if will_save:
             episode_ids.draw_from_source()
 
-    def save(self, checkpoint: Path, pieces: PieceWriter, trial_id: str) -> list[str]:
+    def save(self, checkpoint: Path, pieces: PieceWriter, trial: str) -> list[str]:
         """Add the state to a checkpoint that RLlib has written. Returns what is not carried, as sentences."""
-        state = SavedState(trial_id, uuid.uuid4().hex, self._settings)
+        state = SavedState(trial, uuid.uuid4().hex, self._settings)
         state.late_evaluations = owner_internals.late_evaluations(self._algorithm)
         keys, not_carried = self._save_processes(state, pieces)
         for name, store in self._buffers.items():
@@ -120,8 +120,8 @@ class Carrier:
         saved = {place: found for place in actors if (found := _nearest(state, place))}
         calls = {place: methodcaller("reshape", saved[place].members, changed) for place in saved}
         answers, failures = on_actors(actors, calls)
-        members = {
-            role: found.members[role] for role in self.here.owners if (found := self._for_here(state, role))
+        members = state.processes[MAIN].members | {
+            role: one.members[role] for role, one in self._replaced(state).items()
         }
         return Outcome(
             lost=[
@@ -131,11 +131,11 @@ class Carrier:
             ]
         )
 
-    def restore(self, state: SavedState, trial: Folder, terms: Terms, is_own: bool) -> Outcome:
+    def restore(self, state: SavedState, trial: Folder, terms: Terms) -> Outcome:
         """Bring the state back, after RLlib has loaded its checkpoint. `trial` has saved it."""
         outcome, actors = Outcome(), owner_internals.remote_owners(self._algorithm)
         self._read_large(state, trial)
-        self._large = dict(state.large) if is_own else {}
+        self._large = dict(state.large) if terms.is_own else {}
         held = self._held(actors)
         terms = dataclasses.replace(terms, held=held, timestep=owner_internals.steps_sampled(self._algorithm))
         if state.late_evaluations and terms.seed is None:
@@ -146,43 +146,46 @@ class Carrier:
                 is_twin = terms.seed is None and place not in state.processes
                 seed = f"{terms.seed or state.token}/{place}" if terms.seed or is_twin else None
                 own = dataclasses.replace(terms, seed=seed, owns_process=True)
-                calls[place] = functools.partial(_revive, saved, own, {place[0]})
+                calls[place] = functools.partial(_revive, saved, own, place[0])
                 outcome.lost += (
                     [f"the episodes of the {place[0]} {place[1] + 1} (it was not saved)"] if is_twin else []
                 )
         answers, failures = on_actors(actors, calls)
         outcomes = [
             *answers.values(),
-            self._restore_buffers(state, trial, terms, is_own),
+            self._restore_buffers(state, trial, terms),
             *self._restore_here(state, terms),
         ]
         outcome.lost += [*_named(failures), *(line for other in outcomes for line in other.lost)]
         outcome.anew += [line for other in outcomes for line in other.anew]
         return outcome
 
-    def _for_here(self, state: SavedState, role: str) -> SavedProcess | None:
-        """Return what a local owner is restored from. It may have taken the place of remote ones."""
-        has_replaced = (role, 0) in state.processes and (role, 0) not in owner_internals.remote_owners(
-            self._algorithm
-        )
-        is_saved = role in state.processes[MAIN].members
-        return state.processes[MAIN] if is_saved and not has_replaced else state.processes.get((role, 0))
+    def _replaced(self, state: SavedState) -> dict[str, SavedProcess]:
+        """Return, by role, the saved actors whose place a local owner has taken."""
+        actors = owner_internals.remote_owners(self._algorithm)
+        gone = (role for role in self.here.owners if (role, 0) not in actors)
+        return {role: state.processes[role, 0] for role in gone if (role, 0) in state.processes}
 
     def _restore_here(self, state: SavedState, terms: Terms) -> Iterator[Outcome]:
-        sources = {role: self._for_here(state, role) for role in self.here.owners}
-        for role, saved in sources.items():
-            if saved and saved is not state.processes[MAIN]:
-                yield _revive(
-                    saved, dataclasses.replace(terms, seed=f"{terms.seed}/{role}"), {role}, self.here
-                )
-        roles = {role for role, saved in sources.items() if saved is state.processes[MAIN]}
-        yield _revive(state.processes[MAIN], terms, roles, self.here)
+        main, replaced = state.processes[MAIN], self._replaced(state)
 
-    def _restore_buffers(self, state: SavedState, trial: Folder, terms: Terms, is_own: bool) -> Outcome:
+        def source_of(root: str) -> SavedProcess:
+            role = role_of((root,))
+            is_learning = (
+                role == self._source and role in main.members and "/module " in root
+            )  # the old stack
+            return main if is_learning else replaced.get(role, main)
+
+        for role, saved in replaced.items():
+            own = dataclasses.replace(terms, seed=f"{terms.seed}/{role}")
+            yield Revival(self.here, saved, own, lambda root: source_of(root) is saved).run()  # noqa: B023
+        yield Revival(self.here, main, terms, lambda root: source_of(root) is main).run()
+
+    def _restore_buffers(self, state: SavedState, trial: Folder, terms: Terms) -> Outcome:
         outcome = Outcome()
         for name in self._buffers.keys() & state.buffers.keys():
             try:
-                if not self._buffers[name].load(state.buffers[name], trial, is_own):
+                if not self._buffers[name].load(state.buffers[name], trial, terms.is_own):
                     outcome.anew.append(f"the priorities in the {name}")
                 if terms.seed:
                     self._buffers[name].reseed(f"{terms.seed}/{name}")
@@ -218,8 +221,8 @@ def _nearest(state: SavedState, place: Place) -> SavedProcess | None:
     return state.processes.get(place) or (alike[place[1] % len(alike)] if alike else None)
 
 
-def _revive(saved: SavedProcess, terms: Terms, roles: set[str], process: Process) -> Outcome:
-    return Revival(process, saved, terms, roles).run()
+def _revive(saved: SavedProcess, terms: Terms, role: str, process: Process) -> Outcome:
+    return Revival(process, saved, terms, lambda root: role_of((root,)) == role).run()
 
 
 def _weights(role: str, process: Process) -> dict[str, tensors.Packed]:

@@ -34,7 +34,7 @@ class ClassTrial:
             states = generators.of_this_process()
             if pickle.dumps(states) != self._unused:
                 folder, index = trainables.next_checkpoint(self._trainable)
-                data = pickle.dumps((self._trainable.trial_id, self._trainable.iteration, states))
+                data = pickle.dumps((self._name, self._trainable.iteration, states))
                 (Folder.at(*folder) / PIECES).write(piece_name(index, "generators"), data)
 
     @contextlib.contextmanager
@@ -45,8 +45,12 @@ class ClassTrial:
             data = (checkpoint.parent / PIECES).read(piece_name(index_of(checkpoint.name), "generators"))
             *saver, states = pickle.loads(data) if data else ({},)
             # A clone, and a trial that has failed, go on as under plain Ray.
-            if saver == [self._trainable.trial_id, self._trainable.iteration] and not self._has_failed():
+            if saver == [self._name, self._trainable.iteration] and not self._has_failed():
                 generators.put_back(states)
 
+    @property
+    def _name(self) -> str:
+        return trainables.name_of(self._trainable)
+
     def _has_failed(self) -> bool:
-        return self._board.has(f"failed/{self._trainable.trial_id}")
+        return self._board.has(f"failed/{self._name}")

@@ -33,8 +33,7 @@ def restoring_whole(
     def restore() -> None:
         with contained(NOT_RESTORED):
             if pending:
-                is_own = pending.pop().trial == algorithm.trial_id
-                restored = carrier.restore(state, checkpoint.parent, terms, is_own)
+                restored = carrier.restore(pending.pop(), checkpoint.parent, terms)
                 outcome.anew += restored.anew
                 outcome.lost += restored.lost
                 outcome.generators = generators.of_this_process()

@@ -5,7 +5,7 @@ import numbers
 import pickle
 import random
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tune_resume._rllib.state import (
@@ -29,6 +29,7 @@ class Terms:
 
     changed: frozenset[str] = frozenset()  # settings
     seed: str | None = None  # of new randomness and new episodes; None brings the moment back
+    is_own: bool = False  # whether this trial saved it, and so can go on using its pieces
     owns_process: bool = True  # so that its global generators may be set
     held: Mapping[str, tensors.Packed] = field(default_factory=dict)  # the weights that RLlib has restored
     timestep: int = 0
@@ -44,11 +45,13 @@ class Outcome:
 
 
 class Revival:
-    """One restore of the owners with these `roles` in a process. Making it settles which envs they have."""
+    """One restore, of the roots in a process that `covers` accepts. Making it settles which envs there are."""
 
-    def __init__(self, process: Process, saved: SavedProcess, terms: Terms, roles: set[str]) -> None:
-        self._process, self._saved, self._terms = process, saved, terms
-        self._roles = roles & process.owners.keys() & saved.members.keys()
+    def __init__(
+        self, process: Process, saved: SavedProcess, terms: Terms, covers: Callable[[str], bool]
+    ) -> None:
+        self._process, self._saved, self._terms, self._covers = process, saved, terms, covers
+        self._roles = set(filter(covers, process.owners.keys() & saved.members.keys()))
         # What training has added was first seen with its values, so none of them is a constructor's.
         added = {
             f"{role}/module {key}" for role, specs in saved.members.items() for key in specs if specs[key]
@@ -58,14 +61,14 @@ class Revival:
         self._derived = internals.derived_from(terms.changed)
         self._outcome = Outcome()
         self._remake_envs()
-        self._envs = {n: env for n, env in process.envs.items() if n in saved.envs and role_of((n,)) in roles}
+        self._envs = {n: env for n, env in process.envs.items() if n in saved.envs and covers(n)}
         self._changed_envs = set(filter(self._has_changed, self._envs))
 
     def run(self) -> Outcome:
         in_moment = {role for role in self._roles if self._goes_on(role)}
 
         def is_wanted(path: Path) -> bool:
-            return role_of(path) in (in_moment if is_of_moment(path) else self._roles)
+            return self._covers(path[0]) and (role_of(path) in in_moment or not is_of_moment(path))
 
         self._restorer.restore(is_wanted, self._is_renewed)
         self._finish_owners(in_moment)
@@ -175,5 +178,7 @@ class Revival:
         ]
         self._outcome.anew += ["the envs apart from their counters"] if self._changed_envs else []
         for path in self._restorer.anew:
-            if path[0] not in self._changed_envs and path[-1] not in internals.CLOCK_READINGS:
+            built = self._process.baseline.nodes.get(path[:-1], {}).get(path[-1])
+            is_told = path[0] in self._changed_envs or (built and generators.is_generator(built.value))
+            if not is_told and path[-1] not in internals.CLOCK_READINGS:
                 self._outcome.anew.append(path[-1].lstrip("_"))
