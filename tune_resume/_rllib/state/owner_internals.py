@@ -139,7 +139,8 @@ def remove_member(owner: Any, member_id: str) -> None:
 def advance_schedules(owner: Any, timestep: int) -> None:
     """Move an owner's schedules to a timestep, which RLlib does only after their next use."""
     if is_a(owner, "RolloutWorker"):
-        owner.set_global_vars(owner.get_global_vars())
+        known = owner.get_global_vars()
+        owner.set_global_vars(known | {"timestep": max(known["timestep"], timestep)})
     for optimizer, schedule in vars(owner).get("_optimizer_lr_schedules", {}).items():
         if schedule.use_schedule and not vars(owner).get("_lr_schedulers"):
             owner._set_optimizer_lr(optimizer, schedule.update(timestep))

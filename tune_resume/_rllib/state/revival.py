@@ -45,7 +45,7 @@ class Outcome:
 
 
 class Revival:
-    """One restore, of the roots in a process that `covers` accepts. Making it settles which envs there are."""
+    """One restore, of the roots in a process that `covers` accepts. Making it settles the envs."""
 
     def __init__(
         self, process: Process, saved: SavedProcess, terms: Terms, covers: Callable[[str], bool]
@@ -132,14 +132,12 @@ class Revival:
         return role_of(path) != "algorithm" and "/env" not in path[0] and not self._derived.isdisjoint(path)
 
     def _finish_owners(self, in_moment: set[str]) -> None:
-        for role in self._roles:
+        for role, owner in self._process.owners.items():
             with self._alone(f"a part of the {role}"):
                 if role in in_moment:
-                    env_internals.set_pending_outputs(
-                        self._process.owners[role], pickle.loads(self._saved.outputs[role])
-                    )
+                    env_internals.set_pending_outputs(owner, pickle.loads(self._saved.outputs[role]))
                 if self._derived:
-                    owner_internals.advance_schedules(self._process.owners[role], self._terms.timestep)
+                    owner_internals.advance_schedules(owner, self._terms.timestep)
 
     def _objects(self) -> Iterator[object]:
         """Yield what the restored owners hold, each thing once."""
