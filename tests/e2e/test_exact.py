@@ -17,7 +17,7 @@ KILLED_IN = (5, 8)  # with a checkpoint at every third iteration, so 4, 5, 7 and
 # Each group is one experiment. The first of each release is in `make test` or `make test-oldest`.
 GROUPS = [
     "PPO new league, PPO old curriculum",
-    "PPO new curriculum, PPO old lstm",
+    "PPO new curriculum, PPO new remade, PPO old lstm",
     "PPO new remote, PPO new evaluated, PPO new lstm, PPO new scheduler, PPO new two_agents",
     "PPO new learners, PPO new remote_league, PPO new curiosity",
     "PPO new handle, PPO new own_state, PPO new data, PPO old handle, PPO old own_state",

@@ -91,7 +91,7 @@ def test_a_class_trainable_gets_its_generators_back_and_its_checkpoints_stay_its
     first, again, pieces, files = project(shared_lab).run(PROGRAMS / "dice.py").answer
     assert again == first
     assert pieces == ["000002-generators", "000003-generators"]
-    assert files == ["dict_checkpoint.pkl"]
+    assert files == ["_dict_checkpoint.pkl"]
 
 
 @pytest.mark.matrix

@@ -54,6 +54,7 @@ def case(name):
         "remote_league": {**LEAGUE, "num_env_runners": 1, "num_learners": int(is_new)},
         "curiosity": {"env": "FrozenLake-v1", **curiosity()} if kind == "curiosity" else {},
         "two_agents": TWO_AGENTS,
+        "remade": {"env": worlds.Corridor, "callbacks": worlds.Remaking},
         "handle": {"env": worlds.WithHandle},
         "own_state": {"env": worlds.SavesItself},
         "unrepeatable": {"env": worlds.Unrepeatable},

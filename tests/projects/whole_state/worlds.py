@@ -161,6 +161,16 @@ class Counting(Witness):
         super().on_train_result(algorithm=algorithm, result=result)
 
 
+class Remaking(Counting):
+    """A curriculum that changes the config of the env runner, and has it make its envs again."""
+
+    def on_train_result(self, *, algorithm, result, **_):
+        if algorithm.iteration % 3 == 2:
+            algorithm.env_runner.config.environment(env_config={"prize": float(algorithm.iteration)})
+            algorithm.env_runner.make_env()
+        super().on_train_result(algorithm=algorithm, result=result)
+
+
 def against(rivals):
     def choose(agent, episode, *_, **__):
         key = episode.id_ if hasattr(episode, "id_") else episode.episode_id

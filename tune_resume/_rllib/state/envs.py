@@ -16,6 +16,7 @@ from tune_resume._rllib.state.snapshot import Photographer, Snapshot
 from tune_resume._rllib.state.tape import Recording, Tap, Tape, replay
 
 _REPLAYED = "The env {}'s {}, so a resume replays its episode, or begins a new one if that differs."
+_BUILT_ANEW = "The vector env {}'s {}, so a resume builds its envs anew."
 _BEGUN_ANEW = "The env {}'s {}, so a resume begins a new episode. Give it get_state() and set_state(state)."
 
 
@@ -80,7 +81,8 @@ class EnvKeeper:
         elif tape and not tape.is_on:  # it has opened a handle since its first reset
             self._tape = Tape(self.env, self._photograph, lambda: True, is_untouched=False)
         cause = cause or "episode is not recorded"
-        return SavedEnv(self._code, obstacle=cause), _BEGUN_ANEW.format(self.class_name, cause)
+        note = _BUILT_ANEW if self.name.endswith("/envs") else _BEGUN_ANEW
+        return SavedEnv(self._code, obstacle=cause), note.format(self.class_name, cause)
 
     def has_other_code(self, saved: SavedEnv) -> bool:
         return saved.code != self._code
