@@ -84,7 +84,7 @@ class Columns:
             texts = numpy.array(list(values))
             return "texts", self.put(texts.view("u4")), texts.dtype.str
         is_numeric = all(issubclass(cls, int | float | numpy.signedinteger | numpy.floating) for cls in types)
-        if not is_numeric or (int in types and not -_EXACT < min(values) <= max(values) < _EXACT):
+        if not is_numeric or (int in types and any(type(v) is int and abs(v) >= _EXACT for v in values)):
             return "list", list(values)
         # Types are kept, since a sum of float32 priorities differs from that of the same Python floats.
         if all(issubclass(cls, int | numpy.signedinteger) for cls in types):
