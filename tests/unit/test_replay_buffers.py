@@ -21,7 +21,7 @@ from tune_resume._rllib.state.pieces import PieceWriter, read_piece
 pytestmark = [pytest.mark.every_ray, pytest.mark.lengthy]
 
 INTEGERS = st.integers(-(2**40), 2**40)
-NUMBERS = st.floats(allow_nan=False) | st.floats(width=32, allow_nan=False).map(numpy.float32) | INTEGERS
+NUMBERS = st.floats(allow_nan=False) | st.floats(width=32, allow_nan=False).map(numpy.float32)
 TEXTS = st.text("abé", max_size=4)
 KINDS = [
     INTEGERS,

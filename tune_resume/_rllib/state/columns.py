@@ -1,5 +1,6 @@
 """Long sequences of numbers, such as a buffer's indices and priorities, stored by what changed in them."""
 
+import contextlib
 import operator
 import pickle
 from collections.abc import Collection, Iterable, Sequence
@@ -11,7 +12,6 @@ from tune_resume._rllib.state.pieces import PieceWriter, compressed, decompresse
 
 LONGEST_CHAIN = 200
 _PROBE = 512
-_EXACT = 1 << 53  # a float holds any smaller integer
 
 Layout = tuple[Any, ...]
 """How to make a sequence of its columns: a kind, and then the kind's own details."""
@@ -83,15 +83,15 @@ class Columns:
         if types == [str]:
             texts = numpy.array(list(values))
             return "texts", self.put(texts.view("u4")), texts.dtype.str
-        is_numeric = all(issubclass(cls, int | float | numpy.signedinteger | numpy.floating) for cls in types)
-        if not is_numeric or (int in types and any(type(v) is int and abs(v) >= _EXACT for v in values)):
-            return "list", list(values)
         # Types are kept, since a sum of float32 priorities differs from that of the same Python floats.
+        if all(issubclass(cls, float | numpy.floating) for cls in types):
+            numbers = _swapped(numpy.fromiter(values, "f8", len(values)), blank)
+            return "numbers", self.put(numbers), types, self._put_types(values, types), blank
         if all(issubclass(cls, int | numpy.signedinteger) for cls in types):
-            column = self.put(numpy.diff(numpy.fromiter(values, "i8", len(values)), prepend=0))
-            return "steps", column, types, self._put_types(values, types)
-        numbers = _swapped(numpy.fromiter(values, "f8", len(values)), blank)
-        return "numbers", self.put(numbers), types, self._put_types(values, types), blank
+            with contextlib.suppress(OverflowError):
+                steps = numpy.diff(numpy.fromiter(values, "i8", len(values)), prepend=0)
+                return "steps", self.put(steps), types, self._put_types(values, types)
+        return "list", list(values)
 
     def _put_types(self, values: Collection[object], types: list[type]) -> int:
         codes = map({cls: code for code, cls in enumerate(types)}.__getitem__, map(type, values))
