@@ -23,8 +23,9 @@ from ray.rllib.models import ModelCatalog
 
 tune.register_env("ssa_env", ssa.SSAEnv)
 ModelCatalog.register_custom_model("tracker", ssa.Tracker)
-ssa.LossMetrics.on_episode_end = lambda *_, **__: None  # its metric crashes plain RLlib
 algorithm = Algorithm.from_checkpoint(sys.argv[1])
+# The example's custom metric would crash plain RLlib.
+algorithm.env_runner_group.foreach_env_runner(lambda r: setattr(r.callbacks, "on_episode_end", dict))
 while algorithm.iteration < 10:
     algorithm.train()
 algorithm.save(sys.argv[2])
