@@ -12,6 +12,7 @@ import pytest
 
 from tests.counting import attempts
 from tests.lab import PROJECTS
+from tune_resume._plan.carried import MANIFEST, PIECES, STATE
 
 pytestmark = pytest.mark.differential
 
@@ -46,7 +47,7 @@ ANY_WARNING = (
 
 def names_in(folder):
     paths = (path.relative_to(folder) for path in folder.rglob("*"))
-    ours = ("tune_resume", "__pycache__")
+    ours = ("tune_resume", "__pycache__", STATE, MANIFEST, PIECES)
     return sorted({VARYING.sub("*", path.as_posix()) for path in paths if not set(ours) & set(path.parts)})
 
 
@@ -76,6 +77,8 @@ def test_the_callback_changes_nothing(lab, name):
 
     assert any(result["error"] == "NoneType" for result in plain["seen-results"]), output
     assert len(plain) > 3  # a trial has noted its process
+    for seen in recorded.values() if name == "ppo" else ():  # RLlib's actors get one order of sets
+        assert "environment" not in seen or seen["environment"].pop("PYTHONHASHSEED")
     for aspect in plain | recorded:
         assert recorded.get(aspect) == plain.get(aspect), aspect
     assert attempts(lab.experiment)[0]["sources"]
