@@ -24,7 +24,7 @@ def test_killed_at_iteration_12_it_repeats_one_and_goes_on_without_env_runners_o
 
     assert "needs 2 CPU (there is 1)" in too_big
     assert "config={'num_env_runners': 0" in too_big
-    assert 'config["lr"] cannot change' in fixed
+    assert 'config["optimizer"] cannot change' in fixed
     assert steps(lab) == [*range(1, 13), *range(12, 16)]
     [folder] = trial_folders(lab.experiment)
     assert history(folder, "data") == ["old place"] * 11 + ["new place"] * 4

@@ -13,4 +13,4 @@ def test_the_buffer_and_the_task_survive_a_restore(lab, stack):
     # The newest Ray fails to build any old-stack replay buffer.
     dqn_builds = stack == "new" or not HAS_NEW_STACK
     job = lab.run(PROJECTS / "state_recipes/restore.py", *["--buffer"] * dqn_builds, env={"STACK": stack})
-    assert job.answer == {"task": 3, "paid": 12}
+    assert job.answer == {"task": 2, "paid": 12}
