@@ -5,27 +5,35 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.figures import compared, ours_alone, row, turns
-from tests.lab import Lab
+from benchmarks.figures import around_median, ours_alone, row, spread
+from tests.lab import Lab, SharedRay
 
 PROGRAMS = Path(__file__).parent / "programs"
 MB = 1e6
 
 
 def ppo(folder: Path, rounds: int) -> Iterator[str]:
+    """Two moments differ by more than we cost, so both sides run at once, each on one core."""
     cycles: dict[bool, list[float]] = {False: [], True: []}
     saves: dict[bool, list[float]] = {False: [], True: []}
-    for number, is_ours in enumerate(turns(rounds)):
-        with contextlib.closing(Lab(folder / str(number))) as lab:
-            times = lab.run(PROGRAMS / "default_ppo.py", *["--recorded"] * is_ours).answer
-        cycles[is_ours] += times["cycles"]
-        saves[is_ours] += times["between"]
-    yield compared("PPO's default iteration with its checkpoint", cycles, "s")
-    share = 1 + (median(saves[True]) - median(saves[False])) / median(cycles[False])
-    yield (
-        compared("Of that, between two iterations", saves, "s").rsplit("|", 2)[0]
-        + f"| {share:.3f} x of the whole |"
+    with contextlib.ExitStack() as labs:
+        shared = SharedRay(labs.enter_context(contextlib.closing(Lab(folder / "ray"))))
+        for number in range(rounds):
+            jobs = {}
+            for is_ours in sorted(cycles, reverse=bool(number % 2)):
+                lab = labs.enter_context(contextlib.closing(Lab(folder / f"{number}-{is_ours}", shared)))
+                jobs[is_ours] = lab.start(PROGRAMS / "default_ppo.py", *["--recorded"] * is_ours)
+            for is_ours, job in jobs.items():
+                times = job.finish().answer
+                cycles[is_ours] += times["cycles"]
+                saves[is_ours] += times["between"]
+    ratios = [ours / plain for ours, plain in zip(cycles[True], cycles[False], strict=True)]
+    low, high = around_median(ratios)
+    result = f"{median(ratios):.3f} x ({low:.3f} to {high:.3f})"
+    yield row(
+        "PPO's default iteration with its checkpoint", *(spread(s, "s") for s in cycles.values()), result
     )
+    yield row("Of that, between two iterations", *(spread(s, "s") for s in saves.values()), "")
 
 
 def buffer(folder: Path, rounds: int) -> Iterator[str]:

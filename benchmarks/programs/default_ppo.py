@@ -21,10 +21,10 @@ class Clock(tune.Callback):
 
 
 start()
-config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=1).debugging(seed=0)
+config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0).debugging(seed=0)
 run = tune.RunConfig(
     storage_path=str(RESULTS),
-    stop={"training_iteration": 5},
+    stop={"training_iteration": 7},
     checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=1),
     callbacks=[Clock(), *[RegistryCallback()] * ("--recorded" in sys.argv)],
     verbose=0,
