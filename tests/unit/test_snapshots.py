@@ -4,6 +4,8 @@ import copy
 import pickle
 import random
 import sqlite3
+import subprocess
+import sys
 import threading
 
 import gymnasium
@@ -225,3 +227,8 @@ def test_a_fingerprint_sees_values_and_code_and_not_identity():
 
     assert fingerprint(config()) == fingerprint(config(rule=lambda x: x + 1))
     assert len({*map(fingerprint, [config(), config(limit=2), config(rule=lambda x: x + 2)])}) == 3
+
+
+def test_a_workers_first_steps_import_no_numpy_which_would_escape_rays_limit_on_threads():
+    steps = "import sys; from tune_resume._rllib import workers; workers.carry_state('whole', '', '')"
+    subprocess.run([sys.executable, "-c", f"{steps}; assert 'numpy' not in sys.modules"], check=True)

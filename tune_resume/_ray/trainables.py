@@ -1,12 +1,13 @@
 """A class trainable in its actor: where Tune stores its checkpoints, and which of its calls are Tune's."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pyarrow.fs import FileSystem
+if TYPE_CHECKING:  # it imports numpy, which must wait until Ray has limited the worker's threads
+    from pyarrow.fs import FileSystem
 
 TRAINABLE = "ray.tune.trainable.trainable:Trainable"
 
-Location = tuple[str, FileSystem]
+Location = tuple[str, "FileSystem"]
 
 
 def is_class_trial(trainable: object) -> bool:

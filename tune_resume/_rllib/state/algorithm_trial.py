@@ -62,8 +62,8 @@ class AlgorithmTrial(ClassTrial):
                 contained.warn_once(line, line)
 
     @contextlib.contextmanager
-    def restoring(self, checkpoint: Folder) -> Iterator[None]:
-        after: dict[str, object] = {}
+    def restoring(self, place: trainables.Location) -> Iterator[None]:
+        checkpoint, after = Folder.at(*place), dict[str, object]()
 
         def around(load: Function) -> Function:
             def load_checkpoint(folder: object) -> None:

@@ -38,10 +38,11 @@ class ClassTrial:
                 (Folder.at(*folder) / PIECES).write(piece_name(index, "generators"), data)
 
     @contextlib.contextmanager
-    def restoring(self, checkpoint: Folder) -> Iterator[None]:
+    def restoring(self, place: trainables.Location) -> Iterator[None]:
         """Surround Tune's restore of the trainable."""
         yield
         with contained("The random generators are not restored"):
+            checkpoint = Folder.at(*place)
             data = (checkpoint.parent / PIECES).read(piece_name(index_of(checkpoint.name), "generators"))
             *saver, states = pickle.loads(data) if data else ({},)
             # A clone, and a trial that has failed, go on as under plain Ray.

@@ -9,7 +9,6 @@ from tune_resume._ray import trainables
 from tune_resume._ray.hook import Board
 from tune_resume._ray.patches import Function, patch_on_import, patched
 from tune_resume._record.attempt import Carried
-from tune_resume._record.folder import Folder
 from tune_resume._rllib.hints import Trainable
 from tune_resume._rllib.internals import build_config
 from tune_resume._rllib.state import internals
@@ -103,7 +102,7 @@ class TrainableHooks:
         def restore(trainable: Trainable, *args: object, **options: object) -> object:
             place = trainables.restored_by_tune(*args, *options.values())
             trial = place and self._prepared(trainable)
-            with trial.restoring(Folder.at(*place)) if place and trial else contextlib.nullcontext():
+            with trial.restoring(place) if place and trial else contextlib.nullcontext():
                 return original(trainable, *args, **options)
 
         return restore
