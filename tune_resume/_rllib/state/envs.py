@@ -9,7 +9,7 @@ from ray import cloudpickle
 from tune_resume._rllib.hints import Env
 from tune_resume._rllib.state import env_internals, generators, internals
 from tune_resume._rllib.state.baseline import Baseline, Built
-from tune_resume._rllib.state.pickling import Path
+from tune_resume._rllib.state.pickling import Path, is_ez_pickle
 from tune_resume._rllib.state.restoring import Restorer
 from tune_resume._rllib.state.settings import fingerprint
 from tune_resume._rllib.state.snapshot import Photographer, Snapshot
@@ -61,7 +61,7 @@ class EnvKeeper:
 
     @property
     def _rebuilds_itself(self) -> bool:
-        return any(base.__name__ == "EzPickle" for layer in self._layers for base in type(layer).__mro__)
+        return any(is_ez_pickle(type(layer)) for layer in self._layers)
 
     def save(self, losses: dict[Path, str]) -> tuple[SavedEnv, str | None]:
         """Return what to store, and what to tell the user. `losses` are the snapshot's, of this env."""

@@ -77,7 +77,7 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             return new_lock, (_LOCKS[cls],)
         # An EzPickle loads without an error, as a new object.
         if kind is Kind.HANDLE or (
-            not isinstance(value, type) and hasattr(cls, "__setstate__") and _is_ez(cls)
+            not isinstance(value, type) and hasattr(cls, "__setstate__") and is_ez_pickle(cls)
         ):
             raise pickle.PicklingError(f"it holds a {cls.__name__}")
         if isinstance(value, numpy.ndarray) and value.nbytes > self.outcome.look:
@@ -85,7 +85,7 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _is_ez(cls: type) -> bool:
+def is_ez_pickle(cls: type) -> bool:
     return any(base.__name__ == "EzPickle" for base in cls.__mro__)
 
 
