@@ -100,6 +100,13 @@ class Job:
                     found.append(pid)
         return found
 
+    def command_lines(self):
+        lines = []
+        for pid in self.members():
+            with contextlib.suppress(psutil.Error):
+                lines.append(" ".join(psutil.Process(pid).cmdline()))
+        return lines
+
     def signal_driver(self, number):
         self.process.send_signal(number)
 

@@ -19,8 +19,10 @@ from tune_resume.errors import (
 if TYPE_CHECKING:
     from tune_resume.callback import RegistryCallback
     from tune_resume.checking import check
+    from tune_resume.forking import fork
     from tune_resume.handles import artifact, lazy
     from tune_resume.loading import load_agent, load_algorithm, load_policy, policy_ids
+    from tune_resume.loop import resume_or_build
     from tune_resume.registry import ResumeRegistry
     from tune_resume.requeue import resume_or_start
     from tune_resume.restore import safe_restore
@@ -39,11 +41,13 @@ __all__ = [
     "UnsupportedRay",
     "artifact",
     "check",
+    "fork",
     "lazy",
     "load_agent",
     "load_algorithm",
     "load_policy",
     "policy_ids",
+    "resume_or_build",
     "resume_or_start",
     "safe_restore",
     "warm_start",
@@ -55,11 +59,13 @@ _HOMES = {
     "ResumeRegistry": "registry",
     "artifact": "handles",
     "check": "checking",
+    "fork": "forking",
     "lazy": "handles",
     "load_agent": "loading",
     "load_algorithm": "loading",
     "load_policy": "loading",
     "policy_ids": "loading",
+    "resume_or_build": "loop",
     "resume_or_start": "requeue",
     "safe_restore": "restore",
     "warm_start": "warm",

@@ -25,7 +25,8 @@ def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
 
     Args:
         tuner: A new `Tuner` with a name. It gets a `RegistryCallback` if it has none.
-        restore_options: Those of `safe_restore`. They have no effect at the first launch.
+        restore_options: Those of `safe_restore`. They have no effect at the first launch, and a trial
+            goes back only at the first resume that asks for it.
 
     Raises:
         ResumeError: If the experiment has no name, or has started and cannot resume.

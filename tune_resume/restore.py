@@ -13,6 +13,7 @@ from pyarrow.fs import FileSystem
 from ray import tune
 
 from tune_resume._code import environment
+from tune_resume._plan.going_back import GoingBack
 from tune_resume._plan.locate import find_experiment
 from tune_resume._plan.plan import Choices
 from tune_resume._ray import space
@@ -54,6 +55,11 @@ def safe_restore(
     resources: object = None,
     config: Mapping[str, object] | None = None,
     callbacks: Sequence[tune.Callback] | None = None,
+    trial: str | None = None,
+    checkpoint: str | int | None = None,
+    reseed: bool = False,
+    metric: str | None = None,
+    mode: str | None = None,
     _fallbacks: Mapping[str, object] | None = None,
 ) -> RestoredTuner:
     """Check that the experiment at `path` can resume, and return a `Tuner` whose `fit()` resumes it.
@@ -77,6 +83,11 @@ def safe_restore(
         resources: What each trial reserves.
         config: Nested overrides for every trial that runs.
         callbacks: These replace your Tune callbacks.
+        trial: The trial to take back, finished or not: its id, or "best".
+        checkpoint: Where to: an iteration, "best" or "latest". What came later moves into the record.
+        reseed: Give that trial new randomness, so that it does not take the same steps again.
+        metric: The result that says what is best. It defaults to the experiment's.
+        mode: "min" or "max". It defaults to the experiment's.
 
     Returns:
         A `Tuner` with `fit()` and `get_results()`.
@@ -88,6 +99,9 @@ def safe_restore(
     trainable = trainable.as_trainable() if hasattr(trainable, "as_trainable") else trainable
     passed = {"trainable": trainable, "param_space": space.as_dict(param_space)}
     _check_arguments(code, registry, **passed)
+    going_back = GoingBack.of(trial, checkpoint, reseed, metric, mode, once=_fallbacks is not None)
+    if (metric or mode) and not going_back.choice:
+        raise ResumeError("metric= and mode= only choose a checkpoint to go back to. Pass checkpoint= too.")
     request = Request(
         find_experiment(path, storage_filesystem),
         Choices(resume_unfinished, resume_errored, restart_errored),
@@ -96,6 +110,7 @@ def safe_restore(
         registry._bundle if registry else Bundle(),
         {name: value for name, value in passed.items() if value is not None},
         dict(_fallbacks or {}),
+        going_back,
     )
     return RestoredTuner(request)
 

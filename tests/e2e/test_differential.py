@@ -12,7 +12,8 @@ import pytest
 
 from tests.counting import attempts
 from tests.lab import PROJECTS
-from tune_resume._plan.carried import MANIFEST, PIECES, STATE
+from tune_resume._plan.carried import MANIFEST, STATE
+from tune_resume._plan.checkpoint_names import PIECES
 
 pytestmark = pytest.mark.differential
 

@@ -9,7 +9,7 @@ from tune_resume._common.containment import Containment
 from tune_resume._plan.experiment import Experiment
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
-from tune_resume._run.faults import FaultMarks
+from tune_resume._run.faults import RestoreMarks
 
 FAILURE, SAVE = failed("a", "boom")[0], point("a", step=2) | {"checksums": {}}
 
@@ -27,13 +27,13 @@ FAILURE, SAVE = failed("a", "boom")[0], point("a", step=2) | {"checksums": {}}
 def test_a_resume_marks_what_the_journal_shows(tmp_path, facts, expected):
     write(tmp_path, [point("a"), *facts])
     board = mock.Mock()
-    FaultMarks(board, Experiment.from_journal(Record.read(Folder.at(tmp_path))).in_order(), Containment())
-    assert board.mock_calls == [mock.call.is_first("failed/a")] * expected
+    RestoreMarks(board, Experiment.from_journal(Record.read(Folder.at(tmp_path))).in_order(), Containment())
+    assert board.mock_calls == [mock.call.put("failed/a", "1")] * expected
 
 
 def test_a_trial_that_has_not_failed_by_its_own_fault_costs_no_request():
     board = mock.Mock()
-    marks = FaultMarks(board, [], Containment())
+    marks = RestoreMarks(board, [], Containment())
     marks.failed("a", RuntimeError("The actor's node has died."))
     marks.saved("a")
     assert board.mock_calls == []

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.stacks import HAS_NEW_STACK
-from tune_resume._plan.carried import MANIFEST, PIECES, Manifest, free_pieces
+from tune_resume._plan.carried import MANIFEST, Manifest, free_pieces
+from tune_resume._plan.checkpoint_names import PIECES
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.state.buffers import BufferStore
 from tune_resume._rllib.state.columns import Columns

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from tune_resume import lazy
-from tune_resume._rllib.state import generators
+from tune_resume._common import generators
 from tune_resume._rllib.state.baseline import Baseline
 from tune_resume._rllib.state.envs import EnvKeeper
 from tune_resume._rllib.state.restoring import Restorer

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -65,6 +66,30 @@ def choices_options(command: Callable[..., None]) -> Callable[..., None]:
         command(choices=Choices(not skip_unfinished, resume_errored, restart_errored), **others)
 
     return run
+
+
+def checkpoint_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that choose one checkpoint."""
+    for option in (
+        click.option("--mode", type=click.Choice(["min", "max"], False), help="Which end of it is best."),
+        click.option("--metric", metavar="KEY", help="The result that says what is best."),
+        click.option(
+            "--checkpoint", metavar="ITERATION", callback=_parse_checkpoint, help="Or 'best' or 'latest'."
+        ),
+        click.option("--trial", metavar="ID", help="A trial's id, or 'best'."),
+    ):
+        command = option(command)
+    return command
+
+
+def _parse_checkpoint(context: object, _: object, text: str | None) -> str | int | None:
+    if text is None or (text := text.strip().lower()) in ("best", "latest"):
+        return text
+    if (number := parse_number(text)) is None or not 0 <= number < math.inf or number != int(number):
+        raise click.BadParameter(
+            f"{text!r} is no iteration. Give one that `status --trial` lists, 'best' or 'latest'."
+        )
+    return int(number)
 
 
 def parse_stop(context: click.Context | None, _: object, given: Sequence[str]) -> dict[str, float] | None:

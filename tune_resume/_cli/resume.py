@@ -74,6 +74,8 @@ def _check_address(context: object, option: object, address: str | None) -> str 
     callback=options.parse_config,
     help="An override for every trial that runs, such as env_config.path=/data. Repeatable.",
 )
+@options.checkpoint_options
+@click.option("--reseed", is_flag=True, help="Give the trial that goes back new randomness.")
 @click.option("--no-callbacks", is_flag=True, help="Drop your Tune callbacks, from now on.")
 @click.option(
     "--import", "modules", multiple=True, metavar="MODULE", help="Import this first, for its registrations."
@@ -94,6 +96,8 @@ def resume(
     **changes: object,
 ) -> None:
     """Resume it, and show a summary at the end.
+
+    --trial and --checkpoint take one trial back first, finished or not.
 
     This runs the experiment's code and loads its pickles: resume only what you trust.
     """

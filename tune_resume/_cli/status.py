@@ -4,9 +4,11 @@ import posixpath
 from collections.abc import Sequence
 
 import click
+from rich import filesize
 
 from tune_resume._cli.refusals import PROBLEM, all_option, error_fields, json_option, reading, reported
 from tune_resume._cli.screen import MOST_ROWS, STYLES, Screen, counted, print_json, short_path, short_time
+from tune_resume._plan.checkpoint_list import CheckpointList, list_checkpoints
 from tune_resume._plan.locate import find_experiment, is_experiment
 from tune_resume._plan.overview import Overview, TrialOverview, overview
 from tune_resume._plan.progress import Progress
@@ -22,16 +24,20 @@ _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-=+*#@"
 @click.command()
 @click.argument("path")
 @click.option("--metric", metavar="KEY", help="The metric to show, such as env_runners/episode_return_mean.")
+@click.option("--trial", metavar="ID", help="List this trial's checkpoints, or those of the 'best'.")
 @all_option
 @json_option
-def status(path: str, metric: str | None, show_all: bool, as_json: bool) -> None:
+def status(path: str, metric: str | None, trial: str | None, show_all: bool, as_json: bool) -> None:
     """Show whether it runs, its trials and its attempts.
 
     On a folder of experiments, show one line for each.
     """
     with reported(as_json), reading(path):
         folder = Folder.at(path)
-        if not is_experiment(folder) and (outcomes := _read_experiments(folder, metric)):
+        if trial is not None:
+            listing, is_fine = list_checkpoints(Progress.read(find_experiment(path)), trial, metric), True
+            print_json(listing) if as_json else _show_checkpoints(Screen(), listing)
+        elif not is_experiment(folder) and (outcomes := _read_experiments(folder, metric)):
             is_fine = all(isinstance(outcome, Overview) and outcome.is_fine for outcome in outcomes.values())
             if as_json:
                 print_json({"experiments": [_summary(folder / name, one) for name, one in outcomes.items()]})
@@ -55,6 +61,11 @@ def show_overview(screen: Screen, seen: Overview, show_all: bool = False) -> Non
         screen.say(f"The driver is {seen.driver}." if seen.driver else "No driver is alive.")
     else:
         screen.say("There is no record, so nothing tells whether a driver is alive.")
+    if origin := seen.forked_from:
+        original = short_path(str(origin.get("experiment")))
+        screen.say(
+            f"It is a fork of {original}: trial {origin.get('trial')} at iteration {origin.get('iteration')}."
+        )
     for note in seen.notes:
         screen.say(note, label="warning")
     _show_trials(screen, seen, show_all)
@@ -63,7 +74,22 @@ def show_overview(screen: Screen, seen: Overview, show_all: bool = False) -> Non
     needs_doctor = not seen.is_fine or seen.state == "unfinished"
     if needs_doctor or seen.state == "interrupted":
         screen.say()
-        screen.verbatim(f"Next: tune-resume {'doctor' if needs_doctor else 'resume'} {path}")
+        if seen.loop and not needs_doctor:
+            screen.verbatim(f"Next: run its script again, {short_path(seen.loop)}")
+        else:
+            screen.verbatim(f"Next: tune-resume {'doctor' if needs_doctor else 'resume'} {path}")
+
+
+def _show_checkpoints(screen: Screen, listing: CheckpointList) -> None:
+    title = f"Trial {listing.trial} of {short_path(listing.experiment)}"
+    screen.say(f"{title}: {listing.state} at iteration {listing.iteration}", "bold")
+    screen.heading(counted(len(listing.checkpoints), "checkpoint"))
+    rows = [
+        (one.iteration, _number(one.metric), filesize.decimal(one.bytes), posixpath.basename(one.path))
+        for one in listing.checkpoints
+    ]
+    if rows:
+        screen.table(("iter", listing.metric or "metric", "size", "folder"), rows, 0, 1, 2)
 
 
 def sparkline(values: Sequence[float | None], bars: str = _BARS) -> str:

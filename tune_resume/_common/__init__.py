@@ -1,1 +1,1 @@
-"""What every layer shares: containing our own failures, nested dicts and the wording of lists."""
+"""What every layer shares: containing our own failures, nested dicts, random generators and wording."""

@@ -1,9 +1,15 @@
 """The wording that messages share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def listed(text: str, items: Sequence[object], most: int = 20) -> str:
     """Return `text` with the first `most` items on indented lines below it, and a count of the others."""
     more = [f"and {len(items) - most} more"] if len(items) > most else []
     return "\n  ".join([text, *map(str, items[:most]), *more])
+
+
+def in_short(phrases: Iterable[str], most: int = 8) -> str:
+    """Return the first `most` of some phrases on one line, and a count of the others."""
+    distinct = list(dict.fromkeys(phrases))
+    return ", ".join(distinct[:most]) + f" and {len(distinct) - most} more" * (len(distinct) > most)

@@ -5,7 +5,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from tune_resume._plan.carried import MANIFEST, PIECES, Manifest, read_manifest
+from tune_resume._plan.carried import MANIFEST, Manifest, read_manifest
+from tune_resume._plan.checkpoint_names import PIECES
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.needs import Need, needs_of
 from tune_resume._plan.problems import Problem, missing_name, unset_variables

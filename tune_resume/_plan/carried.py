@@ -8,11 +8,11 @@ import json
 from dataclasses import dataclass, field
 
 from tune_resume._common.nested import from_known_fields
+from tune_resume._plan.checkpoint_names import PIECES, index_of, writer_of
 from tune_resume._plan.experiment import Experiment
-from tune_resume._plan.plan import index_of
 from tune_resume._record.folder import Folder, malformed_as_damage
 
-STATE, MANIFEST, PIECES = "tune_resume_state.pkl", "tune_resume_state.json", "tune_resume_pieces"
+STATE, MANIFEST = "tune_resume_state.pkl", "tune_resume_state.json"
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,12 @@ def is_whole(experiment: Experiment) -> bool:
     return not is_off and all(STATE in point.files for point in points if point.checkpoint)
 
 
-def piece_name(index: int, label: str) -> str:
-    """Return the name of a piece that the checkpoint with this number writes."""
-    return f"{index:06d}-{label}"
-
-
 def free_pieces(trial: Folder) -> None:
     """Delete the pieces that none of a trial's checkpoints needs."""
     if not (pieces := (trial / PIECES).names()):
         return
     kept = {index_of(name): name for name in trial.names() if index_of(name) >= 0}
-    writers = {name: index_of(f"checkpoint_{name.partition('-')[0]}") for name in pieces}
+    writers = {name: writer_of(name) for name in pieces}
     # A later one belongs to a save that is under way.
     orphans = {name for name, at in writers.items() if 0 <= at < max(kept, default=0) and at not in kept}
     for name in kept.values() if orphans else ():

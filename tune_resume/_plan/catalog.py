@@ -10,6 +10,7 @@ from typing import Any
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import is_complete
 from tune_resume._plan.tune_state import TuneState
+from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 
@@ -20,6 +21,7 @@ class Saved:
 
     path: str  # relative to the experiment
     metrics: Mapping[str, Any]
+    point: Point | None = None  # if the journal has it
 
 
 @dataclass(frozen=True)
@@ -32,20 +34,37 @@ class TrialEntry:
     checkpoints: list[Saved]  # oldest first
 
 
-def catalog(experiment: Folder) -> tuple[list[TrialEntry], str | None, str | None]:
-    """Return the trials, and the experiment's metric and mode where they are known."""
-    record = Record.read(experiment)
-    if record is None:
+@dataclass(frozen=True)
+class Catalog:
+    """The trials in a folder, with the experiment's metric and mode where they are known."""
+
+    folder: Folder
+    trials: list[TrialEntry]
+    metric: str | None = None
+    mode: str | None = None
+
+    @classmethod
+    def read(cls, experiment: Folder) -> "Catalog":
+        """Read an experiment's record, or else its trials' folders."""
+        if record := Record.read(experiment):
+            return cls.of(Experiment.from_journal(record), experiment.sizes())
         saved, _ = TuneState.newest(experiment, experiment.names())
         folders = (experiment / name for name in experiment.names())
         trials = [trial_from_files(folder) for folder in folders if "result.json" in folder.names()]
-        return trials, saved.metric if saved else None, None
-    files, trials = experiment.sizes(), []
-    for trial in Experiment.from_journal(record).in_order():
-        points = (point for point in trial.points if is_complete(point, files))
-        complete = [Saved(str(point.checkpoint), trial.row_at(point).values) for point in points]
-        trials.append(TrialEntry(trial.id, trial.folder, trial.last_row.values, complete))
-    return trials, record.latest.metric or None, record.latest.mode or None
+        return cls(experiment, trials, saved.metric if saved else None)
+
+    @classmethod
+    def of(cls, experiment: Experiment, files: Mapping[str, int]) -> "Catalog":
+        """List what the journal has. `files` has the size of every file of the experiment."""
+        trials, last = [], experiment.latest
+        for trial in experiment.in_order():
+            points = (point for point in trial.points if is_complete(point, files))
+            complete = [Saved(str(point.checkpoint), trial.row_at(point).values, point) for point in points]
+            trials.append(TrialEntry(trial.id, trial.folder, trial.last_row.values, complete))
+        if last is None:
+            saved = experiment.tune_state
+            return cls(experiment.folder, trials, saved.metric if saved else None)
+        return cls(experiment.folder, trials, last.metric or None, last.mode or None)
 
 
 def read_rows(trial: Folder) -> list[dict[str, Any]]:

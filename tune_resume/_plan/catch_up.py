@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from tune_resume._plan.catalog import read_rows
+from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.experiment import Experiment
-from tune_resume._plan.plan import by_folder, index_of, is_complete
+from tune_resume._plan.plan import by_folder, is_complete
 from tune_resume._plan.trial import TrialState
 from tune_resume._record import events
 from tune_resume._record.attempt import Attempt

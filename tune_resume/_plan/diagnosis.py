@@ -11,7 +11,7 @@ from tune_resume._plan.catch_up import catch_up
 from tune_resume._plan.failures import FailureGroup, failure_groups
 from tune_resume._plan.inspection import Inspection, ReadingInspection
 from tune_resume._plan.plan import Choices, TrialPlan, make_plan
-from tune_resume._plan.problems import Problem, problems_of
+from tune_resume._plan.problems import Problem, problems_of, run_it_again
 from tune_resume._plan.progress import Progress
 from tune_resume._record.record import Record
 from tune_resume.errors import ResumeError
@@ -54,8 +54,11 @@ def diagnose(progress: Progress, choices: Choices) -> Diagnosis:
     """Plan a resume as `safe_restore` would, and find its problems, without unpickling anything."""
     experiment, is_verified = progress.experiment, not progress.experiment.tune_state
     choices = dataclasses.replace(choices, reopen=set(experiment.unacted.reopens))
+    if experiment.loop:
+        choices = Choices(resume_errored=True)  # as its script does
     files = experiment.folder.sizes()
     notes = catch_up(experiment, files)[1] if is_verified else []
+    notes += [run_it_again(experiment)] if experiment.loop else []
     # A live driver may delete a checkpoint while it is being read.
     reading = ReadingInspection(experiment.folder, experiment.checksums)
     inspection = Inspection() if progress.driver else reading

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tune_resume._plan.trial import TrialState
 from tune_resume._plan.tune_state import TuneState
 from tune_resume._record import events
-from tune_resume._record.attempt import Attempt
+from tune_resume._record.attempt import Attempt, Origin, Rewind
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalReader
 from tune_resume._record.record import Record
@@ -38,10 +38,19 @@ class Experiment:
         start = next((attempt for attempt in reversed(record.attempts) if attempt.baseline), None)
         if start:
             experiment.rebase(start.baseline, start.number)
+        first = start.number if start else 0
+        rewinding = [attempt for attempt in record.attempts if attempt.rewind and attempt.number >= first]
+
+        def rewind_up_to(number: int) -> None:  # an attempt goes back before any of its events
+            while rewinding and rewinding[0].number <= number:
+                experiment.go_back(rewinding.pop(0).rewind)
+
         for entry in journal:
             experiment.elapsed_s = entry.elapsed_s
-            if not start or entry.attempt >= start.number:
+            if entry.attempt >= first:
+                rewind_up_to(entry.attempt)
                 experiment.apply(entry.events, entry.attempt)
+        rewind_up_to(record.latest.number)
         return experiment
 
     @property
@@ -59,6 +68,16 @@ class Experiment:
         return self.latest if self.latest and self.last_entry < self.latest.first_entry else Attempt()
 
     @property
+    def origin(self) -> Origin:
+        """Where it came from, if it is a fork."""
+        return self.record.attempts[0].origin if self.record.attempts else Origin()
+
+    @property
+    def loop(self) -> str:
+        """The script whose hand-written loop it is, or "" if Tune runs it."""
+        return self.latest.loop if self.latest else ""
+
+    @property
     def trainable(self) -> str:
         """The name under which Tune ran the trainable."""
         saved = self.tune_state
@@ -73,6 +92,16 @@ class Experiment:
         self.trials, self.snapshots, self.closed, self.checksums = {}, [], None, {}
         self.apply(events.from_json(json.loads(self.record.blobs.get(baseline, "the trials"))), attempt)
         self.baseline_clock = self.clock
+        if self.origin:  # its searcher never suggested the trial, and is to suggest no other
+            self.closed = events.BY_FORK
+            for trial in self.trials.values():
+                trial.told = self.clock
+
+    def go_back(self, rewind: Rewind) -> None:
+        """Take a trial back to one of its points, unless damage has lost that."""
+        trial = self.trials.get(rewind["trial"])
+        if trial and (point := trial.point_numbered(rewind["serial"])):
+            trial.go_back(point, rewind["seed"])
 
     def apply(self, happened: Iterable[events.Event], attempt: int) -> None:
         """Take in the events of an attempt."""
@@ -81,7 +110,7 @@ class Experiment:
             if isinstance(event, events.SnapshotSaved):
                 self.snapshots.append((self.clock, event))
             elif isinstance(event, events.SearchClosed):
-                self.closed = event.reason
+                self.closed = event.reason or (events.BY_FORK if self.origin else None)
             elif isinstance(event, events.NoteTaken):
                 self.notes += [str(event.text)] if attempt == self.record.latest.number else []
             else:

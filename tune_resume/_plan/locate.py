@@ -7,7 +7,7 @@ from pyarrow.fs import FileSystem
 from tune_resume._common.wording import listed
 from tune_resume._plan.tune_state import is_state_file
 from tune_resume._record.folder import Folder
-from tune_resume._record.record import RECORD, Record
+from tune_resume._record.record import FORKING, RECORD, Record
 from tune_resume.errors import ExperimentNotFound, ResumeError, did_you_mean
 
 _MOST_SEARCHED = 500
@@ -16,7 +16,8 @@ _MOST_NAMED = 10
 
 def is_experiment(folder: Folder) -> bool:
     names = folder.names()
-    if RECORD in names and any(n.startswith(("manifest.", "experiment-")) for n in (folder / RECORD).names()):
+    ours = (folder / RECORD).names() if RECORD in names else []
+    if any(name.startswith(("manifest.", "experiment-", FORKING)) for name in ours):
         return True
     return "tuner.pkl" in names or any(map(is_state_file, names))
 

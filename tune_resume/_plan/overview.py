@@ -52,6 +52,8 @@ class Overview:
     trials: list[TrialOverview]
     attempts: list[AttemptOverview]
     notes: list[str]
+    forked_from: dict[str, object] | None
+    loop: str | None  # the script, if it is a hand-written loop
 
     @property
     def is_fine(self) -> bool:
@@ -85,6 +87,8 @@ def overview(progress: Progress, metric: str | None = None) -> Overview:
         trials=trials,
         attempts=[AttemptOverview(a.number, a.kind, a.time, a.host, a.code, a.changes) for a in attempts],
         notes=notes,
+        forked_from={key: value for key, value in experiment.origin.items() if key != "launch"} or None,
+        loop=experiment.loop or None,
     )
 
 

@@ -1,11 +1,12 @@
 """What resumes from where, and what is repaired, from an experiment and a listing of its files."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from tune_resume._common.wording import in_short
+from tune_resume._plan.checkpoint_names import PIECES, index_of, writer_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.inspection import Inspection
 from tune_resume._plan.trial import TrialState
@@ -23,7 +24,7 @@ class Choices:
     resume_unfinished: bool = True
     resume_errored: bool = False
     restart_errored: bool = False
-    reopen: Collection[str] = ()  # finished trials that a new rule or budget lets go on
+    reopen: Collection[str] = ()  # trials that a new rule or budget lets go on, or that were taken back
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,20 @@ def make_plan(
 ) -> Plan:
     """Plan a resume. `files` has the size of every file of the experiment."""
     folders = by_folder(files)
-    plans = [_plan_trial(t, files, folders[t.folder], choices, inspection) for t in experiment.in_order()]
+
+    def plan_with(usable: Mapping[str, int]) -> list[TrialPlan]:
+        return [_plan_trial(t, usable, folders[t.folder], choices, inspection) for t in experiment.in_order()]
+
+    plans = plan_with(files)
+    aside = {name for plan in plans for name in plan.set_aside}
+    if any(point.checkpoint in aside for plan in plans for point in plan.checkpoints):  # PBT has lent it
+        plans = plan_with({n: size for n, size in files.items() if "/".join(n.split("/")[:2]) not in aside})
     notes = [plan.note for plan in plans if plan.note]
     if lost := [trial.id for trial in experiment.trials.values() if not trial.points]:
         notes.append(f"The journal is too damaged to rebuild {', '.join(lost)}. New trials take their place.")
     if bereft := [p.trial.name for p in plans if p.action == "finished" and _lacks_newest(p)]:
-        more = f" and {len(bereft) - 3} more" if len(bereft) > 3 else ""
         notes.append(
-            f"The last checkpoint of the finished {', '.join(bereft[:3])}{more} is missing or incomplete, "
+            f"The last checkpoint of the finished {in_short(bereft, 3)} is missing or incomplete, "
             "so the results give an earlier one, or none."
         )
     if failed := sum(plan.action == "failed" for plan in plans):
@@ -149,7 +156,8 @@ def _checkpoints_after(trial: TrialState, point: Point, own: Collection[str]) ->
     is_named = any(row.values.get("checkpoint_dir_name") for row in trial.rows.values()) if later else False
     if trial.highest_index < 0 and not is_named and any(map(index_of, later)):
         return []  # Tune has at most begun its first, so these are the trainable's own
-    return [f"{trial.folder}/{folder}" for folder in later]
+    pieces = (name for name in own if name.startswith(f"{PIECES}/") and writer_of(name) > point.index)
+    return [f"{trial.folder}/{name}" for name in (*later, *pieces)]
 
 
 def _action(trial: TrialState, complete: list[Point], choices: Choices) -> tuple[Action, str | None]:
@@ -159,7 +167,7 @@ def _action(trial: TrialState, complete: list[Point], choices: Choices) -> tuple
             return go_on, None
         return ("start" if choices.restart_errored else "failed"), None
     if not trial.has_finished:
-        return (go_on if choices.resume_unfinished else "skip"), None
+        return (go_on if choices.resume_unfinished or trial.id in choices.reopen else "skip"), None
     if trial.id not in choices.reopen:
         return "finished", None
     if complete or not trial.rows:
@@ -171,9 +179,3 @@ def _start_of(trial: TrialState, keep_changes: bool) -> Point:
     starts = [point for point in trial.points if point.checkpoint is None]
     first = starts[-1] if starts and keep_changes else trial.points[0]
     return Point(first.serial, first.tag, first.pickled_config)
-
-
-def index_of(path: str) -> int:
-    """Return the number of a checkpoint's folder, and -1 for anything else."""
-    match = re.fullmatch(r"checkpoint_(\d{6,})", path.rpartition("/")[2])
-    return int(match[1]) if match else -1

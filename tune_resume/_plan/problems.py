@@ -39,6 +39,8 @@ def problems_of(
 ) -> Iterator[Problem]:
     """Yield what the record and this machine tell. `supplied` names the arguments that the caller brings."""
     if last := experiment.latest:
+        if last.loop:  # its script brings the code and all the arguments
+            supplied, runs_recorded_code = (*last.parts, *last.unrecorded), False
         blobs, sources = experiment.record.blobs, last.sources if runs_recorded_code else []
         yield from (Problem("problem", "record", fault) for fault in _damage(last, blobs, supplied, sources))
         yield from _unrecorded_arguments(last, supplied)
@@ -70,6 +72,11 @@ def how_to_supply(name: str) -> str:
     if name == "scheduler":
         return "A resume runs without it, unless resume_or_start() supplies a new one."
     return "A resume needs resume_or_start() to supply it again."
+
+
+def run_it_again(experiment: Experiment) -> str:
+    """Return the next step for a hand-written loop."""
+    return f"It is a hand-written loop, which goes on when its script is run again: {experiment.loop}"
 
 
 def unset_variables(needed: Iterable[str], present: Collection[str]) -> Iterator[Problem]:

@@ -1,7 +1,7 @@
 """Read an experiment's folder, and decide whether to believe the journal or Tune's own state."""
 
+from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.experiment import Experiment
-from tune_resume._plan.plan import index_of
 from tune_resume._plan.tune_state import TuneState, TuneTrial, is_state_file
 from tune_resume._record.events import TERMINATED
 from tune_resume._record.folder import Folder, malformed_as_damage, storage_errors
@@ -62,7 +62,8 @@ def _unknown_trial_folders(experiment: Experiment, names: list[str]) -> list[str
     record, trials = experiment.record, experiment.trials
     if record.generation > 1 or record.attempts[0].superseded:  # then they are an earlier experiment's
         return []
-    unknown = sorted(set(names) - {RECORD, *(trial.folder for trial in trials.values())})
+    lender = experiment.origin.get("checkpoint", "").partition("/")[0]  # under PBT, another trial's folder
+    unknown = sorted(set(names) - {RECORD, lender, *(trial.folder for trial in trials.values())})
     listings = {name: (experiment.folder / name).names() for name in unknown if not name.endswith(_FILES)}
     return [
         name

@@ -48,6 +48,7 @@ class TrialState:
     repeats: dict[int, events.StepRepeated] = field(default_factory=dict)  # the last of each attempt
     exact_metrics: dict[int, str] = field(default_factory=dict)  # by the serial of a point that has its own
     highest_index: int = -1  # of the checkpoint folders that were ever journaled
+    seed: str = ""  # of new randomness that the user asked for, until a checkpoint has that
 
     @property
     def history(self) -> list[Row]:
@@ -84,6 +85,20 @@ class TrialState:
         if point.metrics is not None:
             return Row(0, point.metrics, False, self.exact_metrics.get(point.serial))
         return self.rows.get(point.rows - 1) or Row(0, {"training_iteration": point.iteration}, False)
+
+    def point_numbered(self, serial: int) -> Point | None:
+        return next((point for point in self.points if point.serial == serial), None)
+
+    def ends_at(self, point: Point) -> bool:
+        """Tell whether the trial has nothing left to do at a point, so that a step would be one too many."""
+        is_done = self.has_finished and self.reason in (events.BY_RULE, events.BY_ITSELF)
+        return is_done and point is self.points[-1] and point.rows > max(self.rows, default=-1)
+
+    def go_back(self, point: Point, seed: str) -> None:
+        """Go back on purpose. Only a `seed` keeps the same steps from being taken again."""
+        if not self.ends_at(point):
+            self._rewind(point)
+        self.failed_since_checkpoint, self.seed = False, seed
 
     def apply(self, event: events.TrialEvent, clock: int, attempt: int) -> None:
         """Take in one of this trial's events."""
@@ -126,6 +141,9 @@ class TrialState:
         self.highest_index = max(self.highest_index, event.point.index)
         if event.checksums is not None:  # only a checkpoint that was just saved has them
             self.failed_since_checkpoint = False
+            last = self.last_row.values  # a function is reseeded only after it has written its first one
+            if not (last.get("should_checkpoint") and last.get("iterations_since_restore") == 1):
+                self.seed = ""
         if event.exact is not None:
             self.exact_metrics[event.point.serial] = event.exact
 

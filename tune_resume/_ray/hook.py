@@ -1,7 +1,8 @@
 """Install a worker setup hook after `ray.init`, for some actors only."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from ray.experimental import internal_kv as kv
 from tune_resume._ray.patches import Function, patch, patch_on_import
 
 _VARIABLE = ray._private.ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR
-_for_future_actors: list[bytes] = []
+_for_future_actors: list[Callable[[], dict[str, str]]] = [dict]  # the last gives their variables
 
 
 def export(pickled_setup: bytes, is_optional: bool = False, prefix: str = "") -> dict[str, str]:
@@ -82,8 +83,12 @@ class Board:
         is_shared = self.prefix and kv._internal_kv_initialized()
         return not (is_shared and kv._internal_kv_put(self.key(topic), b"1", overwrite=False))
 
-    def has(self, topic: str) -> bool:
-        return bool(kv._internal_kv_get(self.key(topic)))
+    def put(self, topic: str, text: str) -> None:
+        kv._internal_kv_put(self.key(topic), text.encode(), overwrite=True)
+
+    def get(self, topic: str) -> str:
+        """Return a mark's text, or "" if there is no such mark."""
+        return bytes(kv._internal_kv_get(self.key(topic)) or b"").decode()
 
     def remove(self, topic: str) -> None:
         kv._internal_kv_del(self.key(topic))
@@ -91,12 +96,29 @@ class Board:
 
 def equip_future_actors(pickled_setup: bytes) -> None:
     """Give each new actor the setup. Outside Tune nothing passes a runtime_env to RLlib's actors."""
-    if not _for_future_actors:
-        patch(ray.actor.ActorClass, "_remote", lambda create: functools.partialmethod(_with_hook, create))
-    _for_future_actors[:] = [pickled_setup]
+    _step_into_actor_creation()
+    _for_future_actors[:1] = [functools.partial(export, pickled_setup)]
+
+
+@contextlib.contextmanager
+def giving_actors(variables: dict[str, str]) -> Iterator[None]:
+    """Give the actors that are started in a block these variables, in place of that setup."""
+    _step_into_actor_creation()
+    _for_future_actors.append(given := variables.copy)
+    try:
+        yield
+    finally:
+        _for_future_actors.remove(given)
+
+
+@functools.cache
+def _step_into_actor_creation() -> None:
+    patch(ray.actor.ActorClass, "_remote", lambda create: functools.partialmethod(_with_hook, create))
 
 
 def _with_hook(cls: ray.actor.ActorClass, create: Function, *args: object, **options: Any) -> object:
+    if _for_future_actors == [dict]:
+        return create(cls, *args, **options)
     runtime_env = dict(options.get("runtime_env") or {})
     variables = runtime_env.get("env_vars") or {}
     is_rays_own = cls.__ray_metadata__.actor_creation_function_descriptor.module_name.startswith(
@@ -104,7 +126,7 @@ def _with_hook(cls: ray.actor.ActorClass, create: Function, *args: object, **opt
     )
     if _VARIABLE not in variables and not is_rays_own and not options.get("lifetime"):
         ray._private.auto_init_hook.auto_init_ray()
-        runtime_env["env_vars"] = variables | export(_for_future_actors[0])
+        runtime_env["env_vars"] = _for_future_actors[-1]() | variables
         options = options | {"runtime_env": ray.runtime_env.RuntimeEnv(**runtime_env)}
     return create(cls, *args, **options)
 

@@ -7,6 +7,7 @@ class Checkpoint(Protocol):
     """`ray.tune.Checkpoint`."""
 
     path: str
+    filesystem: Any
 
 
 class TrainingResult(Protocol):

@@ -1,20 +1,17 @@
 """Artifacts are stored by hash and streamed, so that memory does not grow with their size."""
 
-import contextlib
 import hashlib
 import json
 import os
-import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
+from tune_resume._common.progress_bar import progress_bar
 from tune_resume._record.blobs import Blobs, is_digest
 from tune_resume._record.paths import check_stays_inside
 from tune_resume.errors import ResumeError
 
 _CHUNK = 1 << 20
-_PROGRESS_FROM = 16 << 20
 
 Index = dict[str, tuple[int, str]]  # name, starting with the artifact's own -> size and hash
 
@@ -74,7 +71,7 @@ def fetch(digest: str, blobs: Blobs, destination: Path) -> None:
 def _copy(stream: IO[bytes], destination: IO[bytes] | None, size: int, label: str) -> str:
     """Copy no more than `size` bytes, and return their hash."""
     digest, left = hashlib.sha256(), size
-    with _progress(label, size) as advance:
+    with progress_bar(label, size) as advance:
         while left > 0 and (chunk := stream.read(min(left, _CHUNK))):
             digest.update(chunk)
             if destination:
@@ -82,18 +79,3 @@ def _copy(stream: IO[bytes], destination: IO[bytes] | None, size: int, label: st
             left -= len(chunk)
             advance(len(chunk))
     return digest.hexdigest()
-
-
-@contextlib.contextmanager
-def _progress(label: str, size: int) -> Iterator[Callable[[int], None]]:
-    if size < _PROGRESS_FROM or not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    title = progress.TextColumn("{task.description}", markup=False)
-    columns = title, progress.BarColumn(), progress.DownloadColumn()
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(label, total=size)
-        yield lambda amount: bar.advance(task, amount)

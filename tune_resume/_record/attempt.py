@@ -33,6 +33,24 @@ class Options(TypedDict):
     state: Carried
 
 
+class Rewind(TypedDict, total=False):
+    """The point that an attempt takes a trial back to, on purpose. It is empty if there is none."""
+
+    trial: str
+    serial: int
+    seed: str  # of its new randomness, or ""
+
+
+class Origin(TypedDict, total=False):
+    """Where a fork came from. It is empty in any other attempt."""
+
+    experiment: str  # only a hint
+    trial: str
+    checkpoint: str
+    iteration: int
+    launch: str  # the `launch_key` of the experiment
+
+
 def _default_options() -> Options:
     return Options(include=[], exclude=[], metrics="sanitize", checkpoint_every_s=600, state="whole")
 
@@ -46,7 +64,7 @@ class Attempt:
     """One launch or resume: what it ran, and where its pickles and its source are among the blobs."""
 
     number: int = 1
-    kind: str = "launch"  # or "resume", or "plain" for Ray's own restore
+    kind: str = "launch"  # or "resume", "fork", or "plain" for Ray's own restore
     time: str = field(default_factory=utc_now)
     host: str = field(default_factory=socket.gethostname)
     python: str = ""
@@ -89,6 +107,16 @@ class Attempt:
     inherited_variables: list[str] = field(default_factory=list)  # those that the source names
     directory: str = ""  # where the workers started; only a hint
     runtime_env: list[str] = field(default_factory=list)  # the job's settings that are not recorded
+
+    rewind: Rewind = field(default_factory=Rewind)
+    rewind_asked: str = ""  # how the caller asked to go back, so that a requeued script does so only once
+    origin: Origin = field(default_factory=Origin)
+    loop: str = ""  # the script that runs a hand-written loop, where Tune does not run the experiment
+
+    @property
+    def launch_key(self) -> str:
+        """What tells a first attempt from those of other experiments. A fork has that of its original."""
+        return self.origin.get("launch") or f"{self.time}{self.host}"
 
     @property
     def artifact_places(self) -> dict[str, str]:

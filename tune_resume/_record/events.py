@@ -10,6 +10,7 @@ PENDING, RUNNING, PAUSED, TERMINATED, ERROR = "PENDING", "RUNNING", "PAUSED", "T
 # Why a trial ended.
 BY_ITSELF, BY_RULE, BY_SCHEDULER, BY_BUDGET, NODE_LOST = "itself", "rule", "scheduler", "budget", "node_lost"
 BY_STOP_ALL = "stop_all"  # a stopping rule ended the whole experiment
+BY_FORK = "fork"  # closes the search for good: a fork holds one trial
 SKIPPED = "skipped"  # by resume_unfinished=False
 
 

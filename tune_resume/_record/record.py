@@ -13,7 +13,9 @@ from tune_resume.errors import DamagedRecord, IncompatibleRecord
 
 FORMAT = 1
 RECORD = "tune_resume"
+BLOBS = f"{RECORD}/blobs"
 _MANIFEST = "manifest.json"
+FORKING = "forking"  # a file that is there from the first write of a fork until after its manifest
 LARGEST_NOTE = 1 << 20  # the manifest and the lease
 _LARGEST_ATTEMPT = 64 << 20
 
@@ -28,7 +30,7 @@ class Record:
     blobs: Blobs = field(init=False)
 
     def __post_init__(self) -> None:
-        self.blobs = Blobs(self.folder / RECORD / "blobs")
+        self.blobs = Blobs(self.folder / BLOBS)
 
     @classmethod
     def new(cls, experiment: Folder) -> Record:
@@ -43,6 +45,11 @@ class Record:
     @classmethod
     def _read(cls, experiment: Folder) -> Record | None:
         has_manifest = _check_manifest(experiment / RECORD)
+        if not has_manifest and (experiment / RECORD).exists(FORKING):
+            raise DamagedRecord(
+                f"{experiment} is a fork that was cut short, or is still being written. "
+                "Delete the folder and fork again."
+            )
         for generation in sorted(_generations(experiment), reverse=True):
             record = cls(experiment, generation)
             record._read_attempts()

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tune_resume._common.nested import merged
+from tune_resume._common.nested import leaves, merged
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.carried import is_whole
 from tune_resume._plan.experiment import Experiment
@@ -41,7 +41,8 @@ def describe_changes(changes: Changes, arguments: RunArguments, experiment: Expe
         for name in changes.replacements().keys() & earlier.digests.keys():
             with contextlib.suppress(ResumeError):  # a thing that no longer loads can still be replaced
                 before[name] = earlier.get(name, dry=True)
-    return changes.describe(before, merged(arguments.param_space, arguments.config))
+    config = experiment.in_order()[0].config if experiment.origin else arguments.param_space
+    return changes.describe(before, merged(config, arguments.config))
 
 
 def apply_changes(
@@ -67,12 +68,16 @@ def _checked_overrides(
     for trial in experiment.in_order()[-1:]:
         pickler = ConfigPickler(space.resolvers_of(param_space), experiment.record.blobs)
         config, _, sampled = pickler.loads(trial.points[-1].pickled_config, dry=True)
-    changes.check_config(param_space, sampled, is_rllib)
+    searched = [path for path, value in leaves(param_space) if space.is_searched(value)]
+    searched += [tuple(key.split("/")) for key in sampled]  # those of a searcher's own space
+    if experiment.origin:  # a fork searches nothing
+        param_space, searched = config, []
+    changes.check_config(param_space, searched, is_rllib)
     if is_rllib:
         from tune_resume._rllib.overrides import translate
 
         algorithm, config = registry.trainable_class(arguments.trainable), merged(config, arguments.config)
         spelled = translate(algorithm, config, dict(changes.config or {}), is_whole(experiment))
         changes = replace(changes, config=spelled)
-        changes.check_config(param_space, sampled, is_rllib)  # a synonym may be searched
+        changes.check_config(param_space, searched, is_rllib)  # a synonym may be searched
     return changes.config or {}

@@ -14,8 +14,8 @@ from typing import Any, TextIO
 
 import ray
 
+from tune_resume._common import generators
 from tune_resume._common.containment import contained
-from tune_resume._common.randomness import generators_kept
 from tune_resume._ray import job, registry
 
 
@@ -26,7 +26,7 @@ def backstage(cpus: float) -> Iterator[Path]:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tune_resume-")))
         stack.callback(_set_variables, dict(os.environ))
         os.environ.update(job.staging_variables(str(folder / "staging")))
-        for context in (generators_kept(), contained.forgetting(), registry.classes_left_alone(), _silence()):
+        for context in (generators.kept(), contained.forgetting(), registry.classes_left_alone(), _silence()):
             stack.enter_context(context)
         if ray.is_initialized():
             registry.follow_current_job()

@@ -1,7 +1,7 @@
 """What a resume changes on purpose."""
 
 import datetime
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,6 +83,10 @@ class Changes:
         """Refuse a `num_samples` that can add no trials."""
         if self.num_samples is None:
             return
+        if experiment.origin:
+            raise ResumeError(
+                "num_samples cannot add trials to a fork, which holds one trial. Fork again for another."
+            )
         total = search.count_trials(arguments.searcher, arguments.param_space, self.num_samples)
         if total < (existing := len(experiment.trials)):
             raise ResumeError(
@@ -96,16 +100,27 @@ class Changes:
                 f"Pass a new {argument}= too."
             )
 
-    def check_config(self, param_space: dict[str, object], sampled: Iterable[str], is_rllib: bool) -> None:
-        """Refuse overrides of searched or unread keys. `sampled` has those of a searcher's own space."""
-        searched = [path for path, value in leaves(param_space) if space.is_searched(value)]
-        searched += [tuple(key.split("/")) for key in sampled]
+    def check_budget(self, experiment: Experiment) -> None:
+        """Refuse to take a trial back that would be stopped again at once."""
+        if experiment.closed == BY_BUDGET and self.time_budget_s is None:
+            raise ResumeError(
+                "The trial cannot go on, because the experiment's time budget is spent. "
+                "Pass a new time_budget_s= too."
+            )
+
+    def check_config(
+        self, param_space: dict[str, object], searched: Collection[tuple[object, ...]], is_rllib: bool
+    ) -> None:
+        """Refuse overrides of keys that nothing reads, and of those at the `searched` paths."""
         problems = []
         for path, value in leaves(self.config):
             name = subscripted("config", path)
-            if space.is_searched(value) or any(path[: len(o)] == o[: len(path)] for o in searched):
+            if space.is_searched(value):
+                problems.append(f"{name} cannot be searched at a resume. Launch a new experiment.")
+            elif any(path[: len(other)] == other[: len(path)] for other in searched):
                 problems.append(
-                    f"{name} cannot change at a resume, because it is searched. Launch a new experiment."
+                    f"{name} cannot change at a resume, because it is searched. "
+                    "Launch a new experiment, or fork one trial and change it there."
                 )
             elif (
                 not is_rllib

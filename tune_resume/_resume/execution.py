@@ -19,15 +19,16 @@ from tune_resume._record.events import SearchClosed
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease
 from tune_resume._resume.preparation import PreparedResume
+from tune_resume._resume.repair import roll_back
 from tune_resume._resume.stopping import restore_stopper
 from tune_resume._resume.trials import restore_trials_into
 from tune_resume._run.attempts import describe_attempt, store_artifacts
-from tune_resume._run.session import Session, Start
+from tune_resume._run.session import Start
 from tune_resume._run.signals import Handlers
 from tune_resume._run.supervisor import Supervisor
 from tune_resume._run.surroundings import with_surroundings
+from tune_resume._run.tune_session import TuneSession
 from tune_resume._worker.setup import Setup
-from tune_resume.errors import ResumeError
 
 
 @dataclass(frozen=True)
@@ -97,12 +98,13 @@ class Execution:
             setup = self._record_attempt(call)
             max_running = limit if limit and _count_unfinished(plans) > limit else None
             start = Start((), plans, arguments.config, arguments.resources, max_running)
-            session = Session(call, experiment, self.lease, self.handlers, start)
+            session = TuneSession(call, experiment, self.lease, self.handlers, start)
             self.exits.callback(session.close)
             Supervisor(session)
             session.set_workers_up(setup, prepared.surroundings.for_workers())
-            reopened = [plan.trial.id for plan in plans if plan.runs and plan.trial.was_concluded]
-            self._roll_back(session)
+            reopened = [plan.trial.id for plan in plans if plan.runs and plan.trial.id in prepared.concluded]
+            reopening = [*prepared.plan.conclusions(), SearchClosed(None)] if prepared.reopens_search else []
+            roll_back(session, prepared.plan, prepared.caught_up, reopening)
 
             if arguments.random:
                 search.set_random_state(arguments.random)
@@ -139,6 +141,8 @@ class Execution:
             budget_start_s=experiment.elapsed_s if has_new_budget else last.budget_start_s,
             reopens=prepared.reopens,
             reopens_search=prepared.reopens_search,
+            rewind=prepared.went_back.rewind,
+            rewind_asked=prepared.went_back.asked,
         )
         surrounded = surroundings.carried_into if experiment.latest else with_surroundings
         experiment.record.add(surrounded(attempt, blobs))
@@ -148,23 +152,6 @@ class Execution:
             directory=last.directory,
             unset=surroundings.unset_in_workers(),
         )
-
-    def _roll_back(self, session: Session) -> None:
-        """Journal the plan and then move files, so that after a kill in between the folder plans the same."""
-        plan, record = self.prepared.plan, session.experiment.record
-        events = plan.rewinds()
-        if self.prepared.reopens_search:
-            events += [*plan.conclusions(), SearchClosed(None)]
-        for event in (*self.prepared.caught_up, *events):
-            session.journal.add(event)
-        session.journal.commit()
-        if session.journal.is_behind:
-            raise ResumeError(
-                f"Cannot write to {record.journal}, so nothing was repaired. Resume when it is writable."
-            )
-        session.experiment.apply(events, record.latest.number)
-        for name in (name for trial in plan.trials for name in trial.set_aside):
-            record.set_aside(name)
 
 
 def _count_unfinished(plans: Sequence[TrialPlan]) -> int:

@@ -12,9 +12,10 @@ from tune_resume._common.wording import listed
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.catch_up import catch_up
 from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.going_back import WentBack
 from tune_resume._plan.inspection import Inspection, ReadingInspection
 from tune_resume._plan.plan import Plan, make_plan
-from tune_resume._plan.problems import Problem, problems_of, refuse_over
+from tune_resume._plan.problems import Problem, problems_of, refuse_over, run_it_again
 from tune_resume._plan.reading import read_experiment
 from tune_resume._ray import contract
 from tune_resume._record.attempt import Attempt
@@ -28,6 +29,7 @@ from tune_resume._run.arguments import RunArguments
 from tune_resume._run.attempts import worth_recording
 from tune_resume._run.surroundings import ResumedSurroundings
 from tune_resume._worker.registrations import Registrations, undone_afterwards
+from tune_resume.errors import ResumeError
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ class PreparedResume:
     surroundings: ResumedSurroundings
     baseline: str  # its hash, if the trials come from Tune's state
     caught_up: list[Event]  # what the trials' folders knew and the journal did not
+    went_back: WentBack
     changes: list[str]
+    concluded: set[str]  # the trials of whose end the search has heard
     reopens: list[str]  # finished trials that may go on
     reopens_search: bool
     plan: Plan
@@ -60,6 +64,8 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
     contract.require("recording")
     contract.require("resuming")
     experiment, changes = read_experiment(request.folder), request.changes
+    if experiment.loop:
+        raise ResumeError(f"{experiment.folder} cannot be resumed from its path. {run_it_again(experiment)}")
     last, in_process = experiment.latest or Attempt(), Registrations.capture()
     supplied = request.supplied(last.unrecorded)
     problems = problems_of(experiment, supplied, runs_recorded_code=request.code == "recorded")
@@ -92,15 +98,20 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
     registrations = worth_recording(combined, arguments.trainable, name)
     registrations.apply()
 
-    files = request.folder.sizes()
+    files, concluded = request.folder.sizes(), {t.id for t in experiment.in_order() if t.was_concluded}
+    went_back = request.going_back.take(experiment, files, bool(changes.config) or request.code == "current")
+    if went_back.reopens:
+        changes.check_budget(experiment)
     caught_up, notes_on_files = catch_up(experiment, files)
     changed = describe_changes(changes, arguments, experiment)
     arguments = apply_changes(changes, arguments, experiment, store)
-    reopens, reopens_search = changes.reopened(experiment), changes.reopens_search(experiment)
+    reopens = {*changes.reopened(experiment), *went_back.reopens}
+    reopens_search = changes.reopens_search(experiment)
     # Checkpoints can be large, so they are read only for the plan that is carried out.
     inspection = Inspection() if dry else ReadingInspection(request.folder, experiment.checksums)
     plan = make_plan(experiment, files, replace(request.choices, reopen=reopens), inspection)
-    notes += [*(f"Changed {change}" for change in changed), *store.warnings, *notes_on_files, *plan.notes]
+    notes += [*went_back.notes, *(f"Changed {change}" for change in changed)]
+    notes += [*store.warnings, *notes_on_files, *plan.notes]
     configs = checks.configs_to_run(experiment, plan, arguments, not experiment.closed or reopens_search)
     notes += _warnings(checks.missing_names(experiment, arguments.trainable, configs), last)
     return PreparedResume(
@@ -114,7 +125,9 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
         surroundings=surroundings,
         baseline=baseline,
         caught_up=caught_up,
-        changes=changed,
+        went_back=went_back,
+        changes=[*went_back.changes, *changed],
+        concluded=concluded,
         reopens=sorted(reopens),
         reopens_search=reopens_search,
         plan=plan,

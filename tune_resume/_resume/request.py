@@ -1,9 +1,10 @@
 """What the caller of `safe_restore` asked for."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from tune_resume._plan.going_back import GoingBack
 from tune_resume._plan.plan import Choices
 from tune_resume._record.folder import Folder
 from tune_resume._resume.changes import Changes
@@ -23,6 +24,7 @@ class Request:
     bundle: Bundle  # registrations that win over the recorded ones
     passed: Mapping[str, object]  # `trainable` and `param_space`, which must be this experiment's
     fallbacks: Mapping[str, object]  # a requeued script's arguments, for what could not be recorded
+    going_back: GoingBack = field(default_factory=GoingBack)
 
     def supplied(self, unrecorded: Collection[str]) -> dict[str, object]:
         """Return the arguments that come from the caller, and not from the record."""

@@ -3,25 +3,20 @@
 Tune's own resume is not used: it trusts a state file that lags, and starts over when that is damaged.
 """
 
-import base64
-import contextlib
-import pickle
 from collections.abc import Collection, Sequence
 
 from ray.tune.search import SearchAlgorithm
 
-from tune_resume._common.nested import merged
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._plan.trial import TrialState
 from tune_resume._ray import search, space, trials
 from tune_resume._ray.protocols import Trial
-from tune_resume._record.events import ERROR, PAUSED, PENDING, RUNNING, SKIPPED, Point
-from tune_resume._run import history, results
-from tune_resume._run.checkpoints import checkpoint_at
-from tune_resume._run.session import Session
+from tune_resume._record.events import ERROR, PAUSED, PENDING, RUNNING, SKIPPED
+from tune_resume._resume.repair import restore_past
+from tune_resume._run import history
+from tune_resume._run.tune_session import TuneSession
 
 
-def restore_trials_into(session: Session, reopened: list[str], has_new_config: bool) -> None:
+def restore_trials_into(session: TuneSession, reopened: list[str], has_new_config: bool) -> None:
     """Restore the trials of a session's plans, which are rolled back already, and the search around them."""
     controller, recorder, folder = session.call.controller, session.recorder, session.experiment.folder
     plans, restored = session.start.plans, {}
@@ -31,7 +26,7 @@ def restore_trials_into(session: Session, reopened: list[str], has_new_config: b
         controller.add_resolved(trial)
         recorder.follow(trial, plan.trial, has_new_config=plan.runs and has_new_config)
         if plan.rewrite_logs:
-            history.rewrite_logs(controller, trial, plan.trial)
+            history.rewrite_logs(controller.callbacks, trial, plan.trial)
             if trial.is_finished():
                 recorder.logs_written(trial)
         if trial.status == ERROR:
@@ -66,7 +61,7 @@ def _advance_grid(search_alg: SearchAlgorithm, plans: Sequence[TrialPlan]) -> di
     return lost
 
 
-def _advance_functions(session: Session, restored: Collection[Trial]) -> None:
+def _advance_functions(session: TuneSession, restored: Collection[Trial]) -> None:
     """Repeat the draws of each `sample_from`, which may have a generator that was recorded before them."""
     controller = session.call.controller
     if space.has_functions(controller.resolvers) and controller.search_alg.total_samples > len(restored):
@@ -75,7 +70,7 @@ def _advance_functions(session: Session, restored: Collection[Trial]) -> None:
                 space.resolve(trials.unresolved_config(trial), controller.resolvers)
 
 
-def _build(session: Session, plan: TrialPlan) -> Trial:
+def _build(session: TuneSession, plan: TrialPlan) -> Trial:
     known, point = plan.trial, plan.point
     config, unresolved, searched = session.configs.loads(point.pickled_config)
     identity = {"trial_id": known.id, "experiment_tag": point.tag, "evaluated_params": searched}
@@ -87,39 +82,5 @@ def _build(session: Session, plan: TrialPlan) -> Trial:
     trial.status = PENDING if is_waiting else known.status
     if plan.runs:
         session.apply_overrides(trial)
-    _restore_results(trial, known)
-    _restore_checkpoints(session, trial, plan)
+    restore_past(session, trial, plan)
     return trial
-
-
-def _restore_results(trial: Trial, known: TrialState) -> None:
-    for row in known.history:
-        trial.update_last_result(results.reported(row))
-    result = trial.run_metadata.last_result
-    if known.pickled_result:
-        with contextlib.suppress(Exception):  # the row says the same, in JSON's types
-            result.update(pickle.loads(base64.b64decode(known.pickled_result)))
-    if result:
-        result["config"] = merged(result.get("config") or {}, trial.config)
-        trial.run_metadata.last_result_time = result.get("timestamp", 0)
-    trial.run_metadata.num_failures = len(known.failures) if known.status == ERROR else 0
-    trials.forget_location(trial)
-
-
-def _restore_checkpoints(session: Session, trial: Trial, plan: TrialPlan) -> None:
-    def result_at(point: Point) -> object:
-        metrics = results.reported(plan.trial.row_at(point))
-        if point == plan.point:  # Tune makes these the trial's last result
-            metrics["config"] = merged(metrics.get("config") or {}, trial.config)
-        return trials.TrainingResult(checkpoint_at(session.experiment.folder, str(point.checkpoint)), metrics)
-
-    points = {str(point.checkpoint): point for point in plan.checkpoints}
-    own = {path: point for path, point in points.items() if path.startswith(f"{plan.trial.folder}/")}
-    ranked = [point for point in own.values() if not point.extra]
-    for path in (path for path, point in own.items() if point.extra):
-        session.checkpoints.add_extra(trial, path)
-    with session.checkpoints.registering(trial):
-        for point in ranked:
-            trials.register_checkpoint(trial, result_at(point))
-    if plan.checkpoints and plan.checkpoints[-1] not in ranked[-1:]:
-        trials.set_latest_checkpoint(trial, result_at(plan.checkpoints[-1]))

@@ -60,6 +60,19 @@ def build_config(algorithm_class: type[Algorithm], settings: Mapping[str, object
     return config.update_from_dict(copy.deepcopy(dict(settings)))  # It writes into what it is given.
 
 
+def class_of(config: AlgorithmConfig) -> type[Algorithm] | None:
+    """Return the class that a config builds, which it may know only by its registered name."""
+    from ray.tune.registry import get_trainable_cls
+
+    cls = config.algo_class
+    return get_trainable_cls(cls) if isinstance(cls, str) else cls  # type: ignore[no-any-return]
+
+
+def build(config: AlgorithmConfig) -> Algorithm:
+    """Build the algorithm as its user would."""
+    return (getattr(config, "build_algo", None) or config.build)()
+
+
 def is_new_stack(config: AlgorithmConfig) -> bool:
     """Tell whether the config samples with the env runners and connectors of the new API stack."""
     return bool(vars(config).get("enable_env_runner_and_connector_v2"))

@@ -4,7 +4,7 @@ import contextlib
 import random
 from collections.abc import Iterable
 
-from tune_resume._common.randomness import generators_kept
+from tune_resume._common import generators
 from tune_resume._rllib.hints import AlgorithmConfig
 
 EPISODES = 500  # enough to meet each of a league's 50 opponents
@@ -19,7 +19,7 @@ class _EpisodeId(str):
 
 def agents_of(policy_id: str, agents: Iterable[object], config: AlgorithmConfig) -> list[object]:
     """Return those of `agents` that the new stack maps to a policy in some episode, the same at each call."""
-    with generators_kept(seed=0):
+    with generators.kept(seed=0):
         return [agent for agent in agents if _is_ever_mapped(agent, policy_id, config)]
 
 

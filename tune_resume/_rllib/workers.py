@@ -34,7 +34,7 @@ def hash_seed(launch: Attempt) -> dict[str, str]:
     RLlib batches agents in that order, and mapping functions hash the ids of episodes.
     """
     chosen = job.variables().get(_HASH_SEED) or os.environ.get(_HASH_SEED)
-    return {} if chosen else {_HASH_SEED: str(zlib.crc32(f"{launch.time}{launch.host}".encode()))}
+    return {} if chosen else {_HASH_SEED: str(zlib.crc32(launch.launch_key.encode()))}
 
 
 def pin_overrides(pickled: bytes) -> None:

@@ -3,6 +3,7 @@
 import platform
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from tune_resume._code import artifacts
@@ -20,14 +21,25 @@ from tune_resume._run.descriptions import describe, describe_space
 from tune_resume._worker.registrations import Registrations
 
 
-def describe_attempt(call: TuneCall, experiment: Experiment, store: PickleStore) -> Attempt:
+def next_attempt(experiment: Experiment, store: PickleStore) -> Attempt:
     """Return the next attempt, with the fields that every kind has in common."""
-    arguments, controller = RunArguments.of(call.arguments()), call.controller
-    settings = arguments.settings
     return Attempt(
         number=experiment.record.next_number(),
         python=platform.python_version(),
         packages=packages_in_use(),
+        parts=store.digests,
+        unrecorded=store.unrecorded,
+        first_entry=experiment.last_entry + 1,
+        superseded=list(filter(is_state_file, experiment.folder.names())),
+    )
+
+
+def describe_attempt(call: TuneCall, experiment: Experiment, store: PickleStore) -> Attempt:
+    """Return the next attempt, with what Tune was given."""
+    arguments, controller = RunArguments.of(call.arguments()), call.controller
+    settings = arguments.settings
+    return replace(
+        next_attempt(experiment, store),
         trainable=call.spec["run"],
         rllib=is_rllib(arguments.trainable),
         metric=str(settings.metric or ""),
@@ -36,11 +48,7 @@ def describe_attempt(call: TuneCall, experiment: Experiment, store: PickleStore)
         checkpoint_frequency=int(getattr(settings.checkpoint_config, "checkpoint_frequency", 0) or 0),
         space=describe_space(arguments.param_space),
         stop=describe(arguments.stop),
-        parts=store.digests,
-        unrecorded=store.unrecorded,
-        first_entry=experiment.last_entry + 1,
         state_file=controller.tunes.experiment_state_file_name,
-        superseded=list(filter(is_state_file, experiment.folder.names())),
     )
 
 

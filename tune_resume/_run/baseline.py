@@ -11,8 +11,9 @@ from ray.tune.utils import flatten_dict
 
 from tune_resume._plan.catalog import read_rows
 from tune_resume._plan.catch_up import identity_of
+from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.experiment import Experiment
-from tune_resume._plan.plan import by_folder, index_of
+from tune_resume._plan.plan import by_folder
 from tune_resume._plan.trial import Row, TrialState
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.trials import folder_of, tracked_checkpoints

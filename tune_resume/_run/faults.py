@@ -1,17 +1,19 @@
-"""Which failures are a trial's own fault, and the marks that tell its next actor of them."""
+"""Which failures are a trial's own fault, and the marks that give its next actor new randomness."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from tune_resume._common.containment import Containment
 from tune_resume._plan.trial import TrialState
 from tune_resume._ray.hook import Board
+from tune_resume._worker.reseeding import failure_topic, seed_topic
 
 # Ray calls an actor unavailable until it notices that the node is gone. A crash it notices at once.
 _NOT_ITS_FAULT = re.compile(
     r"node (has|was) (died|terminated|preempted)|NodeDiedError|actor \w+ is unavailable|receives a SIGTERM"
 )
-_LOSS = "A trial that has failed may be restored with the same randomness, and fail in the same way"
+_LOSS = "A trial that has failed, or was to be reseeded, may be restored with the same randomness"
 
 
 def is_lost_node(error: Exception) -> bool:
@@ -19,35 +21,31 @@ def is_lost_node(error: Exception) -> bool:
     return bool(getattr(error, "preempted", False) or _NOT_ITS_FAULT.search(str(error) or repr(error)))
 
 
-class FaultMarks:
-    """Keeps a mark on the board for each trial that has failed by its own fault since its last checkpoint.
+class RestoreMarks:
+    """Marks on the board each trial that must not repeat the steps after its last checkpoint.
 
-    The actor that restores such a trial must not repeat the moment that led to the failure. Marks go by the
-    trial's folder, since an RLlib algorithm does not know its trial's id.
+    Those steps led to a failure that was its own fault, or the user has asked for new randomness.
     """
 
     def __init__(self, board: Board, known: Iterable[TrialState], contained: Containment) -> None:
         self._board, self._contained = board, contained
-        self._marked: set[str] = set()
+        self._topics: dict[str, set[str]] = defaultdict(set)  # by the trial's folder
         for trial in known:
             if trial.failed_since_checkpoint:
-                self._mark(trial.folder)
+                self._mark(trial.folder, failure_topic(trial.folder))
+            if trial.seed:
+                self._mark(trial.folder, seed_topic(trial.folder), trial.seed)
 
     def failed(self, folder: str, error: Exception) -> None:
         if not is_lost_node(error):
-            self._mark(folder)
+            self._mark(folder, failure_topic(folder))
 
     def saved(self, folder: str) -> None:
-        if folder in self._marked:
+        for topic in self._topics.pop(folder, ()):
             with self._contained("A trial that has failed once gets new randomness at each restore"):
-                self._board.remove(_topic(folder))
-                self._marked.remove(folder)
+                self._board.remove(topic)
 
-    def _mark(self, folder: str) -> None:
+    def _mark(self, folder: str, topic: str, text: str = "1") -> None:
         with self._contained(_LOSS):
-            self._board.is_first(_topic(folder))
-            self._marked.add(folder)
-
-
-def _topic(folder: str) -> str:
-    return f"failed/{folder}"
+            self._board.put(topic, text)
+            self._topics[folder].add(topic)

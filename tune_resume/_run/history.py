@@ -1,10 +1,14 @@
 """A trial's log files: writing them again from the journal's rows, and setting old ones aside."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
+from ray.tune import Callback
+
+from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.inspection import ReadingInspection
-from tune_resume._plan.plan import index_of, logs_of
+from tune_resume._plan.plan import logs_of
 from tune_resume._plan.trial import TrialState
 from tune_resume._ray.controller import Controller
 from tune_resume._ray.history import LOGGERS, write_log
@@ -27,14 +31,14 @@ def staged_sizes(trial: Trial) -> dict[str, int]:
         return {}
 
 
-def rewrite_logs(controller: Controller, trial: Trial, known: TrialState) -> None:
+def rewrite_logs(callbacks: Sequence[Callback], trial: Trial, known: TrialState) -> None:
     """Write the logs of a trial that is not running, with the kinds of Tune's loggers that the run has."""
     if not (rows := [results.reported(row) for row in known.history]):
         return
     trial.init_local_path()
     before = _event_files(trial)
     for kind in LOGGERS:
-        if any(isinstance(callback, kind) for callback in controller.callbacks):
+        if any(isinstance(callback, kind) for callback in callbacks):
             write_log(kind, trial, rows)
     # A live writer that starts within this second would take the same name. Readers go in name order.
     for events, _ in _event_files(trial) - before:
@@ -52,7 +56,7 @@ def replace_open_logs(controller: Controller, trial: Trial, known: TrialState, r
     staging = Folder.at(trial.local_path).parent
     for name in _logs_in(staging, known.folder):
         staging.delete(name)
-    rewrite_logs(controller, trial, known)
+    rewrite_logs(controller.callbacks, trial, known)
     for logger in loggers:
         logger.log_trial_start(trial)
 

@@ -2,13 +2,10 @@
 
 import contextlib
 import logging
-import shlex
-import time
 from dataclasses import dataclass, replace
 
-from tune_resume._code.project import capture_project
-from tune_resume._code.source import Reason, Source
-from tune_resume._common.containment import Containment, Refusal, obstacle, refusing_obstacles
+from tune_resume._code.source import Source
+from tune_resume._common.containment import Refusal, refusing_obstacles
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import Choices, make_plan
@@ -19,14 +16,15 @@ from tune_resume._record.attempt import Attempt, Options
 from tune_resume._record.folder import Folder, storage_errors
 from tune_resume._record.lease import Lease
 from tune_resume._record.record import Record
-from tune_resume._run.attempts import artifact_origins, describe_attempt, store_artifacts, worth_recording
+from tune_resume._run.attempts import describe_attempt
 from tune_resume._run.baseline import store_baseline
-from tune_resume._run.session import Session, Start
+from tune_resume._run.capture import say_what_is_recorded, with_this_process, write_attempt
+from tune_resume._run.session import Start
 from tune_resume._run.signals import Handlers
 from tune_resume._run.supervisor import Supervisor
-from tune_resume._run.surroundings import SURROUNDINGS, with_surroundings
+from tune_resume._run.surroundings import SURROUNDINGS
 from tune_resume._run.trial_events import ConfigPickler
-from tune_resume._worker import names
+from tune_resume._run.tune_session import TuneSession
 from tune_resume._worker.bundle import Bundle
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup
@@ -34,7 +32,6 @@ from tune_resume.errors import ResumeError
 
 logger = logging.getLogger(__name__)
 
-_WRITE_TRIES = 3
 _CARRIED_OVER = ("space", "stop", "names", "unresolved", "sources", "artifacts", "places", "options")
 
 
@@ -85,11 +82,11 @@ class Launch:
                 folder,
             )
         start = Start(used_folders=() if call.has_resumed else set(folder.names()))
-        _write(record, attempt)
+        write_attempt(record, attempt)
         if source:
-            _say_what_is_recorded(source, folder)
+            say_what_is_recorded(source, folder)
 
-        session = Session(call, experiment, lease, self.handlers, start)
+        session = TuneSession(call, experiment, lease, self.handlers, start)
         Supervisor(session)
         with contextlib.ExitStack() as on_refusal, refusing_obstacles(self.is_strict):
             on_refusal.push(lambda kind, *_: session.close() if kind else None)
@@ -114,36 +111,13 @@ class Launch:
     def _first_attempt(
         self, experiment: Experiment, registrations: Registrations, tuner_file: bytes | None
     ) -> tuple[Attempt, Source | None]:
-        blobs, arguments = experiment.record.blobs, self.call.arguments()
-        store, trainable = PickleStore(blobs), arguments["trainable"]
+        store, arguments = PickleStore(experiment.record.blobs), self.call.arguments()
         arguments |= {"tuner": tuner_file} if tuner_file else {"callbacks": self.call.users_callbacks()}
         for name, value in arguments.items():
             store.put(name, value)
-        registrations = worth_recording(registrations, trainable, self.call.spec["run"])
-        store.put_registrations(registrations.entries)
-        contained, missing, source = Containment(), [], None
-        with contained("The names in the config are not checked"):
-            missing = names.missing(trainable, [arguments["param_space"]], may_import=False)
-            store.warnings += map(names.explain, missing)
-        for warning in store.warnings:
-            obstacle(warning)
-        stored, places = store_artifacts(store, Attempt())
-        with contained("The project's source is not recorded, so a resume needs it importable"):
-            include, exclude = self.options["include"], self.options["exclude"]
-            source = capture_project(blobs, include, exclude, skip=artifact_origins(stored))
-        loaded = self.bundle.copy_sources(blobs)
-        attempt = replace(
-            describe_attempt(self.call, experiment, store),
-            names=registrations.names(),
-            unresolved=list(map(str, missing)),
-            sources=[*loaded, blobs.add(source.to_json())] if source else loaded,
-            artifacts=stored,
-            places=places,
-            options=self.options,
-        )
-        with contained("The environment variables are not recorded, so a resume needs them set"):
-            attempt = with_surroundings(attempt, blobs)
-        return attempt, source
+        attempt = replace(describe_attempt(self.call, experiment, store), options=self.options)
+        trainable, param_space = arguments["trainable"], arguments["param_space"]
+        return with_this_process(attempt, store, trainable, param_space, registrations, self.bundle)
 
 
 def _refuse_silent_restart(folder: Folder) -> None:
@@ -153,18 +127,6 @@ def _refuse_silent_restart(folder: Folder) -> None:
             f"Tune could not restore {folder} (its error is above), and was about to start it over. "
             f"Nothing has changed. Resume it with tune_resume.safe_restore({str(folder)!r})."
         )
-
-
-def _say_what_is_recorded(source: Source, folder: Folder) -> None:
-    reasons = list((source.left_out or {}).values())
-    secret = reasons.count(Reason.SECRET) + reasons.count(Reason.PRIVATE)
-    logger.warning(  # the one level that a script which configures no logging shows
-        "Recorded %s of the project's files and left out %s%s. To list them: tune-resume files %s",
-        f"{len(source.files):,}",
-        f"{len(reasons):,}",
-        f" ({secret} as secret or private)" if secret else "",
-        shlex.quote(str(folder)),
-    )
 
 
 def _carried_over(call: TuneCall, experiment: Experiment, last: Attempt) -> Attempt:
@@ -183,7 +145,7 @@ def _adopt_tunes_trials(call: TuneCall, experiment: Experiment) -> str:
     return store_baseline(experiment, tunes.get_trials(), configs, tunes.scheduler_alg, look_ahead=False)
 
 
-def _follow_tunes_trials(session: Session) -> None:
+def _follow_tunes_trials(session: TuneSession) -> None:
     experiment = session.experiment
     rewinds = make_plan(experiment, experiment.folder.sizes(), Choices()).rewinds()
     experiment.apply(rewinds, experiment.record.latest.number)
@@ -191,11 +153,3 @@ def _follow_tunes_trials(session: Session) -> None:
         session.journal.add(event)
     for trial in session.call.controller.tunes.get_trials():
         session.recorder.follow(trial, experiment.trials[trial.trial_id])
-
-
-def _write(record: Record, attempt: Attempt) -> None:
-    for _ in range(_WRITE_TRIES - 1):
-        with contextlib.suppress(OSError):
-            return record.add(attempt)
-        time.sleep(1)
-    return record.add(attempt)

@@ -1,4 +1,4 @@
-"""Write what happens to a controller's trials into the journal."""
+"""Write what happens to trials into the journal."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Concatenate, ParamSpec
 
 from tune_resume._common.containment import Containment
-from tune_resume._plan.plan import index_of
+from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.trial import TrialState
 from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._record import events
@@ -23,7 +23,7 @@ from tune_resume._run.checkpoints import relative_path
 from tune_resume._run.faults import is_lost_node
 from tune_resume._run.history import staged_sizes
 from tune_resume._run.search_state import SearchState
-from tune_resume._run.trial_events import ConfigPickler, point_reached, status_changed, without_config
+from tune_resume._run.trial_events import point_reached, status_changed, without_config
 from tune_resume._worker import uploads
 
 # Rows wait for a commit this many times as long as the last one took, so they cost little anywhere.
@@ -70,11 +70,11 @@ class Recorder:
         self,
         record: Record,
         journal: JournalWriter,
-        configs: ConfigPickler,
-        search_state: SearchState,
+        dump_config: Callable[[Trial], str],
+        search_state: SearchState | None,
         contained: Containment,
     ) -> None:
-        self._record, self._journal, self._configs = record, journal, configs
+        self._record, self._journal, self._dump_config = record, journal, dump_config
         self._search_state, self._contained = search_state, contained
         self._rows_wait_s = 0.0
         self._tracks: dict[str, _Track] = {}
@@ -103,7 +103,8 @@ class Recorder:
         self._next_ordinal = max(self._next_ordinal, ordinal + 1)
         self._tracks[trial.trial_id] = _Track(ordinal, trial.status, latest=trial.latest_checkpoint_result)
         self._add_point(trial, None)
-        self._search_state.note_suggestion()
+        if self._search_state:
+            self._search_state.note_suggestion()
 
     @_harmless
     def reported(self, trial: Trial, row: dict[str, object], judged: bool) -> None:
@@ -185,16 +186,16 @@ class Recorder:
     @_harmless
     def commit(self, live_trials: Iterable[Trial], left_out: Collection[Trial] = ()) -> None:
         """Write an entry. Call it between Tune's events, when the trials and the search agree."""
-        began = time.monotonic()
+        began, search = time.monotonic(), self._search_state
         # A scheduler can give any trial a new config or checkpoint, and tells no one.
-        for trial in [*self._touched, *(live_trials if self._search_state.needs_snapshots else ())]:
+        for trial in [*self._touched, *(live_trials if search and search.needs_snapshots else ())]:
             if trial not in left_out:
                 self._add_changes(trial)
         self._touched.clear()
         with self._contained(
             "The searcher and the scheduler are not saved, so a resume has an older state of them"
         ):
-            if snapshot := self._search_state.snapshot():
+            if search and (snapshot := search.snapshot()):
                 self._journal.add_snapshot(snapshot)
         self._is_urgent, self._committed_at = False, began
         self._journal.commit()
@@ -221,7 +222,7 @@ class Recorder:
     @_harmless
     def _add_point(self, trial: Trial, result: TrainingResult | None, is_new: bool = True) -> None:
         track, checksums = self._tracks[trial.trial_id], None
-        point = Point(track.serial, trial.experiment_tag, self._configs.dumps(trial), extra=track.is_extra)
+        point = Point(track.serial, trial.experiment_tag, self._dump_config(trial), extra=track.is_extra)
         if result and result.checkpoint:
             upload = uploads.take_description(result.checkpoint)
             path = relative_path(result.checkpoint)
@@ -233,7 +234,8 @@ class Recorder:
                 checksums = {name: upload.checksums[name] for name in same}
         event = replace(point_reached(trial, track.ordinal, point), checksums=checksums)
         if trial.config is not track.config:
-            event = replace(event, config=trial.config, bracket=self._search_state.bracket_of(trial))
+            bracket = self._search_state.bracket_of(trial) if self._search_state else None
+            event = replace(event, config=trial.config, bracket=bracket)
         self._journal.add(event, results.Encoder)
         track.serial, track.config, self._is_urgent = track.serial + 1, trial.config, True
 

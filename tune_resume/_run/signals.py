@@ -79,10 +79,13 @@ class StopRequest:
             time.sleep(0.02)
 
     def listen(self) -> None:
-        """Install our handlers at the first call, and announce a request once."""
+        """Install our handlers, unless they are."""
         if self._replaced is None and threading.current_thread() is threading.main_thread():
             self._users = self._users | users_handlers()
             self._replaced = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
+
+    def announce(self) -> None:
+        """Tell the user of a request, once."""
         if self.is_requested and not self._was_announced:
             self._was_announced = True
             logger.warning("Stopping. Trials that can save have %.0f s to finish their step.", SAVE_WITHIN_S)

@@ -10,7 +10,7 @@ from ray.tune.utils import flatten_dict
 
 from tune_resume._ray import stoppers
 from tune_resume._ray.protocols import Trial
-from tune_resume._run.session import Session
+from tune_resume._run.tune_session import TuneSession
 from tune_resume.errors import ResumeError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ _TUNES_KEYS = (
 class StopKeys:
     """Stops the run over a near miss of one of Tune's own keys. Others may come later, and get a warning."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: TuneSession) -> None:
         self._session = session
         self._warned: set[str] = set()
 

@@ -13,8 +13,8 @@ from tune_resume._ray import stoppers, trials
 from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL, RUNNING
 from tune_resume._run.checkpoints import relative_path
-from tune_resume._run.session import Session
 from tune_resume._run.stop_keys import StopKeys
+from tune_resume._run.tune_session import TuneSession
 
 # When a whole job is signalled or killed, its workers can die a moment before the driver hears of it.
 SIGNAL_GRACE_S = 2.0
@@ -26,7 +26,7 @@ Turn = Callable[..., object]  # Tune's own method, which is the first argument o
 class Supervisor:
     """Steps into the controller of a session, from its construction on."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: TuneSession) -> None:
         self._session, self._controller = session, session.call.controller
         self._recorder, self._keeper, self._stop = session.recorder, session.checkpoints, session.stop
         self._stop_keys = StopKeys(session)
@@ -45,6 +45,7 @@ class Supervisor:
         """Take one step of the loop, and end the loop once a requested stop has nothing to wait for."""
         try:
             self._stop.listen()
+            self._stop.announce()
             self._session.lease.check()
             self._is_stopping = self._stop.is_requested
             tunes()
@@ -170,7 +171,7 @@ class Supervisor:
             if is_extra:
                 self._keeper.add_extra(trial, relative_path(checkpoint_value.checkpoint))
             self._recorder.saved(trial, checkpoint_value, is_extra)
-            self._session.faults.saved(trial.relative_logdir)
+            self._session.marks.saved(trial.relative_logdir)
             self._just_saved.add(trial)
 
     def process_failure(self, tunes: Turn, trial: Trial, exception: Exception) -> None:
@@ -201,7 +202,7 @@ class Supervisor:
 
     def _note_failure(self, trial: Trial, exception: Exception) -> None:
         self._recorder.failed(trial, exception)
-        self._session.faults.failed(trial.relative_logdir, exception)
+        self._session.marks.failed(trial.relative_logdir, exception)
 
     def _commit(self) -> None:
         if self._session.search_state.needs_snapshots:  # the scheduler already counts on these checkpoints

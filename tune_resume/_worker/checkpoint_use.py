@@ -42,7 +42,7 @@ def watch_checkpoint_use(board: Board) -> None:
 
 def has_ignored_checkpoint(board: Board, trial_id: str) -> bool:
     """Tell whether the trial was given a checkpoint and reported without having asked for it."""
-    return board.has(f"ignored/{trial_id}")
+    return bool(board.get(f"ignored/{trial_id}"))
 
 
 def _note_report(board: Board, session: Any, checkpoint: object) -> None:

@@ -23,6 +23,7 @@ from tune_resume._record.blobs import Blobs
 from tune_resume._worker import uploads
 from tune_resume._worker.checkpoint_use import watch_checkpoint_use
 from tune_resume._worker.registrations import Registrations
+from tune_resume._worker.reseeding import reseed_functions
 
 _installed, _kept = contextlib.ExitStack(), contextlib.ExitStack()  # a worker's own code, and loaded code
 
@@ -96,6 +97,7 @@ class Setup:
         if self.registry_prefix:
             hook.use_registry_prefix(self.registry_prefix)
             watch_checkpoint_use(board)
+            reseed_functions(board)
         for step in self.early_steps:
             step()
         uploads.describe_uploads()

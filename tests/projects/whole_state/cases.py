@@ -46,6 +46,7 @@ def case(name):
         "plain": {"env": "Pendulum-v1" if algorithm == "SAC" else "CartPole-v1"},
         "curriculum": {"env": worlds.Corridor, **EVALUATED, **(schedules if is_new else old_schedules)},
         "remote": {"env": worlds.Corridor, **REMOTE, **with_filter},
+        "remote_plain": {"env": "CartPole-v1", **REMOTE},
         "evaluated": {"env": worlds.Corridor, **EVALUATED, "evaluation_num_env_runners": 1, "seed": 3},
         "lstm": {"env": "CartPole-v1", "num_envs_per_env_runner": 3, "network": {"use_lstm": True}},
         "scheduler": {"env": "CartPole-v1", "torch_lr_scheduler_classes": [scheduler]},

@@ -9,7 +9,7 @@ from typing import NoReturn
 import ray
 from ray import tune
 
-from tune_resume._common.randomness import generators_kept
+from tune_resume._common import generators
 from tune_resume._pickles.culprits import unpicklable
 from tune_resume._ray.patches import patched
 from tune_resume._ray.registry import trainable_class
@@ -52,7 +52,7 @@ def _leaving_no_trace() -> Iterator[None]:
         raise NeedsCluster
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(generators_kept())
+        stack.enter_context(generators.kept())
         if not ray.is_initialized():  # Most of Ray's functions call `ray.init` by themselves.
             stack.enter_context(patched(ray, "init", lambda _: refuse))
             stack.enter_context(patched(ray, "get_gpu_ids", lambda _: list))

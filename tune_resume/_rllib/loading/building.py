@@ -37,8 +37,7 @@ def build_algorithm(selected: Selected, overrides: Mapping[str, object]) -> Algo
     """Build the algorithm in this process, with `overrides` in its config, and restore it."""
     from tune_resume._rllib.state.loading import bringing_back_what_was_learned  # which imports Ray
 
-    with selected.directory() as checkpoint, _explaining_errors(selected, checkpoint):
-        _policy_folders(selected, checkpoint)  # refuses the checkpoint of another kind of trainable
+    with opened_checkpoint(selected) as checkpoint:
         trainable = selected.apply_record()
         cls, config = internals.read_algorithm(checkpoint)
         internals.fit_this_process(config)
@@ -63,9 +62,17 @@ def build_algorithm(selected: Selected, overrides: Mapping[str, object]) -> Algo
 
 
 @contextlib.contextmanager
+def opened_checkpoint(selected: Selected) -> Iterator[Path]:
+    """Yield the local folder of an RLlib checkpoint, and refuse that of another kind of trainable."""
+    with selected.directory() as checkpoint, _explaining_errors(selected, checkpoint):
+        _policy_folders(selected, checkpoint)
+        yield checkpoint
+
+
+@contextlib.contextmanager
 def opened_policy(selected: Selected, policy_id: str | None) -> Iterator[tuple[Path, Path]]:
     """Yield the local folders of the checkpoint and of one policy. The second is named by the policy's id."""
-    with selected.directory() as checkpoint, _explaining_errors(selected, checkpoint):
+    with opened_checkpoint(selected) as checkpoint:
         folders = _policy_folders(selected, checkpoint)
         ids = ", ".join(map(repr, folders))
         if policy_id is None and len(folders) > 1:

@@ -1,30 +1,25 @@
 """Choose a checkpoint of an experiment, and bring back the code that wrote it."""
 
 import contextlib
-import math
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 from pyarrow.fs import FileSystem
 
-from tune_resume._common.nested import flattened
-from tune_resume._common.wording import listed
-from tune_resume._plan.catalog import Saved, TrialEntry, catalog, trial_from_files
+from tune_resume._plan.catalog import Catalog, trial_from_files
+from tune_resume._plan.choice import CheckpointChoice
 from tune_resume._plan.locate import enclosing_experiment, find_experiment, is_experiment
 from tune_resume._record.folder import Folder
 from tune_resume._record.paths import check_stays_inside
 from tune_resume._record.record import Record
 from tune_resume._rllib.loading.internals import is_checkpoint
 from tune_resume._rllib.state import filters
-from tune_resume.errors import ResumeError, did_you_mean
-
-T = TypeVar("T")
+from tune_resume.errors import ResumeError
 
 
 @dataclass(frozen=True)
@@ -79,11 +74,7 @@ def select(
     storage_filesystem: FileSystem | None = None,
 ) -> Selected:
     """Find the checkpoint that the arguments of `load_algorithm` choose."""
-    if checkpoint not in ("latest", "best") and type(checkpoint) is not int:
-        advice = "Pass 'latest', 'best' or an iteration as a number."
-        raise ResumeError(f"checkpoint={checkpoint!r} is unknown. {advice}")
-    if mode not in (None, "min", "max"):
-        raise ResumeError(f"mode={mode!r} is unknown. Pass 'min' or 'max'.")
+    choice = CheckpointChoice(trial, checkpoint, metric, mode)
     folder = Folder.at(path, storage_filesystem)
     names = folder.names()
     if is_checkpoint(names) or (names and re.fullmatch(r"checkpoint_\d+", folder.name)):
@@ -96,73 +87,9 @@ def select(
     has_results = any(name == "result.json" or name.startswith("checkpoint_") for name in names)
     is_trial = has_results and not is_experiment(folder)
     experiment = enclosing_experiment(folder) if is_trial else find_experiment(path, storage_filesystem)
-    trials, default_metric, default_mode = catalog(experiment) if experiment else ([], None, None)
+    catalog = Catalog.read(experiment) if experiment else Catalog(folder, [])
     if is_trial:
-        trials = [entry for entry in trials if entry.folder == folder.name] or [trial_from_files(folder)]
-    score = _Score(metric or default_metric, mode or default_mode)
-    chosen = _choose_trial(trials, trial, checkpoint, score, folder)
+        own = [entry for entry in catalog.trials if entry.folder == folder.name] or [trial_from_files(folder)]
+        catalog = replace(catalog, folder=folder, trials=own)
     root = folder.parent if is_trial else folder
-    return Selected(root / _choose_checkpoint(chosen, checkpoint, score).path, experiment)
-
-
-@dataclass(frozen=True)
-class _Score:
-    """The ranking of results by a metric."""
-
-    metric: str | None
-    mode: str | None
-
-    def of(self, metrics: Mapping[str, object]) -> float | None:
-        value = flattened(metrics).get(self.metric or "")
-        if not isinstance(value, int | float) or math.isnan(value):
-            return None
-        return value if self.mode == "max" else -value
-
-    def best(self, candidates: list[tuple[T, Mapping[str, object]]], what: str) -> T:
-        if not self.metric or not self.mode:
-            raise ResumeError(
-                f"The best {what} needs metric= and mode=, and the experiment does not set both. Pass them."
-            )
-        scored = [(score, item) for item, metrics in candidates if (score := self.of(metrics)) is not None]
-        if not scored:
-            known = {key for _, row in candidates for key, value in flattened(row).items() if value != {}}
-            hint = did_you_mean(self.metric, known)
-            raise ResumeError(f"No {what} has a number for {self.metric!r}.{hint} Pass another metric=.")
-        return max(scored, key=lambda pair: pair[0])[1]
-
-
-def _choose_trial(
-    trials: list[TrialEntry], wanted: str | None, checkpoint: str | int, score: _Score, folder: Folder
-) -> TrialEntry:
-    if wanted is None and len(trials) == 1:
-        return trials[0]
-    if wanted == "best" or (wanted is None and score.metric and score.mode):
-        usable = [trial for trial in trials if trial.checkpoints]
-        if not usable:
-            raise ResumeError(f"No trial of {folder} has a complete checkpoint. Resume it until one has.")
-        if checkpoint == "best":
-            return score.best([(t, saved.metrics) for t in usable for saved in t.checkpoints], "trial")
-        return score.best([(trial, trial.last_result) for trial in usable], "trial")
-    if named := [trial for trial in trials if wanted in (trial.id, trial.folder)]:
-        return named[0]
-    hint = did_you_mean(str(wanted), [trial.id for trial in trials])
-    fault = f"has no trial {wanted!r}.{hint}" if wanted else f"has {len(trials)} trials."
-    advice = "Pass trial= with one of these ids, or trial='best' with metric= and mode=:"
-    raise ResumeError(listed(f"{folder} {fault} {advice}", [f"{t.id}  {t.folder}" for t in trials]))
-
-
-def _choose_checkpoint(trial: TrialEntry, wanted: str | int, score: _Score) -> Saved:
-    if not trial.checkpoints:
-        advice = "Choose another trial, or resume it until it has one."
-        raise ResumeError(f"Trial {trial.id} has no complete checkpoint. {advice}")
-    if wanted == "latest":
-        return trial.checkpoints[-1]
-    if wanted == "best":
-        return score.best([(saved, saved.metrics) for saved in trial.checkpoints], "checkpoint")
-    by_iteration = {saved.metrics.get("training_iteration"): saved for saved in trial.checkpoints}
-    if wanted not in by_iteration:
-        known = ", ".join(str(iteration) for iteration in by_iteration if iteration is not None)
-        unknown = "Their iterations were not recorded: pass a checkpoint's folder."
-        advice = f"Choose from {known}." if known else unknown
-        raise ResumeError(f"Trial {trial.id} has no checkpoint at iteration {wanted}. {advice}")
-    return by_iteration[wanted]
+    return Selected(root / choice.checkpoint_in(catalog)[1].path, experiment)

@@ -6,16 +6,18 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from tune_resume._common import generators
 from tune_resume._common.containment import contained
+from tune_resume._common.wording import in_short
 from tune_resume._ray import trainables
 from tune_resume._ray.hook import Board
 from tune_resume._ray.patches import Function, patched
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
-from tune_resume._rllib.state import generators, internals
+from tune_resume._rllib.state import internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
 from tune_resume._rllib.state.class_trial import ClassTrial
-from tune_resume._rllib.state.loading import NOT_RESTORED, in_short, restoring_whole
+from tune_resume._rllib.state.loading import NOT_RESTORED, restoring_whole
 from tune_resume._rllib.state.pieces import PieceWriter
 from tune_resume._rllib.state.revival import Outcome, Terms
 from tune_resume._rllib.state.settings import fingerprint
@@ -67,20 +69,22 @@ class AlgorithmTrial(ClassTrial):
 
         def around(load: Function) -> Function:
             def load_checkpoint(folder: object) -> None:
-                state = terms = None
+                state, terms, reasons = None, None, list[str]()
                 with contained(NOT_RESTORED):
                     state = read_state(Path(folder)) if isinstance(folder, str) else None
-                    terms = self._terms(state) if state and self._carrier else None
-                    if not state:
+                    if state and self._carrier:
+                        terms, reasons = self._terms(state, self._carrier)
+                    elif not state:
                         contained.warn_once("partial", _PARTIAL)
                 if not (state and terms and self._carrier):
                     load(folder)
+                    self._reseed_if_asked()
                     return
                 with restoring_whole(self._trainable, self._carrier, state, checkpoint, terms) as outcome:
                     load(folder)
                 after.update(outcome.generators)
                 with contained("The log does not say what a resume begins anew"):
-                    self._tell(state, outcome)
+                    self._tell(reasons, outcome)
 
             return load_checkpoint
 
@@ -89,22 +93,22 @@ class AlgorithmTrial(ClassTrial):
         if after:  # the user's own loading may have drawn numbers
             generators.put_back(after)
 
-    def _terms(self, state: SavedState) -> Terms:
-        assert self._carrier
-        changed = self._carrier.changes(state)
-        is_own = state.trial == self._name
-        if self._has_failed():
-            return Terms(changed, uuid.uuid4().hex, is_own)
+    def _terms(self, state: SavedState, carrier: Carrier) -> tuple[Terms, list[str]]:
+        """Return the terms of a restore, and the reasons why it does not bring the moment back."""
+        changed, is_own = carrier.changes(state), state.trial == self._name
+        has_failed, asked = self._has_failed(), self._new_seed()
+        causes = {
+            f"{in_short(sorted(name.lstrip('_') for name in changed))} changed": bool(changed),
+            "it is a clone": not is_own,
+            "it failed": has_failed,
+            "it is reseeded": bool(asked),
+        }
+        reasons = [reason for reason, holds in causes.items() if holds]
         # It is derived, so that the same restore after a kill gives the same steps.
-        seed = f"{state.token}/{self._name}/{sorted(self._settings.items())}"
-        return Terms(changed, seed if changed or not is_own else None, is_own)
+        seed = f"{state.token}/{self._name}/{sorted(self._settings.items())}{asked}"
+        return Terms(changed, uuid.uuid4().hex if has_failed else seed if reasons else None, is_own), reasons
 
-    def _tell(self, state: SavedState, outcome: Outcome) -> None:
-        assert self._carrier
-        changed = sorted(name.lstrip("_") for name in self._carrier.changes(state))
-        reasons = [f"{in_short(changed)} changed"] if changed else []
-        reasons += ["it is a clone"] if state.trial != self._name else []
-        reasons += ["it failed"] if self._has_failed() else []
+    def _tell(self, reasons: list[str], outcome: Outcome) -> None:
         if reasons:
             anew = in_short(["the episodes", "the random generators", *outcome.anew])
             text = "Trial %s keeps what it has learned. As %s, these begin anew: %s."

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy
 from ray import cloudpickle
 
+from tune_resume._common import generators
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.hints import ReplayBuffer
-from tune_resume._rllib.state import buffer_internals, generators
+from tune_resume._rllib.state import buffer_internals
 from tune_resume._rllib.state.columns import Columns, Layout
 from tune_resume._rllib.state.kinds import all_attributes, assign
 from tune_resume._rllib.state.pieces import PieceWriter, read_piece

@@ -5,14 +5,15 @@ import pickle
 from collections.abc import Iterator
 from pathlib import Path
 
+from tune_resume._common import generators
 from tune_resume._common.containment import contained
-from tune_resume._plan.carried import PIECES, piece_name
-from tune_resume._plan.plan import index_of
+from tune_resume._plan.checkpoint_names import PIECES, generators_piece, index_of
 from tune_resume._ray import trainables
 from tune_resume._ray.hook import Board
+from tune_resume._ray.patches import Function, patched
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.hints import Trainable
-from tune_resume._rllib.state import generators
+from tune_resume._worker.reseeding import failure_topic, seed_topic
 
 
 class ClassTrial:
@@ -28,6 +29,26 @@ class ClassTrial:
     def prepare(self) -> None:
         """Do what has to come before the trainable first trains or loads."""
 
+    @contextlib.contextmanager
+    def saving(self) -> Iterator[None]:
+        """Surround Tune's save of the trainable."""
+        trainable = self._trainable
+
+        def adding(save_checkpoint: Function) -> Function:
+            def save_and_add(folder: str) -> object:
+                del vars(trainable)["save_checkpoint"]  # the trainable may pickle itself
+                try:
+                    outcome = save_checkpoint(folder)
+                finally:
+                    vars(trainable)["save_checkpoint"] = save_and_add
+                self.add_to(Path(folder))
+                return outcome
+
+            return save_and_add
+
+        with patched(trainable, "save_checkpoint", adding):
+            yield
+
     def add_to(self, checkpoint: Path) -> None:
         """Add to the checkpoint that the trainable has just written, before Tune stores it."""
         with contained("Checkpoints lack the random generators, so a resume draws other numbers"):
@@ -35,7 +56,7 @@ class ClassTrial:
             if pickle.dumps(states) != self._unused:
                 folder, index = trainables.next_checkpoint(self._trainable)
                 data = pickle.dumps((self._name, self._trainable.iteration, states))
-                (Folder.at(*folder) / PIECES).write(piece_name(index, "generators"), data)
+                (Folder.at(*folder) / PIECES).write(generators_piece(index), data)
 
     @contextlib.contextmanager
     def restoring(self, place: trainables.Location) -> Iterator[None]:
@@ -43,15 +64,24 @@ class ClassTrial:
         yield
         with contained("The random generators are not restored"):
             checkpoint = Folder.at(*place)
-            data = (checkpoint.parent / PIECES).read(piece_name(index_of(checkpoint.name), "generators"))
+            data = (checkpoint.parent / PIECES).read(generators_piece(index_of(checkpoint.name)))
             *saver, states = pickle.loads(data) if data else ({},)
             # A clone, and a trial that has failed, go on as under plain Ray.
             if saver == [self._name, self._trainable.iteration] and not self._has_failed():
                 generators.put_back(states)
+        self._reseed_if_asked()
+
+    def _reseed_if_asked(self) -> None:
+        with contained("A trial keeps its randomness in spite of reseed=True"):
+            if seed := self._new_seed():
+                generators.reseed_all(vars(self._trainable).values(), seed)
 
     @property
     def _name(self) -> str:
         return trainables.name_of(self._trainable)
 
     def _has_failed(self) -> bool:
-        return self._board.has(f"failed/{self._name}")
+        return bool(self._board.get(failure_topic(self._name)))
+
+    def _new_seed(self) -> str:
+        return self._board.get(seed_topic(self._name))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from ray import cloudpickle
 
+from tune_resume._common import generators
 from tune_resume._rllib.hints import Env
-from tune_resume._rllib.state import env_internals, generators, internals
+from tune_resume._rllib.state import env_internals, internals
 from tune_resume._rllib.state.baseline import Baseline, Built
 from tune_resume._rllib.state.pickling import Path, is_ez_pickle
 from tune_resume._rllib.state.restoring import Restorer

@@ -1,13 +1,12 @@
 """Step into Tune's calls of a class trainable. Importing this loads neither RLlib nor numpy."""
 
 import contextlib
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tune_resume._common.containment import contained
 from tune_resume._ray import trainables
 from tune_resume._ray.hook import Board
-from tune_resume._ray.patches import Function, patch_on_import, patched
+from tune_resume._ray.patches import Function, patch_on_import
 from tune_resume._record.attempt import Carried
 from tune_resume._rllib.hints import Trainable
 from tune_resume._rllib.internals import build_config
@@ -78,22 +77,8 @@ class TrainableHooks:
     def _around_save(self, original: Function) -> Function:
         def save(trainable: Trainable, *args: object, **options: object) -> object:
             is_tunes = not any((*args, *options.values()))  # the user's own call names a folder
-            if not (trial := is_tunes and self._prepared(trainable)):
-                return original(trainable, *args, **options)
-
-            def adding(save_checkpoint: Function) -> Function:
-                def saving(folder: str) -> object:
-                    del vars(trainable)["save_checkpoint"]  # the trainable may pickle itself
-                    try:
-                        outcome = save_checkpoint(folder)
-                    finally:
-                        vars(trainable)["save_checkpoint"] = saving
-                    trial.add_to(Path(folder))
-                    return outcome
-
-                return saving
-
-            with patched(trainable, "save_checkpoint", adding):
+            trial = self._prepared(trainable) if is_tunes else None
+            with trial.saving() if trial else contextlib.nullcontext():
                 return original(trainable, *args, **options)
 
         return save

@@ -21,8 +21,8 @@ from typing import Any
 import numpy
 
 from tune_resume._code.secrets import is_secret_variable
+from tune_resume._common.generators import is_generator
 from tune_resume._rllib.state import internals
-from tune_resume._rllib.state.generators import is_generator
 
 SCALARS = frozenset({int, float, bool, complex, str, bytes, type(None)})
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)

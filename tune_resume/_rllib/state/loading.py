@@ -5,18 +5,19 @@ import logging
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from tune_resume._common import generators
 from tune_resume._common.containment import contained
+from tune_resume._common.wording import in_short
 from tune_resume._ray.patches import Function, patched
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.hints import Algorithm
-from tune_resume._rllib.state import generators, owner_internals
+from tune_resume._rllib.state import owner_internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
 from tune_resume._rllib.state.revival import Outcome, Terms
 
 logger = logging.getLogger(__name__)
 
 NOT_RESTORED = "The algorithm has only what RLlib restores, and not its whole state"
-_MOST_NAMES = 8
 
 
 @contextlib.contextmanager
@@ -67,10 +68,3 @@ def bringing_back_what_was_learned(
         yield
     if outcome.lost:
         logger.warning("The algorithm is loaded without %s.", in_short(outcome.lost))
-
-
-def in_short(names: list[str]) -> str:
-    """Return the first few of some phrases, for one line."""
-    names = list(dict.fromkeys(names))
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import pyarrow
 
-from tune_resume._plan.carried import PIECES, piece_name
+from tune_resume._plan.checkpoint_names import PIECES, piece_name
 from tune_resume._record.folder import Folder
 
 

@@ -8,14 +8,8 @@ from typing import Any
 
 from ray import cloudpickle
 
-from tune_resume._rllib.state import (
-    env_internals,
-    episode_ids,
-    generators,
-    internals,
-    owner_internals,
-    tensors,
-)
+from tune_resume._common import generators
+from tune_resume._rllib.state import env_internals, episode_ids, internals, owner_internals, tensors
 from tune_resume._rllib.state.baseline import Baseline
 from tune_resume._rllib.state.envs import EnvKeeper, SavedEnv
 from tune_resume._rllib.state.pickling import Path

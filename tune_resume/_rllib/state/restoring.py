@@ -10,7 +10,8 @@ from typing import Any
 import numpy
 
 from tune_resume import handles
-from tune_resume._rllib.state import generators, pickling, tensors
+from tune_resume._common import generators
+from tune_resume._rllib.state import pickling, tensors
 from tune_resume._rllib.state.baseline import Baseline, Built
 from tune_resume._rllib.state.kinds import assign
 from tune_resume._rllib.state.pickling import Path

@@ -8,14 +8,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from tune_resume._rllib.state import (
-    env_internals,
-    episode_ids,
-    generators,
-    internals,
-    owner_internals,
-    tensors,
-)
+from tune_resume._common import generators
+from tune_resume._rllib.state import env_internals, episode_ids, internals, owner_internals, tensors
 from tune_resume._rllib.state.pickling import Path
 from tune_resume._rllib.state.process import Process, SavedProcess, is_of_moment, role_of, spelled
 from tune_resume._rllib.state.restoring import Restorer

@@ -13,8 +13,8 @@ import numpy
 import tree
 from ray import cloudpickle
 
+from tune_resume._common import generators
 from tune_resume._rllib.hints import Env
-from tune_resume._rllib.state import generators
 from tune_resume._rllib.state.pieces import compressed, decompressed
 from tune_resume._rllib.state.snapshot import Snapshot
 

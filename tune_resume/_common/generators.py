@@ -1,8 +1,9 @@
 """Random generators: those of a process, and those that objects hold."""
 
+import contextlib
 import random
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy
@@ -28,6 +29,21 @@ def put_back(states: dict[str, Any]) -> None:
         torch.set_rng_state(torch.tensor(states["torch"]))
         for device, state in enumerate(states.get("cuda", [])[: torch.cuda.device_count()]):
             torch.cuda.set_rng_state(torch.tensor(state), device)
+
+
+@contextlib.contextmanager
+def kept(seed: int | None = None) -> Iterator[None]:
+    """Leave the random numbers of a seeded script as they were, after a block that starts from `seed`."""
+    states = of_this_process()
+    try:
+        if seed is not None:
+            random.seed(seed)
+            numpy.random.seed(seed)
+            if torch := sys.modules.get("torch"):  # `torch.manual_seed` would also seed the GPUs
+                torch.default_generator.manual_seed(seed)
+        yield
+    finally:
+        put_back(states)
 
 
 def is_generator(value: object) -> bool:
@@ -61,3 +77,10 @@ def reseed_this_process(seeds: random.Random) -> None:
     numpy.random.seed(seeds.getrandbits(32))
     if torch := sys.modules.get("torch"):
         torch.manual_seed(seeds.getrandbits(63))
+
+
+def reseed_all(values: Iterable[Any], seed: str) -> None:
+    """Give new randomness to this process's generators, and to those among `values`."""
+    seeds = random.Random(seed)
+    reseed(values, seeds)
+    reseed_this_process(seeds)

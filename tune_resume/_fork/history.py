@@ -1,0 +1,51 @@
+"""A trial's history up to a point, as the events of a fork's baseline and as its result.json."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from tune_resume._plan.trial import Row, TrialState
+from tune_resume._record import events
+from tune_resume._record.events import Event, Point
+
+
+def baseline_of(trial: TrialState, points: Sequence[Point], checksums: Mapping[str, dict[str, int]]) -> bytes:
+    """Return the events of a trial that has only these points, of which the last is its end."""
+    identity = trial.id, trial.name, trial.folder, 0
+    start, *saved = (
+        events.PointReached(*identity, point, exact=trial.exact_metrics.get(point.serial)) for point in points
+    )
+    rows = _rows_up_to(trial, points[-1])
+    config = rows[max(rows)].values.get("config") if rows else None  # PBT may have changed it since
+    if isinstance(config, dict):
+        config = {key: config.get(key, value) for key, value in trial.config.items()}
+    happened: list[Event] = [
+        replace(start, config=config or trial.config, bracket=trial.bracket),
+        *_results(trial.id, rows),
+        *(replace(event, checksums=checksums.get(str(event.point.checkpoint))) for event in saved),
+    ]
+    if trial.ends_at(points[-1]):
+        happened.append(events.StatusChanged(trial.id, trial.status, trial.reason, trial.pickled_result))
+    return json.dumps(list(map(events.to_json, happened))).encode()
+
+
+def result_log(trial: TrialState, end: Point) -> bytes:
+    """Return the lines of result.json. Tune's other logs need Ray, so the first resume writes them."""
+    return "".join(json.dumps(row.values) + "\n" for row in _rows_up_to(trial, end).values()).encode()
+
+
+def _rows_up_to(trial: TrialState, end: Point) -> dict[int, Row]:
+    rows = {position: row for position, row in sorted(trial.rows.items()) if position < end.rows}
+    if rows and not trial.ends_at(end) and (last := rows[max(rows)]).values.get("done"):
+        rows[max(rows)] = replace(last, values=last.values | {"done": False})
+    return rows
+
+
+def _results(trial: str, rows: Mapping[int, Row]) -> Iterator[Event]:
+    for position, row in rows.items():
+        before, config = rows.get(position - 1), row.values.get("config")
+        is_same = bool(before and config and config is before.values.get("config"))
+        values, exact_config = (
+            (row.values | {"config": None}, "") if is_same else (row.values, row.exact_config)
+        )
+        yield events.ResultReported(trial, position, values, row.judged, is_same, row.exact, exact_config)

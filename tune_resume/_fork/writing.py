@@ -1,0 +1,121 @@
+"""The steps of a fork. Its manifest comes last, so that one which is cut short is never taken for whole."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tune_resume._common.progress_bar import progress_bar
+from tune_resume._fork.contents import File, blob_files, checkpoint_files
+from tune_resume._fork.copying import Copier
+from tune_resume._fork.history import baseline_of, result_log
+from tune_resume._plan.choice import CheckpointChoice
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.going_back import chosen_point
+from tune_resume._plan.plan import is_complete
+from tune_resume._plan.reading import read_experiment
+from tune_resume._plan.trial import TrialState
+from tune_resume._record.attempt import Attempt, Origin
+from tune_resume._record.events import Point
+from tune_resume._record.folder import Folder, storage_errors
+from tune_resume._record.paths import check_stays_inside
+from tune_resume._record.record import FORKING, RECORD, Record
+from tune_resume.errors import DamagedRecord, ResumeError
+
+logger = logging.getLogger(__name__)
+
+_OF_ONE_RUN = (
+    *("number", "time", "host", "changes", "baseline", "first_entry", "budget_start_s", "state_file"),
+    *("superseded", "reopens", "reopens_search", "rewind", "rewind_asked"),
+)
+_TUNES_MARKER = ".validate_storage_marker"  # it keeps the folder out of the source of a project around it
+
+
+def write_fork(original: Folder, target: Folder, choice: CheckpointChoice) -> None:
+    """Write the fork. The original is only read, and needs no lease."""
+    with storage_errors(target):
+        _refuse_target(original, target)
+    experiment = read_experiment(original)
+    if experiment.tune_state:
+        raise ResumeError(
+            f"{original} has no record, or one that is behind Tune's own state, so a fork would lack its "
+            "code or its history. Resume it once with safe_restore(), which records it."
+        )
+    with storage_errors(original):
+        sizes = original.sizes()
+        trial, end = chosen_point(choice, experiment, sizes)
+        check_stays_inside(trial.folder)
+        start, attempt = replace(trial.points[0], checkpoint=None, files={}), _attempt(experiment, trial, end)
+        earlier = dict(_earlier_checkpoints(experiment, trial, end, sizes))
+        points = [start, *(p for p in trial.points if p.serial in earlier), end]
+        blobs = blob_files(attempt, points, experiment.record.blobs, sizes)
+        needed = [*checkpoint_files(experiment, end, sizes), *blobs]
+    total = sum({file.name: file.size for files in (needed, *earlier.values()) for file in files}.values())
+    with storage_errors(target), _whole_or_absent(target), progress_bar("Forking", total) as advance:
+        copier = Copier(original, target, advance)
+        copier.copy(needed)  # first, since a running experiment deletes its old checkpoints
+        for point in points[1:-1]:
+            try:
+                copier.copy(earlier[point.serial])
+            except DamagedRecord:
+                logger.warning("The fork lacks the earlier %s, which is gone or damaged.", point.checkpoint)
+                (target / str(point.checkpoint)).delete_tree()
+                points.remove(point)
+        target.write(f"{trial.folder}/result.json", result_log(trial, end))
+        target.write(_TUNES_MARKER, b"")
+        record = Record.new(target)
+        record.add(
+            replace(attempt, baseline=record.blobs.add(baseline_of(trial, points, experiment.checksums)))
+        )
+
+
+def _refuse_target(original: Folder, target: Folder) -> None:
+    if target.filesystem == original.filesystem and f"{target.root}/".startswith(f"{original.root}/"):
+        raise ResumeError(
+            f"{target} is inside the experiment, which a fork leaves untouched. Fork elsewhere."
+        )
+    if (target / RECORD).exists(FORKING):
+        Record.read(target)  # it says that this one was cut short
+    if target.names() or (target.exists() and not target.is_folder("")):
+        raise ResumeError(f"{target} is not empty. Fork to a new folder, or to an empty one.")
+
+
+def _attempt(experiment: Experiment, trial: TrialState, end: Point) -> Attempt:
+    """Return the fork's first attempt, which has the code and the arguments of the original's last."""
+    origin = Origin(
+        experiment=str(experiment.folder),
+        trial=trial.id,
+        checkpoint=str(end.checkpoint),
+        iteration=end.iteration,
+        launch=experiment.record.attempts[0].launch_key,
+    )
+    defaults = {name: value for name, value in vars(Attempt()).items() if name in _OF_ONE_RUN}
+    last = replace(experiment.record.latest, **defaults)
+    return replace(last, kind="fork", code="recorded", total_trials=1, origin=origin)
+
+
+def _earlier_checkpoints(
+    experiment: Experiment, trial: TrialState, end: Point, sizes: Mapping[str, int]
+) -> Iterator[tuple[int, list[File]]]:
+    """Yield the files of the trial's own checkpoints before `end`, by the serial of their points."""
+    seen = {end.checkpoint}
+    for point in trial.points:
+        is_own = str(point.checkpoint).startswith(f"{trial.folder}/") and point.checkpoint not in seen
+        if point.serial < end.serial and is_own and is_complete(point, sizes):
+            seen.add(point.checkpoint)
+            with contextlib.suppress(DamagedRecord):  # its manifest, so it is no checkpoint to go on from
+                yield point.serial, checkpoint_files(experiment, point, sizes)
+
+
+@contextlib.contextmanager
+def _whole_or_absent(target: Folder) -> Iterator[None]:
+    """Mark the folder for a block, in case of a kill, and empty it again if the block fails."""
+    (target / RECORD).write(FORKING, b"")
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            for name in sorted(target.names(), key=RECORD.__eq__):  # the mark goes last
+                (target / name).delete_tree() if target.is_folder(name) else target.delete(name)
+        raise
+    (target / RECORD).delete(FORKING)

@@ -1,0 +1,105 @@
+"""Begin a run of a loop: take the lease, plan, record this process and repair the folder."""
+
+import logging
+import os
+import sys
+from dataclasses import replace
+
+from tune_resume._code.source import Source
+from tune_resume._common import generators
+from tune_resume._common.containment import refusing_obstacles
+from tune_resume._common.wording import listed
+from tune_resume._loop.preparation import PreparedLoop, prepare, refuse_other_folders
+from tune_resume._loop.request import LoopRequest
+from tune_resume._loop.session import LoopSession
+from tune_resume._loop.source import changed_files
+from tune_resume._pickles.store import PickleStore
+from tune_resume._ray import registry
+from tune_resume._ray.job import start_ray
+from tune_resume._ray.standalone import storage_at
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.folder import storage_errors
+from tune_resume._record.lease import Lease, refuse_if_running_here
+from tune_resume._rllib.internals import is_multi_agent
+from tune_resume._run.attempts import next_attempt
+from tune_resume._run.capture import say_what_is_recorded, with_this_process, write_attempt
+from tune_resume._run.signals import leaving_on_sigterm
+from tune_resume._worker.registrations import Registrations
+from tune_resume._worker.setup import Setup
+
+logger = logging.getLogger(__name__)
+
+
+def begin(request: LoopRequest) -> LoopSession:
+    """Return the session of this run, which is recorded and has yet to build its algorithm."""
+    folder = request.folder
+    with storage_errors(folder):
+        refuse_other_folders(request)
+        refuse_if_running_here(folder)
+    with generators.kept():  # the script may have seeded them, and starting Ray draws numbers
+        start_ray()
+        with leaving_on_sigterm(request.handlers), storage_errors(folder):
+            lease = Lease(folder)
+            try:
+                return _record_and_repair(request, lease)
+            except BaseException:
+                lease.release()
+                raise
+
+
+def _record_and_repair(request: LoopRequest, lease: Lease) -> LoopSession:
+    prepared, folder = prepare(request), request.folder
+    record, last = prepared.experiment.record, prepared.experiment.latest
+    storage = storage_at(folder.parent.root, folder.name, folder.filesystem)  # before the project is packed
+    registry.follow_current_job()
+    request.bundle.apply_here()
+    with refusing_obstacles(request.is_strict):
+        registrations = Registrations.capture() | request.bundle.registrations
+        attempt, source = _attempt(request, prepared, registrations)
+    write_attempt(record, attempt)
+    if source and not last:
+        say_what_is_recorded(source, folder)
+    edited = changed_files(last, attempt, record.blobs) if last else []
+    text = "These files have changed since the last run. The new versions run, and are recorded:"
+    for note in (*prepared.notes, *[listed(text, edited, 15)] * bool(edited), *_limits(request)):
+        logger.warning("%s", note)
+    setup = Setup.of(attempt, record.blobs, dict.fromkeys(attempt.sources, True))
+    setup = replace(setup, registrations=registrations, launched=attempt.sources[-1] if source else "")
+    return LoopSession(request, prepared, lease, storage, setup)
+
+
+def _attempt(
+    request: LoopRequest, prepared: PreparedLoop, registrations: Registrations
+) -> tuple[Attempt, Source | None]:
+    experiment, went_back = prepared.experiment, prepared.went_back
+    store, script = PickleStore(experiment.record.blobs), getattr(sys.modules["__main__"], "__file__", None)
+    store.put("trainable", request.cls)
+    start = [f"started from {prepared.starting_point}"] if prepared.starting_point else []
+    attempt = replace(
+        next_attempt(experiment, store),
+        kind="resume" if experiment.latest else "launch",
+        changes=[*start, *went_back.changes, *prepared.changed.values()],
+        trainable=request.cls.__name__,
+        rllib=True,
+        metric=request.metric or "",
+        mode=request.mode or "",
+        total_trials=1,
+        space=prepared.settings.values,
+        options=request.options,
+        checkpoint_frequency=request.checkpoint_frequency,
+        rewind=went_back.rewind,
+        rewind_asked=went_back.asked,
+        loop=os.path.abspath(script) if script else "<interactive>",
+    )
+    config = request.config.to_dict()
+    return with_this_process(attempt, store, request.cls, config, registrations, request.bundle)
+
+
+def _limits(request: LoopRequest) -> list[str]:
+    has_own_order = not os.environ.get("PYTHONHASHSEED", "").isdigit()
+    if has_own_order and is_multi_agent(request.config) and request.options["state"] != "off":
+        return [
+            "RLlib orders agents by their hashes, which differ in each process, so a resume of this loop "
+            "may not be exact. To make it so, start the script with PYTHONHASHSEED=0 every time."
+        ]
+    return []

@@ -1,0 +1,121 @@
+"""Read a loop's folder and plan how it goes on. This refuses, and never writes."""
+
+from dataclasses import dataclass
+
+from tune_resume._common.wording import listed
+from tune_resume._loop.request import LoopRequest
+from tune_resume._loop.settings import Settings, refuse_fixed
+from tune_resume._plan.carried import STATE
+from tune_resume._plan.catch_up import catch_up
+from tune_resume._plan.checkpoint_names import index_of
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.going_back import WentBack
+from tune_resume._plan.inspection import ReadingInspection
+from tune_resume._plan.locate import enclosing_experiment
+from tune_resume._plan.plan import Choices, Plan, TrialPlan, make_plan
+from tune_resume._plan.problems import problems_of, refuse_over
+from tune_resume._plan.reading import read_experiment
+from tune_resume._plan.tune_state import is_state_file
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.events import Event
+from tune_resume._record.folder import Folder, malformed_as_damage
+from tune_resume._record.record import Record
+from tune_resume._rllib.loading import internals
+from tune_resume._rllib.loading.building import opened_checkpoint
+from tune_resume._rllib.loading.selection import select
+from tune_resume.errors import ResumeError
+
+_START_FROM = "Pass a new folder as the path, and this one as start_from=."
+
+
+@dataclass(frozen=True)
+class PreparedLoop:
+    """All that a run of a loop has read and decided before it writes anything."""
+
+    experiment: Experiment
+    settings: Settings
+    changed: dict[str, str]  # a line for each setting that differs from the checkpoint's, by its path
+    went_back: WentBack
+    caught_up: list[Event]
+    plan: Plan
+    starting_point: Folder | None  # a checkpoint from elsewhere, while the loop has none of its own
+    notes: list[str]  # for the user
+
+
+def refuse_other_folders(request: LoopRequest) -> None:
+    """Refuse a path that a loop must not write to, before the lease is put there."""
+    folder = request.folder
+    if (record := Record.read(folder)) and record.latest.loop:
+        return
+    if folder.exists() and not folder.is_folder(""):
+        raise ResumeError(f"{folder} is a file. Pass the folder to keep the run in.")
+    names = folder.names()
+    if record or "tuner.pkl" in names or any(map(is_state_file, names)):
+        raise ResumeError(
+            f"{folder} is an experiment of Tune's, which safe_restore() resumes. "
+            "To go on from it in a loop, pass a new folder as the path, and this one as start_from=."
+        )
+    if internals.is_checkpoint(names):
+        raise ResumeError(f"{folder} is one checkpoint, and no folder to keep a run in. {_START_FROM}")
+    if names and (outer := enclosing_experiment(folder)):
+        raise ResumeError(f"{folder} is inside the experiment {outer}. Pass that, or a folder outside it.")
+    if request.start_from is None and (saved := [name for name in names if index_of(name) >= 0]):
+        raise ResumeError(
+            f"{folder} has checkpoints but no record, so the loop would begin anew beside them. "
+            f"Pass start_from={str(folder / saved[-1])!r} to go on from the last, or choose another folder."
+        )
+    if request.going_back.choice:
+        raise ResumeError(
+            f"{folder} holds no run, so there is no checkpoint to go back to. "
+            "Check the path, or leave checkpoint= and reseed= out."
+        )
+
+
+def prepare(request: LoopRequest) -> PreparedLoop:
+    """Plan this run of the loop. Raises `ResumeError` if it cannot go on."""
+    folder, settings = request.folder, Settings.of(request.config)
+    experiment = read_experiment(folder) if Record.read(folder) else Experiment(Record.new(folder))
+    refuse_over(problems := list(problems_of(experiment)))
+    files, last = folder.sizes() if experiment.latest else {}, experiment.latest or Attempt()
+    went_back = request.going_back.take(experiment, files, has_changes=settings.values != last.space)
+    caught_up, notes_on_files = catch_up(experiment, files)
+    choices = Choices(resume_errored=True, reopen=experiment.trials.keys())
+    plan = make_plan(experiment, files, choices, ReadingInspection(folder, experiment.checksums))
+    changed, starting_point = dict[str, str](), None
+    if plan.trials and plan.trials[0].action != "start":
+        changed = _changes_since_own(request, settings, plan.trials[0])
+    elif request.start_from is not None:
+        changed, starting_point = _changes_since_start(request)
+    notes = [listed(problem.text, problem.items, 15) for problem in problems]
+    notes += [
+        *went_back.notes,
+        *(f"Changed {line}" for line in changed.values()),
+        *notes_on_files,
+        *plan.notes,
+    ]
+    return PreparedLoop(experiment, settings, changed, went_back, caught_up, plan, starting_point, notes)
+
+
+def _changes_since_own(request: LoopRequest, settings: Settings, plan: TrialPlan) -> dict[str, str]:
+    if not plan.runs:
+        raise ResumeError(
+            f"The loop in {request.folder} has ended, and none of its checkpoints is left whole. "
+            "Copy one back, or train in a new folder."
+        )
+    with malformed_as_damage(request.folder):
+        changed = settings.changed_since(Settings.loads(plan.point.pickled_config))
+    is_whole = STATE in plan.point.files and request.options["state"] != "off"
+    refuse_fixed(request.config, changed, is_whole, request.folder / str(plan.point.checkpoint))
+    return changed
+
+
+def _changes_since_start(request: LoopRequest) -> tuple[dict[str, str], Folder]:
+    assert request.start_from is not None
+    selected, config = select(request.start_from), request.config.copy(copy_frozen=False)
+    config.validate()  # which fills some settings in, as it did for the checkpoint's
+    with opened_checkpoint(selected) as checkpoint:
+        saved = internals.read_algorithm(checkpoint)[1]
+        is_whole = (checkpoint / STATE).exists() and request.options["state"] != "off"
+    changed = Settings.of(config).changed_since(Settings.of(saved))
+    refuse_fixed(config, changed, is_whole, selected.folder)
+    return changed, selected.folder

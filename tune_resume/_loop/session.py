@@ -1,0 +1,109 @@
+"""A run of a loop: its one trial, and what the journal hears of that."""
+
+import traceback
+
+from tune_resume._loop.logs import Logs
+from tune_resume._loop.preparation import PreparedLoop
+from tune_resume._loop.request import LoopRequest
+from tune_resume._loop.settings import overrides_in
+from tune_resume._ray import hook
+from tune_resume._ray.protocols import TrainingResult
+from tune_resume._ray.standalone import StandaloneTrial
+from tune_resume._record.events import BY_ITSELF, RUNNING, TERMINATED
+from tune_resume._record.lease import Lease
+from tune_resume._resume.repair import restore_past, roll_back
+from tune_resume._rllib import overrides
+from tune_resume._rllib import workers as rllib_workers
+from tune_resume._run.checkpoints import relative_path
+from tune_resume._run.session import Session, Start
+from tune_resume._worker import uploads
+from tune_resume._worker.setup import Setup
+
+
+class LoopSession(Session):
+    """The session of a hand-written loop. Making it repairs the folder, and sets RLlib's actors up."""
+
+    def __init__(
+        self, request: LoopRequest, prepared: PreparedLoop, lease: Lease, storage: object, setup: Setup
+    ) -> None:
+        self.request, self.starting_point = request, prepared.starting_point
+        start = Start(plans=prepared.plan.trials, config=overrides_in(request.config, prepared.changed))
+        settings = prepared.settings.dumps()
+        super().__init__(prepared.experiment, lease, request.handlers, start, lambda _: settings)
+        try:
+            self.stop.listen()
+            roll_back(self, prepared.plan, prepared.caught_up)
+            self._begin_trial(storage)
+            self._set_processes_up(setup)
+        except BaseException:
+            self.close()
+            raise
+
+    def _begin_trial(self, storage: object) -> None:
+        request, plan = self.request, next(iter(self.start.plans), None)
+        trial_id = plan.trial.id if plan else StandaloneTrial.generate_id()
+        folder = plan.trial.folder if plan else f"{request.cls.__name__}_{trial_id}"
+        self._logs = Logs(request.folder / folder, self.contained)
+        self._exits.callback(self._logs.delete_staged)
+        keeping = {"checkpoint_frequency": request.checkpoint_frequency, "num_to_keep": request.num_to_keep}
+        self.trial = trial = StandaloneTrial(
+            request.cls, request.config.to_dict(), trial_id, folder, storage, self._logs.local_path, **keeping
+        )
+        if plan:
+            trial.storage.current_checkpoint_index = plan.point.index
+            restore_past(self, trial, plan)
+            self.recorder.follow(trial, plan.trial)
+        else:
+            self.recorder.created(trial)
+        self._set_status(RUNNING)
+        self._logs.open(trial, plan.trial if plan else None)
+        self._exits.callback(self._logs.end, trial)
+
+    def _set_processes_up(self, setup: Setup) -> None:
+        with self.contained("RLlib's actors get neither the recorded names nor the metric guard"):
+            self._exits.enter_context(hook.giving_actors(self.variables_for_workers(setup, {})))
+        rllib_workers.prepare(self.request.options["metrics"])
+        uploads.describe_uploads()
+        overrides.pin(self.start.config)
+        self._exits.callback(overrides.pin, {})
+
+    def reported(self, result: dict[str, object]) -> None:
+        row = result | {"trial_id": self.trial.trial_id}  # a copy, since the loop may change its own
+        self._logs.add(self.trial, row)
+        self.recorder.reported(self.trial, row, judged=False)
+        with self.contained("Steps that run again are not compared with their first run"):
+            self.self_check.see_result(self.trial.trial_id, row)
+        self.trial.run_metadata.last_result = row
+        if self.recorder.is_due:
+            self.commit()
+
+    def saved(self, result: TrainingResult, is_extra: bool) -> None:
+        """Journal a checkpoint, and only then delete those that it makes too many."""
+        assert result.checkpoint
+        with self.checkpoints.registering(self.trial, is_extra):
+            self.trial.on_checkpoint(result)
+        if is_extra:
+            self.checkpoints.add_extra(self.trial, relative_path(result.checkpoint))
+        self.recorder.saved(self.trial, result, is_extra)
+        self.commit()
+        self._logs.upload()
+
+    def commit(self) -> None:
+        self.recorder.commit([self.trial])
+        if self.lease.is_ours() and not self.journal.is_behind:
+            self.checkpoints.delete_outdated()
+
+    def finished(self) -> None:
+        self._logs.end(self.trial)
+        self.recorder.will_end(self.trial, BY_ITSELF)
+        self._set_status(TERMINATED)
+
+    def failed(self, error: Exception) -> None:
+        """Journal that an iteration has failed, with its traceback, as Tune has that from an actor."""
+        self.commit()
+        self.recorder.aborted(Exception("".join(traceback.format_exception(error))), self.trial)
+
+    def _set_status(self, status: str) -> None:
+        self.trial.status = status
+        self.recorder.status_changed(self.trial)
+        self.commit()

@@ -1,0 +1,103 @@
+"""A loop's config as text, so that it can be compared with a checkpoint's without unpickling that."""
+
+import base64
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy
+
+from tune_resume._common.wording import listed
+from tune_resume._rllib.hints import AlgorithmConfig
+from tune_resume._rllib.internals import spellings
+from tune_resume._rllib.overrides.internals import why_fixed
+from tune_resume._rllib.state.internals import is_a, settings_of
+from tune_resume._run.descriptions import describe, describe_space
+from tune_resume.errors import ResumeError
+
+_ABSENT = "(absent)"
+_SPECS = (
+    "PolicySpec",
+    "RLModuleSpec",
+    "MultiRLModuleSpec",
+    "SingleAgentRLModuleSpec",
+    "MultiAgentRLModuleSpec",
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A description of each value of a config, under a path such as "model/fcnet_hiddens".
+
+    Functions and classes count by their names, since a loop always runs the current code.
+    """
+
+    values: dict[str, str]
+
+    @classmethod
+    def of(cls, config: AlgorithmConfig) -> "Settings":
+        return cls(describe_space(_opened(config)))
+
+    @classmethod
+    def loads(cls, text: str) -> "Settings":
+        return cls(dict(json.loads(base64.b64decode(text))))
+
+    def dumps(self) -> str:
+        """Return the text that a loop's points hold in place of a pickled config."""
+        return base64.b64encode(json.dumps(self.values).encode()).decode()
+
+    def changed_since(self, old: "Settings") -> dict[str, str]:
+        """Return a line for each path that differs, in the form of a resume's changes."""
+        pairs = (
+            (p, old.values.get(p, _ABSENT), self.values.get(p, _ABSENT)) for p in old.values | self.values
+        )
+        return {p: f"config[{p.lstrip('_')}]: {was} -> {now}" for p, was, now in pairs if was != now}
+
+
+def refuse_fixed(config: AlgorithmConfig, changed: Mapping[str, str], is_whole: bool, source: object) -> None:
+    """Refuse the changes that `config=` would. `is_whole` says whether `source` carries the whole state."""
+    lines = [
+        f"{line} ({why})" for path, line in changed.items() if (why := _why_fixed(config, path, is_whole))
+    ]
+    if lines:
+        raise ResumeError(
+            listed(f"The config differs from that of {source} in ways that cannot be applied:", lines)
+            + "\nPut these back, or train in a new folder, with warm_start() for the weights."
+        )
+
+
+def overrides_in(config: AlgorithmConfig, changed: Mapping[str, str]) -> dict[str, object]:
+    """Return the changed settings with their new values, which must win over a checkpoint's."""
+    names = {path.partition("/")[0] for path in changed}
+    return {name: value for name, value in settings_of(config).items() if name in names}
+
+
+def _why_fixed(config: AlgorithmConfig, path: str, is_whole: bool) -> str | None:
+    key, *inner = path.split("/")
+    if key == "algo_class":
+        return "the checkpoint is another algorithm's"
+    samples_here = spellings(key)[0] == "num_env_runners" and not vars(config)[key]
+    if samples_here and not vars(config).get("create_local_env_runner", True):
+        return "a local env runner would not get the checkpoint's connector state"
+    return why_fixed(config, is_whole, key) or (why_fixed(config, is_whole, key, inner[0]) if inner else None)
+
+
+def _opened(value: Any) -> Any:
+    """Return a value with RLlib's own objects as dicts, which `describe` would name only by their class."""
+    if is_a(value, "AlgorithmConfig"):
+        return _opened(settings_of(value))
+    if is_a(value, *_SPECS) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+        return _opened(getattr(value, "__dict__", {}))
+    if isinstance(value, gymnasium.Space | os.PathLike):
+        return str(value)
+    if isinstance(value, Mapping):
+        return {key: _opened(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(describe, value))
+    if isinstance(value, list | tuple):
+        return list(map(_opened, value))
+    return value.item() if isinstance(value, numpy.generic) else value

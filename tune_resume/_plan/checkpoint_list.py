@@ -1,0 +1,54 @@
+"""The checkpoints of one trial. The fields are those of `tune-resume status --trial ID --json`."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from tune_resume._plan.catalog import Catalog
+from tune_resume._plan.choice import CheckpointChoice
+from tune_resume._plan.progress import Progress, number_at
+
+
+@dataclass(frozen=True)
+class ListedCheckpoint:
+    """One complete checkpoint."""
+
+    path: str
+    iteration: int | None  # None where Tune's files do not tell
+    metric: float | None
+    bytes: int  # without the pieces, which checkpoints share
+
+
+@dataclass(frozen=True)
+class CheckpointList:
+    """The checkpoints that a trial can be taken back to, or forked at, oldest first."""
+
+    experiment: str
+    trial: str
+    state: str
+    iteration: int
+    metric: str | None
+    checkpoints: list[ListedCheckpoint]
+
+
+def list_checkpoints(progress: Progress, trial_id: str, metric: str | None = None) -> CheckpointList:
+    """List a trial's checkpoints with `metric`, or with the experiment's own."""
+    experiment, metric = progress.experiment, metric or progress.default_metric()
+    files, sizes = experiment.folder.sizes(), Counter[str]()
+    for name, size in files.items():
+        sizes["/".join(name.split("/")[:2])] += size
+    # Without a journal, only the trials' folders tell which metrics go with which checkpoint.
+    catalog = Catalog.of(experiment, files) if experiment.latest else Catalog.read(experiment.folder)
+    entry = CheckpointChoice(trial_id, metric=metric).trial_in(catalog)
+    listed = [
+        ListedCheckpoint(
+            saved.path,
+            saved.metrics.get("training_iteration"),
+            number_at(saved.metrics, metric or ""),
+            sizes[saved.path],
+        )
+        for saved in entry.checkpoints
+    ]
+    known = experiment.trials.get(entry.id)
+    state = progress.condition_of(known) if known else "unfinished"
+    iteration = int(entry.last_result.get("training_iteration", 0))
+    return CheckpointList(str(experiment.folder), entry.id, state, iteration, metric, listed)

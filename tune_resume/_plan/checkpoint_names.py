@@ -1,0 +1,26 @@
+"""The names of a trial's checkpoint folders, and of the pieces that those share."""
+
+import re
+
+PIECES = "tune_resume_pieces"
+
+
+def index_of(path: str) -> int:
+    """Return the number of a checkpoint's folder, and -1 for anything else."""
+    match = re.fullmatch(r"checkpoint_(\d{6,})", path.rpartition("/")[2])
+    return int(match[1]) if match else -1
+
+
+def piece_name(index: int, label: str) -> str:
+    """Return the name of a piece that the checkpoint with this number writes."""
+    return f"{index:06d}-{label}"
+
+
+def generators_piece(index: int) -> str:
+    """Return the name of the piece with a class trainable's global generators, which no manifest lists."""
+    return piece_name(index, "generators")
+
+
+def writer_of(piece: str) -> int:
+    """Return the number of the checkpoint that wrote a piece, and -1 for anything else."""
+    return index_of(f"checkpoint_{piece.rpartition('/')[2].partition('-')[0]}")

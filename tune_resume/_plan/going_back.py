@@ -1,0 +1,101 @@
+"""Take a trial back to a checkpoint that the user has chosen. The plan then repairs its folder as usual."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tune_resume._plan.catalog import Catalog
+from tune_resume._plan.choice import CheckpointChoice
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.inspection import ReadingInspection
+from tune_resume._plan.trial import TrialState
+from tune_resume._record.attempt import Attempt, Rewind
+from tune_resume._record.events import Point
+from tune_resume.errors import DamagedRecord, ResumeError
+
+
+@dataclass(frozen=True)
+class WentBack:
+    """What going back has done to an experiment in memory, for the next attempt to record."""
+
+    rewind: Rewind = field(default_factory=Rewind)
+    asked: str = ""
+    reopens: tuple[str, ...] = ()  # the trial, unless it stays finished
+    changes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # for the user
+
+
+@dataclass(frozen=True)
+class GoingBack:
+    """A request to go back. One that holds `once` is in a script which runs again at every requeue."""
+
+    choice: CheckpointChoice | None = None
+    reseed: bool = False
+    once: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        trial: str | None,
+        checkpoint: str | int | None,
+        reseed: bool,
+        metric: str | None,
+        mode: str | None,
+        once: bool,
+    ) -> "GoingBack":
+        """Check the caller's arguments. Without any of the first three, nothing goes back."""
+        if reseed not in (True, False):
+            raise ResumeError(f"reseed={reseed!r} is neither True nor False. Pass one of those.")
+        choice = CheckpointChoice(trial, "latest" if checkpoint is None else checkpoint, metric, mode)
+        is_asked = trial is not None or checkpoint is not None or reseed
+        return cls(choice if is_asked else None, bool(reseed), once)
+
+    def take(self, experiment: Experiment, files: Mapping[str, int], has_changes: bool) -> WentBack:
+        """Rewind the chosen trial in memory. `has_changes` says whether its config or code are new."""
+        if not self.choice:
+            return WentBack()
+        last = experiment.latest or Attempt()
+        asked = f"trial={self.choice.trial} checkpoint={self.choice.checkpoint} reseed={self.reseed}"
+        if self.once and last.rewind_asked == asked:
+            note = (
+                "This script has gone back already, so it goes on from the newest checkpoint. "
+                "To go back in the same way again, run it once without checkpoint=, trial= and reseed=."
+            )
+            return WentBack(asked=asked, notes=(note,))
+        if self.reseed and last.options["state"] == "off":
+            raise ResumeError(
+                'reseed=True has nothing to replace, as state="off" carries no randomness. Leave it out.'
+            )
+        trial, point = chosen_point(self.choice, experiment, files)
+        rewind = Rewind(trial=trial.id, serial=point.serial, seed=uuid.uuid4().hex if self.reseed else "")
+        change = f"iteration of {trial.id}: {trial.iteration} -> {point.iteration}"
+        changes = (change, "randomness: new") if self.reseed else (change,)
+        note = self._note(trial, point, has_changes)
+        reopens = () if trial.ends_at(point) else (trial.id,)
+        experiment.go_back(rewind)
+        return WentBack(rewind, asked, reopens, changes, (note,))
+
+    def _note(self, trial: TrialState, point: Point, has_changes: bool) -> str:
+        if trial.ends_at(point):
+            return f"Trial {trial.name} ended at iteration {point.iteration}, so there is nothing to undo."
+        text = f"Trial {trial.name} goes back from iteration {trial.iteration} to {point.iteration}"
+        moves = "Its later results and checkpoints move into the record."
+        if self.reseed:
+            return f"{text}, with new randomness. {moves}"
+        same = " With nothing changed it will take the same steps again; reseed=True gives it new randomness."
+        return f"{text}. {moves}{'' if has_changes else same}"
+
+
+def chosen_point(
+    choice: CheckpointChoice, experiment: Experiment, files: Mapping[str, int]
+) -> tuple[TrialState, Point]:
+    """Return the chosen trial and its point. A damaged checkpoint is refused, and not passed over."""
+    entry, saved = choice.checkpoint_in(Catalog.of(experiment, files))
+    assert saved.point
+    inspection = ReadingInspection(experiment.folder, experiment.checksums)
+    if file := inspection.damaged_file(saved.path, saved.point.files):
+        raise DamagedRecord(
+            f"{experiment.folder}/{saved.path} is damaged: {file} is not what was written. "
+            "Choose another one with checkpoint=."
+        )
+    return experiment.trials[entry.id], saved.point

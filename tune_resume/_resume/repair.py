@@ -1,0 +1,74 @@
+"""Carry a plan out, under Tune or for a loop: roll the folder back, and give trials their past."""
+
+import base64
+import contextlib
+import pickle
+from collections.abc import Sequence
+
+from tune_resume._common.nested import merged
+from tune_resume._plan.plan import Plan, TrialPlan
+from tune_resume._plan.trial import TrialState
+from tune_resume._ray import trials
+from tune_resume._ray.protocols import Trial
+from tune_resume._record.events import ERROR, Event, Point
+from tune_resume._run import results
+from tune_resume._run.checkpoints import checkpoint_at
+from tune_resume._run.session import Session
+from tune_resume.errors import ResumeError
+
+
+def roll_back(session: Session, plan: Plan, caught_up: Sequence[Event], more: Sequence[Event] = ()) -> None:
+    """Journal the plan and then move files, so that after a kill in between the folder plans the same.
+
+    The experiment has taken in the events that it `caught_up` with, and not yet any `more`.
+    """
+    record, events = session.experiment.record, [*plan.rewinds(), *more]
+    for event in (*caught_up, *events):
+        session.journal.add(event)
+    session.journal.commit()
+    if session.journal.is_behind:
+        raise ResumeError(
+            f"Cannot write to {record.journal}, so nothing was repaired. Resume when it is writable."
+        )
+    session.experiment.apply(events, record.latest.number)
+    for name in (name for trial in plan.trials for name in trial.set_aside):
+        record.set_aside(name)
+
+
+def restore_past(session: Session, trial: Trial, plan: TrialPlan) -> None:
+    """Give a new `Trial` the results and the checkpoints that its plan keeps."""
+    _restore_results(trial, plan.trial)
+    _restore_checkpoints(session, trial, plan)
+
+
+def _restore_results(trial: Trial, known: TrialState) -> None:
+    for row in known.history:
+        trial.update_last_result(results.reported(row))
+    result = trial.run_metadata.last_result
+    if known.pickled_result:
+        with contextlib.suppress(Exception):  # the row says the same, in JSON's types
+            result.update(pickle.loads(base64.b64decode(known.pickled_result)))
+    if result:
+        result["config"] = merged(result.get("config") or {}, trial.config)
+        trial.run_metadata.last_result_time = result.get("timestamp", 0)
+    trial.run_metadata.num_failures = len(known.failures) if known.status == ERROR else 0
+    trials.forget_location(trial)
+
+
+def _restore_checkpoints(session: Session, trial: Trial, plan: TrialPlan) -> None:
+    def result_at(point: Point) -> object:
+        metrics = results.reported(plan.trial.row_at(point))
+        if point == plan.point:  # Tune makes these the trial's last result
+            metrics["config"] = merged(metrics.get("config") or {}, trial.config)
+        return trials.TrainingResult(checkpoint_at(session.experiment.folder, str(point.checkpoint)), metrics)
+
+    points = {str(point.checkpoint): point for point in plan.checkpoints}
+    own = {path: point for path, point in points.items() if path.startswith(f"{plan.trial.folder}/")}
+    ranked = [point for point in own.values() if not point.extra]
+    for path in (path for path, point in own.items() if point.extra):
+        session.checkpoints.add_extra(trial, path)
+    with session.checkpoints.registering(trial):
+        for point in ranked:
+            trials.register_checkpoint(trial, result_at(point))
+    if plan.checkpoints and plan.checkpoints[-1] not in ranked[-1:]:
+        trials.set_latest_checkpoint(trial, result_at(plan.checkpoints[-1]))

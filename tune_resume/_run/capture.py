@@ -1,0 +1,82 @@
+"""Record what a launching process runs: its registrations, artifacts, source and environment variables."""
+
+import contextlib
+import logging
+import shlex
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tune_resume._code.project import capture_project
+from tune_resume._code.source import Reason, Source
+from tune_resume._common.containment import Containment, obstacle
+from tune_resume._pickles.store import PickleStore
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.folder import Folder
+from tune_resume._record.record import Record
+from tune_resume._run.attempts import artifact_origins, store_artifacts, worth_recording
+from tune_resume._run.surroundings import with_surroundings
+from tune_resume._worker import names
+from tune_resume._worker.bundle import Bundle
+from tune_resume._worker.registrations import Registrations
+
+logger = logging.getLogger(__name__)
+
+_WRITE_TRIES = 3
+
+
+def with_this_process(
+    attempt: Attempt,
+    store: PickleStore,
+    trainable: object,
+    config: Mapping[str, object],
+    registrations: Registrations,
+    bundle: Bundle,
+) -> tuple[Attempt, Source | None]:
+    """Complete an attempt whose arguments are in `store`. Also returns the project's source, if any."""
+    blobs, options = store.blobs, attempt.options
+    registrations = worth_recording(registrations, trainable, attempt.trainable)
+    store.put_registrations(registrations.entries)
+    contained, missing, source = Containment(), [], None
+    with contained("The names in the config are not checked"):
+        missing = names.missing(trainable, [config], may_import=False)
+        store.warnings += map(names.explain, missing)
+    for warning in store.warnings:
+        obstacle(warning)
+    stored, places = store_artifacts(store, Attempt())
+    with contained("The project's source is not recorded, so a resume needs it importable"):
+        source = capture_project(blobs, options["include"], options["exclude"], skip=artifact_origins(stored))
+    loaded = bundle.copy_sources(blobs)
+    attempt = replace(
+        attempt,
+        parts=store.digests,
+        unrecorded=store.unrecorded,
+        names=registrations.names(),
+        unresolved=list(map(str, missing)),
+        sources=[*loaded, blobs.add(source.to_json())] if source else loaded,
+        artifacts=stored,
+        places=places,
+    )
+    with contained("The environment variables are not recorded, so a resume needs them set"):
+        attempt = with_surroundings(attempt, blobs)
+    return attempt, source
+
+
+def say_what_is_recorded(source: Source, folder: Folder) -> None:
+    reasons = list((source.left_out or {}).values())
+    secret = reasons.count(Reason.SECRET) + reasons.count(Reason.PRIVATE)
+    logger.warning(  # the one level that a script which configures no logging shows
+        "Recorded %s of the project's files and left out %s%s. To list them: tune-resume files %s",
+        f"{len(source.files):,}",
+        f"{len(reasons):,}",
+        f" ({secret} as secret or private)" if secret else "",
+        shlex.quote(str(folder)),
+    )
+
+
+def write_attempt(record: Record, attempt: Attempt) -> None:
+    for _ in range(_WRITE_TRIES - 1):
+        with contextlib.suppress(OSError):
+            return record.add(attempt)
+        time.sleep(1)
+    return record.add(attempt)

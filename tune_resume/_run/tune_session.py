@@ -1,0 +1,80 @@
+"""An attempt that Tune runs, from the callback's `setup` until `tune.run` ends."""
+
+import logging
+from collections.abc import Mapping
+
+from tune_resume._common.nested import flattened, merged
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.tune_state import is_saved_state, session_of
+from tune_resume._ray import resources
+from tune_resume._ray.history import protect_logs
+from tune_resume._ray.protocols import Trial
+from tune_resume._ray.run import TuneCall
+from tune_resume._record.lease import Lease
+from tune_resume._run.history import set_earlier_files_aside
+from tune_resume._run.realignment import Realignment
+from tune_resume._run.search_state import SearchState
+from tune_resume._run.session import Session, Start
+from tune_resume._run.signals import Handlers
+from tune_resume._run.trial_events import ConfigPickler
+from tune_resume._worker.setup import Setup
+
+logger = logging.getLogger(__name__)
+
+
+class TuneSession(Session):
+    """The session of a call of `tune.run`. Hand it to a `Supervisor`."""
+
+    def __init__(
+        self, call: TuneCall, experiment: Experiment, lease: Lease, handlers: Handlers, start: Start
+    ) -> None:
+        record, controller = experiment.record, call.controller
+        self.call, self.search_state = call, SearchState(controller, record)
+        self.configs = ConfigPickler(controller.resolvers, record.blobs)
+        super().__init__(experiment, lease, handlers, start, self.configs.dumps, self.search_state)
+        self._exits.callback(self._say_how_to_go_on)
+        plans = () if record.latest.rllib else start.plans  # RLlib's state is in Tune's checkpoints alone
+        self.realignment = Realignment(controller, experiment, plans, self.board, self.recorder)
+        if not call.has_resumed:  # Ray's own restore starts from the uploaded logs
+            with self.contained("The logs of a trial that is paused may lose rows, as under plain Ray"):
+                protect_logs(controller.callbacks)
+
+    def set_workers_up(self, setup: Setup, variables: Mapping[str, str]) -> None:
+        """Have this attempt's actors install `setup`, with RLlib's steps, and get the variables."""
+        self.call.controller.give_actors(self.variables_for_workers(setup, variables))
+
+    def add_new_trial(self, trial: Trial, ordinal: int | None = None) -> None:
+        """Put a trial that the search has just created into the controller and the journal."""
+        if resolvers := self.call.controller.resolvers:
+            trial.resolve_config_placeholders(resolvers)
+        self.apply_overrides(trial)
+        self.call.controller.add_resolved(trial)
+        trial.init_local_path()  # names its folder
+        if trial.relative_logdir in self.start.used_folders:
+            with self.contained("A trial shares its folder with the files of an earlier experiment"):
+                set_earlier_files_aside(self.experiment.record, trial.relative_logdir)
+        self.recorder.created(trial, ordinal)
+
+    def apply_overrides(self, trial: Trial) -> None:
+        if self.start.config:
+            trial.config, values = merged(trial.config, self.start.config), flattened(self.start.config)
+            trial.evaluated_params = {
+                key: values.get(key, old) for key, old in trial.evaluated_params.items()
+            }
+        if self.start.resources is not None:
+            resources.force(trial, self.start.resources)
+
+    def retire_old_state(self, tuner_file: bytes | None) -> None:
+        """Set the state files of earlier attempts aside, since Tune picks among them by local time."""
+        folder, record = self.experiment.folder, self.experiment.record
+        for name in folder.names():
+            if is_saved_state(name) and session_of(record.latest.state_file) not in name:
+                record.set_aside(name)
+        if tuner_file and folder.read("tuner.pkl") != tuner_file:
+            record.set_aside("tuner.pkl")
+            folder.write("tuner.pkl", tuner_file)
+
+    def _say_how_to_go_on(self) -> None:
+        if self.call.interrupt.is_set():
+            folder = str(self.experiment.folder)
+            logger.warning("Stopped. Go on with tune_resume.safe_restore(%r).fit()", folder)

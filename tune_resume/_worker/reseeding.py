@@ -1,0 +1,57 @@
+"""The marks which tell a trial's next actor not to repeat its steps, and what a function does about them.
+
+They go by the trial's folder, since an RLlib algorithm does not know its trial's id.
+"""
+
+import traceback
+from typing import Any
+
+from tune_resume._common.containment import contained
+from tune_resume._ray import train
+from tune_resume._ray.hook import Board
+from tune_resume._ray.patches import Function, patch_on_import
+
+_HAS_REPORTED = "_tune_resume_reported"  # an attribute that we give the session
+
+
+def failure_topic(folder: str) -> str:
+    """Return the topic that marks a trial which has failed by its own fault since its last checkpoint."""
+    return f"failed/{folder}"
+
+
+def seed_topic(folder: str) -> str:
+    """Return the topic that holds the seed of a trial for which the user wants new randomness."""
+    return f"seed/{folder}"
+
+
+def reseed_functions(board: Board) -> None:
+    """Reseed a marked function at its first report: only then has it surely loaded its checkpoint."""
+
+    def resetting(original: Function) -> Function:
+        def reset(session: object, *args: object, **options: object) -> object:
+            vars(session)[_HAS_REPORTED] = False
+            return original(session, *args, **options)
+
+        return reset
+
+    def reseeding(original: Function) -> Function:
+        def report(session: object, *args: object, **options: object) -> object:
+            if not vars(session).get(_HAS_REPORTED):
+                vars(session)[_HAS_REPORTED] = True
+                with contained("A function keeps its randomness in spite of reseed=True"):
+                    _reseed_if_marked(board, session)
+            return original(session, *args, **options)
+
+        return report
+
+    patch_on_import(train.RESET, resetting)
+    patch_on_import(train.REPORT, reseeding)
+
+
+def _reseed_if_marked(board: Board, session: Any) -> None:
+    is_restored = vars(session).get("loaded_checkpoint") and not train.is_in_train_worker()
+    if is_restored and (seed := board.get(seed_topic(session.storage.trial_dir_name))):
+        from tune_resume._common import generators  # only now, because it imports numpy
+
+        frames = (frame for frame, _ in traceback.walk_stack(None))
+        generators.reseed_all([value for frame in frames for value in frame.f_locals.values()], seed)
