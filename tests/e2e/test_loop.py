@@ -75,7 +75,9 @@ def test_killed_loops_end_with_the_weights_and_the_variables_of_plain_ones(lab):
         assert trial["state"] == "finished"
         assert [repeat["difference"] for repeat in trial["repeats"]] == [None]
     output = "".join(job.output for job in lab.jobs)
-    assert not any(text in output for text in ("begin anew", "cannot be saved", "script changed them"))
+    assert not any(
+        text in output for text in ("begin anew", "cannot be saved", "because of", "script changed them")
+    )
 
 
 @pytest.mark.slow

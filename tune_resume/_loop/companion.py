@@ -15,7 +15,9 @@ from tune_resume._ray.patches import Function, patch
 from tune_resume._ray.protocols import TrainingResult
 from tune_resume._rllib.hints import Algorithm
 from tune_resume._rllib.internals import build
+from tune_resume._rllib.state.actors import Place, all_answer
 from tune_resume._rllib.state.algorithm_trial import AlgorithmTrial, digests_of
+from tune_resume._rllib.state.owner_internals import remote_owners
 from tune_resume._rllib.state.settings import fingerprint
 
 logger = logging.getLogger(__name__)
@@ -28,6 +30,7 @@ class Companion:
         self._session, self._trial, self._stop = session, session.trial, session.stop
         self._state: AlgorithmTrial | None = None
         self._restored: dict[str, int] = {}  # digests of the loop's own attributes, until it first trains
+        self._actors: dict[Place, object] = {}  # those that were healthy as the last iteration began
         self._is_unsaved = False
         self._is_half_done = False  # an iteration has begun, and has not ended well
         self._failure: Exception | None = None
@@ -96,11 +99,13 @@ class Companion:
         """The loop's body has had its turn, so this is where a save is due and a signal takes effect."""
         self._session.lease.check()
         self._warn_of_overwritten_attributes()
-        is_stopping, frequency = self._stop.is_requested, self._session.request.checkpoint_frequency
+        frequency = self._session.request.checkpoint_frequency
         is_asked = bool(frequency) and self._algorithm.iteration % frequency == 0
-        if self._can_save and (is_asked or is_stopping or self._session.checkpoints.is_due(self._trial)):
-            self._save(is_extra=not is_asked and not self._session.request.num_to_keep)
-        if is_stopping:
+        is_extra = not is_asked and not self._session.request.num_to_keep
+        if is_asked or self._session.checkpoints.is_due(self._trial):
+            self._save_if_whole(is_extra)
+        if self._stop.is_requested:
+            self._save_if_whole(is_extra)
             logger.warning(
                 "Stopped at iteration %s. To go on, run the script again.", self._algorithm.iteration
             )
@@ -108,10 +113,17 @@ class Companion:
             raise SystemExit(0)
         if self._state:
             self._state.prepare()
+        with self._session.contained("A signal that kills RLlib's actors too may leave a partial checkpoint"):
+            self._actors = remote_owners(self._algorithm)
 
-    @property
-    def _can_save(self) -> bool:
-        return self._is_unsaved and not self._is_half_done
+    def _save_if_whole(self, is_extra: bool) -> None:
+        if not self._is_unsaved or self._is_half_done:
+            return
+        if self._stop.is_requested and not all_answer(self._actors):  # the whole job was signalled
+            text = "Iteration %s is not saved, because some of RLlib's actors have died with their state."
+            logger.warning(text, self._algorithm.iteration)
+            return
+        self._save(is_extra)
 
     def _save(self, is_extra: bool) -> None:
         """Save a checkpoint. If that fails, the loop goes on as it would without us."""
@@ -138,8 +150,7 @@ class Companion:
         session = self._session
         if error is None:
             session.lease.check()
-            if self._can_save:
-                self._save(is_extra=False)
+            self._save_if_whole(is_extra=False)
         if error is None and not (self._is_unsaved or self._is_half_done):
             session.finished()
         elif error and error is self._failure and not self._stop.is_requested:

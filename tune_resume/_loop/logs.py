@@ -26,6 +26,7 @@ class Logs:
 
     def open(self, trial: Trial, known: TrialState | None) -> None:
         """Begin the logs, with the history that is `known`."""
+        trial.init_local_path()
         for kind in LOGGERS:
             with self._contained(_LOSS):
                 protect_logs(loggers := [kind()])

@@ -20,6 +20,7 @@ from tune_resume._record.attempt import Attempt
 from tune_resume._record.events import Event
 from tune_resume._record.folder import Folder, malformed_as_damage
 from tune_resume._record.record import Record
+from tune_resume._rllib.internals import build_config
 from tune_resume._rllib.loading import internals
 from tune_resume._rllib.loading.building import opened_checkpoint
 from tune_resume._rllib.loading.selection import select
@@ -116,6 +117,10 @@ def _changes_since_start(request: LoopRequest) -> tuple[dict[str, str], Folder]:
     with opened_checkpoint(selected) as checkpoint:
         saved = internals.read_algorithm(checkpoint)[1]
         is_whole = (checkpoint / STATE).exists() and request.options["state"] != "off"
-    changed = Settings.of(config).changed_since(Settings.of(saved))
+    new, old = (Settings.of(build_config(request.cls, one.to_dict())) for one in (config, saved))
+    # Building fills in some of what the user has left open, such as the spaces.
+    changed = {
+        path: line for path, line in new.changed_since(old).items() if new.values.get(path, "None") != "None"
+    }
     refuse_fixed(config, changed, is_whole, selected.folder)
     return changed, selected.folder

@@ -45,6 +45,15 @@ def on_actors(
     return answers, failures
 
 
+def all_answer(actors: Mapping[Place, Any]) -> bool:
+    """Tell whether every one of the actors is alive."""
+    try:
+        ray.get([actor.apply.remote(lambda _: None) for actor in actors.values()], timeout=PATIENCE_S)
+    except ray.exceptions.RayError:
+        return False
+    return True
+
+
 def _call(
     role: str, call: Callable[[Process], T], is_new: bool, owner: object
 ) -> tuple[T | None, str | None]:
