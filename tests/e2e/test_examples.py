@@ -1,5 +1,7 @@
 """The main job, on the examples as users copy them: launch, lose the machine, resume from the path alone."""
 
+import json
+import re
 import shutil
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 from tests.lab import CHECKOUT, PROJECTS, json_lines
 from tests.stacks import on_new_stack
+from tests.synthetic import run
 from tune_resume._rllib.warm.internals import stored_weights
 from tune_resume._rllib.warm.weights import read_data
 
@@ -109,3 +112,24 @@ def test_a_warm_started_run_resumes_with_its_later_weights(lab):
     # Eight Adam steps of 0.01 move a weight by little, and fresh weights would differ by far more.
     assert 0 < abs(first - start).max() < 0.15
     assert np.linalg.norm(after - before) < np.linalg.norm(after - start)
+
+
+@pytest.mark.slow
+def test_the_loop_ends_as_if_never_interrupted_after_its_project_has_moved(lab):
+    shutil.copytree(EXAMPLES / "loop", lab.project, dirs_exist_ok=True)
+    whole = lab.spawn("train.py", lab.root / "whole").finish()
+    job = lab.spawn("train.py", "runs")  # inside the project, which must not count as a change of it
+    job.wait_until(lambda: "iteration 5" in job.output)
+    job.kill()
+    moved = lab.project.rename(lab.root / "moved")
+    again = lab.spawn("train.py", "runs", cwd=moved).finish()
+    [first, second] = (re.search(r"finished with (.*)", one.output)[1] for one in (whole, again))
+    returns = json.loads(first)
+    assert first == second and len(returns) == 10 and returns[-1] > returns[0]
+    assert "goes on from iteration" in again.output and "have changed" not in again.output
+
+    with open(moved / "courier.py", "a") as file:
+        file.write("# edited\n")
+    edited = lab.spawn("train.py", "runs", cwd=moved).finish()
+    assert "are recorded:\n  courier.py\n" in edited.output and first in edited.output
+    assert "+# edited" in run("diff", moved / "runs/loop", "--from", 2, "--to", 3)

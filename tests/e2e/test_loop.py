@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests import s3
 from tests.counting import attempts, csv_rows, history, tensorboard_points, trial_folders
 from tests.lab import PROJECTS, json_lines
 from tests.stacks import HAS_NEW_STACK, STACKS
@@ -141,3 +142,18 @@ def test_a_loop_is_changed_taken_back_forked_and_loaded(shared_lab, stack):
     assert checkpoints(lab.results / "started") == [2, 3]
     assert attempts(lab.results / "started")[0]["changes"] == [f"started from {lab.root / 'old'}"]
     assert "script is run again" in run("resume", lab.results / "moved", expect=1)
+
+
+@pytest.mark.slow
+def test_a_loop_on_s3_survives_a_failed_iteration_and_an_odd_metric(lab):
+    copy_project(lab)
+    with s3.bucket() as bucket:
+        job = lab.run(PROGRAMS / "mishaps.py", env={**bucket.env, "EXP": bucket.uri("runs/exp")})
+        copy = bucket.download("runs/exp", lab.root / "copy")
+
+    assert job.answer["began"] == [0, 2, 2]
+    assert history(*trial_folders(copy)) == [1, 2, 3] and checkpoints(copy) == [2, 3]
+    assert "As it failed, these begin anew" in job.output
+    assert "ZeroDivisionError: half way" in run("doctor", copy)
+    assert "the script changed them before its first train(): best." in job.output
+    assert "3 problems" in job.answer["arguments"] and "is a file" in job.answer["file"]
