@@ -57,6 +57,21 @@ def test_attributes_that_were_changed_added_and_deleted_come_back_so():
     assert not hasattr(new, "temporary")
 
 
+@pytest.mark.parametrize("how", ["unwanted", "renewed"])
+def test_an_attribute_that_begins_anew_stays_so_when_another_shares_a_part_of_it(how):
+    baseline = baseline_of(old := Thing(episodes={}, mapping=None))
+    old.episodes[0] = {"steps": 15, "mapping": (mapping := ["rival"])}
+    old.mapping = mapping
+    restorer = Restorer(
+        baseline_of(new := Thing(episodes={}, mapping=None)), Photographer(baseline).take([("root",)])
+    )
+    restorer.restore(
+        lambda path: how != "unwanted" or path[-1] != "episodes",
+        lambda path: how == "renewed" and path[-1] == "episodes",
+    )
+    assert (new.episodes, new.mapping) == ({}, ["rival"])
+
+
 def test_what_was_shared_is_shared_again_and_what_was_parted_is_parted():
     def build():
         shared = []

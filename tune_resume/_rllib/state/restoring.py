@@ -39,7 +39,8 @@ class Restorer:
         self._baseline, self._snapshot, self._changed, self._held = baseline, snapshot, changed, held or {}
         self._values: dict[Path, tuple[object, dict[int, object]]] = {}
         self._made: dict[Path, object] = {}  # the nodes that the baseline lacks
-        self._refills = True
+        self._wanted: Callable[[Path], bool] = lambda _: False
+        self._renewed: Callable[[Path], bool] = lambda _: False
         self.failures: dict[Path, str] = {}
         self.anew: list[Path] = []  # what training had changed, and a change of the user's has set back
 
@@ -47,6 +48,7 @@ class Restorer:
         self, wanted: Callable[[Path], bool], renewed: Callable[[Path], bool] = lambda _: False
     ) -> None:
         """Restore the attributes and tensors that are wanted. The renewed get their first value."""
+        self._wanted, self._renewed = wanted, renewed
         for path, (leaf, learns) in self._snapshot.tensors.items():
             if path in self._baseline.tensors and wanted(path) and not renewed(path):
                 with self._alone(path):
@@ -56,7 +58,7 @@ class Restorer:
                 for name, leaf in node.leaves.items():
                     if wanted((*path, name)):
                         with self._alone((*path, name)):
-                            self._restore_attribute(path, name, leaf, renewed((*path, name)))
+                            self._restore_attribute(path, name, leaf)
                 deleted = () if path[0] in self._changed else node.deleted
                 for name in (name for name in deleted if wanted((*path, name))):
                     with contextlib.suppress(AttributeError):
@@ -72,9 +74,7 @@ class Restorer:
         return next((f"{path[-1]} does not load: {why}" for path, why in trial.failures.items()), None)
 
     def _without_effects(self) -> "Restorer":
-        trial = Restorer(self._baseline, self._snapshot, self._changed, self._held)
-        trial._refills = False
-        return trial
+        return Restorer(self._baseline, self._snapshot, self._changed, self._held)
 
     def has_loaded(self, path: Path) -> bool:
         return path in self._values
@@ -109,12 +109,10 @@ class Restorer:
         if not is_changed and tensor.is_leaf:
             tensor.requires_grad_(learns)
 
-    def _restore_attribute(self, path: Path, name: str, leaf: Leaf, is_renewed: bool) -> None:
+    def _restore_attribute(self, path: Path, name: str, leaf: Leaf) -> None:
         built, node = self._baseline.nodes[path].get(name), self._baseline.objects[path]
         is_built_alike = leaf.built == (built.digest if built else None)
-        is_changed = path[0] in self._changed
-        is_overruled = is_changed and not is_built_alike and not self._is_same_array((*path, name), built)
-        if is_renewed or is_overruled or (is_changed and leaf.is_unchanged):
+        if self._begins_anew((*path, name), leaf, built):
             self.anew += [] if leaf.is_unchanged else [(*path, name)]
             if built:  # RLlib's own restore may have replaced it
                 assign(node, name, built.value)
@@ -122,6 +120,12 @@ class Restorer:
             raise ValueError(_BUILT_OTHERWISE)
         elif leaf.form != "built" or built:
             assign(node, name, self._value((*path, name)))
+
+    def _begins_anew(self, path: Path, leaf: Leaf, built: Built | None) -> bool:
+        if self._renewed(path) or path[0] not in self._changed:
+            return self._renewed(path)
+        is_built_alike = leaf.built == (built.digest if built else None)
+        return leaf.is_unchanged or not (is_built_alike or self._is_same_array(path, built))
 
     def _is_same_array(self, path: Path, built: Built | None) -> bool:
         """Tell whether it is an array of the saved shape. Its first values were probably drawn at random."""
@@ -141,7 +145,11 @@ class Restorer:
                 self._values[path] = built.value, inside
             else:
                 value, inside = self._load(leaf)
-                if built and self._refills and leaf.is_same_object and _refill(built.value, value):
+                # It may be loaded only for a part that another attribute shares, and must then stay as it is.
+                is_taken = (
+                    leaf.is_same_object and self._wanted(path) and not self._begins_anew(path, leaf, built)
+                )
+                if built and is_taken and _refill(built.value, value):
                     value = built.value
                 self._values[path] = value, inside
         return self._values[path][0]
