@@ -99,7 +99,8 @@ def safe_restore(
     trainable = trainable.as_trainable() if hasattr(trainable, "as_trainable") else trainable
     passed = {"trainable": trainable, "param_space": space.as_dict(param_space)}
     _check_arguments(code, registry, **passed)
-    going_back = GoingBack.of(trial, checkpoint, reseed, metric, mode, once=_fallbacks is not None)
+    is_requeued = _fallbacks is not None
+    going_back = GoingBack.of(trial, checkpoint, reseed, metric, mode, once=is_requeued)
     if (metric or mode) and not going_back.choice:
         raise ResumeError("metric= and mode= only choose a checkpoint to go back to. Pass checkpoint= too.")
     request = Request(

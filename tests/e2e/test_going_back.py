@@ -6,7 +6,18 @@ import signal
 
 import pytest
 
-from tests.counting import attempts, expected, history, launch, resume, steps, trial_folders
+from tests.counting import (
+    PROJECT,
+    attempts,
+    contents,
+    expected,
+    history,
+    hold,
+    launch,
+    resume,
+    steps,
+    trial_folders,
+)
 from tests.lab import PROJECTS
 from tests.stacks import HAS_NEW_STACK
 from tests.synthetic import run
@@ -19,8 +30,9 @@ SIX_STEPS = (
 )
 
 
-@pytest.mark.parametrize("kind", [pytest.param("class", marks=SLOW), "function"])
-@pytest.mark.every_ray
+@pytest.mark.parametrize(
+    "kind", [pytest.param("class", marks=SLOW), pytest.param("function", marks=pytest.mark.every_ray)]
+)
 def test_a_rewind_and_a_fork_repeat_the_original_unless_something_is_new(shared_lab, kind):
     lab = shared_lab
     lab.copy("counting.py")
@@ -50,6 +62,41 @@ def test_a_rewind_and_a_fork_repeat_the_original_unless_something_is_new(shared_
     assert attempts(lab.results / "changed")[-1]["changes"] == ["config[lr]: 1.0 -> 2.0"]
     assert history(*trial_folders(lab.results / "changed")) == [1, 2, 3, 4, 5, 6]
     assert "holds one trial" in forks["more"]
+    assert not lab.experiment.exists()
+
+
+@SLOW
+def test_a_running_experiment_is_forked_and_goes_on_untouched(lab):
+    def files():
+        found = contents(lab.experiment / "tune_resume") | contents(
+            *lab.experiment.glob("*/checkpoint_000001")
+        )
+        return {path: data for path, data in found.items() if path.name != "lease.json"}
+
+    marker = hold(lab, 4)
+    job = launch(lab, SIX_STEPS)
+    job.wait_until(lambda: 4 in steps(lab))
+    before = files()
+    assert "at iteration 3" in run("fork", lab.experiment, lab.results / "fork")
+    assert files() == before
+    marker.unlink()
+    job.finish()
+    assert history(*trial_folders(lab.experiment)) == [1, 2, 3, 4, 5, 6]
+    [result] = resume(lab, env={"EXP": str(lab.results / "fork")}).answer
+    assert result["value"] == expected(1, 6) and steps(lab)[6:] == [4, 5, 6]
+
+
+@SLOW
+def test_an_experiment_without_a_record_goes_back_and_a_spent_budget_is_named(shared_lab):
+    lab = shared_lab
+    launch(lab, SIX_STEPS.replace("RegistryCallback()", "")).finish()
+    assert "has no record" in run("fork", lab.experiment, lab.results / "fork", expect=1)
+    assert "6 checkpoints" in run("status", lab.experiment, "--trial", trial_folders(lab.experiment)[0].name)
+    back = "start(); safe_restore(EXP, Counter, checkpoint=4, {}).fit()"
+    launch(lab, back.format("")).finish()
+    assert steps(lab)[6:] == [5, 6] and history(*trial_folders(lab.experiment)) == [1, 2, 3, 4, 5, 6]
+    launch(lab, back.format("time_budget_s=0.001")).finish()
+    assert "Pass a new time_budget_s= too" in launch(lab, back.format("")).finish(expect=1).output
 
 
 @SLOW
@@ -71,8 +118,10 @@ def test_a_rewind_that_is_killed_is_completed_by_a_plain_resume(lab, moment):
 def test_the_command_goes_back_and_a_requeued_script_does_so_once(shared_lab):
     lab = shared_lab
     launch(lab, SIX_STEPS).finish()
-    flags = "--trial best --checkpoint 5 --reseed --stop training_iteration=7".split()  # noqa: SIM905
-    output = lab.spawn("-m", "tune_resume", "resume", lab.experiment, *flags).finish().output
+    lab.write("counting.py", PROJECT.replace("* step *", "* 0 *"))
+    flags = "--trial best --checkpoint 5 --reseed --stop training_iteration=7 --code current"
+    output = lab.spawn("-m", "tune_resume", "resume", lab.experiment, *flags.split()).finish().output
+    assert history(*trial_folders(lab.experiment), "value")[-3:] == [expected(1, 5)] * 3
     assert "from iteration 6 to 5, with new randomness" in output
     assert steps(lab)[6:] == [6, 7]
 
@@ -93,7 +142,6 @@ def test_searchers_and_schedulers_let_a_fork_and_a_rewound_trial_end(shared_lab)
 
 
 @SLOW
-@pytest.mark.every_ray
 @pytest.mark.parametrize("case", ["PPO old league", f"DQN {'new' if HAS_NEW_STACK else 'old'} plain"])
 def test_rllib_goes_back_bit_for_bit_and_its_fork_stands_alone(shared_lab, case):
     lab = shared_lab

@@ -82,7 +82,6 @@ def test_killed_loops_end_with_the_weights_and_the_variables_of_plain_ones(lab):
 
 
 @pytest.mark.slow
-@pytest.mark.every_ray
 def test_signals_and_exceptions_save_only_whole_iterations(lab):
     case, experiment = "PPO old remote_plain", lab.results / "PPO old remote_plain"
     copy_project(lab)
@@ -141,6 +140,8 @@ def test_a_loop_is_changed_taken_back_forked_and_loaded(shared_lab, stack):
     assert seen["started"]["began"] == seen["went_on"]["began"] == [2, seen["bare"]["weights"]]
     assert checkpoints(lab.results / "started") == [2, 3]
     assert attempts(lab.results / "started")[0]["changes"] == [f"started from {lab.root / 'old'}"]
+    assert seen["cloned"]["began"] == [4, seen["slower"]["weights"]]
+    assert seen["artifact"] == "a map"
     assert "script is run again" in run("resume", lab.results / "moved", expect=1)
 
 

@@ -68,12 +68,14 @@ def test_the_readme_launches_resumes_and_diagnoses(lab, home):
 def test_the_recipes_and_then_the_commands_run_in_their_order(lab, home):
     lab.copy("counting.py")
     recipes = "".join(blocks("docs/recipes.md", "python")).replace("= env_config[", '= config["env_config"][')
-    (lab.root / "recipes.py").write_text(recipes)
+    (lab.root / "recipes.py").write_text(recipes.replace("iteration < 1000", "iteration < 1"))
     lab.write("training.py", "from counting import count\ndef train(config):\n    count(config)\n")
     lab.write("my_envs.py", "from counting import *\ntune.register_trainable('PPO', count)\n")
     job = lab.run(PROGRAMS / "recipes.py", lab.root / "recipes.py")
     assert job.answer == "weights"
     assert len(trial_folders(lab.experiment)) == 100
+    assert attempts(home / "ray_results/slower")[0]["kind"] == "fork"
+    assert history(*trial_folders(home / "runs/walker")) == [1]
 
     (home / "moved").symlink_to(lab.project)
     typed = commands("docs/command.md")

@@ -92,6 +92,17 @@ def test_a_stored_ppo_experiment_resumes_with_its_env_its_handles_and_its_warm_s
         assert history(folder, "weights_before")[1:] == history(folder, "weights_after")[:-1]
 
 
+@pytest.mark.slow
+def test_a_fork_of_a_stored_ppo_experiment_has_its_env_and_its_handles(shared_lab):
+    unpack(shared_lab, "ppo")
+    original = shared_lab.experiment.rename(shared_lab.root / "original")
+    first = read_experiment(Folder.at(original)).in_order()[0]
+    tune_resume.fork(original, shared_lab.experiment, trial=first.id)
+    shutil.rmtree(original)
+    assert run(shared_lab, "resume.py", shared_lab.empty) == [[4, 52]]
+    assert_whole(*trial_folders(shared_lab.experiment), [52] * 4)
+
+
 @pytest.mark.every_ray
 def test_a_stored_asha_experiment_resumes_with_what_its_scheduler_had_learned(shared_lab):
     unpack(shared_lab, "asha")

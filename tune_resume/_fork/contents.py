@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from tune_resume._code.source import Source
 from tune_resume._plan.carried import Manifest, read_manifest
 from tune_resume._plan.checkpoint_names import PIECES, generators_piece, index_of
 from tune_resume._plan.experiment import Experiment
@@ -14,7 +15,7 @@ from tune_resume._record.blobs import Blobs
 from tune_resume._record.events import Point
 from tune_resume._record.record import BLOBS
 
-_DIGEST = re.compile(rb"(?=([0-9a-f]{64}))")
+_DIGEST = re.compile(rb"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ def blob_files(
     """Return the blobs that an attempt and these points need, and none of earlier code or experiments."""
     indexes = [read_index(digest, blobs) for digest in attempt.artifacts]
     found = {digest for index in indexes for _, digest in index.values()} | attempt.artifacts.keys()
-    waiting = [*attempt.parts.values(), *attempt.sources]
+    found |= {*attempt.sources, *(Source.read(digest, blobs).archive for digest in attempt.sources)}
+    waiting = list(attempt.parts.values())
     for text in {point.pickled_config for point in points}:
         waiting += _named_in(base64.b64decode(text), sizes)
     while waiting:
@@ -57,6 +59,6 @@ def blob_files(
 
 
 def _named_in(data: bytes, sizes: Mapping[str, int]) -> Iterator[str]:
-    """Yield the blobs that an index or a pickle refers to. Both spell their hashes out."""
-    digests = (match[1].decode() for match in _DIGEST.finditer(data))
+    """Yield the blobs that a pickle refers to, such as data from Ray's object store. It spells their hashes."""
+    digests = (match[0].decode() for match in _DIGEST.finditer(data))
     return (digest for digest in digests if f"{BLOBS}/{digest}" in sizes)

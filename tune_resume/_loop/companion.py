@@ -38,6 +38,7 @@ class Companion:
     @contextlib.contextmanager
     def training(self) -> Iterator[Algorithm]:
         """Yield the algorithm. However the block ends, the journal hears of it."""
+        self._stop.listen()
         try:
             self._build_and_restore()
             patch(

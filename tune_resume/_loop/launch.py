@@ -73,7 +73,10 @@ def _attempt(
 ) -> tuple[Attempt, Source | None]:
     experiment, went_back = prepared.experiment, prepared.went_back
     store, script = PickleStore(experiment.record.blobs), getattr(sys.modules["__main__"], "__file__", None)
+    config = request.config.to_dict()
     store.put("trainable", request.cls)
+    store.put("param_space", config)  # which stores the artifacts in it, for the loaders
+    store.warnings.clear()  # the script brings both again, whether or not they pickle
     start = [f"started from {prepared.starting_point}"] if prepared.starting_point else []
     attempt = replace(
         next_attempt(experiment, store),
@@ -91,7 +94,6 @@ def _attempt(
         rewind_asked=went_back.asked,
         loop=os.path.abspath(script) if script else "<interactive>",
     )
-    config = request.config.to_dict()
     return with_this_process(attempt, store, request.cls, config, registrations, request.bundle)
 
 

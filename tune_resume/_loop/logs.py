@@ -11,6 +11,7 @@ from tune_resume._plan.trial import TrialState
 from tune_resume._ray.history import LOGGERS, protect_logs
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.folder import Folder
+from tune_resume._record.lease import Lease
 from tune_resume._run.history import rewrite_logs
 
 _LOSS = "The loop's log files lack results, which the next run writes from the record"
@@ -19,8 +20,8 @@ _LOSS = "The loop's log files lack results, which the next run writes from the r
 class Logs:
     """The logs of one trial. On a disk they are written in place, and otherwise staged and uploaded."""
 
-    def __init__(self, trial_folder: Folder, contained: Containment) -> None:
-        self._stored, self._contained = trial_folder, contained
+    def __init__(self, trial_folder: Folder, lease: Lease, contained: Containment) -> None:
+        self._stored, self._lease, self._contained = trial_folder, lease, contained
         self.local_path = trial_folder.root if trial_folder.is_local else tempfile.mkdtemp()
         self._loggers: list[LoggerCallback] = []
 
@@ -42,8 +43,10 @@ class Logs:
                 logger.log_trial_result(0, trial, result)
 
     def upload(self) -> None:
+        if self._stored.is_local or not self._lease.is_ours():
+            return
         with self._contained(_LOSS):
-            for file in () if self._stored.is_local else Path(self.local_path).iterdir():
+            for file in Path(self.local_path).iterdir():
                 with file.open("rb") as staged, self._stored.create(file.name) as stream:
                     shutil.copyfileobj(staged, stream)
 

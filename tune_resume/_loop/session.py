@@ -31,7 +31,6 @@ class LoopSession(Session):
         settings = prepared.settings.dumps()
         super().__init__(prepared.experiment, lease, request.handlers, start, lambda _: settings)
         try:
-            self.stop.listen()
             roll_back(self, prepared.plan, prepared.caught_up)
             self._begin_trial(storage)
             self._set_processes_up(setup)
@@ -43,7 +42,7 @@ class LoopSession(Session):
         request, plan = self.request, next(iter(self.start.plans), None)
         trial_id = plan.trial.id if plan else StandaloneTrial.generate_id()
         folder = plan.trial.folder if plan else f"{request.cls.__name__}_{trial_id}"
-        self._logs = Logs(request.folder / folder, self.contained)
+        self._logs = Logs(request.folder / folder, self.lease, self.contained)
         self._exits.callback(self._logs.delete_staged)
         keeping = {"checkpoint_frequency": request.checkpoint_frequency, "num_to_keep": request.num_to_keep}
         self.trial = trial = StandaloneTrial(

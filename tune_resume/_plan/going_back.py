@@ -59,7 +59,7 @@ class GoingBack:
         if self.once and last.rewind_asked == asked:
             note = (
                 "This script has gone back already, so it goes on from the newest checkpoint. "
-                "To go back in the same way again, run it once without checkpoint=, trial= and reseed=."
+                "To go back in the same way again, start it once without asking for that."
             )
             return WentBack(asked=asked, notes=(note,))
         if self.reseed and last.options["state"] == "off":
@@ -82,7 +82,7 @@ class GoingBack:
         moves = "Its later results and checkpoints move into the record."
         if self.reseed:
             return f"{text}, with new randomness. {moves}"
-        same = " With nothing changed it will take the same steps again; reseed=True gives it new randomness."
+        same = " With nothing changed it may well take the same steps; reseed=True gives it new randomness."
         return f"{text}. {moves}{'' if has_changes else same}"
 
 

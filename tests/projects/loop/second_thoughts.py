@@ -1,5 +1,6 @@
 """One loop is changed, refused, taken back, forked and loaded, and another starts from a bare checkpoint."""
 
+import hashlib
 import shutil
 import sys
 
@@ -7,15 +8,16 @@ from looping import loop, seeded
 from witness import weights_of
 
 import tune_resume
-from tune_resume import fork, resume_or_build, safe_restore
+from tune_resume import artifact, fork, resume_or_build, safe_restore
 
 from driver import LAB, RESULTS, answer, refusal, start
 
 CASE, RUN = f"PPO {sys.argv[1]} plain", RESULTS / "run"
 
 
-def run(name, end, path=RUN, settings=None, **options):
+def run(name, end, path=RUN, settings=None, extra=None, **options):
     config = seeded(CASE, **settings or {})
+    config.map = extra
     with resume_or_build(config, path, checkpoint_frequency=1, **options) as algorithm:
         began = algorithm.iteration, weights_of(algorithm)
         if began[0] and "start_from" in options:
@@ -58,4 +60,12 @@ seen["fixed"] = refusal(run, "", 3, RESULTS / "refused", {"lr": 0.1}, start_from
 seen["started"] = run("started", 2, RESULTS / "started", start_from=LAB / "old")
 shutil.rmtree(LAB / "old")
 seen["went_on"] = run("went on", 3, RESULTS / "started", start_from=LAB / "old")
+
+(LAB / "map.txt").write_text("a map")
+seen["cloned"] = run(
+    "cloned", 5, RESULTS / "cloned", {"lr": 0.0}, artifact(LAB / "map.txt"), start_from=RESULTS / "moved"
+)
+fork(RESULTS / "cloned", RESULTS / "gift")
+digest = hashlib.sha256(b"a map").hexdigest()
+seen["artifact"] = (RESULTS / "gift/tune_resume/blobs" / digest).read_text()
 answer(seen)

@@ -1,6 +1,6 @@
 """Runs the recipes in the file in argv, and leaves two unrecorded experiments for the commands.
 
-A function stands in for PPO, which would take hours over them.
+A function stands in for PPO under Tune, where it would take hours over them.
 """
 
 import sys
@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from ray import tune
+from ray.rllib.algorithms.ppo import PPOConfig
 from training import train
 
 import tune_resume
@@ -19,6 +20,7 @@ config = {"steps": 1, "env_config": {}}
 left_to_the_reader = {
     "path": EXP,
     "config": config,
+    "ppo_config": PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0),
     "make_env": lambda config: None,
     "MyLogger": tune.Callback,
     "keras": SimpleNamespace(models=SimpleNamespace(load_model=lambda file: Path(file).read_text())),
