@@ -22,7 +22,7 @@ config = (
 path = Path(sys.argv[1] if len(sys.argv) > 1 else "~/ray_results", "loop")
 
 with resume_or_build(config, path, checkpoint_frequency=2) as algo:  # in place of algo = config.build_algo()
-    if algo.iteration == 0:
+    if not hasattr(algo, "returns"):
         algo.returns = []  # the loop's own variables live on the algorithm, and come back with it
     while algo.iteration < 10:
         result = algo.train()

@@ -129,7 +129,8 @@ def test_the_loop_ends_as_if_never_interrupted_after_its_project_has_moved(lab):
     assert "goes on from iteration" in again.output and "have changed" not in again.output
 
     with open(moved / "courier.py", "a") as file:
-        file.write("# edited\n")
+        file.write("EDITED = True\n")
     edited = lab.spawn("train.py", "runs", cwd=moved).finish()
     assert "are recorded:\n  courier.py\n" in edited.output and first in edited.output
-    assert "+# edited" in run("diff", moved / "runs/loop", "--from", 2, "--to", 3)
+    assert "As the code changed" in edited.output and "As the code changed" not in again.output
+    assert "+EDITED = True" in run("diff", moved / "runs/loop", "--from", 2, "--to", 3)

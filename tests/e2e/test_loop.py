@@ -10,6 +10,7 @@ from tests.counting import attempts, csv_rows, history, tensorboard_points, tria
 from tests.lab import PROJECTS, json_lines
 from tests.stacks import HAS_NEW_STACK, STACKS
 from tests.synthetic import run
+from tune_resume._rllib.state.carrier import read_state
 
 PROGRAMS = PROJECTS / "loop"
 STACK = "new" if HAS_NEW_STACK else "old"
@@ -110,6 +111,8 @@ def test_signals_and_exceptions_save_only_whole_iterations(lab):
     fault.unlink()
     assert start(lab, case).finish().answer[case] == uninterrupted(lab, case)
     assert iterations(lab, case) == [1, 2, 3, 4, 4, 5, 6, 6, 7, 8]
+    last = max(experiment.glob("*/checkpoint_*"))
+    assert ("runner", 1) in read_state(last).processes, "it was saved before stop() ended the env runners"
 
 
 @pytest.mark.slow
@@ -156,5 +159,5 @@ def test_a_loop_on_s3_survives_a_failed_iteration_and_an_odd_metric(lab):
     assert history(*trial_folders(copy)) == [1, 2, 3] and checkpoints(copy) == [2, 3]
     assert "As it failed, these begin anew" in job.output
     assert "ZeroDivisionError: half way" in run("doctor", copy)
-    assert "the script changed them before its first train(): best." in job.output
+    assert "the script changed them before its first train(): window." in job.output
     assert "3 problems" in job.answer["arguments"] and "is a file" in job.answer["file"]

@@ -7,6 +7,7 @@ import pytest
 from tests.synthetic import failed, point, write
 from tune_resume._common.containment import Containment
 from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.trial import TrialState
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 from tune_resume._run.faults import RestoreMarks
@@ -35,5 +36,14 @@ def test_a_trial_that_has_not_failed_by_its_own_fault_costs_no_request():
     board = mock.Mock()
     marks = RestoreMarks(board, [], Containment())
     marks.failed("a", RuntimeError("The actor's node has died."))
-    marks.saved("a")
+    marks.saved("a", {})
     assert board.mock_calls == []
+
+
+def test_a_functions_seed_outlasts_the_checkpoint_that_it_wrote_before_it_was_reseeded():
+    board, first = mock.Mock(), {"checkpoint_dir_name": "checkpoint_000003", "iterations_since_restore": 1}
+    marks = RestoreMarks(board, [TrialState("a", folder="a", seed="7")], Containment())
+    marks.saved("a", first)
+    assert board.mock_calls == [mock.call.put("seed/a", "7")]
+    marks.saved("a", first | {"iterations_since_restore": 2})
+    assert board.mock_calls[1:] == [mock.call.remove("seed/a")]

@@ -226,7 +226,7 @@ def test_the_seed_lasts_until_a_checkpoint_has_the_new_randomness(original):
         return read_experiment(Folder.at(original)).trials["a"].seed
 
     rewind = went_back(original, checkpoint=2, reseed=True)[1].rewind
-    first_report = row("a", 3, should_checkpoint=True, iterations_since_restore=1)
+    first_report = row("a", 3, checkpoint_dir_name="checkpoint_000002", iterations_since_restore=1)
     write(original, [first_report, saved(original, "a", 3)], rewind=rewind)
     assert seed() == rewind["seed"]
     write(original, [row("a", 4), saved(original, "a", 4)])
@@ -245,12 +245,44 @@ def test_a_finished_trial_takes_no_step_beyond_its_end(original):
 
 
 def test_a_trial_does_not_go_on_from_a_borrowed_checkpoint_that_a_rewind_sets_aside(tmp_path):
-    borrowed = saved(tmp_path, "a", 4) | {"trial": "b", "name": "b", "folder": "b"}
+    root = tmp_path / "exp"
+    borrowed = saved(root, "a", 4) | {"trial": "b", "name": "b", "folder": "b"}
     borrowed["point"]["serial"] = 5
-    experiment, _, files = went_back(record(tmp_path, [borrowed]), checkpoint=2)
-    plan = make_plan(experiment, files, Choices())
-    assert plan.trials[1].point.checkpoint == "b/checkpoint_000003" and "a/checkpoint_000003" in plan.notes[0]
-
-    to = fork(tmp_path, tmp_path.with_name(f"{tmp_path.name}-fork"), trial="b")
-    doctor = json.loads(run("doctor", to, "--json"))
+    original = record(root, [borrowed])
+    doctor = json.loads(run("doctor", fork(original, tmp_path / "fork", trial="b"), "--json"))
     assert (doctor["plan"][0]["checkpoint"], doctor["findings"]) == ("a/checkpoint_000003", [])
+
+    anew = [
+        row("a", 3),
+        saved(root, "a", 3),
+        row("a", 4),
+        saved(root, "a", 4),
+    ]  # with the same names and sizes
+    write(original, anew, rewind=went_back(original, checkpoint=2)[1].rewind)
+    doctor = json.loads(run("doctor", original, "--json"))
+    assert (
+        doctor["plan"][1]["checkpoint"] == "b/checkpoint_000003"
+        and "a/checkpoint_000003" in doctor["notes"][0]
+    )
+
+
+def test_a_fork_has_the_config_that_its_checkpoint_was_saved_with(original, tmp_path):
+    overridden = saved(original, "b", 4) | {"checksums": None}
+    overridden["point"] |= {"serial": 5, "pickled_config": ""}
+    write(original, [overridden], parts={"config": BLOBS["old"]})
+    forked = read_experiment(Folder.at(fork(original, tmp_path / "fork", trial="b")))
+    assert (forked.latest.parts, forked.trials["b"].points[-1].serial) == ({}, 4)
+
+
+def test_a_trial_that_its_scheduler_ended_takes_no_further_step_unless_its_fork_gets_a_new_rule(tmp_path):
+    original = record(tmp_path / "exp", [ended("b") | {"reason": "scheduler"}])
+    assert not went_back(original, trial="b", checkpoint="best")[1].reopens
+    forked = read_experiment(Folder.at(fork(original, tmp_path / "fork", trial="b"))).trials["b"]
+    assert (forked.has_finished, forked.reason) == (True, "rule")
+
+
+def test_a_loops_fork_has_the_code_that_saved_its_checkpoint_and_not_that_of_a_later_run(original, tmp_path):
+    write(original, [row("b", 5), saved(original, "b", 5)], loop="train.py", trainable="Good")
+    write(original, [], loop="train.py", trainable="Broken")
+    output = run("fork", original, tmp_path / "fork", "--trial", "b")
+    assert "1 trial of Good" in output and f"Next: resume_or_build(config, '{tmp_path / 'fork'}')" in output

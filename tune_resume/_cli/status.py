@@ -75,7 +75,13 @@ def show_overview(screen: Screen, seen: Overview, show_all: bool = False) -> Non
     if needs_doctor or seen.state == "interrupted":
         screen.say()
         if seen.loop and not needs_doctor:
-            screen.verbatim(f"Next: run its script again, {short_path(seen.loop)}")
+            is_new = seen.attempts[-1].kind == "fork"  # its recorded script has the original's path
+            step = (
+                f"resume_or_build(config, {seen.experiment!r})"
+                if is_new
+                else f"run its script again, {short_path(seen.loop)}"
+            )
+            screen.verbatim(f"Next: {step}")
         else:
             screen.verbatim(f"Next: tune-resume {'doctor' if needs_doctor else 'resume'} {path}")
 

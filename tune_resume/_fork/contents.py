@@ -59,6 +59,6 @@ def blob_files(
 
 
 def _named_in(data: bytes, sizes: Mapping[str, int]) -> Iterator[str]:
-    """Yield the blobs that a pickle refers to, such as data from Ray's object store. It spells their hashes."""
+    """Yield the blobs that a pickle refers to by their hashes, such as data from Ray's object store."""
     digests = (match[0].decode() for match in _DIGEST.finditer(data))
     return (digest for digest in digests if f"{BLOBS}/{digest}" in sizes)

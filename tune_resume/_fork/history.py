@@ -25,7 +25,9 @@ def baseline_of(trial: TrialState, points: Sequence[Point], checksums: Mapping[s
         *(replace(event, checksums=checksums.get(str(event.point.checkpoint))) for event in saved),
     ]
     if trial.ends_at(points[-1]):
-        happened.append(events.StatusChanged(trial.id, trial.status, trial.reason, trial.pickled_result))
+        # With no other trial to lose against, a new stopping rule may let it go on.
+        reason = events.BY_RULE if trial.reason == events.BY_SCHEDULER else trial.reason
+        happened.append(events.StatusChanged(trial.id, trial.status, reason, trial.pickled_result))
     return json.dumps(list(map(events.to_json, happened))).encode()
 
 

@@ -43,7 +43,9 @@ def write_fork(original: Folder, target: Folder, choice: CheckpointChoice) -> No
         )
     with storage_errors(original):
         sizes = original.sizes()
-        trial, end = chosen_point(choice, experiment, sizes)
+        trial, chosen = chosen_point(choice, experiment, sizes)
+        # Its first point has the config that it was saved with, and a later one that of a resume.
+        end = next(point for point in trial.points if point.checkpoint == chosen.checkpoint)
         check_stays_inside(trial.folder)
         start, attempt = replace(trial.points[0], checkpoint=None, files={}), _attempt(experiment, trial, end)
         earlier = dict(_earlier_checkpoints(experiment, trial, end, sizes))
@@ -81,7 +83,7 @@ def _refuse_target(original: Folder, target: Folder) -> None:
 
 
 def _attempt(experiment: Experiment, trial: TrialState, end: Point) -> Attempt:
-    """Return the fork's first attempt, which has the code and the arguments of the original's last."""
+    """Return the fork's first attempt, which has the original's code and arguments."""
     origin = Origin(
         experiment=str(experiment.folder),
         trial=trial.id,
@@ -90,8 +92,14 @@ def _attempt(experiment: Experiment, trial: TrialState, end: Point) -> Attempt:
         launch=experiment.record.attempts[0].launch_key,
     )
     defaults = {name: value for name, value in vars(Attempt()).items() if name in _OF_ONE_RUN}
-    last = replace(experiment.record.latest, **defaults)
-    return replace(last, kind="fork", code="recorded", total_trials=1, origin=origin)
+    last = replace(experiment.attempt_for(str(end.checkpoint)), **defaults)
+    parts, unrecorded = (
+        {name: value for name, value in stored.items() if name != "config"}  # the point has its overrides
+        for stored in (last.parts, last.unrecorded)
+    )
+    return replace(
+        last, kind="fork", code="recorded", total_trials=1, origin=origin, parts=parts, unrecorded=unrecorded
+    )
 
 
 def _earlier_checkpoints(

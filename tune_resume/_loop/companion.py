@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import logging
+import sys
 import tempfile
 from collections.abc import Iterator
 
 from tune_resume._common import generators
 from tune_resume._common.wording import in_short
 from tune_resume._loop.session import LoopSession
-from tune_resume._loop.source import code_of
+from tune_resume._loop.source import has_new_code
 from tune_resume._ray import trials
 from tune_resume._ray.patches import Function, patch
 from tune_resume._ray.protocols import TrainingResult
@@ -18,18 +19,19 @@ from tune_resume._rllib.internals import build
 from tune_resume._rllib.state.actors import Place, all_answer
 from tune_resume._rllib.state.algorithm_trial import AlgorithmTrial, digests_of
 from tune_resume._rllib.state.owner_internals import remote_owners
-from tune_resume._rllib.state.settings import fingerprint
 
 logger = logging.getLogger(__name__)
 
 
 class Companion:
-    """Builds a session's algorithm, brings it back, and steps into its `train` for a block."""
+    """Builds a session's algorithm, brings it back, and steps into its `train` and `stop` for a block."""
 
     def __init__(self, session: LoopSession) -> None:
         self._session, self._trial, self._stop = session, session.trial, session.stop
         self._state: AlgorithmTrial | None = None
-        self._restored: dict[str, int] = {}  # digests of the loop's own attributes, until it first trains
+        self._restored: dict[
+            str, int | None
+        ] = {}  # digests of the loop's own attributes, until it first trains
         self._actors: dict[Place, object] = {}  # those that were healthy as the last iteration began
         self._is_unsaved = False
         self._is_half_done = False  # an iteration has begun, and has not ended well
@@ -41,27 +43,30 @@ class Companion:
         self._stop.listen()
         try:
             self._build_and_restore()
-            patch(
-                self._algorithm,
-                "train",
-                lambda train: functools.wraps(train)(functools.partial(self._train, train)),
-            )
+            turns: dict[str, Function] = {"train": self._train, "stop": self._stop_algorithm}
+            for name, ours in turns.items():
+                patch(self._algorithm, name, functools.partial(_through, ours))
             try:
                 yield self._algorithm
             finally:
-                vars(self._algorithm).pop("train", None)
+                for name in turns:
+                    vars(self._algorithm).pop(name, None)
         except BaseException as error:
             self._end(error)
             raise
         self._end(self._failure)
 
     def _build_and_restore(self) -> None:
-        request, record = self._session.request, self._session.experiment.record
-        settings = digests_of(request.config, code_of(record.latest, record.blobs))
+        request, experiment = self._session.request, self._session.experiment
+        settings, plan = digests_of(request.config, code=""), next(iter(self._session.start.plans), None)
+        saver = experiment.attempt_for(str(plan and plan.point.checkpoint))
+        is_edited = has_new_code(saver, experiment.record.latest, experiment.record.blobs)
         self._algorithm = algorithm = build(request.config)
         built, carried = set(vars(algorithm)), request.options["state"]
         if carried != "off":
-            self._state = AlgorithmTrial(algorithm, self._session.board, settings, carried == "whole")
+            self._state = AlgorithmTrial(
+                algorithm, self._session.board, settings, carried == "whole", is_edited
+            )
             self._state.prepare()
         try:
             if start := self._session.starting_point:
@@ -95,6 +100,14 @@ class Companion:
         with self._session.contained("Results are not journaled"), generators.kept():
             self._session.reported(result)
         return result
+
+    def _stop_algorithm(self, stop: Function, *args: object, **options: object) -> object:
+        """Save while RLlib's actors still live, unless an exception has cut the body short."""
+        if sys.exc_info()[0] is None:
+            self._session.lease.check()
+            self._save_if_whole(is_extra=False)
+        self._is_half_done |= self._is_unsaved
+        return stop(*args, **options)
 
     def _between_iterations(self) -> None:
         """The loop's body has had its turn, so this is where a save is due and a signal takes effect."""
@@ -162,10 +175,9 @@ class Companion:
                 session.recorder.aborted(error)
         self._stop.raise_if_requested()
 
-    def _digests(self, names: set[str]) -> dict[str, int]:
-        with self._session.contained("Attributes that the script sets anew at each start go unnoticed"):
-            return {name: fingerprint(vars(self._algorithm).get(name)) for name in names}
-        return {}
+    def _digests(self, names: set[str]) -> dict[str, int | None]:
+        state, attributes = self._state, vars(self._algorithm)
+        return {name: state.digest_of(attributes.get(name)) for name in names} if state else {}
 
     def _warn_of_overwritten_attributes(self) -> None:
         restored, self._restored = self._restored, {}
@@ -174,6 +186,10 @@ class Companion:
             logger.warning(
                 "These attributes of the algorithm came back, and the script changed them before its first "
                 "train(): %s. It does that at every start, so the run differs from an uninterrupted one. "
-                "Set first values only where algo.iteration is 0, and update them after train().",
+                "Set first values only where hasattr() finds none, and update them after train().",
                 in_short(changed),
             )
+
+
+def _through(ours: Function, original: Function) -> Function:
+    return functools.wraps(original)(functools.partial(ours, original))

@@ -118,9 +118,6 @@ def _changes_since_start(request: LoopRequest) -> tuple[dict[str, str], Folder]:
         saved = internals.read_algorithm(checkpoint)[1]
         is_whole = (checkpoint / STATE).exists() and request.options["state"] != "off"
     new, old = (Settings.of(build_config(request.cls, one.to_dict())) for one in (config, saved))
-    # Building fills in some of what the user has left open, such as the spaces.
-    changed = {
-        path: line for path, line in new.changed_since(old).items() if new.values.get(path, "None") != "None"
-    }
+    changed = {path: line for path, line in new.changed_since(old).items() if not new.is_left_open(path)}
     refuse_fixed(config, changed, is_whole, selected.folder)
     return changed, selected.folder

@@ -20,6 +20,7 @@ from tune_resume._run.descriptions import describe, describe_space
 from tune_resume.errors import ResumeError
 
 _ABSENT = "(absent)"
+_FILLED_IN = ("policies/", "observation_space", "action_space", "rl_module_spec")
 _SPECS = (
     "PolicySpec",
     "RLModuleSpec",
@@ -49,6 +50,10 @@ class Settings:
     def dumps(self) -> str:
         """Return the text that a loop's points hold in place of a pickled config."""
         return base64.b64encode(json.dumps(self.values).encode()).decode()
+
+    def is_left_open(self, path: str) -> bool:
+        """Tell whether this is a setting that the user has not given, and that building fills in."""
+        return path.lstrip("_").startswith(_FILLED_IN) and self.values.get(path, "None") == "None"
 
     def changed_since(self, old: "Settings") -> dict[str, str]:
         """Return a line for each path that differs, in the form of a resume's changes."""

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.trial import TrialState
 from tune_resume._plan.tune_state import TuneState
 from tune_resume._record import events
@@ -22,6 +23,7 @@ class Experiment:
     snapshots: list[tuple[int, events.SnapshotSaved]] = field(default_factory=list)  # each with its clock
     closed: str | None = None  # why no more trials are created
     checksums: dict[str, dict[str, int]] = field(default_factory=dict)  # checkpoint -> file -> CRC-32
+    savers: dict[str, int] = field(default_factory=dict)  # checkpoint -> the attempt that wrote it
     elapsed_s: float = 0.0
     clock: int = 0  # counts the events
     baseline_clock: int = 0  # the recorded searcher knows the events up to here
@@ -100,8 +102,25 @@ class Experiment:
     def go_back(self, rewind: Rewind) -> None:
         """Take a trial back to one of its points, unless damage has lost that."""
         trial = self.trials.get(rewind["trial"])
-        if trial and (point := trial.point_numbered(rewind["serial"])):
-            trial.go_back(point, rewind["seed"])
+        if not trial or not (point := trial.point_numbered(rewind["serial"])):
+            return
+        trial.go_back(point, rewind["seed"])
+        # PBT may have lent the later checkpoints, whose names new ones will take.
+        for other in self.trials.values():
+            for at, theirs in enumerate(other.points):
+                folder, _, name = str(theirs.checkpoint).partition("/")
+                if folder == trial.folder and index_of(name) > point.index:
+                    other.points[at] = replace(theirs, files={"(set aside)": 0})
+
+    def attempt_for(self, checkpoint: str) -> Attempt:
+        """Return the attempt whose code loads a checkpoint.
+
+        That is the last, which the user chose. But a loop records any script, even one that fails.
+        """
+        saver = self.savers.get(checkpoint) if self.loop else None
+        return next(
+            (attempt for attempt in self.record.attempts if attempt.number == saver), self.record.latest
+        )
 
     def apply(self, happened: Iterable[events.Event], attempt: int) -> None:
         """Take in the events of an attempt."""
@@ -119,3 +138,4 @@ class Experiment:
                 self.trials[event.trial].apply(event, self.clock, attempt)
                 if isinstance(event, events.PointReached) and event.checksums is not None:
                     self.checksums[str(event.point.checkpoint)] = event.checksums
+                    self.savers[str(event.point.checkpoint)] = attempt

@@ -55,7 +55,8 @@ class GoingBack:
         if not self.choice:
             return WentBack()
         last = experiment.latest or Attempt()
-        asked = f"trial={self.choice.trial} checkpoint={self.choice.checkpoint} reseed={self.reseed}"
+        choice, asked = self.choice, f"trial={self.choice.trial} checkpoint={self.choice.checkpoint}"
+        asked += f" {choice.mode}={choice.metric}" * ("best" in asked) + " reseed" * self.reseed
         if self.once and last.rewind_asked == asked:
             note = (
                 "This script has gone back already, so it goes on from the newest checkpoint. "
@@ -66,7 +67,7 @@ class GoingBack:
             raise ResumeError(
                 'reseed=True has nothing to replace, as state="off" carries no randomness. Leave it out.'
             )
-        trial, point = chosen_point(self.choice, experiment, files)
+        trial, point = chosen_point(choice, experiment, files)
         rewind = Rewind(trial=trial.id, serial=point.serial, seed=uuid.uuid4().hex if self.reseed else "")
         change = f"iteration of {trial.id}: {trial.iteration} -> {point.iteration}"
         changes = (change, "randomness: new") if self.reseed else (change,)
@@ -77,7 +78,8 @@ class GoingBack:
 
     def _note(self, trial: TrialState, point: Point, has_changes: bool) -> str:
         if trial.ends_at(point):
-            return f"Trial {trial.name} ended at iteration {point.iteration}, so there is nothing to undo."
+            text = f"Trial {trial.name} ended at iteration {point.iteration}, so there is nothing to undo."
+            return text + " If it goes on from there, it has new randomness." * self.reseed
         text = f"Trial {trial.name} goes back from iteration {trial.iteration} to {point.iteration}"
         moves = "Its later results and checkpoints move into the record."
         if self.reseed:

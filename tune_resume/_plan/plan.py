@@ -70,14 +70,7 @@ def make_plan(
 ) -> Plan:
     """Plan a resume. `files` has the size of every file of the experiment."""
     folders = by_folder(files)
-
-    def plan_with(usable: Mapping[str, int]) -> list[TrialPlan]:
-        return [_plan_trial(t, usable, folders[t.folder], choices, inspection) for t in experiment.in_order()]
-
-    plans = plan_with(files)
-    aside = {name for plan in plans for name in plan.set_aside}
-    if any(point.checkpoint in aside for plan in plans for point in plan.checkpoints):  # PBT has lent it
-        plans = plan_with({n: size for n, size in files.items() if "/".join(n.split("/")[:2]) not in aside})
+    plans = [_plan_trial(t, files, folders[t.folder], choices, inspection) for t in experiment.in_order()]
     notes = [plan.note for plan in plans if plan.note]
     if lost := [trial.id for trial in experiment.trials.values() if not trial.points]:
         notes.append(f"The journal is too damaged to rebuild {', '.join(lost)}. New trials take their place.")

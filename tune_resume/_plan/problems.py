@@ -76,6 +76,9 @@ def how_to_supply(name: str) -> str:
 
 def run_it_again(experiment: Experiment) -> str:
     """Return the next step for a hand-written loop."""
+    if experiment.record.latest.kind == "fork":  # the recorded script has the original's path
+        call = f"resume_or_build(config, {str(experiment.folder)!r})"
+        return f"It is a hand-written loop, which goes on with {call}."
     return f"It is a hand-written loop, which goes on when its script is run again: {experiment.loop}"
 
 

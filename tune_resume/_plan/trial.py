@@ -1,5 +1,6 @@
 """One trial, as the journal's events add up to it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,11 @@ class Row:
     # Pickles of what JSON has altered in `values`. None in a row that is known only as JSON.
     exact: str | None = None
     exact_config: str = ""
+
+
+def precedes_reseeding(result: Mapping[str, object]) -> bool:
+    """Tell whether this is a function's first result, whose checkpoint it writes before we can reseed it."""
+    return bool(result.get("checkpoint_dir_name")) and result.get("iterations_since_restore") == 1
 
 
 @dataclass(slots=True)
@@ -91,8 +97,8 @@ class TrialState:
 
     def ends_at(self, point: Point) -> bool:
         """Tell whether the trial has nothing left to do at a point, so that a step would be one too many."""
-        is_done = self.has_finished and self.reason in (events.BY_RULE, events.BY_ITSELF)
-        return is_done and point is self.points[-1] and point.rows > max(self.rows, default=-1)
+        is_last = point.checkpoint == self.points[-1].checkpoint and point.rows > max(self.rows, default=-1)
+        return is_last and self.has_finished and self.was_concluded
 
     def go_back(self, point: Point, seed: str) -> None:
         """Go back on purpose. Only a `seed` keeps the same steps from being taken again."""
@@ -141,9 +147,7 @@ class TrialState:
         self.highest_index = max(self.highest_index, event.point.index)
         if event.checksums is not None:  # only a checkpoint that was just saved has them
             self.failed_since_checkpoint = False
-            last = self.last_row.values  # a function is reseeded only after it has written its first one
-            if not (last.get("should_checkpoint") and last.get("iterations_since_restore") == 1):
-                self.seed = ""
+            self.seed = self.seed if precedes_reseeding(self.last_row.values) else ""
         if event.exact is not None:
             self.exact_metrics[event.point.serial] = event.exact
 

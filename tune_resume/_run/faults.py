@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from tune_resume._common.containment import Containment
-from tune_resume._plan.trial import TrialState
+from tune_resume._plan.trial import TrialState, precedes_reseeding
 from tune_resume._ray.hook import Board
 from tune_resume._worker.reseeding import failure_topic, seed_topic
 
@@ -40,10 +40,13 @@ class RestoreMarks:
         if not is_lost_node(error):
             self._mark(folder, failure_topic(folder))
 
-    def saved(self, folder: str) -> None:
-        for topic in self._topics.pop(folder, ()):
+    def saved(self, folder: str, result: Mapping[str, object]) -> None:
+        """Remove the marks that a new checkpoint, with this result, has made needless."""
+        marks = self._topics.get(folder, set())
+        for topic in marks - ({seed_topic(folder)} if precedes_reseeding(result) else set()):
             with self._contained("A trial that has failed once gets new randomness at each restore"):
                 self._board.remove(topic)
+                marks.remove(topic)
 
     def _mark(self, folder: str, topic: str, text: str = "1") -> None:
         with self._contained(_LOSS):

@@ -171,7 +171,7 @@ class Supervisor:
             if is_extra:
                 self._keeper.add_extra(trial, relative_path(checkpoint_value.checkpoint))
             self._recorder.saved(trial, checkpoint_value, is_extra)
-            self._session.marks.saved(trial.relative_logdir)
+            self._session.marks.saved(trial.relative_logdir, checkpoint_value.metrics)
             self._just_saved.add(trial)
 
     def process_failure(self, tunes: Turn, trial: Trial, exception: Exception) -> None:

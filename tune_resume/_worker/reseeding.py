@@ -3,6 +3,7 @@
 They go by the trial's folder, since an RLlib algorithm does not know its trial's id.
 """
 
+import os
 import traceback
 from typing import Any
 
@@ -49,9 +50,10 @@ def reseed_functions(board: Board) -> None:
 
 
 def _reseed_if_marked(board: Board, session: Any) -> None:
-    is_restored = vars(session).get("loaded_checkpoint") and not train.is_in_train_worker()
-    if is_restored and (seed := board.get(seed_topic(session.storage.trial_dir_name))):
+    checkpoint = None if train.is_in_train_worker() else vars(session).get("loaded_checkpoint")
+    if checkpoint and (seed := board.get(seed_topic(session.storage.trial_dir_name))):
         from tune_resume._common import generators  # only now, because it imports numpy
 
-        frames = (frame for frame, _ in traceback.walk_stack(None))
-        generators.reseed_all([value for frame in frames for value in frame.f_locals.values()], seed)
+        values = [value for frame, _ in traceback.walk_stack(None) for value in frame.f_locals.values()]
+        # The mark can outlast one more checkpoint, whose steps must not get the same numbers.
+        generators.reseed_all(values, f"{seed}/{os.path.basename(checkpoint.path)}")

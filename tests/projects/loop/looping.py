@@ -24,7 +24,7 @@ def seeded(case, **changes):
 
 def loop(algorithm, name, end):
     """Train until iteration `end`, and return the outcome. It waits in the body where the lab says so."""
-    if algorithm.iteration == 0:
+    if not hasattr(algorithm, "draws"):
         algorithm.draws = []
     while algorithm.iteration < end:
         algorithm.train()
@@ -35,4 +35,4 @@ def loop(algorithm, name, end):
         if (LAB / f"fail-{name}-{algorithm.iteration}").exists():
             raise ValueError("a bug in the body")
         algorithm.draws.append(random.random())
-    return {"weights": weights_of(algorithm), "draws": getattr(algorithm, "draws", None)}
+    return {"weights": weights_of(algorithm), "draws": algorithm.draws}

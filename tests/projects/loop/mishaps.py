@@ -1,5 +1,7 @@
 """Loops with a failing iteration, an odd metric, an attribute set at each start and bad arguments."""
 
+import collections
+
 from looping import Seeding, seeded
 from ray.rllib.algorithms import AlgorithmConfig
 
@@ -20,10 +22,10 @@ class Odd(Seeding):
 def run(end, config=None, path=EXP, **options):
     config = config or seeded("PPO old remote_plain", callbacks=Odd, num_env_runners=1)
     with resume_or_build(config, path, **options) as algorithm:
-        began, algorithm.best = algorithm.iteration, -1
+        began, algorithm.window = algorithm.iteration, collections.deque()
         while algorithm.iteration < end:
             try:
-                algorithm.best = algorithm.train()["training_iteration"]
+                algorithm.window.append(algorithm.train()["training_iteration"])
             except ZeroDivisionError:
                 break
     algorithm.stop()

@@ -20,8 +20,6 @@ def run(name, end, path=RUN, settings=None, extra=None, **options):
     config.map = extra
     with resume_or_build(config, path, checkpoint_frequency=1, **options) as algorithm:
         began = algorithm.iteration, weights_of(algorithm)
-        if began[0] and "start_from" in options:
-            algorithm.draws = []
         outcome = loop(algorithm, name, end)
     assert type(algorithm) is config.algo_class and "train" not in vars(algorithm)
     algorithm.save(str(LAB / "bare"))

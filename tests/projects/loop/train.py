@@ -19,5 +19,5 @@ outcomes = {}
 for case in sys.argv[1:]:
     with resume_or_build(seeded(case), RESULTS / case, **json.loads(os.environ["OPTIONS"])) as algorithm:
         outcomes[case] = loop(algorithm, case, 8)
-    algorithm.stop()
+        algorithm.stop()
 answer(outcomes)

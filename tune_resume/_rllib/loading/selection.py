@@ -13,7 +13,10 @@ from pyarrow.fs import FileSystem
 
 from tune_resume._plan.catalog import Catalog, trial_from_files
 from tune_resume._plan.choice import CheckpointChoice
+from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.locate import enclosing_experiment, find_experiment, is_experiment
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
 from tune_resume._record.paths import check_stays_inside
 from tune_resume._record.record import Record
@@ -47,8 +50,8 @@ class Selected:
         """Add the recorded source and registrations for a block, where this process has none of its own."""
         from tune_resume._worker.bundle import Bundle
 
-        record = self.experiment and Record.read(self.experiment)
-        return Bundle.of(record.latest, record.blobs).borrowed() if record else contextlib.nullcontext()
+        recorded = self._recorded()
+        return Bundle.of(*recorded).borrowed() if recorded else contextlib.nullcontext()
 
     def apply_record(self) -> type | None:
         """Put the recorded source, registrations and artifacts in force, and return the trainable's class."""
@@ -56,13 +59,21 @@ class Selected:
         from tune_resume._ray.registry import trainable_class
         from tune_resume._worker.bundle import Bundle
 
-        record = self.experiment and Record.read(self.experiment)
-        if not record:
+        if not (recorded := self._recorded()):
             return None
-        Bundle.of(record.latest, record.blobs).apply_everywhere(filters.keep_syncing)
-        trainable = PickleStore(record.blobs, record.latest.parts).get("trainable", dry=True)
+        attempt, blobs = recorded
+        Bundle.of(attempt, blobs).apply_everywhere(filters.keep_syncing)
+        trainable = PickleStore(blobs, attempt.parts).get("trainable", dry=True)
         trainable = trainable_class(trainable) if isinstance(trainable, str) else trainable
         return trainable if isinstance(trainable, type) else None
+
+    def _recorded(self) -> tuple[Attempt, Blobs] | None:
+        if not (record := self.experiment and Record.read(self.experiment)):
+            return None
+        if not record.latest.loop:  # which spares reading the journal
+            return record.latest, record.blobs
+        path = f"{self.folder.parent.name}/{self.folder.name}"
+        return Experiment.from_journal(record).attempt_for(path), record.blobs
 
 
 def select(

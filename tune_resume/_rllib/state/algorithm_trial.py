@@ -37,12 +37,18 @@ def digests_of(config: AlgorithmConfig, code: str) -> dict[str, int]:
 
 
 class AlgorithmTrial(ClassTrial):
-    """Carries the whole state of an RLlib algorithm."""
+    """Carries the whole state of an RLlib algorithm. `has_new_code` says so where no digest does."""
 
     def __init__(
-        self, algorithm: Algorithm, board: Board, settings: dict[str, int], keeps_buffers: bool
+        self,
+        algorithm: Algorithm,
+        board: Board,
+        settings: dict[str, int],
+        keeps_buffers: bool,
+        has_new_code: bool = False,
     ) -> None:
         super().__init__(algorithm, board)
+        self._known_changes = {CODE} if has_new_code else set()
         self._settings, self._keeps_buffers = settings, keeps_buffers
         self._carrier: Carrier | None = None
         self._is_prepared = False
@@ -54,6 +60,10 @@ class AlgorithmTrial(ClassTrial):
             elif not self._is_prepared:
                 self._is_prepared = True
                 self._carrier = Carrier(self._trainable, self._settings, self._keeps_buffers)
+
+    def digest_of(self, value: object) -> int | None:
+        """Return a digest of a value as it would be saved, or None if it cannot be."""
+        return self._carrier.here.baseline.describe(value).digest if self._carrier else None
 
     def add_to(self, checkpoint: Path) -> None:
         with contained(_NOT_SAVED):
@@ -95,7 +105,7 @@ class AlgorithmTrial(ClassTrial):
 
     def _terms(self, state: SavedState, carrier: Carrier) -> tuple[Terms, list[str]]:
         """Return the terms of a restore, and the reasons why it does not bring the moment back."""
-        changed, is_own = carrier.changes(state), state.trial == self._name
+        changed, is_own = carrier.changes(state) | self._known_changes, state.trial == self._name
         has_failed, asked = self._has_failed(), self._new_seed()
         causes = {
             f"{in_short(sorted(name.lstrip('_') for name in changed))} changed": bool(changed),

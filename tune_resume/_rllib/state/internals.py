@@ -22,7 +22,7 @@ _REFERENCES = {"ActorHandle", "ObjectRef", "Dataset", "DataIterator"}
 # Attributes that are not carried, by the class that has them: caches, requests in flight, and addresses.
 _LEFT_OUT = {
     "Algorithm": "remote_requests_in_flight _aggregator_actor_to_learner train_exec_impl "
-    "train save_checkpoint load_checkpoint restore_from_path __setstate__ _env_runner_state_server",
+    "train stop save_checkpoint load_checkpoint restore_from_path __setstate__ _env_runner_state_server",
     "AlgorithmConfig": "_per_module_overrides _is_frozen",
     "LearnerGroup": "_workers _in_queue _inflight_request_tags",
     "Learner": "_node _placement_group",
