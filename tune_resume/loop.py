@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from pyarrow.fs import FileSystem
 
-from tune_resume._loop.companion import Companion
+from tune_resume._loop.companion import accompanied
 from tune_resume._loop.launch import begin
 from tune_resume._loop.request import LoopRequest
 from tune_resume._plan.going_back import GoingBack
@@ -98,7 +98,7 @@ def resume_or_build(
         going_back=GoingBack.of(None, checkpoint, reseed, metric, mode, once=True),
         start_from=start_from,
     )
-    with contextlib.closing(begin(request)) as session, Companion(session).training() as algorithm:
+    with contextlib.closing(begin(request)) as session, accompanied(session) as algorithm:
         yield algorithm
 
 

@@ -102,6 +102,13 @@ class LoopSession(Session):
         self.commit()
         self.recorder.aborted(Exception("".join(traceback.format_exception(error))), self.trial)
 
+    def interrupted(self, error: BaseException | None) -> None:
+        """Leave the trial unfinished, with a note of an error that is not an iteration's or a signal's."""
+        self.commit()
+        if isinstance(error, Exception) and not self.stop.is_requested:
+            self.recorder.aborted(error)
+        self.stop.raise_if_requested()
+
     def _set_status(self, status: str) -> None:
         self.trial.status = status
         self.recorder.status_changed(self.trial)

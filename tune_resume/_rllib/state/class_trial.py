@@ -33,6 +33,7 @@ class ClassTrial:
     def saving(self) -> Iterator[None]:
         """Surround Tune's save of the trainable."""
         trainable = self._trainable
+        self.prepare()
 
         def adding(save_checkpoint: Function) -> Function:
             def save_and_add(folder: str) -> object:

@@ -77,7 +77,7 @@ class TrainableHooks:
     def _around_save(self, original: Function) -> Function:
         def save(trainable: Trainable, *args: object, **options: object) -> object:
             is_tunes = not any((*args, *options.values()))  # the user's own call names a folder
-            trial = self._prepared(trainable) if is_tunes else None
+            trial = self._trials.get(id(trainable)) if is_tunes else None
             with trial.saving() if trial else contextlib.nullcontext():
                 return original(trainable, *args, **options)
 

@@ -1,0 +1,101 @@
+"""A loop's algorithm: how it is built, brought back and saved."""
+
+import contextlib
+import logging
+import tempfile
+
+from tune_resume._common import generators
+from tune_resume._common.wording import in_short
+from tune_resume._loop.session import LoopSession
+from tune_resume._loop.source import has_new_code
+from tune_resume._ray import trials
+from tune_resume._ray.protocols import TrainingResult
+from tune_resume._rllib.internals import build
+from tune_resume._rllib.state.algorithm_trial import AlgorithmTrial, digests_of
+
+logger = logging.getLogger(__name__)
+
+
+class AlgorithmKeeper:
+    """Builds a session's algorithm and restores it. From then on it saves it when asked."""
+
+    def __init__(self, session: LoopSession) -> None:
+        self._session, self._trial, request = session, session.trial, session.request
+        settings, carried = digests_of(request.config, code=""), request.options["state"]
+        self.algorithm = build(request.config)
+        self._state: AlgorithmTrial | None = None
+        try:
+            if carried != "off":
+                whole, is_edited = carried == "whole", self._has_new_code()
+                self._state = AlgorithmTrial(self.algorithm, session.board, settings, whole, is_edited)
+                self._state.prepare()
+            built = set(vars(self.algorithm))
+            self._bring_back()
+        except BaseException:
+            self.algorithm.stop()
+            raise
+        self._restored = self._digests(vars(self.algorithm).keys() - built)  # until it first trains
+        session.checkpoints.start_clock(self._trial)
+
+    def before_training(self) -> None:
+        if self._state:
+            self._state.prepare()
+        restored, self._restored = self._restored, {}
+        now = self._digests(set(restored))
+        if changed := sorted(name for name in now if now[name] != restored[name]):
+            logger.warning(
+                "These attributes of the algorithm came back, and the script changed them before its first "
+                "train(): %s. It does that at every start, so the run differs from an uninterrupted one. "
+                "Set first values only where hasattr() finds none, and update them after train().",
+                in_short(changed),
+            )
+
+    def save(self, is_extra: bool) -> bool:
+        """Save a checkpoint, and say whether that worked. If not, the loop goes on as it would without us."""
+        try:
+            with generators.kept():
+                self._session.saved(self._stored(), is_extra)
+        except Exception as error:
+            logger.debug("Cannot save.", exc_info=True)
+            self.say_unsaved(f"saving fails with {error!r}")
+            return False
+        finally:
+            self._session.checkpoints.start_clock(self._trial)
+        return True
+
+    def say_unsaved(self, cause: str) -> None:
+        text = "Iteration %s is not saved, because %s. The next run would go on from an earlier one."
+        logger.warning(text, self.algorithm.iteration, cause)
+
+    def _has_new_code(self) -> bool:
+        experiment, plans = self._session.experiment, self._session.start.plans
+        saver = experiment.attempt_for(str(plans[0].point.checkpoint) if plans else "")
+        return has_new_code(saver, experiment.record.latest, experiment.record.blobs)
+
+    def _bring_back(self) -> None:
+        if start := self._session.starting_point:
+            self._restore(trials.TrainingResult(trials.Checkpoint(start.root, start.filesystem), {}))
+            self.save(is_extra=False)  # so that no later run needs that checkpoint
+        elif latest := self._trial.latest_checkpoint_result:
+            self._restore(latest)
+            folder = self._session.request.folder
+            logger.warning("%s goes on from iteration %s.", folder, self.algorithm.iteration)
+
+    def _restore(self, source: TrainingResult) -> None:
+        assert source.checkpoint
+        place = source.checkpoint.path, source.checkpoint.filesystem
+        restoring = self._state.restoring(place) if self._state else contextlib.nullcontext()
+        with self._trial.storing(self.algorithm), restoring:
+            self.algorithm.restore(source)
+
+    def _stored(self) -> TrainingResult:
+        saving = self._state.saving() if self._state else contextlib.nullcontext()
+        with tempfile.TemporaryDirectory() as folder, self._trial.storing(self.algorithm), saving:
+            result: TrainingResult = self.algorithm.save(folder)
+        iteration = self.algorithm.iteration
+        result.metrics = self._trial.run_metadata.last_result | {"training_iteration": iteration}
+        return result
+
+    def _digests(self, names: set[str]) -> dict[str, int | None]:
+        state, attributes = self._state, vars(self.algorithm)
+        return {name: state.digest_of(attributes.get(name)) for name in names} if state else {}
