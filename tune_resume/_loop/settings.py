@@ -19,7 +19,6 @@ from tune_resume._rllib.state.internals import is_a, settings_of
 from tune_resume._run.descriptions import describe, describe_space
 from tune_resume.errors import ResumeError
 
-_ABSENT = "(absent)"
 _FILLED_IN = ("policies/", "observation_space", "action_space", "rl_module_spec")
 _SPECS = (
     "PolicySpec",
@@ -53,14 +52,15 @@ class Settings:
 
     def is_left_open(self, path: str) -> bool:
         """Tell whether this is a setting that the user has not given, and that building fills in."""
-        return path.lstrip("_").startswith(_FILLED_IN) and self.values.get(path, "None") == "None"
+        return path.lstrip("_").startswith(_FILLED_IN) and self._at(path) == "None"
 
     def changed_since(self, old: "Settings") -> dict[str, str]:
         """Return a line for each path that differs, in the form of a resume's changes."""
-        pairs = (
-            (p, old.values.get(p, _ABSENT), self.values.get(p, _ABSENT)) for p in old.values | self.values
-        )
-        return {p: f"config[{p.lstrip('_')}]: {was} -> {now}" for p, was, now in pairs if was != now}
+        pairs = ((path, old._at(path), self._at(path)) for path in old.values | self.values)
+        return {path: f"config[{path.lstrip('_')}]: {was} -> {now}" for path, was, now in pairs if was != now}
+
+    def _at(self, path: str) -> str:
+        return self.values.get(path, "None")
 
 
 def refuse_fixed(config: AlgorithmConfig, changed: Mapping[str, str], is_whole: bool, source: object) -> None:
@@ -94,7 +94,7 @@ def _why_fixed(config: AlgorithmConfig, path: str, is_whole: bool) -> str | None
 def _opened(value: Any) -> Any:
     """Return a value with RLlib's own objects as dicts, which `describe` would name only by their class."""
     if is_a(value, "AlgorithmConfig"):
-        return _opened(settings_of(value))
+        return _opened(settings_of(value) | {"class": None})  # which one that was stored has as a setting
     if is_a(value, *_SPECS) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
         return _opened(getattr(value, "__dict__", {}))
     if isinstance(value, gymnasium.Space | os.PathLike):
