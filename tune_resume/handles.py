@@ -171,3 +171,10 @@ def _stamp(path: Path) -> str | None:
     except OSError:
         return None
     return digest_of(repr([(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]).encode())
+
+
+def in_essence(value: object) -> object:
+    """Return what a handle stands for, which is the same in each run of a script. Other values stay."""
+    if isinstance(value, Lazy):
+        return {"lazy": value.function, "args": value.args, "kwargs": value.kwargs}
+    return f"artifact {value.name} {value.digest[:12]}" if isinstance(value, Artifact) else value

@@ -61,6 +61,7 @@ def test_old_stack_resumes_from_its_path_alone(lab):
     assert statistics[None][0]["num_pushes"] >= 2000
 
 
+@pytest.mark.slow
 @on_new_stack
 def test_new_stack_resumes_from_its_path_alone(lab):
     experiment = launch_and_kill(lab, "new_stack")

@@ -148,6 +148,16 @@ def test_damage_to_what_a_fork_needs_is_refused(original, tmp_path, pattern):
     assert not list(tmp_path.glob("fork/*"))
 
 
+def test_a_record_with_a_path_that_leads_out_of_its_folder_is_not_forked(tmp_path):
+    outside = point("b", step=1)
+    outside["point"] |= {"checkpoint": "b/../../mine", "serial": 0}
+    with pytest.raises(DamagedRecord, match="leads outside"):
+        fork(
+            record(tmp_path / "exp", [outside, saved(tmp_path / "exp", "b", 4)]), tmp_path / "fork", trial="b"
+        )
+    assert not (tmp_path / "fork").exists()
+
+
 def test_an_earlier_checkpoint_that_a_running_original_deletes_is_left_out(
     original, tmp_path, monkeypatch, caplog
 ):

@@ -3,13 +3,14 @@
 import gymnasium
 import pytest
 
-from tune_resume import ResumeError
+from tune_resume import ResumeError, artifact, lazy
 from tune_resume._code.source import Source
 from tune_resume._loop.settings import Settings, refuse_fixed
 from tune_resume._loop.source import changed_files, has_new_code
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
+from tune_resume._rllib.state.settings import fingerprint
 
 SCRIPT = """
 SIZE = 8
@@ -69,3 +70,14 @@ def test_changes_inside_rllibs_own_objects_are_seen_and_the_fixed_ones_refused()
         with pytest.raises(ResumeError, match=r"Discrete\(2\)' -> 'Discrete\(3\)") as error:
             refuse_fixed(config(), changed, is_whole, "the checkpoint")
         assert str(error.value).count("config[") == refused
+
+
+def test_handles_count_by_what_they_stand_for_and_not_by_the_run_that_made_them(tmp_path):
+    def config(folder, text):
+        Folder.at(tmp_path / folder).write("map.txt", text)
+        return {"env_config": {"map": lazy(open, artifact(tmp_path / folder / "map.txt"))}}
+
+    first, moved, edited = config("first", b"a"), config("moved", b"a"), config("edited", b"b")
+    assert Settings.of(first) == Settings.of(moved) and fingerprint(first) == fingerprint(moved)
+    assert [*Settings.of(edited).changed_since(Settings.of(first))] == ["env_config/map/args"]
+    assert fingerprint(edited) != fingerprint(first)

@@ -46,7 +46,8 @@ def write_fork(original: Folder, target: Folder, choice: CheckpointChoice) -> No
         trial, chosen = chosen_point(choice, experiment, sizes)
         # Its first point has the config that it was saved with, and a later one that of a resume.
         end = next(point for point in trial.points if point.checkpoint == chosen.checkpoint)
-        check_stays_inside(trial.folder)
+        for name in (trial.folder, *(point.checkpoint for point in trial.points if point.checkpoint)):
+            check_stays_inside(name)
         start, attempt = replace(trial.points[0], checkpoint=None, files={}), _attempt(experiment, trial, end)
         earlier = dict(_earlier_checkpoints(experiment, trial, end, sizes))
         points = [start, *(p for p in trial.points if p.serial in earlier), end]

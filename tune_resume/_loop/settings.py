@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Mapping
@@ -18,7 +19,9 @@ from tune_resume._rllib.overrides.internals import why_fixed
 from tune_resume._rllib.state.internals import is_a, settings_of
 from tune_resume._run.descriptions import describe, describe_space
 from tune_resume.errors import ResumeError
+from tune_resume.handles import in_essence
 
+_DEEPEST = 10
 _FILLED_IN = ("policies/", "observation_space", "action_space", "rl_module_spec")
 _SPECS = (
     "PolicySpec",
@@ -91,18 +94,21 @@ def _why_fixed(config: AlgorithmConfig, path: str, is_whole: bool) -> str | None
     return why_fixed(config, is_whole, key) or (why_fixed(config, is_whole, key, inner[0]) if inner else None)
 
 
-def _opened(value: Any) -> Any:
+def _opened(value: Any, depth: int = _DEEPEST) -> Any:
     """Return a value with RLlib's own objects as dicts, which `describe` would name only by their class."""
+    value, inner = in_essence(value), functools.partial(_opened, depth=depth - 1)
+    if not depth:  # a dataclass may refer to itself
+        return None
     if is_a(value, "AlgorithmConfig"):
-        return _opened(settings_of(value) | {"class": None})  # which one that was stored has as a setting
-    if is_a(value, *_SPECS) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
-        return _opened(getattr(value, "__dict__", {}))
+        value = settings_of(value) | {"class": None}  # which one that was stored has as a setting
+    elif is_a(value, *_SPECS) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+        value = getattr(value, "__dict__", {})
     if isinstance(value, gymnasium.Space | os.PathLike):
         return str(value)
     if isinstance(value, Mapping):
-        return {key: _opened(item) for key, item in value.items()}
+        return {key: inner(item) for key, item in value.items()}
     if isinstance(value, set | frozenset):
         return sorted(map(describe, value))
     if isinstance(value, list | tuple):
-        return list(map(_opened, value))
+        return list(map(inner, value))
     return value.item() if isinstance(value, numpy.generic) else value

@@ -11,7 +11,7 @@ from ray import tune
 from ray._private.runtime_env import setup_hook
 
 from tune_resume import RegistryCallback
-from tune_resume._run import launch as _launch
+from tune_resume._run import capture
 from tune_resume._run import results as values
 from tune_resume._worker.setup import Setup
 
@@ -60,7 +60,7 @@ odd = run("odd", tune.with_resources(look, {"gpu": 1}), space, run=storage)[0].m
 out["odd"] = [odd[key] for key in ("value", "limits", "hook")]
 out["strict space"] = refusal(run, "strict space", look, space, strict=True)
 
-with broken(_launch, "capture_project"):
+with broken(capture, "capture_project"):
     out["strict source"] = refusal(run, "strict source", strict=True)
     with broken(values, "exact_metrics"), mock.patch.object(Setup, "for_workers", return_value=b"torn"):
         out["broken"] = summary(run("broken", space={"x": tune.grid_search([1, 2]), "steps": 2}))
