@@ -152,8 +152,8 @@ def test_a_loop_is_changed_taken_back_forked_and_loaded(shared_lab, stack):
 def test_a_loop_on_s3_survives_a_failed_iteration_and_an_odd_metric(lab):
     copy_project(lab)
     with s3.bucket() as bucket:
-        job = lab.run(PROGRAMS / "mishaps.py", env={**bucket.env, "EXP": bucket.uri("runs/exp")})
-        copy = bucket.download("runs/exp", lab.root / "copy")
+        job = lab.run(PROGRAMS / "mishaps.py", env={**bucket.env, "EXP": bucket.uri("loops/exp")})
+        copy = bucket.download("loops/exp", lab.root / "copy")
 
     assert job.answer["began"] == [0, 2, 2]
     assert history(*trial_folders(copy)) == [1, 2, 3] and checkpoints(copy) == [2, 3]
