@@ -51,6 +51,8 @@ class Logs:
                     shutil.copyfileobj(staged, stream)
 
     def end(self, trial: Trial) -> None:
+        if not self._loggers:  # a loop that finishes has ended them before its session closes
+            return
         while self._loggers:
             with self._contained(_LOSS):
                 self._loggers.pop().log_trial_end(trial)

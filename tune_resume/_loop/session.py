@@ -14,7 +14,6 @@ from tune_resume._record.lease import Lease
 from tune_resume._resume.repair import restore_past, roll_back
 from tune_resume._rllib import overrides
 from tune_resume._rllib import workers as rllib_workers
-from tune_resume._run.checkpoints import relative_path
 from tune_resume._run.session import Session, Start
 from tune_resume._worker import uploads
 from tune_resume._worker.setup import Setup
@@ -69,21 +68,16 @@ class LoopSession(Session):
     def reported(self, result: dict[str, object]) -> None:
         row = result | {"trial_id": self.trial.trial_id}  # a copy, since the loop may change its own
         self._logs.add(self.trial, row)
-        self.recorder.reported(self.trial, row, judged=False)
-        with self.contained("Steps that run again are not compared with their first run"):
-            self.self_check.see_result(self.trial.trial_id, row)
+        self.take_result(self.trial, row, judged=False)
         self.trial.run_metadata.last_result = row
         if self.recorder.is_due:
             self.commit()
 
     def saved(self, result: TrainingResult, is_extra: bool) -> None:
         """Journal a checkpoint, and only then delete those that it makes too many."""
-        assert result.checkpoint
         with self.checkpoints.registering(self.trial, is_extra):
             self.trial.on_checkpoint(result)
-        if is_extra:
-            self.checkpoints.add_extra(self.trial, relative_path(result.checkpoint))
-        self.recorder.saved(self.trial, result, is_extra)
+        self.take_checkpoint(self.trial, result, is_extra)
         self.commit()
         self._logs.upload()
 

@@ -13,11 +13,11 @@ from tune_resume._common.containment import Containment
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import hook, registry
-from tune_resume._ray.protocols import Trial
+from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.lease import Lease
 from tune_resume._rllib import workers as rllib_workers
-from tune_resume._run.checkpoints import CheckpointKeeper
+from tune_resume._run.checkpoints import CheckpointKeeper, relative_path
 from tune_resume._run.faults import RestoreMarks
 from tune_resume._run.recorder import Recorder
 from tune_resume._run.search_state import SearchState
@@ -88,6 +88,19 @@ class Session:
         self._exits.enter_context(registry.published(prefix, shared, lambda: self.stop.is_requested))
         exported = hook.export(setup.for_workers(), is_optional=not setup.resumed_at, prefix=prefix)
         return {**variables, **exported}
+
+    def take_result(self, trial: Trial, row: dict[str, object], judged: bool) -> None:
+        """Journal a result, and compare it with its first run if it had one."""
+        self.recorder.reported(trial, row, judged=judged)
+        with self.contained("Steps that run again are not compared with their first run"):
+            self.self_check.see_result(trial.trial_id, row)
+
+    def take_checkpoint(self, trial: Trial, result: TrainingResult, is_extra: bool) -> None:
+        """Journal a checkpoint that the trial has registered."""
+        assert result.checkpoint
+        if is_extra:
+            self.checkpoints.add_extra(trial, relative_path(result.checkpoint))
+        self.recorder.saved(trial, result, is_extra)
 
     def close(self) -> None:
         with self.contained("The record was not closed in good order"):

@@ -12,7 +12,6 @@ from ray.exceptions import RayActorError, RayTaskError
 from tune_resume._ray import stoppers, trials
 from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL, RUNNING
-from tune_resume._run.checkpoints import relative_path
 from tune_resume._run.stop_keys import StopKeys
 from tune_resume._run.tune_session import TuneSession
 
@@ -144,9 +143,7 @@ class Supervisor:
         decision = tunes(trial, result)
         if is_row:  # Tune adds the tag after its loggers have written the row
             row = {key: value for key, value in result.items() if had_tag or key != "experiment_tag"}
-            self._recorder.reported(trial, row, judged=tap.was_asked)
-            with contained("Steps that run again are not compared with their first run"):
-                self._session.self_check.see_result(trial.trial_id, row)
+            self._session.take_result(trial, row, judged=tap.was_asked)
         if not tap.was_asked:
             self._recorder.will_end(trial, BY_RULE if is_row and not was_done else BY_ITSELF)
         return decision
@@ -168,9 +165,7 @@ class Supervisor:
             tunes(trial, checkpoint_value)
         if checkpoint_value.checkpoint and self._is_recording:
             self._keeper.start_clock(trial)
-            if is_extra:
-                self._keeper.add_extra(trial, relative_path(checkpoint_value.checkpoint))
-            self._recorder.saved(trial, checkpoint_value, is_extra)
+            self._session.take_checkpoint(trial, checkpoint_value, is_extra)
             self._session.marks.saved(trial.relative_logdir, checkpoint_value.metrics)
             self._just_saved.add(trial)
 
