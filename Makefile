@@ -10,7 +10,7 @@ WITHOUT_RLLIB = tests/e2e/test_kills.py tests/e2e/test_restore.py $(patsubst %,t
 	handles lease pickling portability recorded_code recovery_properties repairs selection source)
 # Tests with one of these markers have a target of their own.
 MAIN = not slow and not tensorflow and not install and not releases and not jobs and not differential \
-	and not matrix
+	and not matrix and not trackers and not supervised and not slurm and not stores and not gpu
 
 .PHONY: demo test-fast test test-slow test-contract test-oldest test-tensorflow test-jobs test-differential \
 	test-install test-releases test-matrix test-all chaos bench picture lint

@@ -62,6 +62,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         checkpoint_every_s: float | None = 600,
         state: Carried = "whole",
         strict: bool = False,
+        save_within_s: dict[str, float] | None = None,
     ) -> None:
         problems = []
         if registry is not None and not _is_registry(registry):
@@ -86,6 +87,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
             "metrics": metrics,
             "checkpoint_every_s": checkpoint_every_s,
             "state": state,
+            "save_within_s": save_within_s or {},
         }
         if problems:
             raise ResumeError(*problems)
@@ -147,7 +149,8 @@ class RegistryCallback(Callback):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state, _handlers=users_handlers())
-        self.options.setdefault("state", "whole")  # for stored callbacks that lack it
+        self.options.setdefault("state", "whole")  # for stored callbacks that lack these
+        self.options.setdefault("save_within_s", {})
 
 
 def _unsupervised_call() -> TuneCall | None:

@@ -31,6 +31,7 @@ class Options(TypedDict):
     metrics: Literal["sanitize", "raise", "off"]
     checkpoint_every_s: float | None
     state: Carried
+    save_within_s: dict[str, float]  # signal name -> seconds, where the user has chosen
 
 
 class Rewind(TypedDict, total=False):
@@ -52,7 +53,9 @@ class Origin(TypedDict, total=False):
 
 
 def _default_options() -> Options:
-    return Options(include=[], exclude=[], metrics="sanitize", checkpoint_every_s=600, state="whole")
+    return Options(
+        include=[], exclude=[], metrics="sanitize", checkpoint_every_s=600, state="whole", save_within_s={}
+    )
 
 
 def utc_now() -> str:
