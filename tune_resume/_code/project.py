@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tune_resume._code import modules
 from tune_resume._code.packages import editable_metadata, editable_modules
+from tune_resume._code.secrets import holding_keys
 from tune_resume._code.selection import MOST_DATA_FILES, Depth, Files, Selection, is_shared, top_of
 from tune_resume._code.source import Reason, Source, is_code
 from tune_resume._common.containment import obstacle
@@ -26,6 +27,7 @@ def capture_project(
     known: Collection[str] = (),
     skip: Collection[Path] = (),
     home: Path | None = None,
+    keys: Collection[str] = (),
 ) -> Source | None:
     """Pack the project's files, without the data under `skip`. Return None if all modules are `known`."""
     imported, editable = modules.imported_modules(), {*editable_modules(), *modules.mapped_modules()}
@@ -44,7 +46,8 @@ def capture_project(
     passed_over = ((path, why) for path, why in selection.left_out.items() if path not in files)
     left_out = {path: why for path, why in passed_over if not any(map(path.is_relative_to, skip))}
     left_out |= dict.fromkeys(too_large, Reason.TOO_LARGE)
-    source = _pack(files.keys() - too_large.keys(), left_out, roots, located, known, blobs)
+    left_out |= dict.fromkeys(holding_keys(files.keys() - too_large.keys(), keys), Reason.KEY)
+    source = _pack(files.keys() - left_out.keys(), left_out, roots, located, known, blobs)
     if source or not known:
         _warn_of(left_out, too_large, imported.values())
     return source

@@ -26,6 +26,7 @@ class Reason(str, enum.Enum):
     EXCLUDED = "excluded"
     IGNORED = "ignored by git"
     SECRET = "named like a secret"
+    KEY = "the holder of a tracker's key"
     PRIVATE = "more private than the code"
     DATA_SET = "a data set"
     TOO_LARGE = "over the size limit"

@@ -1,6 +1,14 @@
 """The wording that messages share."""
 
+import re
 from collections.abc import Iterable, Sequence
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+def without_addresses(text: str) -> str:
+    """Return the text of objects without their places in memory, which differ between processes."""
+    return _ADDRESS.sub("", text)
 
 
 def listed(text: str, items: Sequence[object], most: int = 20) -> str:

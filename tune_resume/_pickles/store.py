@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +18,9 @@ from tune_resume._ray.registry import Entries
 from tune_resume._record.blobs import Blobs
 from tune_resume.errors import MissingRegistration, ResumeError
 
+_WITH_CALLBACKS = ("tuner", "callbacks")
+_MASKED = re.compile(rb"(\x8c.|X....)\*+\x94", re.DOTALL)  # a string of asterisks, as pickle writes it
+
 
 @dataclass
 class PickleStore:
@@ -25,13 +30,15 @@ class PickleStore:
     digests: dict[str, str] = field(default_factory=dict)
     unrecorded: dict[str, str] = field(default_factory=dict)  # name -> why
     warnings: list[str] = field(default_factory=list)
+    keys: dict[str, str] = field(default_factory=dict)  # its keys are secrets that the callbacks hold
 
     def put(self, name: str, value: object) -> None:
         """Record `value`, or warn now that a resume will need it again."""
         self.digests.pop(name, None)
         self.unrecorded.pop(name, None)
         try:
-            self.digests[name] = self.blobs.add(portable.dumps(value, self.blobs))
+            data = portable.dumps(value, self.blobs)
+            self.digests[name] = self.blobs.add(masked(data, self.keys) if name in _WITH_CALLBACKS else data)
         except Exception as error:
             self.unrecorded[name] = self._why(name, value, error)
             self.warnings.append(f"{name} cannot be recorded: {self.unrecorded[name]}. {how_to_supply(name)}")
@@ -94,6 +101,20 @@ class PickleStore:
         return "; ".join(places) or f"it holds {error}"
 
 
+def masked(data: bytes, secrets: Iterable[str]) -> bytes:
+    """Return a pickle with asterisks for these strings. Loading it would redefine its classes."""
+    for secret in secrets:
+        text = secret.encode()
+        pickled = pickle.dumps(secret, protocol=4)
+        header = pickled[: pickled.rindex(text)][-2 if len(text) < 256 else -5 :]  # the opcode and the length
+        data = data.replace(header + text, header + b"*" * len(text))
+    return data
+
+
+def is_masked(data: bytes) -> bool:
+    return bool(_MASKED.search(data))
+
+
 def refuse_unsendable(param_space: Any) -> None:
     """Refuse a space that Tune would fail on. It copies all of it, but pickles no `sample_from` function."""
     if unpicklable(param_space, ""):
@@ -113,7 +134,8 @@ def cannot_load(what: str, error: BaseException) -> ResumeError:
     if isinstance(error, ImportError | AttributeError):
         return MissingRegistration(
             f"{what} cannot be loaded: {error}. Install the package, "
-            "or run from a folder where it can be imported."
+            "or run from a folder where it can be imported. "
+            "`tune-resume requirements PATH` lists the packages that it ran with."
         )
     return ResumeError(
         f"{what} cannot be loaded: {error!r}. Check that the packages are those of the launch."

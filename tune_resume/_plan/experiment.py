@@ -21,6 +21,7 @@ class Experiment:
     record: Record
     trials: dict[str, TrialState] = field(default_factory=dict)
     snapshots: list[tuple[int, events.SnapshotSaved]] = field(default_factory=list)  # each with its clock
+    callback_snapshots: list[events.CallbacksSaved] = field(default_factory=list)  # the newest two
     closed: str | None = None  # why no more trials are created
     checksums: dict[str, dict[str, int]] = field(default_factory=dict)  # checkpoint -> file -> CRC-32
     savers: dict[str, int] = field(default_factory=dict)  # checkpoint -> the attempt that wrote it
@@ -92,6 +93,7 @@ class Experiment:
     def rebase(self, baseline: str, attempt: int) -> None:
         """Replace what is known with the events in a blob, which were taken from Tune's own state."""
         self.trials, self.snapshots, self.closed, self.checksums = {}, [], None, {}
+        self.callback_snapshots = []
         self.apply(events.from_json(json.loads(self.record.blobs.get(baseline, "the trials"))), attempt)
         self.baseline_clock = self.clock
         if self.origin:  # its searcher never suggested the trial, and is to suggest no other
@@ -128,6 +130,8 @@ class Experiment:
             self.clock += 1
             if isinstance(event, events.SnapshotSaved):
                 self.snapshots.append((self.clock, event))
+            elif isinstance(event, events.CallbacksSaved):
+                self.callback_snapshots = [*self.callback_snapshots[-1:], event]
             elif isinstance(event, events.SearchClosed):
                 self.closed = event.reason or (events.BY_FORK if self.origin else None)
             elif isinstance(event, events.NoteTaken):

@@ -54,6 +54,7 @@ class TrialState:
     repeats: dict[int, events.StepRepeated] = field(default_factory=dict)  # the last of each attempt
     exact_metrics: dict[int, str] = field(default_factory=dict)  # by the serial of a point that has its own
     highest_index: int = -1  # of the checkpoint folders that were ever journaled
+    branch: int = 0  # how often the user has discarded its checkpoints, by going back or starting it again
     seed: str = ""  # of new randomness that the user asked for, until a checkpoint has that
 
     @property
@@ -103,6 +104,7 @@ class TrialState:
     def go_back(self, point: Point, seed: str) -> None:
         """Go back on purpose. Only a `seed` keeps the same steps from being taken again."""
         if not self.ends_at(point):
+            self.branch += point.checkpoint != self.points[-1].checkpoint
             self._rewind(point)
         self.failed_since_checkpoint, self.seed = False, seed
 
@@ -121,6 +123,8 @@ class TrialState:
                 self.failures.append((attempt, event))
                 self.failed_since_checkpoint |= not event.node_lost
             case events.TrialRewound():
+                had_checkpoint = any(point.checkpoint for point in self.points)
+                self.branch += self.has_failed and had_checkpoint and not event.point.checkpoint
                 self._rewind(event.point)
             case events.TrialRealigned():
                 self._realign(event.rows)

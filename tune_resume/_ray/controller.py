@@ -65,6 +65,10 @@ class Controller:
     def wrap_scheduler(self, wrapper: TrialScheduler) -> None:
         patch(self.tunes, "_scheduler_alg", lambda _: wrapper)
 
+    def stand_in_for_callbacks(self, stand_ins: list[Callback]) -> None:
+        """Have Tune call these. `callbacks` stays as it is, since that list is also the user's."""
+        patch(self.tunes._callbacks, "_callbacks", lambda _: stand_ins)
+
     def for_scheduler(self) -> object:
         """Return the controller as Tune shows it to a scheduler."""
         return self.tunes._wrapped()

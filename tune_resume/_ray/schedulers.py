@@ -1,7 +1,7 @@
 """The private state of Tune's schedulers."""
 
 from ray.train._internal.session import _FutureTrainingResult
-from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler, TrialScheduler
+from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler, ResourceChangingScheduler, TrialScheduler
 
 from tune_resume._ray.protocols import Trial
 
@@ -17,6 +17,12 @@ def bracket_of(scheduler: TrialScheduler, trial_id: str) -> int | None:
 
 def set_bracket(scheduler: ASHAScheduler, trial_id: str, bracket: int) -> None:
     scheduler._trial_info[trial_id] = scheduler._brackets[bracket]
+
+
+def forget_base_resources(scheduler: TrialScheduler) -> None:
+    """Let the next trial say what all start with. The scheduler refuses one that asks for anything else."""
+    if isinstance(scheduler, ResourceChangingScheduler):
+        scheduler._base_trial_resources = None
 
 
 def has_forgotten(scheduler: TrialScheduler, trial: Trial, was_concluded: bool) -> bool:

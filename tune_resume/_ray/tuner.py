@@ -6,10 +6,14 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from ray import cloudpickle, tune
+from ray import cloudpickle, train, tune
 from ray.train import constants
 
 from tune_resume._ray import search
+
+# These moved to ray.tune in 2.43.
+RunConfig = getattr(tune, "RunConfig", None) or train.RunConfig
+FailureConfig = getattr(tune, "FailureConfig", None) or train.FailureConfig
 
 
 def param_space_being_saved() -> object:

@@ -133,6 +133,15 @@ class SnapshotSaved:
 
 
 @dataclass(frozen=True, slots=True)
+class CallbacksSaved:
+    """The states of the user's callbacks were pickled into this file, knowing every event before."""
+
+    type: ClassVar = "callbacks"
+    name: str
+    digest: str
+
+
+@dataclass(frozen=True, slots=True)
 class SearchClosed:
     """No more trials are created, for this reason. None opens the search again."""
 
@@ -158,7 +167,8 @@ TrialEvent = (
     | TrialRealigned
     | StepRepeated
 )
-Event = TrialEvent | SnapshotSaved | SearchClosed | NoteTaken
+Snapshot = SnapshotSaved | CallbacksSaved
+Event = TrialEvent | Snapshot | SearchClosed | NoteTaken
 _CLASSES: dict[str, type[Event]] = {cls.type: cls for cls in get_args(Event)}
 
 

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from tune_resume._record.blobs import digest_of
-from tune_resume._record.events import Event, SnapshotSaved, from_json, to_json
+from tune_resume._record.events import CallbacksSaved, Event, Snapshot, SnapshotSaved, from_json, to_json
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 
@@ -25,7 +25,7 @@ PACK_BYTES = 8 << 20
 RETRY_AFTER_S = 1.0
 _LARGEST_FILE = 1 << 30
 _FILE = re.compile(r"(?:[\d-]+/)?(\d+)-(\d+)-(\d+)\.log")
-_SNAPSHOT = re.compile(r"\d+-\d+\.pkl")
+_SUFFIXES: dict[type[Snapshot], str] = {SnapshotSaved: ".pkl", CallbacksSaved: "-callbacks.pkl"}
 
 
 class Entry(NamedTuple):
@@ -81,6 +81,12 @@ class JournalReader:
             yield Entry(attempt, number, body["elapsed_s"], from_json(body["facts"]))
 
 
+def read_snapshot(record: Record, snapshot: Snapshot) -> bytes | None:
+    """Return a snapshot's pickle, or None if it is missing or damaged."""
+    data = record.snapshots.read(snapshot.name) or b""
+    return data if digest_of(data) == snapshot.digest else None
+
+
 class JournalWriter:
     """Adds an attempt's entries. It never raises over storage: a failed write goes out later."""
 
@@ -91,10 +97,14 @@ class JournalWriter:
         self._next = record.latest.first_entry
         self._events: list[str] = []
         self._unsent: list[bytes] = []
-        self._unsent_snapshot: tuple[str, bytes] | None = None
+        self._unsent_snapshots: dict[type[Snapshot], tuple[str, bytes]] = {}
         self._unpacked: list[bytes] = []
         self._loose_files = 0
-        self._snapshots = list(filter(_SNAPSHOT.fullmatch, record.snapshots.names()))
+        stored = record.snapshots.names()
+        self._snapshots = {
+            kind: [name for name in stored if re.fullmatch(rf"\d+-\d+{re.escape(suffix)}", name)]
+            for kind, suffix in _SUFFIXES.items()
+        }
         self._retry_at: float | None = None
         self._housekeeper = ThreadPoolExecutor(1, "tune_resume-journal")
 
@@ -112,10 +122,11 @@ class JournalWriter:
     def drop_uncommitted(self) -> None:
         self._events.clear()
 
-    def add_snapshot(self, data: bytes) -> None:
-        name = f"{self._record.latest.number:06d}-{self._next:09d}.pkl"
-        self._unsent_snapshot = name, data
-        self.add(SnapshotSaved(name, digest_of(data)))
+    def add_snapshot(self, kind: type[Snapshot], data: bytes) -> None:
+        """Add a pickle in a file of its own. Only the newest two of each kind are kept."""
+        name = f"{self._record.latest.number:06d}-{self._next:09d}{_SUFFIXES[kind]}"
+        self._unsent_snapshots[kind] = name, data
+        self.add(kind(name, digest_of(data)))
 
     def commit(self) -> None:
         elapsed = time.monotonic() - self._clock_zero
@@ -142,8 +153,8 @@ class JournalWriter:
         folder = self._loose_folder(len(self._unpacked) + len(self._unsent))
         try:
             self._record.blobs.save()
-            if self._unsent_snapshot:
-                self._record.snapshots.write(*self._unsent_snapshot)
+            for name, data in self._unsent_snapshots.values():
+                self._record.snapshots.write(name, data)
             folder.write(self._file_name(len(self._unsent)), b"".join(self._unsent))
         except Exception as error:  # a custom filesystem may raise anything
             if self._retry_at is None:
@@ -162,11 +173,12 @@ class JournalWriter:
         self._loose_files += 1
         self._unpacked += self._unsent
         self._unsent = []
-        if self._unsent_snapshot:
-            self._snapshots.append(self._unsent_snapshot[0])
-            self._unsent_snapshot = None
-            while len(self._snapshots) > 2:
-                self._housekeeper.submit(self._record.snapshots.delete, self._snapshots.pop(0))
+        for kind, (name, _) in self._unsent_snapshots.items():
+            kept = self._snapshots[kind]
+            kept.append(name)
+            while len(kept) > 2:
+                self._housekeeper.submit(self._record.snapshots.delete, kept.pop(0))
+        self._unsent_snapshots.clear()
         is_full = len(self._unpacked) >= PACK_ENTRIES or sum(map(len, self._unpacked)) >= PACK_BYTES
         if is_full and self._loose_files > 1:
             self._pack()

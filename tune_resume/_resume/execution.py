@@ -1,27 +1,23 @@
 """Carry a prepared resume out: repair the folder, and hand the trials to `tune.run`."""
 
 import contextlib
-import pickle
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from ray import tune
-from ray.tune.callback import CallbackList
 
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._plan.tune_state import session_of
 from tune_resume._ray import search
 from tune_resume._ray.run import TuneCall
-from tune_resume._ray.tuner import TunerFile
 from tune_resume._record.events import SearchClosed
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease
+from tune_resume._resume.callbacks import Callbacks
 from tune_resume._resume.preparation import PreparedResume
 from tune_resume._resume.repair import roll_back
 from tune_resume._resume.stopping import restore_stopper
-from tune_resume._resume.trials import restore_trials_into
+from tune_resume._resume.trials import restore_trials_into, skip_trials
 from tune_resume._run.attempts import describe_attempt, store_artifacts
 from tune_resume._run.session import Start
 from tune_resume._run.signals import Handlers
@@ -39,13 +35,17 @@ class Execution:
     lease: Lease
     handlers: Handlers
     exits: contextlib.ExitStack
+    callbacks: Callbacks
+    show_search: Callable[[object, object], None] = lambda search_alg, scheduler: None
 
     def run(self, our_callback: type[tune.Callback]) -> tune.ExperimentAnalysis:
         """Call `tune.run` as for a new experiment. The `setup` of `our_callback` puts the trials in."""
         arguments, folder = self.prepared.arguments, self.prepared.experiment.folder
-        callbacks, tuner_file = self._callbacks(our_callback)
-        for callback in (callback for callback in callbacks if isinstance(callback, our_callback)):
-            self.exits.enter_context(callback._resuming(partial(self._repair_and_restore, tuner_file)))
+        # It comes last, so that the other callbacks are set up, or have failed, before anything changes.
+        last = our_callback()
+        for callback in (each for each in (*self.callbacks.loaded, last) if isinstance(each, our_callback)):
+            restore = self._repair_and_restore if callback is last else lambda call: None
+            self.exits.enter_context(callback._resuming(restore))
         # Tune tells a searcher nothing of an empty space, and a fallback is new and is told as usual.
         for algorithm in (arguments.scheduler, *([arguments.searcher] if arguments.param_space else [])):
             if not any(algorithm is value for value in self.prepared.request.fallbacks.values()):
@@ -56,7 +56,7 @@ class Execution:
             stop=arguments.stop,
             search_alg=arguments.searcher,
             scheduler=arguments.scheduler,
-            callbacks=callbacks,
+            callbacks=[*self.callbacks.loaded, last],
             raise_on_failed_trial=False,
             name=folder.name,
             storage_path=folder.parent.root,
@@ -64,31 +64,7 @@ class Execution:
             **vars(replace(arguments.settings, max_concurrent_trials=None)),  # set in the search, later
         )
 
-    def _callbacks(self, our_callback: type[tune.Callback]) -> tuple[list[tune.Callback], bytes | None]:
-        """Return the callbacks in their saved state, and a `tuner.pkl` that has ours, for Ray's restore."""
-        prepared, given = self.prepared, self.prepared.arguments.callbacks
-        if (tuner_file := prepared.arguments.tuner) and given is None:
-            given = TunerFile(tuner_file).run_config.callbacks
-        callbacks = list(given or [])
-        if not any(isinstance(callback, our_callback) for callback in callbacks):
-            callbacks.append(our_callback(**prepared.last.options))
-            if tuner_file and "callbacks" not in prepared.store.unrecorded:
-                tuner_file = TunerFile(tuner_file).with_callbacks(callbacks)
-        if prepared.request.changes.callbacks is None:
-            self._restore_states(callbacks)
-        return callbacks, tuner_file
-
-    def _restore_states(self, callbacks: list[tune.Callback]) -> None:
-        """Use the newest of Tune's own files that is whole. It matches states to callbacks by position."""
-        experiment = self.prepared.experiment
-        files = [experiment.tune_state.name] if experiment.tune_state else []
-        for file in (*files, *(attempt.state_file for attempt in reversed(experiment.record.attempts))):
-            with contextlib.suppress(EOFError, pickle.UnpicklingError):
-                data = experiment.folder.read(f"callback-states-{session_of(file)}.pkl")
-                CallbackList(callbacks).set_state(pickle.loads(data or b""))
-                return
-
-    def _repair_and_restore(self, tuner_file: bytes | None, call: TuneCall) -> None:
+    def _repair_and_restore(self, call: TuneCall) -> None:
         prepared, experiment, controller = self.prepared, self.prepared.experiment, call.controller
         arguments, plans = prepared.arguments, prepared.plan.trials
         new_limit = arguments.settings.max_concurrent_trials
@@ -108,15 +84,18 @@ class Execution:
 
             if arguments.random:
                 search.set_random_state(arguments.random)
-            restore_trials_into(session, reopened, has_new_config=bool(prepared.request.changes.config))
+            trials = restore_trials_into(session, reopened, prepared.request.changes)
+            self.callbacks.go_on(prepared, session, trials)
+            skip_trials(session, trials)
             restore_stopper(controller.stopper, experiment)
             if new_limit:
                 live = {trial.id for trial in experiment.trials.values() if not trial.told}
                 search.set_concurrency(controller.search_alg, new_limit, live)
+            self.show_search(controller.search_alg, session.search_state.tap.scheduler)
             controller.tunes.update_max_pending_trials()
             if plans:  # so that Tune's files are valid at every instant
                 controller.tunes.checkpoint(force=True, wait=True)
-            session.retire_old_state(tuner_file)
+            session.retire_old_state(self.callbacks.tuner_file)
 
     def _record_attempt(self, call: TuneCall) -> Setup:
         """Add this resume to the record, and return what its workers install."""

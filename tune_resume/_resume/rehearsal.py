@@ -23,6 +23,7 @@ from tune_resume._record.journal import JournalWriter
 from tune_resume._record.lease import Lease
 from tune_resume._record.record import Record
 from tune_resume._resume.backstage import backstage
+from tune_resume._resume.callbacks import Callbacks
 from tune_resume._resume.changes import Changes
 from tune_resume._resume.execution import Execution
 from tune_resume._resume.preparation import prepare
@@ -192,7 +193,9 @@ def _resume(folder: Folder, steps: int, our_callback: type[tune.Callback]) -> No
     with contextlib.ExitStack() as exits:
         lease = Lease(folder)
         exits.callback(lease.release)
-        Execution(prepare(request, exits, dry=False), lease, users_handlers(), exits).run(our_callback)
+        prepared = prepare(request, exits, dry=False)
+        callbacks = Callbacks.load(prepared, our_callback)
+        Execution(prepared, lease, users_handlers(), exits, callbacks).run(our_callback)
 
 
 def _judge(first: TrialState, again: TrialState, point: Point, weights: tuple[str, str]) -> Outcome:

@@ -3,7 +3,7 @@
 Tune's own resume is not used: it trusts a state file that lags, and starts over when that is damaged.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ray.tune.search import SearchAlgorithm
 
@@ -11,12 +11,13 @@ from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import search, space, trials
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.events import ERROR, PAUSED, PENDING, RUNNING, SKIPPED
+from tune_resume._resume.changes import Changes
 from tune_resume._resume.repair import restore_past
 from tune_resume._run import history
 from tune_resume._run.tune_session import TuneSession
 
 
-def restore_trials_into(session: TuneSession, reopened: list[str], has_new_config: bool) -> None:
+def restore_trials_into(session: TuneSession, reopened: list[str], changes: Changes) -> dict[str, Trial]:
     """Restore the trials of a session's plans, which are rolled back already, and the search around them."""
     controller, recorder, folder = session.call.controller, session.recorder, session.experiment.folder
     plans, restored = session.start.plans, {}
@@ -24,7 +25,7 @@ def restore_trials_into(session: TuneSession, reopened: list[str], has_new_confi
     for plan in plans:
         trial = restored[plan.trial.id] = _build(session, plan)
         controller.add_resolved(trial)
-        recorder.follow(trial, plan.trial, has_new_config=plan.runs and has_new_config)
+        recorder.follow(trial, plan.trial, has_new_config=plan.runs and bool(changes.config))
         if plan.rewrite_logs:
             history.rewrite_logs(controller.callbacks, trial, plan.trial)
             if trial.is_finished():
@@ -34,18 +35,23 @@ def restore_trials_into(session: TuneSession, reopened: list[str], has_new_confi
     session.search_state.tap.is_deaf = False
     lost = _advance_grid(controller.search_alg, plans)
     _advance_functions(session, restored.values())
-    session.search_state.restore(session.experiment, restored, reopened)
+    session.search_state.restore(session.experiment, restored, reopened, changes.resources is not None)
     for ordinal, trial in lost.items():
         session.add_new_trial(trial, ordinal)
     if session.experiment.closed:
         controller.search_alg.set_finished()
-    for trial in (restored[plan.trial.id] for plan in plans if plan.action == "skip"):
-        if not trial.is_finished():
-            recorder.will_end(trial, SKIPPED)
-            controller.tunes.stop_trial(trial)
     for name in folder.names():  # PBT appends to these
         if name.startswith("pbt_") and name.endswith(".txt"):
             (session.call.staging / name).write_bytes(folder.read(name) or b"")
+    return restored
+
+
+def skip_trials(session: TuneSession, restored: Mapping[str, Trial]) -> None:
+    """End the unfinished trials that the user does not want resumed. The callbacks hear of it."""
+    for trial in (restored[plan.trial.id] for plan in session.start.plans if plan.action == "skip"):
+        if not trial.is_finished():
+            session.recorder.will_end(trial, SKIPPED)
+            session.call.controller.tunes.stop_trial(trial)
 
 
 def _advance_grid(search_alg: SearchAlgorithm, plans: Sequence[TrialPlan]) -> dict[int, Trial]:

@@ -45,7 +45,8 @@ def with_this_process(
         obstacle(warning)
     stored, places = store_artifacts(store, Attempt())
     with contained("The project's source is not recorded, so a resume needs it importable"):
-        source = capture_project(blobs, options["include"], options["exclude"], skip=artifact_origins(stored))
+        patterns = options["include"], options["exclude"]
+        source = capture_project(blobs, *patterns, skip=artifact_origins(stored), keys=store.keys)
     loaded = bundle.copy_sources(blobs)
     attempt = replace(
         attempt,
@@ -64,7 +65,7 @@ def with_this_process(
 
 def say_what_is_recorded(source: Source, folder: Folder) -> None:
     reasons = list((source.left_out or {}).values())
-    secret = reasons.count(Reason.SECRET) + reasons.count(Reason.PRIVATE)
+    secret = sum(map(reasons.count, (Reason.SECRET, Reason.KEY, Reason.PRIVATE)))
     logger.warning(  # the one level that a script which configures no logging shows
         "Recorded %s of the project's files and left out %s%s. To list them: tune-resume files %s",
         f"{len(source.files):,}",

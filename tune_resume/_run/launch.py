@@ -18,6 +18,7 @@ from tune_resume._record.lease import Lease
 from tune_resume._record.record import Record
 from tune_resume._run.attempts import describe_attempt
 from tune_resume._run.baseline import store_baseline
+from tune_resume._run.callbacks.keys import keys_of
 from tune_resume._run.capture import say_what_is_recorded, with_this_process, write_attempt
 from tune_resume._run.session import Start
 from tune_resume._run.signals import Handlers
@@ -111,7 +112,8 @@ class Launch:
     def _first_attempt(
         self, experiment: Experiment, registrations: Registrations, tuner_file: bytes | None
     ) -> tuple[Attempt, Source | None]:
-        store, arguments = PickleStore(experiment.record.blobs), self.call.arguments()
+        store = PickleStore(experiment.record.blobs, keys=keys_of(self.call.controller.callbacks))
+        arguments = self.call.arguments()
         arguments |= {"tuner": tuner_file} if tuner_file else {"callbacks": self.call.users_callbacks()}
         for name, value in arguments.items():
             store.put(name, value)

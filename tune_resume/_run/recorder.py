@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import re
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Concatenate, ParamSpec
 
 from tune_resume._common.containment import Containment
+from tune_resume._common.wording import without_addresses
 from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.trial import TrialState
 from tune_resume._ray.protocols import TrainingResult, Trial
@@ -29,7 +29,6 @@ from tune_resume._worker import uploads
 # Rows wait for a commit this many times as long as the last one took, so they cost little anywhere.
 ROWS_WAIT_FACTOR = 100
 COMMIT_ROWS_EVERY_S = 5.0  # at the latest
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 @dataclass(slots=True)
@@ -76,12 +75,17 @@ class Recorder:
     ) -> None:
         self._record, self._journal, self._dump_config = record, journal, dump_config
         self._search_state, self._contained = search_state, contained
+        self._snapshots: list[tuple[type[events.Snapshot], Callable[[], bytes | None], str]] = []
         self._rows_wait_s = 0.0
         self._tracks: dict[str, _Track] = {}
         self._touched: dict[Trial, None] = {}
         self._next_ordinal = 0
         self._is_urgent = False
         self._committed_at = time.monotonic()
+
+    def keep_snapshots(self, kind: type[events.Snapshot], take: Callable[[], bytes | None], of: str) -> None:
+        """Add what `take` returns, if anything, to each entry. `of` is a plural that begins a warning."""
+        self._snapshots.append((kind, take, f"{of} are not saved, so a resume has an older state of them"))
 
     def follow(self, trial: Trial, known: TrialState, has_new_config: bool = False) -> None:
         """Go on with a trial that the journal has."""
@@ -112,7 +116,7 @@ class Recorder:
         position, config_before = track.rows, track.row_config
         track.rows, track.row_config, track.iteration = position + 1, None, _iteration(row)
         self._touched[trial] = None
-        config = hash(_ADDRESS.sub("", results.as_json(row.get("config"))))  # each row has its own copies
+        config = hash(without_addresses(results.as_json(row.get("config"))))  # each row has its own copies
         same_config = "config" in row and config == config_before
         values = row | {"config": None} if same_config else row
         exact = results.exact_metrics(row), "" if same_config else results.exact_config(row)
@@ -192,11 +196,10 @@ class Recorder:
             if trial not in left_out:
                 self._add_changes(trial)
         self._touched.clear()
-        with self._contained(
-            "The searcher and the scheduler are not saved, so a resume has an older state of them"
-        ):
-            if search and (snapshot := search.snapshot()):
-                self._journal.add_snapshot(snapshot)
+        for kind, take, loss in self._snapshots:
+            with self._contained(loss):
+                if snapshot := take():
+                    self._journal.add_snapshot(kind, snapshot)
         self._is_urgent, self._committed_at = False, began
         self._journal.commit()
         self._rows_wait_s = min(ROWS_WAIT_FACTOR * (time.monotonic() - began), COMMIT_ROWS_EVERY_S)

@@ -1,30 +1,27 @@
 """What searchers, schedulers and stoppers remember. Tune saves only searchers, and not with its trials."""
 
-import contextlib
 import functools
 import logging
 import pickle
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, HyperBandScheduler, TrialScheduler
 from ray.tune.utils import flatten_dict
 
-from tune_resume._pickles import portable
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.trial import Row, TrialState
 from tune_resume._ray import schedulers, search
 from tune_resume._ray.controller import Controller
 from tune_resume._ray.patches import patch
 from tune_resume._ray.protocols import Trial
-from tune_resume._ray.trials import Checkpoint
-from tune_resume._record.blobs import digest_of
 from tune_resume._record.events import ERROR, PAUSED, PENDING, SnapshotSaved
+from tune_resume._record.journal import read_snapshot
 from tune_resume._record.record import Record
 from tune_resume._run import results
-from tune_resume._run.checkpoints import checkpoint_at, relative_path
+from tune_resume._run.allocations import Allocations
+from tune_resume._run.snapshots import dumps, loads
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +34,7 @@ class SchedulerTap:
 
     def __init__(self, scheduler: TrialScheduler) -> None:
         self.scheduler = scheduler
+        self.allocations = Allocations()
         self.was_asked = False
         self.is_deaf = False  # while trials that it may know already are put back
 
@@ -44,6 +42,7 @@ class SchedulerTap:
         return getattr(object.__getattribute__(self, "scheduler"), name)
 
     def on_trial_add(self, controller: object, trial: Trial) -> None:
+        self.allocations.note_request(trial)
         if not self.is_deaf:
             self.scheduler.on_trial_add(controller, trial)
 
@@ -80,7 +79,8 @@ class SearchState:
         if not (has_suggested or self.needs_snapshots):
             return None
         members = {"searcher": self._search.searcher} if search.suggests(self._search) else {}
-        members |= {"scheduler": self.tap.scheduler} if self.needs_snapshots else {}
+        if self.needs_snapshots:
+            members |= {"scheduler": self.tap.scheduler, "allocations": self.tap.allocations.changed()}
         pickles = {name: self._pickled(name, member) for name, member in members.items()}
         return pickle.dumps(
             {**{name: data for name, data in pickles.items() if data}, "random": search.random_state()}
@@ -90,7 +90,7 @@ class SearchState:
         if name in self._unpicklable:
             return None
         try:
-            return portable.dumps(member, self._record.blobs, _identify)
+            return dumps(member, self._record)
         except Exception as error:
             self._unpicklable.add(name)
             outcome = "be told its trials again" if name == "searcher" else "start without its memory"
@@ -98,7 +98,13 @@ class SearchState:
             logger.warning(text, name, type(member).__name__, error, outcome)
             return None
 
-    def restore(self, experiment: Experiment, trials: Mapping[str, Trial], reopened: Collection[str]) -> None:
+    def restore(
+        self,
+        experiment: Experiment,
+        trials: Mapping[str, Trial],
+        reopened: Collection[str],
+        has_new_resources: bool,
+    ) -> None:
         """Bring the state back. `trials` are already in the controller, and unknown to the scheduler."""
         readable = ((clock, self._read(snapshot)) for clock, snapshot in reversed(experiment.snapshots[-2:]))
         snapshots = [(clock, members) for clock, members in readable if members]
@@ -111,7 +117,11 @@ class SearchState:
             self._replay_scheduler(known, trials)
         else:
             saved = self._load(newest, "scheduler", trials)
+            if has_new_resources:
+                schedulers.forget_base_resources(saved)
             self._restore_scheduler(saved, trials, reopened)
+            if not has_new_resources:
+                self.tap.allocations.restore(self._load(newest, "allocations", trials) or {}, trials)
             if saved is not None:
                 self._conclude([t for t in known if t.ended > experiment.snapshots[-1][0]], trials)
         if known:
@@ -119,18 +129,12 @@ class SearchState:
         self._has_suggested = True
 
     def _read(self, snapshot: SnapshotSaved) -> dict[str, Any]:
-        data = self._record.snapshots.read(snapshot.name) or b""
-        return dict(pickle.loads(data)) if digest_of(data) == snapshot.digest else {}
+        data = read_snapshot(self._record, snapshot)
+        return dict(pickle.loads(data)) if data else {}
 
     def _load(self, members: Mapping[str, bytes], name: str, trials: Mapping[str, Trial]) -> Any:
-        def look_up(key: portable.Id) -> object:
-            experiment = self._record.folder
-            if key[0] == "checkpoint" and key[1] and experiment.exists(key[1]):
-                return checkpoint_at(experiment, key[1])
-            return trials[str(key[1])] if key[0] == "trial" else None
-
         try:
-            return portable.loads(members[name], self._record.blobs, look_up) if name in members else None
+            return loads(members[name], self._record, trials) if name in members else None
         except Exception as error:
             logger.warning("The saved %s cannot be loaded: %r", name, error)
             return None
@@ -207,20 +211,6 @@ class SearchState:
 
 def _flat(row: Row) -> dict[str, object]:
     return dict(flatten_dict(results.reported(row)))
-
-
-def _identify(item: object) -> portable.Id | None:
-    if isinstance(item, tune.experiment.Trial):
-        return "trial", item.trial_id
-    if isinstance(item, schedulers.PendingSave):
-        with contextlib.suppress(Exception):
-            return "checkpoint", relative_path(ray.get(item.future, timeout=5).checkpoint)
-        return "checkpoint", None
-    if isinstance(item, Checkpoint):
-        return "checkpoint", relative_path(item)
-    if isinstance(item, ray.ObjectRef | ray.actor.ActorHandle):  # in the configs inside results
-        return "dropped", None
-    return None
 
 
 def _unless_told(

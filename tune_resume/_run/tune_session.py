@@ -10,7 +10,10 @@ from tune_resume._ray import resources
 from tune_resume._ray.history import protect_logs
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.run import TuneCall
+from tune_resume._record.events import CallbacksSaved, SnapshotSaved
 from tune_resume._record.lease import Lease
+from tune_resume._run.callbacks.keeper import CallbackKeeper
+from tune_resume._run.callbacks.past import Past
 from tune_resume._run.history import set_earlier_files_aside
 from tune_resume._run.realignment import Realignment
 from tune_resume._run.search_state import SearchState
@@ -33,6 +36,12 @@ class TuneSession(Session):
         self.configs = ConfigPickler(controller.resolvers, record.blobs)
         super().__init__(experiment, lease, handlers, start, self.configs.dumps, self.search_state)
         self._exits.callback(self._say_how_to_go_on)
+        past = Past(experiment, start.plans, self.contained)
+        self.callbacks = CallbackKeeper(controller, experiment, past, self._is_cut_short)
+        self.recorder.keep_snapshots(
+            SnapshotSaved, self.search_state.snapshot, "The searcher and the scheduler"
+        )
+        self.recorder.keep_snapshots(CallbacksSaved, self.callbacks.snapshot, "The callbacks")
         plans = () if record.latest.rllib else start.plans  # RLlib's state is in Tune's checkpoints alone
         self.realignment = Realignment(controller, experiment, plans, self.board, self.recorder)
         if not call.has_resumed:  # Ray's own restore starts from the uploaded logs
@@ -73,6 +82,9 @@ class TuneSession(Session):
         if tuner_file and folder.read("tuner.pkl") != tuner_file:
             record.set_aside("tuner.pkl")
             folder.write("tuner.pkl", tuner_file)
+
+    def _is_cut_short(self) -> bool:
+        return self.call.interrupt.is_set() or self.call.controller.is_failing_fast
 
     def _say_how_to_go_on(self) -> None:
         if self.call.interrupt.is_set():

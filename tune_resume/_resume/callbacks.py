@@ -1,0 +1,70 @@
+"""The user's callbacks at a resume: loading them, and giving them their states back."""
+
+import contextlib
+import logging
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import cast
+
+from ray import tune
+from ray.tune.callback import CallbackList
+
+from tune_resume._pickles.store import is_masked
+from tune_resume._plan.tune_state import session_of
+from tune_resume._ray.protocols import Trial
+from tune_resume._ray.tuner import TunerFile
+from tune_resume._resume.preparation import PreparedResume
+from tune_resume._run.callbacks.keys import give_keys_back
+from tune_resume._run.tune_session import TuneSession
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Callbacks:
+    """The callbacks of a resume, with one of ours among them."""
+
+    loaded: list[tune.Callback]
+    tuner_file: bytes | None  # what `tuner.pkl` must become, for Ray's own restore
+
+    @classmethod
+    def load(cls, prepared: PreparedResume, our_callback: type[tune.Callback]) -> "Callbacks":
+        """Return them as they were before their `setup` at the launch, with their keys."""
+        tuner_file, given = prepared.arguments.tuner, prepared.arguments.callbacks
+        of_launch = TunerFile(tuner_file).run_config.callbacks if tuner_file and given is None else None
+        callbacks = list(given or of_launch or [])
+        keys = cast("Mapping[str, str]", prepared.request.fallbacks.get("keys", {}))
+        give_keys_back(callbacks, keys)
+        # Ray's file has the keys: ours would lose them, and setting Ray's aside would put them in the record.
+        if keys or prepared.store.keys or is_masked(tuner_file or b""):
+            tuner_file = None
+        if not any(isinstance(callback, our_callback) for callback in callbacks):
+            callbacks.append(our_callback(**prepared.last.options))
+            if tuner_file and "callbacks" not in prepared.store.unrecorded:
+                tuner_file = TunerFile(tuner_file).with_callbacks(callbacks)
+        return cls(callbacks, tuner_file)
+
+    def go_on(self, prepared: PreparedResume, session: TuneSession, trials: Mapping[str, Trial]) -> None:
+        """Bring their states back, unless the caller has put new callbacks in the recorded ones' place."""
+        request, experiment = prepared.request, prepared.experiment
+        are_the_same = request.fallbacks or "callbacks" in prepared.last.unrecorded
+        with_states = request.changes.callbacks is None or bool(are_the_same)
+        has_run = not experiment.origin and any(trial.rows for trial in experiment.trials.values())
+        if with_states and has_run and session.callbacks.stateful and not experiment.callback_snapshots:
+            self._restore_from_tunes_file(prepared)
+            logger.warning(
+                "The record has no state of %s. The one that Tune last saved, if any, may lack some results.",
+                " and ".join(session.callbacks.stateful),
+            )
+        session.callbacks.go_on(trials, with_states)
+
+    def _restore_from_tunes_file(self, prepared: PreparedResume) -> None:
+        """Use the newest of Tune's own files that is whole. It matches states to callbacks by position."""
+        experiment = prepared.experiment
+        files = [experiment.tune_state.name] if experiment.tune_state else []
+        for file in (*files, *(attempt.state_file for attempt in reversed(experiment.record.attempts))):
+            with contextlib.suppress(EOFError, pickle.UnpicklingError):
+                data = experiment.folder.read(f"callback-states-{session_of(file)}.pkl")
+                CallbackList(self.loaded).set_state(pickle.loads(data or b""))
+                return

@@ -1,0 +1,66 @@
+"""What callbacks have already heard of an experiment when an attempt begins."""
+
+import functools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tune_resume._common.containment import Containment
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.plan import TrialPlan
+from tune_resume._plan.repeats import comparable, first_difference
+from tune_resume._plan.trial import Row
+from tune_resume._ray.protocols import Trial
+from tune_resume._run import results
+from tune_resume._run.trial_events import without_config
+
+
+class Past:
+    """The trials that a resume brings, as callbacks need to know them. It is empty at a launch."""
+
+    def __init__(self, experiment: Experiment, plans: Sequence[TrialPlan], contained: Containment) -> None:
+        attempts = experiment.record.attempts
+        self.plans = {plan.trial.id: plan for plan in plans}
+        self.contained = contained
+        self.is_launch = attempts[-1].kind == "launch"
+        self.is_fork = bool(experiment.origin)
+        self.uid = next(attempt.uid for attempt in attempts if attempt.uid)
+        # An older release or plain Ray ran it first, and gave its runs no tags.
+        self.began_untagged = not self.is_fork and not (attempts[0].uid and attempts[0].kind == "launch")
+        self._known = experiment.trials
+        self._rows = {plan.trial.id: plan.trial.rows | plan.trial.cut for plan in plans if plan.runs}
+
+    @functools.cached_property
+    def _first_runs(self) -> dict[str, dict[int, Row]]:
+        return {id_: {_iteration(row): row for row in rows.values()} for id_, rows in self._rows.items()}
+
+    def run_name(self, trial_id: str) -> str:
+        """Return what a trial's run is known by. It changes where the user has discarded its history."""
+        branch = self._known[trial_id].branch if trial_id in self._known else 0
+        return f"{trial_id}-{branch + 1}" if branch else trial_id
+
+    def history(self, trial: Trial, after: float = 0) -> Iterator[dict[str, Any]]:
+        """Yield the results that a trial keeps, from after an iteration on."""
+        rows = self.plans[trial.trial_id].trial.history if trial.trial_id in self.plans else []
+        return (results.reported(row) for row in rows if _iteration(row) > after)
+
+    def first_run(self, trial: Trial, result: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the result that the same step had before the interruption, or an empty one."""
+        row = self._first_runs.get(trial.trial_id, {}).get(result["training_iteration"])
+        return results.reported(row) if row else {}
+
+    def warn_if_changed(self, listener: str, trial: Trial, result: Mapping[str, Any]) -> None:
+        """Say so if a step that `listener` does not hear of again has come out differently."""
+        iteration = result["training_iteration"]
+        if row := self._first_runs.get(trial.trial_id, {}).get(iteration):
+            again = json.loads(results.as_json(without_config(result)))
+            if difference := first_difference(iteration, comparable(row.values), comparable(again)):
+                self.contained.warn_once(
+                    f"{listener} keeps",
+                    f"{listener} keeps the first values of the steps that run again, but in trial {trial} "
+                    f"{difference}. The trial's result.json has the new ones.",
+                )
+
+
+def _iteration(row: Row) -> int:
+    return int(row.values.get("training_iteration", 0))

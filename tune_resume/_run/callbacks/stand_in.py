@@ -1,0 +1,26 @@
+"""What Tune calls in place of one of the user's callbacks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ray.tune import Callback
+
+from tune_resume._ray.protocols import Trial
+from tune_resume._run.callbacks.past import Past
+
+
+class StandIn:
+    """Passes every call on to `callback`, which is itself never changed for good."""
+
+    def __init__(self, callback: Callback, past: Past) -> None:
+        self.callback, self._past = callback, past
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "callback"), name)
+
+    def remembered(self) -> object:
+        """Return what `go_on` needs at the next resume, or None."""
+        return None
+
+    def go_on(self, remembered: Any, trials: Mapping[str, Trial]) -> None:
+        """Take up the trials of a resume, after the callback's `setup`."""

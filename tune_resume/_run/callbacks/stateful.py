@@ -1,0 +1,82 @@
+"""A callback with `get_state` and `set_state`, which hears of each step once however often that runs."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from ray.tune import Callback
+
+from tune_resume._ray.protocols import Trial
+from tune_resume._record.events import ERROR, PAUSED, PENDING
+from tune_resume._run.callbacks.past import Past
+from tune_resume._run.callbacks.stand_in import StandIn
+
+_NOT_RUNNING = (PENDING, PAUSED, ERROR)  # a budget ends a trial without telling callbacks
+
+
+class _Remembered(TypedDict):
+    """A callback's state, and what that holds of the unfinished trials, by the names of their runs."""
+
+    state: object
+    iterations: dict[str, int]
+    running: set[str]
+
+
+def is_stateful(callback: Callback) -> bool:
+    return type(callback).get_state is not Callback.get_state
+
+
+class Stateful(StandIn):
+    """Keeps from the callback what its state holds already."""
+
+    def __init__(self, callback: Callback, past: Past, name: str) -> None:
+        super().__init__(callback, past)
+        self._name = name
+        self._heard: dict[Trial, int] = {}  # the last iteration of each unfinished trial
+        self._repeating: set[Trial] = set()
+        self._interrupted: set[Trial] = set()  # the callback takes these to be running still
+
+    def remembered(self) -> _Remembered:
+        named = {self._past.run_name(trial.trial_id): trial for trial in self._heard}
+        return _Remembered(
+            state=self.callback.get_state(),
+            iterations={name: self._heard[trial] for name, trial in named.items()},
+            running={n for n, t in named.items() if t.status not in _NOT_RUNNING or t in self._interrupted},
+        )
+
+    def go_on(self, remembered: _Remembered | None, trials: Mapping[str, Trial]) -> None:
+        if not remembered:
+            return
+        if remembered["state"] is not None:
+            self.callback.set_state(remembered["state"])
+        named = {self._past.run_name(trial.trial_id): trial for trial in trials.values()}
+        self._heard = {named[name]: last for name, last in remembered["iterations"].items() if name in named}
+        self._repeating = set(self._heard)
+        self._interrupted = {named[name] for name in remembered["running"] & named.keys()}
+
+    def on_trial_start(self, trial: Trial, trials: list[Trial], **info: object) -> None:
+        """Let it open what it needs in this process, without counting a start that only a resume has."""
+        state = None
+        if trial in self._interrupted:
+            self._interrupted.remove(trial)
+            with self._past.contained(f"{self._name} counts the start of a resumed trial as another one"):
+                state = copy.deepcopy(self.callback.get_state(), {id(known): known for known in trials})
+        self._heard.setdefault(trial, 0)
+        self.callback.on_trial_start(trial=trial, trials=trials, **info)
+        if state is not None:
+            self.callback.set_state(state)
+
+    def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: object) -> None:
+        iteration = result.get("training_iteration", 0)
+        if trial in self._repeating and iteration <= self._heard[trial]:
+            with self._past.contained(f"Steps that run again lack what {self._name} adds to results"):
+                result.update(self._past.first_run(trial, result) | result)
+                self._past.warn_if_changed(self._name, trial, result)
+            return
+        self._repeating.discard(trial)
+        self._heard[trial] = iteration
+        self.callback.on_trial_result(trial=trial, result=result, **info)
+
+    def on_trial_complete(self, trial: Trial, **info: object) -> None:
+        self._heard.pop(trial, None)
+        self.callback.on_trial_complete(trial=trial, **info)
