@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 
 import pyarrow.fs
 
@@ -9,30 +10,38 @@ import pyarrow.fs
 class Bucket:
     def __init__(self, port, requests):
         self.requests = requests  # the server's log
-        endpoint = f"127.0.0.1:{port}"
+        endpoint = self.endpoint = f"127.0.0.1:{port}"
         self.query = f"?scheme=http&endpoint_override={endpoint}&region=us-east-1"
         self.env = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "s3-secret"}
-        self.filesystem = pyarrow.fs.S3FileSystem(
-            access_key="testing",
-            secret_key="s3-secret",
-            endpoint_override=endpoint,
-            scheme="http",
-            region="us-east-1",
-            allow_bucket_creation=True,
-        )
+        self.options = {
+            "access_key": "testing",
+            "secret_key": "s3-secret",
+            "endpoint_override": endpoint,
+            "scheme": "http",
+            "region": "us-east-1",
+        }
+        self.filesystem = pyarrow.fs.S3FileSystem(**self.options, allow_bucket_creation=True)
         self.filesystem.create_dir("bucket")
 
     def uri(self, path):
         return f"s3://bucket/{path}{self.query}"
 
+    def calls(self):
+        """The method and the path of each request so far."""
+        return [re.search(r"(GET|HEAD|PUT|POST|DELETE) ([^ ?]*)", line).groups() for line in self.requests]
+
     def download(self, path, destination):
-        selector = pyarrow.fs.FileSelector(f"bucket/{path}", recursive=True)
-        for info in filter(lambda info: info.is_file, self.filesystem.get_file_info(selector)):
-            file = destination / info.path.removeprefix(f"bucket/{path}/")
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with self.filesystem.open_input_stream(info.path) as stream:
-                file.write_bytes(stream.read())
-        return destination
+        return download(self.filesystem, f"bucket/{path}", destination)
+
+
+def download(filesystem, root, destination):
+    selector = pyarrow.fs.FileSelector(root, recursive=True)
+    for info in filter(lambda info: info.is_file, filesystem.get_file_info(selector)):
+        file = destination / info.path.removeprefix(f"{root}/")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with filesystem.open_input_stream(info.path) as stream:
+            file.write_bytes(stream.read())
+    return destination
 
 
 @contextlib.contextmanager

@@ -28,7 +28,7 @@ class Copier:
                 for written in new[:count]:
                     self._target.delete(written.name)
                 raise DamagedRecord(
-                    f"{self._source}/{file.name} {fault}, so the fork would not be whole. A running "
+                    f"{self._source / file.name} {fault}, so the fork would not be whole. A running "
                     "experiment may just have deleted it: fork again, or choose another checkpoint."
                 )
         self._copied.update(file.name for file in new)

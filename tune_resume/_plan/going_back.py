@@ -81,7 +81,7 @@ class GoingBack:
             text = f"Trial {trial.name} ended at iteration {point.iteration}, so there is nothing to undo."
             return text + " If it goes on from there, it has new randomness." * self.reseed
         text = f"Trial {trial.name} goes back from iteration {trial.iteration} to {point.iteration}"
-        moves = "Its later results and checkpoints move into the record."
+        moves = "Its later results and checkpoints are set aside."
         if self.reseed:
             return f"{text}, with new randomness. {moves}"
         same = " With nothing changed it may well take the same steps; reseed=True gives it new randomness."
@@ -97,7 +97,7 @@ def chosen_point(
     inspection = ReadingInspection(experiment.folder, experiment.checksums)
     if file := inspection.damaged_file(saved.path, saved.point.files):
         raise DamagedRecord(
-            f"{experiment.folder}/{saved.path} is damaged: {file} is not what was written. "
+            f"{experiment.folder / saved.path} is damaged: {file} is not what was written. "
             "Choose another one with checkpoint=."
         )
     return experiment.trials[entry.id], saved.point

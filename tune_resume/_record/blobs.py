@@ -47,7 +47,7 @@ class Blobs:
     def damage(self, digest: str, what: str, *, missing: bool) -> DamagedRecord:
         fault = "is missing" if missing else "does not match its hash"
         return DamagedRecord(
-            f"The record is damaged: {self.folder}/{digest}, which holds {what}, {fault}. "
+            f"The record is damaged: {self.folder / str(digest)}, which holds {what}, {fault}. "
             "Copy that file from a backup or from the folder that this one was copied from."
         )
 

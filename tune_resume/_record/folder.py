@@ -10,17 +10,23 @@ import pickle
 import posixpath
 import re
 import shutil
+import time
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow.fs
 
+from tune_resume._record.addresses import address_of, options_of
+from tune_resume._record.listings import fsspec_of, listing, uncached
 from tune_resume.errors import DamagedRecord, ExperimentNotFound, ResumeError
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _CHUNK = 1 << 20
+_REREAD_AFTER_S = (0.05, 0.1, 0.2)
+_QUICK_FAILURE_S = 2.0  # a slower one is an outage, which trying again would only make longer
 LARGEST_READ = 4 << 30
 
 
@@ -35,7 +41,7 @@ class Folder:
     def at(cls, path: str | os.PathLike[str], filesystem: pyarrow.fs.FileSystem | None = None) -> Folder:
         text = os.fspath(path)
         if filesystem is not None and not isinstance(filesystem, pyarrow.fs.LocalFileSystem):
-            return cls(filesystem, text.rstrip("/"))
+            return cls(filesystem, (_path_in(text, filesystem) if _URI.match(text) else text).rstrip("/"))
         if not _URI.match(text):
             return cls(pyarrow.fs.LocalFileSystem(), Path(text).expanduser().resolve().as_posix())
         try:
@@ -47,11 +53,17 @@ class Folder:
         return cls(filesystem, root.rstrip("/"))
 
     def __str__(self) -> str:
-        kind = self.filesystem.type_name
-        return f"{kind}://{self.root}" if kind in ("s3", "gcs", "hdfs", "abfs") else self.root
+        """Return the path or URI to pass for this folder. It may end in a query, so add no name to it."""
+        return address_of(self.filesystem, self.root) or self.root
 
     def __truediv__(self, name: str) -> Folder:
         return Folder(self.filesystem, self.path(name))
+
+    @property
+    def as_arguments(self) -> str:
+        """The arguments that name this folder in a call which a message suggests."""
+        address = address_of(self.filesystem, self.root)
+        return repr(address) if address else f"{self.root!r}, storage_filesystem=..."
 
     @property
     def name(self) -> str:
@@ -69,34 +81,30 @@ class Folder:
         return posixpath.join(self.root, name) if name else self.root
 
     def exists(self, name: str = "") -> bool:
-        return bool(self.filesystem.get_file_info(self.path(name)).type != pyarrow.fs.FileType.NotFound)
+        return bool(self._info(name).type != pyarrow.fs.FileType.NotFound)
 
     def is_folder(self, name: str) -> bool:
-        return bool(self.filesystem.get_file_info(self.path(name)).type == pyarrow.fs.FileType.Directory)
+        return bool(self._info(name).type == pyarrow.fs.FileType.Directory)
 
     def names(self) -> list[str]:
         """Return the names of the files and folders directly inside."""
         if self.is_local:
             return sorted(entry.name for entry in _scan(self.root))
-        return sorted(info.base_name for info in self._list(recursive=False))
+        found = listing(self.filesystem, self.root, recursive=False)
+        return sorted({name.partition("/")[0] for name in found})  # adlfs lists every depth regardless
 
     def sizes(self) -> dict[str, int]:
         """Return the size of every file at any depth, by its name."""
         if self.is_local:
             return dict(_local_sizes(self.root, "", ()))
-        start = len(self.root.strip("/"))
-        files = (info for info in self._list(recursive=True) if info.is_file)
-        return {info.path.lstrip("/")[start:].lstrip("/"): info.size for info in files}
+        found = listing(self.filesystem, self.root, recursive=True)
+        return {name: info.size for name, info in found.items() if info.is_file}
 
-    def _list(self, recursive: bool) -> list[pyarrow.fs.FileInfo]:
-        selector = pyarrow.fs.FileSelector(self.root, allow_not_found=True, recursive=recursive)
-        try:
-            return list(self.filesystem.get_file_info(selector))
-        except (NotADirectoryError, FileNotFoundError):
-            return []
+    def _info(self, name: str) -> pyarrow.fs.FileInfo:
+        return uncached(self.filesystem).get_file_info(self.path(name))
 
     def open(self, name: str) -> pyarrow.NativeFile:
-        return self.filesystem.open_input_stream(self.path(name), compression=None)
+        return uncached(self.filesystem).open_input_stream(self.path(name), compression=None)
 
     def create(self, name: str) -> pyarrow.NativeFile:
         path = self.path(name)
@@ -108,13 +116,25 @@ class Folder:
 
     def read(self, name: str, limit: int = LARGEST_READ) -> bytes | None:
         """Return a file's bytes, or None if it is absent. One of over `limit` bytes is refused unread."""
+        # A store's client asks for the size and then for the bytes, and fails if the file changes between.
+        deadline = time.monotonic() + _QUICK_FAILURE_S
+        for pause_s in () if self.is_local else _REREAD_AFTER_S:
+            try:
+                return self._read(name, limit)
+            except Exception as error:  # each client has errors of its own
+                if isinstance(error, DamagedRecord | MemoryError) or time.monotonic() > deadline:
+                    raise
+                time.sleep(pause_s)
+        return self._read(name, limit)
+
+    def _read(self, name: str, limit: int) -> bytes | None:
         try:
             with self.open(name) as stream:
                 start = stream.read(_CHUNK)
                 is_long = len(start) == _CHUNK  # only then is its size worth a request
-                if (self.filesystem.get_file_info(self.path(name)).size if is_long else len(start)) > limit:
+                if (self._info(name).size if is_long else len(start)) > limit:
                     raise DamagedRecord(
-                        f"{self}/{name} is over {limit >> 20:,} MiB, the limit for such a file, so it is "
+                        f"{self / name} is over {limit >> 20:,} MiB, the limit for such a file, so it is "
                         "damaged or does not belong there. Replace it from a backup, or move it away."
                     )
                 return b"".join([start, *iter(lambda: stream.read(64 * _CHUNK), b"")])
@@ -145,33 +165,42 @@ class Folder:
 
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self.filesystem.delete_file(self.path(name))
+            uncached(self.filesystem).delete_file(self.path(name))
 
     def delete_tree(self) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self.filesystem.delete_dir(self.root)
+            uncached(self.filesystem).delete_dir(self.root)
 
     def move(self, name: str, destination: Folder) -> None:
-        """Move a file or a folder, if it exists, under `destination`. A link is moved and not followed."""
+        """Move a file, or on a disk a folder, under `destination` if it exists. A link is not followed."""
         if not self._has_entry(name):
             return
         names = itertools.chain([name], (f"{name}.{number}" for number in itertools.count(2)))
-        target = destination.path(next(free for free in names if not destination._has_entry(free)))
+        new_name = next(free for free in names if not destination._has_entry(free))
+        target = destination.path(new_name)
         self.filesystem.create_dir(posixpath.dirname(target))
         if self.is_local:
             shutil.move(self.path(name), target)
             return
         try:
             self.filesystem.move(self.path(name), target)
-        except (OSError, NotImplementedError):
-            if not self.is_folder(name):
-                raise
-            for inner in (self / name).sizes():  # object stores move only files
-                (self / name).move(inner, Folder(self.filesystem, target))
-            (self / name).delete_tree()
+        except (OSError, NotImplementedError):  # Azure Blob has no move, and S3 copies at most 5 GB
+            with self.open(name) as stream, destination.create(new_name) as copy:
+                shutil.copyfileobj(stream, copy, 8 * _CHUNK)
+            self.delete(name)
 
     def _has_entry(self, name: str) -> bool:
         return os.path.lexists(self.path(name)) if self.is_local else self.exists(name)
+
+
+def _path_in(uri: str, filesystem: pyarrow.fs.FileSystem) -> str:
+    """Return the path of a URI that comes with its filesystem, since Ray takes only a path with one."""
+    if respell := getattr(fsspec_of(filesystem), "_strip_protocol", None):
+        return str(respell(uri.partition("?endpoint_override=")[0]))
+    if filesystem.type_name == "abfs":  # the container has several places in such a URI
+        return Folder.at(uri).root
+    is_bucket = filesystem.type_name in ("s3", "gcs")
+    return unquote(without_credentials(uri).partition("://")[2]) if is_bucket else uri
 
 
 def _scan(folder: str) -> list[os.DirEntry[str]]:
@@ -216,7 +245,7 @@ def storage_errors(place: object) -> Iterator[None]:
 
 def for_writing(filesystem: pyarrow.fs.FileSystem) -> pyarrow.fs.FileSystem:
     """Return the filesystem set up to write a small file to S3 in one request, and not in three."""
-    options = filesystem.__reduce__()[1][0] if filesystem.type_name == "s3" else {}
+    options = options_of(filesystem) if filesystem.type_name == "s3" else {}
     if "allow_delayed_open" not in options:
         return filesystem
     return _s3_with(pickle.dumps(options | {"allow_delayed_open": True}))

@@ -102,7 +102,7 @@ class Record:
         for name in folder.names():
             if folder.is_folder(name):
                 raise DamagedRecord(
-                    f"{folder}/{name} is a folder, where the record has only files. Move it away."
+                    f"{folder / name} is a folder, where the record has only files. Move it away."
                 )
             attempt = Attempt.from_json(folder.read(name, _LARGEST_ATTEMPT) or b"")
             if attempt and _attempt_file(attempt.number) == f"attempts/{name}":
@@ -137,6 +137,6 @@ def _check_manifest(folder: Folder) -> bool:
 
 def _damaged(folder: Folder, name: str) -> DamagedRecord:
     return DamagedRecord(
-        f"The record is damaged: {folder}/{name} is missing or unreadable. Copy it from a backup, or move "
+        f"The record is damaged: {folder / name} is missing or unreadable. Copy it from a backup, or move "
         f"the folder '{RECORD}' away to resume from Ray's own state with this process's code."
     )

@@ -1,0 +1,79 @@
+"""The text that opens a place again: a path or a URI, with the store's endpoint and without credentials.
+
+It is made from the filesystem's settings, because at a launch Ray has kept nothing else of the user's URI.
+"""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from pyarrow.fs import FileSystem, SubTreeFileSystem
+
+from tune_resume._record.listings import fsspec_of
+
+_AZURE = ".blob.core.windows.net"
+
+
+def address_of(filesystem: FileSystem, path: str) -> str | None:
+    """Return what `Folder.at` takes for this place, or None if that needs the filesystem itself."""
+    if isinstance(filesystem, SubTreeFileSystem):
+        return address_of(filesystem.base_fs, posixpath.join(filesystem.base_path, path.lstrip("/")))
+    if (inner := fsspec_of(filesystem)) is not None:
+        return _s3_uri(path, _s3fs_options(inner)) if "s3a" in getattr(inner, "protocol", ()) else None
+    match filesystem.type_name:
+        case "local":
+            return path
+        case "s3":
+            return _s3_uri(path, options_of(filesystem))
+        case "gcs":
+            return _uri("gcs://", path, _endpoint(options_of(filesystem)))
+        case "abfs":
+            return _azure_uri(path, options_of(filesystem))
+        case "hdfs":
+            return f"hdfs://{path}"
+    return None
+
+
+def options_of(filesystem: FileSystem) -> dict[str, Any]:
+    """Return the arguments that one of pyarrow's stores was made with, as it pickles them."""
+    options = filesystem.__reduce__()[1][0]
+    return options if isinstance(options, dict) else {}
+
+
+def _s3_uri(path: str, options: Mapping[str, Any]) -> str:
+    query = _endpoint(options)
+    own = ("region", "tls_ca_file_path") if query else ()  # AWS itself tells a bucket's region
+    return _uri("s3://", path, query | {name: options[name] for name in own if options.get(name)})
+
+
+def _s3fs_options(s3fs: Any) -> dict[str, Any]:
+    client = getattr(s3fs, "client_kwargs", {})
+    endpoint = client.get("endpoint_url") or getattr(s3fs, "endpoint_url", None)
+    return {"endpoint_override": endpoint, "region": client.get("region_name")}
+
+
+def _azure_uri(path: str, options: Mapping[str, Any]) -> str:
+    account, query = options["account_name"], dict[str, str]()
+    if options["blob_storage_scheme"] == "http":
+        query["enable_tls"] = "false"
+    if options["blob_storage_authority"] == _AZURE:
+        return _uri(f"abfs://{account}{_AZURE}/", path, query)
+    hosts = {name: options[name] for name in ("blob_storage_authority", "dfs_storage_authority")}
+    return _uri(f"abfs://{account}@", path, hosts | query)
+
+
+def _endpoint(options: Mapping[str, Any]) -> dict[str, str]:
+    scheme, _, host = str(options.get("endpoint_override") or "").rpartition("://")
+    if not host:
+        return {}
+    is_plain = (scheme or options.get("scheme")) == "http"
+    return {"endpoint_override": re.sub(r".*@", "", host).rstrip("/")} | (
+        {"scheme": "http"} if is_plain else {}
+    )
+
+
+def _uri(start: str, path: str, query: Mapping[str, str]) -> str:
+    uri = start + quote(path, safe="/=,:+", errors="surrogateescape")
+    return f"{uri}?{urlencode(query, safe=':/', quote_via=quote)}" if query else uri
