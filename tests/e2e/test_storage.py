@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests import s3
+from tests import s3, stores
 from tests.counting import contents, expected, history, hold, kill_at, launch, resume, steps, trial_folders
 from tests.lab import PROJECTS
 
@@ -24,6 +24,33 @@ def test_a_killed_experiment_on_s3_resumes_from_its_uri(lab):
     assert [history(folder) for folder in trial_folders(copy)] == [list(range(1, 9))] * 2
     assert len(list(copy.glob("tune_resume/*/journal/000002-*"))) == 1
     assert not any(b"s3-secret" in data for data in contents(copy / "tune_resume").values())
+
+
+@pytest.mark.slow
+def test_repairs_on_s3_copy_read_and_delete_nothing_of_a_stale_checkpoint(lab):
+    with s3.bucket() as bucket:
+        stores.use_store(lab, "S3FileSystem", bucket.options)
+        stores.kill_with_a_stale_checkpoint(lab)
+        before = stores.copy_of(lab, bucket.filesystem, "before")
+        bucket.requests.clear()
+        job = stores.resume_and_rewind(lab)
+        requests = bucket.calls()
+        stores.assert_nothing_is_mixed_or_lost(lab, job, before, bucket.filesystem)
+
+    stale = [(method, path) for method, path in requests if "checkpoint_000002/" in path]
+    assert stale == [("PUT", f"/{lab.env['EXP']}/trial/checkpoint_000002/{stores.MARK}")]
+    assert not [path for _, path in requests if "/replaced/" in path and "checkpoint_" in path]
+
+
+@pytest.mark.slow
+def test_a_launch_into_a_used_folder_on_s3_numbers_its_checkpoints_after_the_earlier_ones(shared_lab):
+    with s3.bucket() as bucket:
+        stores.use_store(shared_lab, "S3FileSystem", bucket.options)
+        job = launch(shared_lab, stores.PROGRAM, "launch", "launch").finish()
+        copy = stores.copy_of(shared_lab, bucket.filesystem, "copy")
+
+    assert [outcome["kept"] for outcome in job.answer] == [[*range(6)], [*range(6, 12)]]
+    assert stores.marked(copy / "trial") == [*range(6)] and history(copy / "trial") == [1, 2, 3, 4, 5, 6]
 
 
 @pytest.mark.every_ray

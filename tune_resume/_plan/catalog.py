@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import is_complete
+from tune_resume._plan.stale import marked_in
 from tune_resume._plan.tune_state import TuneState
 from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder
@@ -80,9 +82,11 @@ def trial_from_files(trial: Folder) -> TrialEntry:
     """Return what a trial's own folder tells of it."""
     rows = read_rows(trial)
     names = [name for name in trial.names() if re.fullmatch(r"checkpoint_\d+", name)]
+    marked = marked_in(trial.sizes()) if names else set()
+    names = [name for name in names if index_of(name) not in marked]
     # Only functions name their checkpoints in their rows, but a class's often match them one to one.
     metrics = {row.get("checkpoint_dir_name"): row for row in rows}
-    if names and int(names[-1].partition("_")[2]) == len(rows) - 1:
+    if names and not marked and int(names[-1].partition("_")[2]) == len(rows) - 1:
         metrics |= {f"checkpoint_{index:06d}": row for index, row in enumerate(rows)}
     elif names and rows and rows[-1].get("done"):
         metrics.setdefault(names[-1], rows[-1])

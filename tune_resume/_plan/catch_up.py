@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from tune_resume._plan.catalog import read_rows
-from tune_resume._plan.checkpoint_names import index_of
+from tune_resume._plan.checkpoint_names import folder_name, index_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import by_folder, is_complete
+from tune_resume._plan.stale import last_kept_in_place
 from tune_resume._plan.trial import TrialState
 from tune_resume._record import events
 from tune_resume._record.attempt import Attempt
@@ -76,14 +77,15 @@ def _logged_rows(trial: TrialState, lines: list[dict[str, object]]) -> Iterator[
 
 
 class _UnjournaledCheckpoints:
-    """A trial's checkpoint folders that the journal has never heard of."""
+    """A trial's checkpoint folders that the journal has never heard of, and that no repair has set aside."""
 
     def __init__(self, trial: TrialState, own: Listing, last: Attempt) -> None:
-        self._trial, self._last = trial, last
+        self._trial, self._last, self._last_kept = trial, last, last_kept_in_place(own)
+        self._highest = max(trial.highest_index, self._last_kept)
         self._folders: dict[int, dict[str, int]] = defaultdict(dict)
         for path, size in own.items():
             folder, _, name = path.partition("/")
-            if name and index_of(folder) > trial.highest_index:
+            if name and index_of(folder) > self._highest:
                 self._folders[index_of(folder)][name] = size
         rows = (row.values for row in trial.rows.values())
         named = ((row.get("checkpoint_dir_name"), row.get("training_iteration", 0)) for row in rows)
@@ -102,10 +104,10 @@ class _UnjournaledCheckpoints:
     def beyond_next(self) -> str | None:
         """Return the newest folder, if it is beyond the one that a kill can catch before it is journaled."""
         index = max(self._folders, default=-1)
-        return self._path_of(index) if index > self._trial.highest_index + 1 else None
+        return self._path_of(index) if index > self._highest + 1 else None
 
     def _path_of(self, index: int) -> str:
-        return f"{self._trial.folder}/checkpoint_{index:06d}"
+        return f"{self._trial.folder}/{folder_name(index)}"
 
     def _is_ahead(self, iterations: Mapping[int, int]) -> bool:
         """Tell whether this is more than a kill leaves: one folder, before the trial's next step."""
@@ -117,10 +119,19 @@ class _UnjournaledCheckpoints:
         if index in self._named:
             return int(self._named[index])
         known = {p.index: p.iteration for p in self._trial.points if p.checkpoint} | self._named
+        iteration = (self._by_stride if self._last_kept < 0 else self._by_frequency)(index, known)
+        return min(iteration, self._trial.iteration) if self._trial.last_row.values.get("done") else iteration
+
+    def _by_stride(self, index: int, known: Mapping[int, int]) -> int:
         strides = {iteration / (at + 1) for at, iteration in known.items() if at >= 0}
         stride = strides.pop() if len(strides) == 1 else 0 if strides else self._last.checkpoint_frequency
-        iteration = int(stride * (index + 1))
-        return min(iteration, self._trial.iteration) if self._trial.last_row.values.get("done") else iteration
+        return int(stride * (index + 1))
+
+    def _by_frequency(self, index: int, known: Mapping[int, int]) -> int:
+        """Count on from a checkpoint after those that were set aside, which leave a gap in the numbers."""
+        at, frequency = max(known, default=-1), self._last.checkpoint_frequency
+        is_regular = at > self._last_kept and frequency and known[at] % frequency == 0
+        return known[at] + (index - at) * frequency if is_regular else 0
 
     def _looks_whole(self, index: int) -> bool:
         journaled = [point.files for point in self._trial.points if point.files]

@@ -11,6 +11,11 @@ def index_of(path: str) -> int:
     return int(match[1]) if match else -1
 
 
+def folder_name(index: int) -> str:
+    """Return the name of the folder of the checkpoint with this number."""
+    return f"checkpoint_{index:06d}"
+
+
 def piece_name(index: int, label: str) -> str:
     """Return the name of a piece that the checkpoint with this number writes."""
     return f"{index:06d}-{label}"

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tune_resume._common.wording import in_short
-from tune_resume._plan.checkpoint_names import PIECES, index_of, writer_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.inspection import Inspection
+from tune_resume._plan.stale import MARK, folders_after, last_kept_in_place, stale_after
 from tune_resume._plan.trial import TrialState
 from tune_resume._record.events import BY_RULE, Event, LogsWritten, Point, StatusChanged, TrialRewound
 
@@ -38,6 +38,12 @@ class TrialPlan:
     set_aside: tuple[str, ...] = ()
     rewrite_logs: bool = False
     note: str | None = None
+    last_kept: int = -1  # the highest number of a checkpoint that is set aside and stays in its place
+
+    @property
+    def last_index(self) -> int:
+        """The number after which the trial's next checkpoint comes."""
+        return max(self.point.index, self.last_kept)
 
     @property
     def runs(self) -> bool:
@@ -69,8 +75,11 @@ def make_plan(
     experiment: Experiment, files: Mapping[str, int], choices: Choices, inspection: Inspection = _TRUSTING
 ) -> Plan:
     """Plan a resume. `files` has the size of every file of the experiment."""
-    folders = by_folder(files)
-    plans = [_plan_trial(t, files, folders[t.folder], choices, inspection) for t in experiment.in_order()]
+    folders, in_place = by_folder(files), not experiment.folder.is_local
+    plans = [
+        _plan_trial(trial, files, folders[trial.folder], choices, inspection, in_place)
+        for trial in experiment.in_order()
+    ]
     notes = [plan.note for plan in plans if plan.note]
     if lost := [trial.id for trial in experiment.trials.values() if not trial.points]:
         notes.append(f"The journal is too damaged to rebuild {', '.join(lost)}. New trials take their place.")
@@ -96,9 +105,10 @@ def by_folder(files: Mapping[str, int]) -> dict[str, dict[str, int]]:
 
 
 def is_complete(point: Point, files: Mapping[str, int]) -> bool:
-    return point.checkpoint is not None and all(
-        files.get(f"{point.checkpoint}/{name}") == size for name, size in point.files.items()
-    )
+    """Tell whether a point's checkpoint has all of its files, and has not been set aside."""
+    if point.checkpoint is None or f"{point.checkpoint}/{MARK}" in files:
+        return False
+    return all(files.get(f"{point.checkpoint}/{name}") == size for name, size in point.files.items())
 
 
 def _lacks_newest(plan: TrialPlan) -> bool:
@@ -111,6 +121,7 @@ def _plan_trial(
     own: Mapping[str, int],
     choices: Choices,
     inspection: Inspection,
+    in_place: bool,
 ) -> TrialPlan:
     complete = [point for point in trial.points if is_complete(point, files)]
     newest, fault = trial.points[-1], "is missing or incomplete"
@@ -123,7 +134,9 @@ def _plan_trial(
     if action not in ("resume", "start"):
         is_intact = trial.logs is not None and all(own.get(n) == size for n, size in trial.logs.items())
         stale = () if is_intact else tuple(logs_of(trial.folder, own, inspection))
-        return TrialPlan(trial, action, newest, tuple(complete), stale, not is_intact, note)
+        return TrialPlan(
+            trial, action, newest, tuple(complete), stale, not is_intact, note, last_kept_in_place(own)
+        )
 
     point = complete[-1] if action == "resume" else _start_of(trial, keep_changes=not trial.has_failed)
     if newest.checkpoint and newest not in complete and (choices.resume_errored or not trial.has_failed):
@@ -132,8 +145,11 @@ def _plan_trial(
     # Ray would merge new checkpoints into later folders, and append to the logs.
     errors = [f"{trial.folder}/{name}" for name in _ERRORS if name in own]
     logs = logs_of(trial.folder, own, inspection)
-    stale = tuple(sorted([*logs, *errors, *_checkpoints_after(trial, point, own)]))
-    return TrialPlan(trial, action, point, tuple(complete if action == "resume" else ()), stale, True, note)
+    later = [] if _has_only_its_own(trial, own) else stale_after(point.index, own, in_place)
+    stale = tuple(sorted([*logs, *errors, *(f"{trial.folder}/{name}" for name in later)]))
+    kept = tuple(complete if action == "resume" else ())
+    last_kept = -1 if later and not in_place else last_kept_in_place(own, later)  # a move frees the numbers
+    return TrialPlan(trial, action, point, kept, stale, True, note, last_kept)
 
 
 def logs_of(folder: str, names: Collection[str], inspection: Inspection) -> list[str]:
@@ -143,14 +159,11 @@ def logs_of(folder: str, names: Collection[str], inspection: Inspection) -> list
     return [f"{folder}/{name}" for name in ("result.json", "progress.csv", *tunes) if name in names]
 
 
-def _checkpoints_after(trial: TrialState, point: Point, own: Collection[str]) -> list[str]:
-    folders = {name.partition("/")[0] for name in own if "/" in name}
-    later = sorted(folder for folder in folders if index_of(folder) > point.index)
-    is_named = any(row.values.get("checkpoint_dir_name") for row in trial.rows.values()) if later else False
-    if trial.highest_index < 0 and not is_named and any(map(index_of, later)):
-        return []  # Tune has at most begun its first, so these are the trainable's own
-    pieces = (name for name in own if name.startswith(f"{PIECES}/") and writer_of(name) > point.index)
-    return [f"{trial.folder}/{name}" for name in (*later, *pieces)]
+def _has_only_its_own(trial: TrialState, own: Collection[str]) -> bool:
+    """Tell whether the checkpoint folders are the trainable's own, as Tune has at most begun its first."""
+    if trial.highest_index >= 0 or not folders_after(last_kept_in_place(own) + 1, own):
+        return False
+    return not any(row.values.get("checkpoint_dir_name") for row in trial.rows.values())
 
 
 def _action(trial: TrialState, complete: list[Point], choices: Choices) -> tuple[Action, str | None]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tune_resume._common.nested import merged
 from tune_resume._plan.plan import Plan, TrialPlan
+from tune_resume._plan.stale import set_aside
 from tune_resume._plan.trial import TrialState
 from tune_resume._ray import trials
 from tune_resume._ray.protocols import Trial
@@ -18,7 +19,7 @@ from tune_resume.errors import ResumeError
 
 
 def roll_back(session: Session, plan: Plan, caught_up: Sequence[Event], more: Sequence[Event] = ()) -> None:
-    """Journal the plan and then move files, so that after a kill in between the folder plans the same.
+    """Journal the plan and then set files aside, so that after a kill in between the folder plans the same.
 
     The experiment has taken in the events that it `caught_up` with, and not yet any `more`.
     """
@@ -32,13 +33,14 @@ def roll_back(session: Session, plan: Plan, caught_up: Sequence[Event], more: Se
         )
     session.experiment.apply(events, record.latest.number)
     for name in (name for trial in plan.trials for name in trial.set_aside):
-        record.set_aside(name)
+        set_aside(record, name)
 
 
 def restore_past(session: Session, trial: Trial, plan: TrialPlan) -> None:
     """Give a new `Trial` the results and the checkpoints that its plan keeps."""
     _restore_results(trial, plan.trial)
     _restore_checkpoints(session, trial, plan)
+    trial.storage.current_checkpoint_index = plan.last_index
 
 
 def _restore_results(trial: Trial, known: TrialState) -> None:

@@ -9,6 +9,7 @@ from ray.tune import Callback
 from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.inspection import ReadingInspection
 from tune_resume._plan.plan import logs_of
+from tune_resume._plan.stale import last_kept_in_place, set_aside, stale_after
 from tune_resume._plan.trial import TrialState
 from tune_resume._ray.controller import Controller
 from tune_resume._ray.history import LOGGERS, write_log
@@ -72,11 +73,20 @@ def stage_error(trial: Trial, known: TrialState, stored: Folder) -> None:
         Path(trial.pickled_error_file).write_bytes(pickled)
 
 
-def set_earlier_files_aside(record: Record, folder: str) -> None:
-    """Set aside what Tune wrote into a trial's folder for an earlier experiment."""
-    others = (n for n in (record.folder / folder).names() if n in _TUNES_OTHER_FILES or index_of(n) >= 0)
+def set_earlier_files_aside(record: Record, folder: str) -> int:
+    """Set aside what Tune wrote into a trial's folder for an earlier experiment.
+
+    Returns the number after which the new trial's checkpoints come.
+    """
+    stored = record.folder / folder
+    names, files = stored.names(), {} if stored.is_local else stored.sizes()
+    saved = (
+        [n for n in names if index_of(n) >= 0] if stored.is_local else stale_after(-1, files, in_place=True)
+    )
+    others = (*saved, *(name for name in names if name in _TUNES_OTHER_FILES))
     for name in (*_logs_in(record.folder, folder), *(f"{folder}/{other}" for other in others)):
-        record.set_aside(name)
+        set_aside(record, name)
+    return -1 if stored.is_local else last_kept_in_place(files, saved)
 
 
 def _event_files(trial: Trial) -> set[tuple[Path, int]]:
