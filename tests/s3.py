@@ -11,7 +11,7 @@ class Bucket:
     def __init__(self, port, requests):
         self.requests = requests  # the server's log
         endpoint = self.endpoint = f"127.0.0.1:{port}"
-        self.query = f"?scheme=http&endpoint_override={endpoint}&region=us-east-1"
+        self.query = f"?endpoint_override={endpoint}&scheme=http&region=us-east-1"
         self.env = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "s3-secret"}
         self.options = {
             "access_key": "testing",
