@@ -19,7 +19,7 @@ S3 = {"access_key": "me", "secret_key": "hunter2", "session_token": "hunter2", "
 AZURE = {"account_name": "team", "account_key": "hunter2="}
 EMULATED = {"blob_storage_authority": HOST, "dfs_storage_authority": HOST}
 EMULATED |= {"blob_storage_scheme": "http", "dfs_storage_scheme": "http"}
-PLACE = ("account_name", "region", *EMULATED)
+PLACE = ("account_name", "anonymous", "region", *EMULATED)
 
 
 @pytest.mark.parametrize("root", ["bucket/runs/exp", "bucket/my runs/lr=0.1,50%?#é"])

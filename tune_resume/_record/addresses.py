@@ -28,7 +28,10 @@ def address_of(filesystem: FileSystem, path: str) -> str | None:
         case "s3":
             return _s3_uri(path, options_of(filesystem))
         case "gcs":
-            return _uri("gcs://", path, _endpoint(options_of(filesystem)))
+            options = options_of(filesystem)
+            return _uri(
+                "gcs://anonymous@" if options.get("anonymous") else "gcs://", path, _endpoint(options)
+            )
         case "abfs":
             return _azure_uri(path, options_of(filesystem))
         case "hdfs":
