@@ -16,7 +16,7 @@ PRIVATE = re.compile(r"_[a-zA-Z]\w*")
 # These are Python's, numpy's or our own, or are only text, such as the end of a file's name.
 NOT_RAYS = {"_getframe", "_current_frames", "_exit", "_asdict", "_abc_impl", "_frombuffer", "_reconstruct"}
 NOT_RAYS |= {"_fallbacks", "_vendor", "_marker", "_spaces", "_pickle", "_type"}
-NOT_RAYS |= {"_abc_", "_cached_spec", "_space", "_queue", "_thread"}
+NOT_RAYS |= {"_abc_", "_cached_spec", "_space", "_queue", "_thread", "_step"}
 
 
 @pytest.mark.parametrize("feature", sorted({name.feature for name in contract.table()}))

@@ -76,53 +76,60 @@ def holders_of_the_key(lab):
     return [path for path, data in files if KEY.encode() in data or KEY[::-1].encode() in data]
 
 
-class TestMlflowAndOfflineWandb:
-    @pytest.fixture(scope="class")
-    def lab(self, tmp_path_factory):
-        """Two kills, between which the config changes and one of the two trials fails."""
-        lab = Lab(tmp_path_factory.mktemp("trackers"))
-        lab.env |= QUIET | {"WANDB_MODE": "offline", "XS": "12"}
-        first, second = counting.hold(lab, 6), counting.hold(lab, 1, 9)
-        counting.kill_at(lab, counting.launch(lab, TRACKED, "mlflow", "wandb"), first, trials=2)
-        lab.delete_project()
-        (lab.root / "fail-2-8").touch()
-        job = counting.start_resume(lab, "config={'label': 'new'}")
-        job.wait_until(lambda: "boom at 8" in job.output and 8 in counting.steps(lab, 1))
-        job.wait_until(lambda: any(b'"ERROR"' in f.read_bytes() for f in lab.experiment.rglob("*.log")))
-        counting.kill_at(lab, job, second)
-        counting.resume(lab)
-        yield lab
-        lab.close()
+@pytest.fixture(scope="module")
+def resumed(tmp_path_factory):
+    """Two kills, between which the config changes and one of the two trials fails."""
+    lab = Lab(tmp_path_factory.mktemp("trackers"))
+    lab.env |= QUIET | {"WANDB_MODE": "offline", "XS": "12"}
+    first, second = counting.hold(lab, 6), counting.hold(lab, 1, 9)
+    counting.kill_at(lab, counting.launch(lab, TRACKED, "mlflow", "wandb"), first, trials=2)
+    lab.delete_project()
+    (lab.root / "fail-2-8").touch()
+    job = counting.start_resume(lab, "config={'label': 'new'}")
+    job.wait_until(lambda: "boom at 8" in job.output and 8 in counting.steps(lab, 1))
+    job.wait_until(lambda: any(b'"ERROR"' in f.read_bytes() for f in lab.experiment.rglob("*.log")))
+    counting.kill_at(lab, job, second)
+    counting.resume(lab)
+    yield lab
+    lab.close()
 
-    def test_each_trial_has_one_mlflow_run_with_each_step_once_and_its_status(self, lab):
-        runs, tags = mlflow_runs(lab)
-        assert sorted(runs) == [(1, "FINISHED", curve(1)), (2, "FAILED", curve(2, range(1, 8)))]
-        changed = [{name: text for name, text in each.items() if ".changed." in name} for each in tags]
-        assert changed == [{"tune_resume.changed.label": "new"}] * 2
 
-    def test_the_newest_folder_of_each_wandb_run_has_every_step(self, lab):
-        assert sorted(offline_runs(lab).values()) == [curve(1), curve(2, range(1, 8))]
+def test_each_trial_has_one_mlflow_run_with_each_step_once_and_its_status(resumed):
+    lab = resumed
+    runs, tags = mlflow_runs(lab)
+    assert sorted(runs) == [(1, "FINISHED", curve(1)), (2, "FAILED", curve(2, range(1, 8)))]
+    changed = [{name: text for name, text in each.items() if ".changed." in name} for each in tags]
+    assert changed == [{"tune_resume.changed.label": "new"}] * 2
 
-    def test_no_key_is_in_the_record(self, lab):
-        assert KEY.encode() in (lab.experiment / "tuner.pkl").read_bytes()
-        assert holders_of_the_key(lab) == []
-        assert "main.py is imported but the holder of a tracker's key" in lab.jobs[0].output
 
-    def test_a_failed_trial_goes_on_in_its_run_and_a_rewind_and_a_fork_get_their_own(self, lab):
-        (lab.root / "fail-2-8").unlink()
-        [trial] = [id_ for id_, points in offline_runs(lab).items() if points == curve(1)]
-        counting.elsewhere(
-            lab,
-            f"""
-            start()
-            safe_restore(fork(EXP, RESULTS / "fork", trial={trial!r}, checkpoint=6)).fit()
-            safe_restore(EXP, resume_errored=True, trial={trial!r}, checkpoint=3).fit()
-            """,
-        )
-        runs, _ = mlflow_runs(lab)
-        assert sorted(runs[:2]) == [(1, "FINISHED", curve(1)), (2, "FINISHED", curve(2))]
-        assert runs[2:] == [(1, "FINISHED", curve(1, range(7, 10))), (1, "FINISHED", curve(1, range(4, 10)))]
-        assert sorted(offline_runs(lab).values()) == [*[curve(1)] * 3, curve(2)]
+def test_the_newest_folder_of_each_wandb_run_has_every_step(resumed):
+    lab = resumed
+    assert sorted(offline_runs(lab).values()) == [curve(1), curve(2, range(1, 8))]
+
+
+def test_no_key_is_in_the_record(resumed):
+    lab = resumed
+    assert KEY.encode() in (lab.experiment / "tuner.pkl").read_bytes()
+    assert holders_of_the_key(lab) == []
+    assert "left out 1 (1 as secret or private)" in lab.jobs[0].output
+
+
+def test_a_failed_trial_goes_on_in_its_run_and_a_rewind_and_a_fork_get_their_own(resumed):
+    lab = resumed
+    (lab.root / "fail-2-8").unlink()
+    [trial] = [id_ for id_, points in offline_runs(lab).items() if points == curve(1)]
+    counting.elsewhere(
+        lab,
+        f"""
+        start()
+        safe_restore(fork(EXP, RESULTS / "fork", trial={trial!r}, checkpoint=6)).fit()
+        safe_restore(EXP, resume_errored=True, trial={trial!r}, checkpoint=3).fit()
+        """,
+    )
+    runs, _ = mlflow_runs(lab)
+    assert sorted(runs[:2]) == [(1, "FINISHED", curve(1)), (2, "FINISHED", curve(2))]
+    assert runs[2:] == [(1, "FINISHED", curve(1, range(7, 10))), (1, "FINISHED", curve(1, range(4, 10)))]
+    assert sorted(offline_runs(lab).values()) == [*[curve(1)] * 3, curve(2)]
 
 
 def test_an_online_wandb_run_gets_each_step_once_with_the_key_of_the_script_or_the_environment(lab):

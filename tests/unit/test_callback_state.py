@@ -11,6 +11,7 @@ from tests.synthetic import failed, point, row, write
 from tune_resume._code.secrets import holding_keys
 from tune_resume._pickles.store import is_masked, masked
 from tune_resume._plan.experiment import Experiment
+from tune_resume._ray.trials import Checkpoint
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 
@@ -81,6 +82,24 @@ def test_a_paused_trial_starts_again_as_it_would_have(tmp_path):
     first.commit()
     Attempt(tmp_path, diary := Diary()).go_on().tell("start")
     assert diary.by_id() == {"a": ["start", 10, 20, "start"]}
+
+
+def test_a_finished_trial_that_goes_on_repeats_no_step(tmp_path):
+    first = heard_two_steps(tmp_path)
+    first.tell("complete")
+    first.commit()
+    again = Attempt(tmp_path, diary := Diary()).go_on()
+    again.tell("start")
+    again.report(2, 3)
+    assert diary.by_id() == {"a": ["start", 10, 20, "start", 30]}
+
+
+def test_checkpoints_in_a_state_move_with_their_experiment_and_others_stay(tmp_path):
+    first = Attempt(tmp_path / "old", diary := Diary())
+    diary.events = {"own": Checkpoint(f"{tmp_path}/old/a/checkpoint_0"), "other": Checkpoint("/models/a/b")}
+    first.commit()
+    Attempt((tmp_path / "old").rename(tmp_path / "new"), diary := Diary()).go_on()
+    assert [each.path for each in diary.events.values()] == [f"{tmp_path}/new/a/checkpoint_0", "/models/a/b"]
 
 
 def test_a_replaced_callback_does_not_get_the_old_state_later_either(tmp_path):

@@ -73,7 +73,7 @@ def test_no_run_stays_open_and_another_experiments_is_left_alone(tmp_path, new_c
     for trial in "abcd":
         first.tell("start", trial)
     Attempt(tmp_path / "other", new_callback(), ids="z", uid="other").tell("start", "z")
-    again = Attempt(tmp_path / "exp", new_callback(), ids="abde")  # the journal never knew c
+    again = Attempt(tmp_path / "exp", new_callback(), map(point, "abde"), ids="abde")  # it never knew c
     again.trials["a"].status = "ERROR"
     again.go_on().tell("complete", "b")  # skipped, as is e, which never had a run
     again.tell("complete", "e")
@@ -94,11 +94,42 @@ def test_the_run_of_an_experiment_that_an_older_release_recorded_is_found(tmp_pa
     assert runs() == [("train_a", "RUNNING", [1, 2, 3])]
 
 
-def test_an_address_with_a_password_must_come_from_the_environment(monkeypatch):
+def test_an_earlier_step_is_logged_once_the_trial_has_caught_up(tmp_path, new_callback, runs):
+    for steps in ((1, 2), (2, 3, 2)):  # PBT takes it back to another trial's checkpoint
+        attempt = Attempt(tmp_path, new_callback()).go_on()
+        attempt.tell("start")
+        attempt.report(*steps)
+    assert runs() == [("train_a", "RUNNING", [1, 2, 2, 3])]
+
+
+def test_a_run_that_is_not_found_is_named(tmp_path, new_callback, caplog):
+    Attempt(tmp_path, new_callback())
+    Attempt(tmp_path, new_callback(), [point("a"), row("a", 1, value=10)]).go_on().tell("start")
+    assert "MLflow has no earlier run of trial train_a" in caplog.text
+
+
+def test_a_subclass_with_tags_and_metrics_of_its_own_has_one_run(tmp_path, uri, runs):
+    from ray.air.integrations.mlflow import MLflowLoggerCallback
+
+    class Own(MLflowLoggerCallback):
+        def log_trial_start(self, trial):
+            self.tags = {"owner": "me"}
+            super().log_trial_start(trial)
+            self.mlflow_util.log_metrics(None, {"starts": 1}, self._trial_runs[trial])
+
+    for _ in range(2):
+        Attempt(tmp_path, Own(uri, experiment_name=tmp_path.name)).go_on().tell("start")
+    assert runs("starts") == [("train_a", "RUNNING", [0, 0])]
+
+
+@pytest.mark.parametrize(
+    "part", ["me:secret@127.0.0.1/a", "me:p#a/s[s@127.0.0.1/a", "127.0.0.1/a?password=b"]
+)
+def test_an_address_with_a_password_must_come_from_the_environment(monkeypatch, part):
     from ray import cloudpickle
     from ray.air.integrations.mlflow import MLflowLoggerCallback
 
-    address = "postgresql://me:secret@127.0.0.1/runs"
+    address = f"postgresql://{part}"
     given = [MLflowLoggerCallback(address, registry_uri="sqlite:///models.db")]
     [recorded] = pickle.loads(masked(cloudpickle.dumps(given), keys_of(given)))
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)

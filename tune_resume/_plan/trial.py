@@ -148,6 +148,7 @@ class TrialState:
         if event.config is not None:
             self.config, self.bracket = event.config, event.bracket
         self.points.append(event.point)
+        self.branch = max(self.branch, event.branch)
         self.highest_index = max(self.highest_index, event.point.index)
         if event.checksums is not None:  # only a checkpoint that was just saved has them
             self.failed_since_checkpoint = False

@@ -44,6 +44,7 @@ class PointReached:
     bracket: int | None = None  # ASHA's
     exact: str | None = None  # what JSON has altered in the point's metrics
     checksums: dict[str, int] | None = None  # file -> CRC-32
+    branch: int = 0  # only in a baseline, which has no rewinds to count
 
 
 @dataclass(frozen=True, slots=True)

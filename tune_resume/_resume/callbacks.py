@@ -5,7 +5,6 @@ import logging
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import cast
 
 from ray import tune
 from ray.tune.callback import CallbackList
@@ -15,7 +14,7 @@ from tune_resume._plan.tune_state import session_of
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.tuner import TunerFile
 from tune_resume._resume.preparation import PreparedResume
-from tune_resume._run.callbacks.keys import give_keys_back
+from tune_resume._run.callbacks.keys import give_keys_back, keys_of
 from tune_resume._run.tune_session import TuneSession
 
 logger = logging.getLogger(__name__)
@@ -34,10 +33,9 @@ class Callbacks:
         tuner_file, given = prepared.arguments.tuner, prepared.arguments.callbacks
         of_launch = TunerFile(tuner_file).run_config.callbacks if tuner_file and given is None else None
         callbacks = list(given or of_launch or [])
-        keys = cast("Mapping[str, str]", prepared.request.fallbacks.get("keys", {}))
-        give_keys_back(callbacks, keys)
+        give_keys_back(callbacks, prepared.request.keys)
         # Ray's file has the keys: ours would lose them, and setting Ray's aside would put them in the record.
-        if keys or prepared.store.keys or is_masked(tuner_file or b""):
+        if keys_of(callbacks) or prepared.store.keys or is_masked(tuner_file or b""):
             tuner_file = None
         if not any(isinstance(callback, our_callback) for callback in callbacks):
             callbacks.append(our_callback(**prepared.last.options))

@@ -5,7 +5,7 @@ import logging
 import pickle
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from tune_resume._code import artifacts
@@ -29,7 +29,9 @@ logger = logging.getLogger(__name__)
 class RecordedCode:
     """The source in the record. With `brings_new_code`, this process's other modules are added to it."""
 
-    def __init__(self, last: Attempt, blobs: Blobs, brings_new_code: bool) -> None:
+    def __init__(
+        self, last: Attempt, blobs: Blobs, brings_new_code: bool, keys: Collection[str] = ()
+    ) -> None:
         self._changed = changed_files(last, blobs)
         recorded = {digest: Source.read(digest, blobs) for digest in last.sources}
         self._sources = {key: source.is_at_origin() and not self._changed for key, source in recorded.items()}
@@ -38,7 +40,7 @@ class RecordedCode:
         if (
             brings_new_code
             and has_new_modules
-            and (more := capture_project(blobs, *_patterns(last), known=known))
+            and (more := capture_project(blobs, *_patterns(last), known=known, keys=keys))
         ):
             self._sources[blobs.add(more.to_json())] = True
         self._code = Setup.of(last, blobs, self._sources, resumed_at=time.time()).code
@@ -61,7 +63,7 @@ class RecordedCode:
     def _output_in_copies(self) -> set[Path]:
         return {path for tree in self._code.trees for path in tree.output_in_copy()}
 
-    def sources(self, stored: Mapping[str, str]) -> dict[str, bool]:
+    def sources(self, stored: Mapping[str, str], keys: Collection[str] = ()) -> dict[str, bool]:
         return self._sources
 
     def combine(self, recorded: Registrations, process: Registrations) -> Registrations:
@@ -129,9 +131,9 @@ class CurrentCode:
         finally:
             sys.path[:] = [folder for folder in sys.path if folder not in added]
 
-    def sources(self, stored: Mapping[str, str]) -> dict[str, bool]:
+    def sources(self, stored: Mapping[str, str], keys: Collection[str] = ()) -> dict[str, bool]:
         skip = artifact_origins(stored)
-        source = capture_project(self._blobs, *_patterns(self._last), skip=skip, home=self._home)
+        source = capture_project(self._blobs, *_patterns(self._last), skip=skip, home=self._home, keys=keys)
         return {self._blobs.add(source.to_json()): True} if source else {}
 
     def combine(self, recorded: Registrations, process: Registrations) -> Registrations:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ray import tune
 from ray.tune.search import ConcurrencyLimiter
 
+from tune_resume._pickles import portable
 from tune_resume._ray import search
 from tune_resume._ray.tuner import FailureConfig, RunConfig, TunerFile
 from tune_resume._resume.callbacks import Callbacks
@@ -56,7 +57,11 @@ class Configs:
         self._shown = dict(self._values())
 
     def has_callbacks_of(self, prepared: PreparedResume) -> bool:
-        return self._parts == _callback_parts(prepared)
+        """Tell whether the callbacks that are shown will do for a preparation that is not dry."""
+        digest, blobs = prepared.last.parts.get("callbacks"), prepared.experiment.record.blobs
+        is_recorded = digest and prepared.request.changes.callbacks is None
+        needs_cluster = is_recorded and portable.has_ids(blobs.get(str(digest), "callbacks"))
+        return self._parts == _callback_parts(prepared) and not needs_cluster
 
     def refuse_edits(self) -> None:
         """Raise if the user has set a field, which would have no effect."""

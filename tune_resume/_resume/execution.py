@@ -19,6 +19,7 @@ from tune_resume._resume.repair import roll_back
 from tune_resume._resume.stopping import restore_stopper
 from tune_resume._resume.trials import restore_trials_into, skip_trials
 from tune_resume._run.attempts import describe_attempt, store_artifacts
+from tune_resume._run.callbacks.keys import keys_of
 from tune_resume._run.session import Start
 from tune_resume._run.signals import Handlers
 from tune_resume._run.supervisor import Supervisor
@@ -103,7 +104,7 @@ class Execution:
         blobs, surroundings = experiment.record.blobs, prepared.surroundings
         prepared.store.put_registrations(prepared.registrations.entries)
         stored, places = store_artifacts(prepared.store, last)
-        sources = prepared.code.sources(stored)
+        sources = prepared.code.sources(stored, prepared.store.keys | keys_of(self.callbacks.loaded))
         has_new_budget = prepared.request.changes.time_budget_s is not None
         attempt = replace(
             describe_attempt(call, experiment, prepared.store),

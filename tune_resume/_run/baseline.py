@@ -44,7 +44,8 @@ def store_baseline(
         history = _history(read_rows(folder), known.history if known else [], look_ahead)
         found = _TunesTrial(trial, folder, history, files, has_scheduler)
         start = Point(0, trial.experiment_tag, configs.dumps(trial))
-        starts.append(replace(point_reached(trial, ordinal, start), config=trial.config))
+        branch = known.branch if known else 0
+        starts.append(replace(point_reached(trial, ordinal, start), config=trial.config, branch=branch))
         rows += found.results()
         points = list(found.points(start, look_ahead))
         ends += [point_reached(trial, ordinal, point) for point in points]

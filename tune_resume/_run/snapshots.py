@@ -1,4 +1,4 @@
-"""Pickles of a running experiment's objects, in which trials and checkpoints stand as their names."""
+"""Pickles of searchers and schedulers, in which trials and checkpoints stand as their names."""
 
 import contextlib
 from collections.abc import Mapping

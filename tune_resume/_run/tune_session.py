@@ -13,6 +13,7 @@ from tune_resume._ray.run import TuneCall
 from tune_resume._record.events import CallbacksSaved, SnapshotSaved
 from tune_resume._record.lease import Lease
 from tune_resume._run.callbacks.keeper import CallbackKeeper
+from tune_resume._run.callbacks.keys import keys_of
 from tune_resume._run.callbacks.past import Past
 from tune_resume._run.history import set_earlier_files_aside
 from tune_resume._run.realignment import Realignment
@@ -80,7 +81,8 @@ class TuneSession(Session):
             if is_saved_state(name) and session_of(record.latest.state_file) not in name:
                 record.set_aside(name)
         if tuner_file and folder.read("tuner.pkl") != tuner_file:
-            record.set_aside("tuner.pkl")
+            if not keys_of(self.call.controller.callbacks):  # an earlier launch's has them too
+                record.set_aside("tuner.pkl")
             folder.write("tuner.pkl", tuner_file)
 
     def _is_cut_short(self) -> bool:

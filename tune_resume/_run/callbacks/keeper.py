@@ -2,25 +2,32 @@
 
 import logging
 import pickle
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
+import ray
 from ray.tune import Callback
 
+from tune_resume._pickles import portable
 from tune_resume._plan.experiment import Experiment
 from tune_resume._ray import contract, trackers
 from tune_resume._ray.controller import Controller
 from tune_resume._ray.protocols import Trial
+from tune_resume._ray.trials import Checkpoint
 from tune_resume._record.journal import read_snapshot
-from tune_resume._run import snapshots
 from tune_resume._run.callbacks.mlflow import MlflowRuns
 from tune_resume._run.callbacks.past import Past
 from tune_resume._run.callbacks.stand_in import StandIn
 from tune_resume._run.callbacks.stateful import Stateful, is_stateful
 from tune_resume._run.callbacks.wandb import WandbRuns
+from tune_resume._run.checkpoints import checkpoint_at, relative_path
 
 logger = logging.getLogger(__name__)
+
+_SLOW_SNAPSHOT_S = 1.0
 
 
 class CallbackKeeper:
@@ -42,11 +49,17 @@ class CallbackKeeper:
 
     def snapshot(self) -> bytes | None:
         """Return a pickle of what the callbacks remember, or None if the last one still holds."""
-        pickles, record = {}, self._experiment.record
+        pickles, record, began = {}, self._experiment.record, time.monotonic()
         for name, stand_in in self._stand_ins.items():
             with self._past.contained(f"The state of {name} is not saved, so a resume starts it anew"):
                 if (remembered := stand_in.remembered()) is not None:
-                    pickles[name] = snapshots.dumps(remembered, record)
+                    pickles[name] = portable.dumps(remembered, record.blobs, partial(self._identify, name))
+        if time.monotonic() - began > _SLOW_SNAPSHOT_S:
+            self._past.contained.warn_once(
+                "slow callbacks",
+                f"Saving the state of {' and '.join(self.stateful)} takes over {_SLOW_SNAPSHOT_S:g} s, "
+                "and trials wait for it after each checkpoint. Keep less in get_state().",
+            )
         last, self._last = self._last, pickle.dumps(pickles)
         return self._last if self._last != last else None
 
@@ -56,10 +69,26 @@ class CallbackKeeper:
         for name, stand_in in self._stand_ins.items():
             with self._past.contained(f"{name} does not go on from where it was"):
                 is_kept = name in pickles and (with_states or not isinstance(stand_in, Stateful))
-                remembered = (
-                    snapshots.loads(pickles[name], self._experiment.record, trials) if is_kept else None
-                )
-                stand_in.go_on(remembered, trials)
+                stand_in.go_on(self._load(pickles[name], trials) if is_kept else None, trials)
+
+    def _identify(self, name: str, item: object) -> portable.Id | None:
+        if isinstance(item, ray.tune.experiment.Trial):
+            return "trial", item.trial_id
+        if isinstance(item, Checkpoint) and item.path == self._experiment.folder.path(relative_path(item)):
+            return "checkpoint", relative_path(item)
+        if isinstance(item, ray.ObjectRef | ray.actor.ActorHandle):
+            text = f"The state of {name} has references into the cluster, which a resume turns into None."
+            self._past.contained.warn_once(text, f"{text} Leave them out of get_state().")
+            return "dropped", None
+        return None
+
+    def _load(self, data: bytes, trials: Mapping[str, Trial]) -> object:
+        def look_up(key: portable.Id) -> object:
+            if key[0] == "checkpoint":
+                return checkpoint_at(self._experiment.folder, str(key[1]))
+            return trials[str(key[1])] if key[0] == "trial" else None
+
+        return portable.loads(data, self._experiment.record.blobs, look_up)
 
     def _read(self) -> dict[str, Any]:
         for snapshot in reversed(self._experiment.callback_snapshots):

@@ -1,14 +1,15 @@
 """The keys that trackers' callbacks are given. The record gets asterisks, and a resume the environment's."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from urllib.parse import urlsplit
 
 from ray.tune import Callback
 
 from tune_resume._ray import trackers
 from tune_resume.errors import ResumeError
 
+_PASSWORD = re.compile(r"://[^/:@]*:[^@]+@|[?&]password=")  # SQLAlchemy takes more than `urlsplit` does
 _WANDB = {"api_key": "WANDB_API_KEY"}
 _MLFLOW = {
     "tracking_token": "MLFLOW_TRACKING_TOKEN",
@@ -46,4 +47,4 @@ def _settings(callbacks: Iterable[Callback] | None) -> Iterator[tuple[Callback, 
 
 
 def _is_secret(name: str, value: str) -> bool:
-    return not name.endswith("uri") or ("@" in value and bool(urlsplit(value).password))
+    return not name.endswith("uri") or bool(_PASSWORD.search(value))

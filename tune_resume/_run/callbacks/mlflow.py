@@ -22,12 +22,13 @@ _SECOND_RUN = "A trial may get a second MLflow run"
 _STATUS = "MLflow may show the run of a trial that has ended as running"
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Logged:
     """What a run held when this attempt took it up."""
 
+    run_id: str
     params: Mapping[str, str]
-    steps: Mapping[str, int]  # the last of each metric
+    steps: Mapping[str, int]  # the last of each metric, until the trial has passed them all
 
 
 class MlflowRuns(StandIn):
@@ -54,16 +55,20 @@ class MlflowRuns(StandIn):
         self._take_up(trial)
         with contextlib.ExitStack() as changes:
             with self._past.contained(_SECOND_RUN):
-                changes.enter_context(patched(self.callback, "tags", lambda tags: tags | self._tags(trial)))
+                tagging = functools.partial(functools.partial, _start_tagged_run, self._tags(trial))
+                changes.enter_context(patched(self.callback.mlflow_util, "start_run", tagging))
             changes.enter_context(self._only_news(trial))
             self.callback.on_trial_start(trial=trial, **info)
         self._open.add(trial)
 
     def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: object) -> None:
-        logged, step = self._logged.get(trial), result.get("timesteps_total") or result["training_iteration"]
-        if logged and step <= logged.steps.get("training_iteration", -1):
+        if (logged := self._logged.get(trial)) and logged.steps:
             with self._past.contained("Nothing says whether MLflow has other values than result.json"):
-                self._past.warn_if_changed("MLflow", trial, result)
+                step = result.get("timesteps_total") or result["training_iteration"]
+                if step <= logged.steps.get("training_iteration", -1):
+                    self._past.warn_if_changed("MLflow", trial, result)
+                if step > max(logged.steps.values()):  # an earlier step is news from now on, as under PBT
+                    logged.steps = {}
         with self._only_news(trial):
             self.callback.on_trial_result(trial=trial, result=result, **info)
 
@@ -77,14 +82,17 @@ class MlflowRuns(StandIn):
         """End the runs of trials that a signal or a budget has cut off, of which Tune tells no callback."""
         self.callback.on_experiment_end(**info)
         with self._past.contained(_STATUS):
-            for trial in self._open:
-                status = "KILLED" if self._is_cut_short() else "FINISHED"
-                self._end(trackers.mlflow_runs(self.callback)[trial], status)
+            runs = trackers.mlflow_runs(self.callback)
+            for trial in self._open & runs.keys():
+                self._end(runs[trial], "KILLED" if self._is_cut_short() else "FINISHED")
 
     def _conclude(self, tell: Function, trial: Trial, info: Mapping[str, object]) -> None:
-        self._take_up(trial)
+        """Pass a trial's end on. The callback would fail over a skipped trial that never had a run."""
+        is_skipped = trial not in self._open and trial.trial_id in self._past.plans
         self._open.discard(trial)
-        if trial in trackers.mlflow_runs(self.callback):  # the callback fails over one that never started
+        if is_skipped:
+            self._take_up(trial)
+        if not is_skipped or trial in self._logged:
             with self._only_news(trial):
                 tell(trial=trial, **info)
 
@@ -92,15 +100,27 @@ class MlflowRuns(StandIn):
         """Give the callback the run that an earlier attempt made for a trial, if there is one."""
         with self._past.contained(_SECOND_RUN):
             runs = trackers.mlflow_runs(self.callback)
-            if self._past.is_launch or trial in runs or not (run := self._run_of(trial)):
+            if self._past.is_launch or trial in runs or trial in self._open:
+                return
+            if not (run := self._run_of(trial)):
+                self._say_not_found(trial)
                 return
             runs[trial] = run.info.run_id
             steps = {metric.key: metric.step for metric in run.data.to_proto().metrics}
-            self._logged[trial] = _Logged(run.data.params, steps)
+            self._logged[trial] = _Logged(run.info.run_id, run.data.params, steps)
             self._client.update_run(run.info.run_id, status="RUNNING")
             with self._only_news(trial):  # MLflow is behind only if it logs asynchronously
                 for result in self._past.history(trial, after=run.data.metrics.get("training_iteration", 0)):
                     self.callback.log_trial_result(0, trial, result)
+
+    def _say_not_found(self, trial: Trial) -> None:
+        is_own_run = self._past.is_fork or self._past.run_name(trial.trial_id) != trial.trial_id
+        if not is_own_run and next(self._past.history(trial), None):
+            self._past.contained.warn_once(
+                "no run",
+                f"MLflow has no earlier run of trial {trial}, so its new run lacks the steps so far. "
+                "If it should have one, check that the tracking URI leads to the store of the launch.",
+            )
 
     def _run_of(self, trial: Trial) -> Any:
         name = self._past.run_name(trial.trial_id)
@@ -127,10 +147,10 @@ class MlflowRuns(StandIn):
             yield
 
     def _log_new_params(
-        self, logged: _Logged, log: Function, params_to_log: dict[str, object], run_id: str
+        self, logged: _Logged, log: Function, params_to_log: dict[str, object], run_id: str | None = None
     ) -> None:
         params = flatten_dict(params_to_log)
-        for key in params.keys() & logged.params.keys():
+        for key in params.keys() & logged.params.keys() if run_id == logged.run_id else ():
             value = str(params.pop(key))
             if without_addresses(value) != without_addresses(logged.params[key]):
                 with self._past.contained("MLflow does not show which params a resume has changed"):
@@ -160,9 +180,25 @@ class MlflowRuns(StandIn):
         self._client.set_terminated(run_id, status)
 
 
+def _start_tagged_run(
+    ours: Mapping[str, str],
+    start: Function,
+    run_name: str | None = None,
+    tags: Mapping[str, object] | None = None,
+    **options: object,
+) -> object:
+    return start(run_name, {**(tags or {}), **ours}, **options)
+
+
 def _log_new_metrics(
-    logged: _Logged, log: Function, step: int, metrics_to_log: dict[str, object], run_id: str
+    logged: _Logged,
+    log: Function,
+    step: int | None,
+    metrics_to_log: dict[str, object],
+    run_id: str | None = None,
 ) -> None:
     """Go by each metric's own last step, since a kill can come in the middle of a result."""
-    metrics = flatten_dict(metrics_to_log).items()
-    log(step=step, metrics_to_log={k: v for k, v in metrics if step > logged.steps.get(k, -1)}, run_id=run_id)
+    if step is not None and run_id == logged.run_id:
+        metrics = flatten_dict(metrics_to_log).items()
+        metrics_to_log = {key: value for key, value in metrics if step > logged.steps.get(key, -1)}
+    log(step=step, metrics_to_log=metrics_to_log, run_id=run_id)

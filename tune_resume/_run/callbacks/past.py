@@ -23,6 +23,7 @@ class Past:
         self.plans = {plan.trial.id: plan for plan in plans}
         self.contained = contained
         self.is_launch = attempts[-1].kind == "launch"
+        self._is_plain = attempts[-1].kind == "plain"
         self.is_fork = bool(experiment.origin)
         self.uid = next(attempt.uid for attempt in attempts if attempt.uid)
         # An older release or plain Ray ran it first, and gave its runs no tags.
@@ -51,14 +52,14 @@ class Past:
 
     def warn_if_changed(self, listener: str, trial: Trial, result: Mapping[str, Any]) -> None:
         """Say so if a step that `listener` does not hear of again has come out differently."""
-        iteration = result["training_iteration"]
+        iteration, kept = result["training_iteration"], f"{listener} keeps the first values of repeated steps"
+        if self._is_plain:
+            self.contained.warn_once(kept, f"{kept}. Only safe_restore() checks that they are the same.")
         if row := self._first_runs.get(trial.trial_id, {}).get(iteration):
             again = json.loads(results.as_json(without_config(result)))
             if difference := first_difference(iteration, comparable(row.values), comparable(again)):
                 self.contained.warn_once(
-                    f"{listener} keeps",
-                    f"{listener} keeps the first values of the steps that run again, but in trial {trial} "
-                    f"{difference}. The trial's result.json has the new ones.",
+                    kept, f"{kept}, but in trial {trial} {difference}. Its result.json has the new ones."
                 )
 
 

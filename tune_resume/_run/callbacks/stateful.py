@@ -15,7 +15,7 @@ _NOT_RUNNING = (PENDING, PAUSED, ERROR)  # a budget ends a trial without telling
 
 
 class _Remembered(TypedDict):
-    """A callback's state, and what that holds of the unfinished trials, by the names of their runs."""
+    """A callback's state, and what that holds of each trial, by the name of its run."""
 
     state: object
     iterations: dict[str, int]
@@ -23,7 +23,7 @@ class _Remembered(TypedDict):
 
 
 def is_stateful(callback: Callback) -> bool:
-    return type(callback).get_state is not Callback.get_state
+    return getattr(type(callback), "get_state", Callback.get_state) is not Callback.get_state
 
 
 class Stateful(StandIn):
@@ -32,16 +32,18 @@ class Stateful(StandIn):
     def __init__(self, callback: Callback, past: Past, name: str) -> None:
         super().__init__(callback, past)
         self._name = name
-        self._heard: dict[Trial, int] = {}  # the last iteration of each unfinished trial
+        self._heard: dict[Trial, int] = {}  # the last iteration of each trial
         self._repeating: set[Trial] = set()
+        self._started: set[Trial] = set()  # in this attempt, and not completed since
         self._interrupted: set[Trial] = set()  # the callback takes these to be running still
 
     def remembered(self) -> _Remembered:
         named = {self._past.run_name(trial.trial_id): trial for trial in self._heard}
+        running = {trial for trial in self._started if trial.status not in _NOT_RUNNING} | self._interrupted
         return _Remembered(
             state=self.callback.get_state(),
             iterations={name: self._heard[trial] for name, trial in named.items()},
-            running={n for n, t in named.items() if t.status not in _NOT_RUNNING or t in self._interrupted},
+            running={name for name, trial in named.items() if trial in running},
         )
 
     def go_on(self, remembered: _Remembered | None, trials: Mapping[str, Trial]) -> None:
@@ -62,6 +64,7 @@ class Stateful(StandIn):
             with self._past.contained(f"{self._name} counts the start of a resumed trial as another one"):
                 state = copy.deepcopy(self.callback.get_state(), {id(known): known for known in trials})
         self._heard.setdefault(trial, 0)
+        self._started.add(trial)
         self.callback.on_trial_start(trial=trial, trials=trials, **info)
         if state is not None:
             self.callback.set_state(state)
@@ -78,5 +81,6 @@ class Stateful(StandIn):
         self.callback.on_trial_result(trial=trial, result=result, **info)
 
     def on_trial_complete(self, trial: Trial, **info: object) -> None:
-        self._heard.pop(trial, None)
+        self._started.discard(trial)
+        self._interrupted.discard(trial)
         self.callback.on_trial_complete(trial=trial, **info)

@@ -32,7 +32,8 @@ class WandbRuns(StandIn):
     def __init__(self, callback: Callback, past: Past) -> None:
         super().__init__(callback, past)
         self._open: set[Trial] = set()
-        if not past.is_launch:
+        self._resumes = not past.is_launch and not any(map(callback.kwargs.get, _BRANCHING))
+        if self._resumes:
             trackers.change_wandb_actor(callback, _dropping_logged_steps)
 
     def remembered(self) -> list[str]:
@@ -54,7 +55,7 @@ class WandbRuns(StandIn):
             self.callback.on_trial_start(trial=trial, **info)
 
     def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: object) -> None:
-        if not self._past.is_launch:
+        if self._resumes:
             with self._past.contained("Nothing says whether W&B has other values than result.json"):
                 if self.callback.kwargs.get("mode", os.environ.get("WANDB_MODE", "online")) == "online":
                     self._past.warn_if_changed("W&B", trial, result)
@@ -76,16 +77,16 @@ class WandbRuns(StandIn):
         self.callback.on_experiment_end(**info)
 
     def _close(self, trial: Trial) -> bool:
-        """Return whether a trial's run is open, and so must hear of its end. A skipped trial's is not."""
-        was_open = trial in self._open
+        """Return whether the callback must hear of a trial's end. It would fail over a skipped one."""
+        is_skipped = trial not in self._open and trial.trial_id in self._past.plans
         self._open.discard(trial)
-        if not was_open and trial.trial_id in self._past.plans:
+        if is_skipped:
             with self._past.contained(_LOSS):
                 self._complete(trial)
-        return was_open
+        return not is_skipped
 
     def _complete(self, trial: Trial) -> None:
-        if next(self._past.history(trial), None):
+        if self._resumes and next(self._past.history(trial), None):
             trial.init_local_path()
             with self._opening(trial):
                 self.callback.log_trial_start(trial)
@@ -102,12 +103,12 @@ class WandbRuns(StandIn):
         if trial not in self._open:
             self._open.add(trial)
             with self._past.contained(_LOSS):
-                for result in self._past.history(trial):
+                for result in self._past.history(trial) if self._resumes else ():
                     self.callback.log_trial_result(0, trial, result)
 
     def _init(self, trial: Trial, given: dict[str, object]) -> dict[str, object]:
         """Return the arguments of `wandb.init`. A fork's trial has the id of its original."""
-        if self._past.is_launch or any(given.get(name) for name in _BRANCHING):
+        if not self._resumes:
             return given
         name = self._past.run_name(trial.trial_id)
         run_id = f"{name}-{self._past.uid[:8]}" if self._past.is_fork else name
@@ -131,8 +132,12 @@ class _NewSteps:
 
     def get(self) -> tuple[object, object]:
         if self._last is None:  # the run is open by now, and its summary is still the server's
-            self._last = sys.modules["wandb"].run.summary.get("training_iteration", 0)
+            summary = sys.modules["wandb"].run.summary
+            self._last = summary.get("training_iteration", summary.get("_step", -1) + 1)
         while True:
             kind, content = self._source.get()
-            if not isinstance(content, dict) or content.get("training_iteration", math.inf) > self._last:
+            if not isinstance(content, dict):
+                return kind, content
+            if content.get("training_iteration", math.inf) > self._last:
+                self._last = 0  # an earlier step is news from now on, as under PBT
                 return kind, content
