@@ -4,6 +4,8 @@ import errno
 import fcntl
 import json
 import os
+import socket
+import sys
 import tempfile
 import threading
 import time
@@ -11,6 +13,7 @@ import time
 import pyarrow.fs
 import pytest
 
+from tests.container import Container
 from tests.lab import PROJECTS, wait_for
 from tune_resume._code.cache import cached
 from tune_resume._record import lease as module
@@ -32,9 +35,10 @@ def short_lease(monkeypatch):
     monkeypatch.setattr(module, "EXPIRY_S", 1.0)
 
 
-def beat_from_elsewhere(folder, age=0):
+def beat_from_elsewhere(folder, age=0, **fields):
     holder = {"token": "x", "host": "node-7", "machine": "", "pid": 42, "started": 0, "folder": "/mnt"}
-    folder.write("tune_resume/lease.json", json.dumps({**holder, "beat": time.time() - age}).encode())
+    holder |= {"beat": time.time() - age, **fields}
+    folder.write("tune_resume/lease.json", json.dumps(holder).encode())
 
 
 def test_a_live_holder_is_named_and_a_killed_one_delays_nothing(lab, caplog):
@@ -132,3 +136,38 @@ def test_a_lease_with_a_field_of_a_later_release_still_names_its_holder(folder):
     stored = json.loads(folder.read("tune_resume/lease.json"))
     folder.write("tune_resume/lease.json", json.dumps(stored | {"container": "b3f1"}).encode())
     assert Holder.read(folder).host == "node-7"
+
+
+# Each makes a container look like the first process of a machine, whose namespace has this number on all.
+SAME_NAMESPACE = "mount -t tmpfs none /proc/1/ns && ln -s 'pid:[4026531836]' /proc/1/ns/pid"
+OWN_KERNEL = "cat {0}/uuid > $HOME/boot && mount --bind $HOME/boot {0}/boot_id".format(
+    "/proc/sys/kernel/random"
+)
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize(
+    ("locks", "setup"),
+    [
+        pytest.param("without locks", "true", id="on one machine"),
+        pytest.param("without locks", f"{SAME_NAMESPACE} && {OWN_KERNEL}", id="on two machines"),
+        pytest.param("with locks", SAME_NAMESPACE, id="on clones of one machine"),
+    ],
+)
+def test_a_driver_in_another_container_with_the_same_host_name_is_not_taken_for_dead(lab, locks, setup):
+    def compete():
+        job = Container(lab, sys.executable, PROJECTS / "lease/compete.py", locks, setup=setup).job
+        job.wait_until(lambda: "outcome" in job.output and job.output.endswith("\n"))
+        return job.output.split()[-1]
+
+    assert [compete(), compete()] == ["held", "refused"]
+
+
+def test_a_live_driver_of_a_release_that_names_no_kernel_is_refused(folder, caplog):
+    def beat():
+        beat_from_elsewhere(folder, host=socket.gethostname(), machine="pid:[4026531836]")
+
+    beat()
+    threading.Thread(target=lambda: wait_for(lambda: "Waiting" in caplog.text) and beat()).start()
+    with pytest.raises(ExperimentInUse, match="process 42"):
+        Lease(folder)

@@ -40,7 +40,7 @@ class Holder:
 
     token: str
     host: str
-    machine: str  # its namespace of process ids
+    machine: str  # its running kernel and its namespace of process ids
     pid: int
     started: float  # when the process started
     folder: str
@@ -101,7 +101,8 @@ class Lease:
         self._mutex = threading.RLock()
         self._released = threading.Event()
         refuse_if_running_here(experiment)
-        self._wait_for_other_machine()
+        if (holder := Holder.read(experiment)) and not holder.is_here:
+            self._wait_out(holder)
         self._lock = self._take_file_lock()
         try:
             self._write()
@@ -144,9 +145,9 @@ class Lease:
         if not self._in_use():
             self.release()
 
-    def _wait_for_other_machine(self) -> None:
-        holder = Holder.read(self._experiment)
-        if holder is None or holder.is_here or holder.age_s > CLOCK_SKEW_S:
+    def _wait_out(self, holder: Holder) -> None:
+        """Watch the heartbeat of a driver whose process we cannot see, and raise if it goes on."""
+        if holder.age_s > CLOCK_SKEW_S:
             return
         message = "%s is held by %s. Waiting up to %.0f s to see whether it is still alive."
         logger.warning(message, self._experiment, holder, EXPIRY_S)
@@ -172,6 +173,8 @@ class Lease:
             holder = Holder.read(self._experiment)
             if holder is None or holder.seems_alive:
                 raise _in_use(self._experiment, holder) from None
+            if holder.is_here:  # or in a clone of this machine, or hidden from this user
+                self._wait_out(holder)
             return None  # a child of the dead driver, or a file server, still has the lock
         except OSError:  # such as a lock file that belongs to another user
             return None
@@ -211,11 +214,16 @@ def _in_use(experiment: Folder, holder: Holder | None) -> ExperimentInUse:
 
 
 def _machine() -> str:
-    """Identify the namespace of process ids, since containers can share a host name and not processes."""
-    try:
-        return os.readlink("/proc/self/ns/pid")
-    except OSError:
-        return ""
+    """Identify the processes that this one sees, since containers can share a host name and not those.
+
+    A namespace's number is unique only within one kernel: every machine counts from the same start.
+    """
+    kernel = namespace = ""
+    with contextlib.suppress(OSError):
+        kernel = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    with contextlib.suppress(OSError):
+        namespace = os.readlink("/proc/self/ns/pid")
+    return f"{kernel} {namespace}".strip()
 
 
 def _start_of(pid: int) -> float | None:
