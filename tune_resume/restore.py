@@ -6,7 +6,7 @@ import contextlib
 import datetime
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import get_args
 
 from pyarrow.fs import FileSystem
@@ -16,14 +16,18 @@ from tune_resume._code import environment
 from tune_resume._plan.going_back import GoingBack
 from tune_resume._plan.locate import find_experiment
 from tune_resume._plan.plan import Choices
+from tune_resume._plan.problems import Allowed
 from tune_resume._ray import space
 from tune_resume._ray.job import refuse_ray_client, start_ray
 from tune_resume._ray.registry import is_rllib
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease, refuse_if_running_here
+from tune_resume._resume.callbacks import Callbacks
 from tune_resume._resume.changes import Changes
 from tune_resume._resume.checks import check_fit
+from tune_resume._resume.configs import Configs
 from tune_resume._resume.execution import Execution
+from tune_resume._resume.other_ray.first_step import has_met_other_ray, try_first_steps
 from tune_resume._resume.preparation import PreparedResume, prepare
 from tune_resume._resume.request import Code, Request
 from tune_resume._run.arguments import StopRule
@@ -60,6 +64,8 @@ def safe_restore(
     reseed: bool = False,
     metric: str | None = None,
     mode: str | None = None,
+    allow_other_ray: bool = False,
+    allow_missing: str | Collection[str] = (),
     _fallbacks: Mapping[str, object] | None = None,
 ) -> RestoredTuner:
     """Check that the experiment at `path` can resume, and return a `Tuner` whose `fit()` resumes it.
@@ -88,9 +94,12 @@ def safe_restore(
         reseed: Give that trial new randomness, so that it does not take the same steps again.
         metric: The result that says what is best. It defaults to the experiment's.
         mode: "min" or "max". It defaults to the experiment's.
+        allow_other_ray: Resume under another minor release of Ray, if everything loads. `fit()` first lets
+            each trial take one step from its checkpoint, in a scratch folder.
+        allow_missing: Packages that the code seems to need, and that the trials can do without.
 
     Returns:
-        A `Tuner` with `fit()` and `get_results()`.
+        A `Tuner` with `fit()`, `get_results()`, `run_config` and `tune_config`.
 
     Raises:
         ResumeError: With every reason found why it cannot resume.
@@ -112,8 +121,18 @@ def safe_restore(
         {name: value for name, value in passed.items() if value is not None},
         dict(_fallbacks or {}),
         going_back,
+        _allowed(allow_other_ray, allow_missing),
     )
     return RestoredTuner(request)
+
+
+def _allowed(other_ray: object, missing: object) -> Allowed:
+    names = [missing] if isinstance(missing, str) else missing
+    if not isinstance(other_ray, bool):
+        raise ResumeError(f"allow_other_ray={other_ray!r} is unknown. Use True or False.")
+    if not (isinstance(names, Collection) and all(isinstance(name, str) for name in names)):
+        raise ResumeError(f"allow_missing={missing!r} names no packages. Give a list, such as ['xgboost'].")
+    return Allowed(other_ray, tuple(names))
 
 
 def _check_arguments(code: str, registry: object, trainable: object, param_space: object) -> None:
@@ -138,19 +157,34 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         self._handlers = users_handlers()
         self._said: set[str] = set()
         self._results: tune.ResultGrid | None = None
+        self._configs: Configs | None = None
+        self._has_fitted = False
         with storage_errors(request.folder), contextlib.ExitStack() as exits:
             refuse_if_running_here(request.folder)
             prepared = self._prepare(exits, dry=True)
-            self._last = prepared.last
+            self._last, self._has_met_other_ray = prepared.last, has_met_other_ray(prepared.experiment)
             self._needs, self._is_rllib = prepared.needs, is_rllib(prepared.arguments.trainable)
+
+    @property
+    def run_config(self) -> tune.RunConfig:
+        """The experiment's `RunConfig`, for reading. It has the callbacks that `fit()` runs with."""
+        return self._shown_configs().run
+
+    @property
+    def tune_config(self) -> tune.TuneConfig:
+        """Its `TuneConfig`, for reading. From `fit()` on, it has the live searcher and scheduler."""
+        return self._shown_configs().tune
 
     def fit(self) -> tune.ResultGrid:
         """Repair the experiment's folder, run what is left and return the `ResultGrid`.
 
         Raises:
-            ResumeError: If another driver runs it, it cannot be written, or a trial cannot fit the cluster.
+            ResumeError: If another driver runs it, it cannot be written, a trial cannot fit the cluster,
+                or a checkpoint from another release of Ray does not carry over.
         """
         refuse_ray_client()
+        if self._configs:
+            self._configs.refuse_edits()
         experiment = self._request.folder
         with storage_errors(experiment):
             refuse_if_running_here(experiment)
@@ -159,12 +193,20 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         with environment.applied(ResumedSurroundings(self._last).for_new_ray()):
             start_ray()
         check_fit(self._needs, self._is_rllib)
+        if self._has_met_other_ray:
+            with leaving_on_sigterm(self._handlers), contextlib.ExitStack() as exits:
+                for note in try_first_steps(self._prepare(exits, dry=False)):
+                    logger.warning("%s", note)
         with leaving_on_sigterm(self._handlers), contextlib.ExitStack() as exits:
             with storage_errors(experiment):
                 lease = Lease(experiment)
             exits.callback(lease.release)
             prepared = self._prepare(exits, dry=False)  # again: another driver may have run meanwhile
-            analysis = Execution(prepared, lease, self._handlers, exits).run(RegistryCallback)
+            configs = self._configs_for(prepared)
+            execution = Execution(
+                prepared, lease, self._handlers, exits, configs.callbacks, configs.show_search
+            )
+            analysis = execution.run(RegistryCallback)
             self._results = tune.ResultGrid(analysis)
         return self._results
 
@@ -186,6 +228,22 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
                     f"Tune's state in {folder} is missing or damaged. Call fit(), which repairs it."
                 ) from error
             return tune.ResultGrid(analysis)
+
+    def _shown_configs(self) -> Configs:
+        if not self._configs:
+            with contextlib.ExitStack() as exits:
+                prepared = self._prepare(exits, dry=True)
+                self._configs = Configs(prepared, Callbacks.load(prepared, RegistryCallback))
+        return self._configs
+
+    def _configs_for(self, prepared: PreparedResume) -> Configs:
+        """Return the configs of this `fit()`. Callbacks that the user has seen stay, if still unused."""
+        shown, is_first, self._has_fitted = self._configs, not self._has_fitted, True
+        is_kept = shown and is_first and shown.has_callbacks_of(prepared)
+        callbacks = shown.callbacks if shown and is_kept else Callbacks.load(prepared, RegistryCallback)
+        self._configs = shown or Configs(prepared, callbacks)
+        self._configs.show(prepared, callbacks)
+        return self._configs
 
     def _prepare(self, exits: contextlib.ExitStack, dry: bool) -> PreparedResume:
         with storage_errors(self._request.folder):

@@ -3,10 +3,20 @@
 import itertools
 import sys
 
+import numpy as np
 import pytest
 
-from tests.counting import contents, elsewhere, expected, hold, kill_at, launch, resume
-from tests.lab import CHECKOUT, PROJECTS, Lab
+from tests.counting import (
+    contents,
+    elsewhere,
+    expected,
+    hold,
+    kill_at,
+    launch,
+    resume,
+)
+from tests.lab import CHECKOUT, PROJECTS, Lab, json_lines
+from tests.synthetic import run
 
 pytestmark = pytest.mark.releases
 RELEASES = ["2.8.0", "2.20.0", "2.44.1", "newest"]
@@ -35,6 +45,7 @@ def test_another_minor_release_is_refused_before_anything_changes(labs, recorded
     refusal = elsewhere(lab, "answer(refusal(safe_restore, EXP))", python=python(installed)).answer
     assert refusal.startswith("IncompatibleRecord")
     assert f"pip install 'ray[tune,rllib]=={recorded.replace('newest', '')}" in refusal
+    assert "allow_other_ray=True" in refusal
     assert contents(lab.experiment) == before
 
 
@@ -43,3 +54,58 @@ def test_another_patch_release_resumes_with_a_warning(lab, recorded, installed):
     job = resume(killed_under(lab, recorded), python=python(installed))
     assert job.answer[0]["value"] == expected(1, 5)
     assert ["ray", recorded, installed] in [line.split() for line in job.output.splitlines()]
+
+
+def test_a_package_that_only_a_trial_imports_is_recorded_and_missed(lab):
+    site = lab.install_helpers()
+    for name in ("boosting", "extras", "bystander"):
+        (site / f"{name}-1.0.dist-info").mkdir()
+        (site / f"{name}.py").touch()
+    marker = hold(lab, 3)
+    kill_at(lab, launch(lab, PROJECTS / "releases/needs_package.py"), marker)
+    for folder in site.glob("*.dist-info"):
+        folder.rmdir()
+    (site / "boosting.py").rename(lab.root / "boosting.py")
+    before = contents(lab.experiment)
+
+    refusal = elsewhere(lab, "answer(refusal(safe_restore, EXP))").answer
+
+    assert "not installed:\n  boosting 1.0, for the script's train()\nTo get" in refusal
+    assert contents(lab.experiment) == before
+    assert {"boosting==1.0", "bystander==1.0"} < set(run("requirements", lab.experiment).splitlines())
+    (lab.root / "boosting.py").rename(site / "boosting.py")
+    job = resume(lab)
+    assert job.answer[0]["value"] == expected(1, 5)
+    assert [name for name in ("boosting", "extras", "bystander") if name in job.output] == [
+        "boosting",
+        "extras",
+    ]
+
+
+# These name a module's weights otherwise than later releases do, and 2.38 does not store its connectors.
+EARLY_NEW_STACK = pytest.mark.parametrize("release", ["2.38.0", "2.40.0"])
+
+
+@EARLY_NEW_STACK
+def test_a_warm_start_finds_weights_and_filters_on_the_early_new_stack(lab, release):
+    lab.copy("trained/project.py")
+    found = lab.run(PROJECTS / "warm/warm_starts.py", env={"STACK": "new"}, python=python(release)).answer
+    assert found["seen_by_callback"] == found["source"]["all"]
+    assert found["runners"] == [found["source"]["acting"]] * 3
+    assert found["means"] == [found["source_mean"]] * 3
+    assert found["restored"] == found["loaded"] == found["trained"]
+
+
+@EARLY_NEW_STACK
+def test_the_loaders_find_weights_and_filters_on_the_early_new_stack(lab, release):
+    lab.env["KINDS"] = "old-pair new-solo new-pair"
+    lab.copy("trained/project.py")
+    lab.run(PROJECTS / "loading/train.py", python=python(release))
+    lab.delete_project()
+    found = lab.run_elsewhere(PROJECTS / "loading/load.py", python=python(release)).answer
+    for kind in lab.env["KINDS"].split():
+        last = json_lines(next((lab.results / kind).glob("*/result.json")))[-1]
+        assert found[kind]["policy"] in last["digests"].values()
+        assert (found[kind]["digests"], found[kind]["mean"]) == (last["digests"], last["mean"])
+        assert len(found[kind]["played"]) == 16
+        np.testing.assert_allclose(found[kind]["acted"], found[kind]["played"], atol=1e-4)

@@ -6,12 +6,13 @@ from tune_resume._cli.diff import diff
 from tune_resume._cli.doctor import doctor
 from tune_resume._cli.files import files
 from tune_resume._cli.fork import fork
+from tune_resume._cli.requirements import requirements
 from tune_resume._cli.resume import resume
 from tune_resume._cli.status import status
 
 
 @click.group(
-    commands=[status, doctor, diff, files, resume, fork],
+    commands=[status, doctor, diff, files, requirements, resume, fork],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tune-resume")

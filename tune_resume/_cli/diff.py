@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tune_resume._cli.options import attempt_numbered
 from tune_resume._cli.refusals import json_option, reading, reported
 from tune_resume._cli.screen import Screen, counted, print_json, short_path
 from tune_resume._plan.locate import find_record
-from tune_resume._record.attempt import Attempt
-from tune_resume._record.record import Record
 
 if TYPE_CHECKING:
     from tune_resume._code.comparison import Difference
@@ -49,7 +48,7 @@ def diff(
         raise click.UsageError("--to needs --from: name both attempts.")
     with reported(as_json), reading(path):
         record = find_record(path)
-        attempt = record.latest if old is None else _attempt(record, old, "--from")
+        attempt = record.latest if old is None else attempt_numbered(record, old, "--from")
         if destination:
             destination = destination.expanduser().resolve()
             files = export(record, attempt, destination)
@@ -59,20 +58,12 @@ def diff(
                 where = short_path(destination.as_posix())
                 Screen().say(f"Wrote {counted(len(files), 'file')} of attempt {attempt.number} to {where}.")
             return
-        other = None if new is None else _attempt(record, new, "--to")
+        other = None if new is None else attempt_numbered(record, new, "--to")
         differences = compare(record, attempt, other, project)
         if as_json:
             print_json({"from": attempt.number, "to": new, "differences": differences})
         else:
             _show(differences, attempt.number, "the project on disk" if new is None else f"attempt {new}")
-
-
-def _attempt(record: Record, number: int, option: str) -> Attempt:
-    attempts = {attempt.number: attempt for attempt in record.attempts}
-    if number not in attempts:
-        message = f"there is no attempt {number}. The record has {', '.join(map(str, attempts))}."
-        raise click.BadParameter(message, param_hint=option)
-    return attempts[number]
 
 
 def _show(differences: list[Difference], old: int, new: str) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tune_resume._cli.options import choices_options
+from tune_resume._cli.options import allowed_options, choices_options
 from tune_resume._cli.refusals import PROBLEM, all_option, json_option, reading, reported
 from tune_resume._cli.screen import MOST_ROWS, Screen, counted, print_json, short_path, short_time, with_flags
 from tune_resume._plan.locate import find_experiment
@@ -41,14 +41,25 @@ _ACTIONS = {
 @click.command()
 @click.argument("path")
 @choices_options
+@allowed_options
 @all_option
 @json_option
-def doctor(path: str, choices: Choices, show_all: bool, as_json: bool) -> None:
+def doctor(
+    path: str,
+    choices: Choices,
+    allow_other_ray: bool,
+    allow_missing: tuple[str, ...],
+    show_all: bool,
+    as_json: bool,
+) -> None:
     """Show whether it will resume, the plan, and why trials failed."""
     from tune_resume._plan.diagnosis import diagnose  # here, so that `status` starts sooner
+    from tune_resume._plan.problems import Allowed
 
     with reported(as_json), reading(path):
-        diagnosis = diagnose(Progress.read(find_experiment(path)), choices)
+        diagnosis = diagnose(
+            Progress.read(find_experiment(path)), choices, Allowed(allow_other_ray, allow_missing)
+        )
         if as_json:
             print_json(diagnosis)
         else:
@@ -82,7 +93,9 @@ class _Report:
     def _verdict(self, diagnosis: Diagnosis) -> None:
         verdict, colour = _VERDICTS[diagnosis.verdict]
         if not diagnosis.verified and diagnosis.verdict in ("resumes", "nothing to resume"):
-            verdict, colour = f"{verdict}, as far as Tune's files tell (unverified)", "magenta"
+            is_other_ray = any(finding.topic == "ray" for finding in diagnosis.findings)
+            caveat = "if everything loads under this Ray" if is_other_ray else "as far as Tune's files tell"
+            verdict, colour = f"{verdict}, {caveat} (unverified)", "magenta"
         failed = f" {counted(diagnosis.failed_trials, 'trial')} failed." * bool(diagnosis.failed_trials)
         self._screen.say(
             f"{short_path(diagnosis.experiment)} {verdict}.{failed}",

@@ -13,6 +13,8 @@ from tune_resume._common.nested import flattened, merged
 from tune_resume._plan.locate import find_experiment
 from tune_resume._plan.plan import Choices
 from tune_resume._plan.progress import Progress
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.record import Record
 from tune_resume.errors import ResumeError, did_you_mean
 
 _BOTH_ERRORED_FLAGS = "--resume-errored and --restart-errored exclude each other. Give one of them."
@@ -66,6 +68,33 @@ def choices_options(command: Callable[..., None]) -> Callable[..., None]:
         command(choices=Choices(not skip_unfinished, resume_errored, restart_errored), **others)
 
     return run
+
+
+def allowed_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that let a resume run with other packages than the recorded ones."""
+    missing = "A missing package that the trials do not need after all. Repeatable."
+    other_ray = "Resume under another minor release of Ray, if everything loads."
+    for option in (
+        click.option(
+            "--allow-missing", multiple=True, metavar="PACKAGE", callback=_parse_names, help=missing
+        ),
+        click.option("--allow-other-ray", is_flag=True, help=other_ray),
+    ):
+        command = option(command)
+    return command
+
+
+def _parse_names(context: object, _: object, given: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name for text in given for name in re.findall(r"[^\s,;]+", text))
+
+
+def attempt_numbered(record: Record, number: int, option: str) -> Attempt:
+    """Return the attempt that an option names."""
+    attempts = {attempt.number: attempt for attempt in record.attempts}
+    if number not in attempts:
+        message = f"there is no attempt {number}. The record has {', '.join(map(str, attempts))}."
+        raise click.BadParameter(message, param_hint=option)
+    return attempts[number]
 
 
 def checkpoint_options(command: Callable[..., None]) -> Callable[..., None]:

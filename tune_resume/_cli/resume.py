@@ -39,6 +39,7 @@ def _check_address(context: object, option: object, address: str | None) -> str 
 @click.command()
 @click.argument("path", is_eager=True)  # --config and --stop are read against the experiment
 @options.choices_options
+@options.allowed_options
 @click.option(
     "--code",
     type=click.Choice(["recorded", "current"]),

@@ -46,6 +46,8 @@ _FLAGS = {
     "with checkpoint=": "with --checkpoint",
     "Pass checkpoint= too": "Pass --checkpoint too",
     "reseed=True": "--reseed",
+    "allow_other_ray=True": "--allow-other-ray",
+    "with allow_missing=": "with --allow-missing",
     "once with safe_restore()": "once with `tune-resume resume`",
     "as trainable=": "as --trainable",
     "before the resume": "in a module that you give to resume as --import",

@@ -1,60 +1,91 @@
-"""These functions list the packages in use, and compare their versions and Python's with the record."""
+"""These functions list the installed packages, and compare their versions and Python's with the record."""
 
 import contextlib
 import importlib.metadata
 import json
+import os
 import platform
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
+from tune_resume._code.origins import EDITABLE, origin_of
 from tune_resume._record.attempt import Attempt
 from tune_resume.errors import IncompatibleRecord
 
-# Workers use these even where the driver does not import them.
-_ALWAYS = {"ray", "gymnasium", "numpy", "torch", "tensorflow", "tensorflow-cpu", "jax", "tune-resume"}
 _METADATA_FILES = ("METADATA", "PKG-INFO", "entry_points.txt", "top_level.txt")
+_HEADER = re.compile(r"^(Name|Version): *(\S+)", re.MULTILINE)
+_HEADERS_SIZE = 2000  # the name and the version come first, and a whole README may follow
+_TOP_OF_FILE = re.compile(r"^(\w+)(?:/[^,\n]*|(?:\.[^,/\n]*)?)\.(?:py|so|pyd),", re.MULTILINE)
 
 
-def _metadata_folders() -> Iterator[tuple[str, str, Path]]:
-    """Yield each package's name, version and folder. Parsing the metadata would take most of a second."""
+@dataclass(frozen=True)
+class Package:
+    """An installed package. `importlib.metadata` would take most of a second to read them all."""
+
+    name: str
+    version: str
+    folder: Path  # of its metadata
+
+    @property
+    def modules(self) -> list[str]:
+        """The top-level modules that it provides."""
+        declared = _text_of(self.folder / "top_level.txt").split()
+        found = declared or _TOP_OF_FILE.findall(_text_of(self.folder / "RECORD"))
+        return sorted(set(found)) or [self.name.replace("-", "_")]
+
+    @property
+    def origin(self) -> str:
+        direct_url = {}
+        with contextlib.suppress(ValueError):
+            direct_url = json.loads(_text_of(self.folder / "direct_url.json") or "{}")
+        return origin_of(_text_of(self.folder / "INSTALLER").strip(), direct_url, self.folder.as_posix())
+
+
+def installed() -> dict[str, Package]:
+    """Return the packages on the import path, sorted by name. Of two with one name, the first counts."""
+    found: dict[str, Package] = {}
     for entry in sys.path:
         if str(entry).endswith(("thirdparty_files", "_vendor")):  # bundled with Ray or setuptools
             continue
         with contextlib.suppress(OSError, TypeError):
-            for folder in Path(entry).glob("*-*.dist-info"):
-                name, _, version = folder.stem.partition("-")
-                yield canonical(name), version, folder
+            # A project's own `.egg-info` has no version in its name.
+            names = (n for n in os.listdir(entry or ".") if re.fullmatch(r"\w.*-.+\.(dist|egg)-info", n))
+            for package in (_package_at(Path(entry, name)) for name in sorted(names)):
+                found.setdefault(package.name, package)
+    return dict(sorted(found.items()))
 
 
-def _modules_of(name: str, folder: Path) -> list[str]:
-    return _text_of(folder / "top_level.txt").split() or [name.replace("-", "_")]
+def _package_at(folder: Path) -> Package:
+    name, version, *_ = folder.stem.split("-")  # which may spell both otherwise than the metadata does
+    file = folder / ("METADATA" if folder.suffix == ".dist-info" else "PKG-INFO")
+    headers = dict(reversed(_HEADER.findall(_text_of(file, _HEADERS_SIZE))))
+    return Package(canonical(headers.get("Name", name)), headers.get("Version", version), folder)
 
 
-def _text_of(file: Path) -> str:
+def _text_of(file: Path, size: int = -1) -> str:
     try:
-        return file.read_text("utf-8", errors="replace")
+        with file.open(encoding="utf-8", errors="replace") as stream:
+            return stream.read(size)
     except OSError:
         return ""
 
 
-def _is_editable(folder: Path) -> bool:
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        return bool(json.loads((folder / "direct_url.json").read_bytes())["dir_info"]["editable"])
-    return False
+def _editable() -> list[Package]:
+    return [package for package in installed().values() if package.origin == EDITABLE]
 
 
 def editable_modules() -> list[str]:
-    editable = ((name, folder) for name, _, folder in _metadata_folders() if _is_editable(folder))
-    return [module for name, folder in editable for module in _modules_of(name, folder)]
+    return [module for package in _editable() for module in package.modules]
 
 
 def editable_metadata(roots: Iterable[Path]) -> dict[str, dict[str, str]]:
     """Return the metadata files of editable installs, and of the `.egg-info` folders in `roots`."""
     eggs = (egg for root in roots for egg in root.glob("*.egg-info"))
     folders = {canonical(egg.stem.partition("-")[0]): egg for egg in eggs}
-    folders |= {name: folder for name, _, folder in _metadata_folders() if _is_editable(folder)}
+    folders |= {package.name: package.folder for package in _editable()}
     return {
         name: {file: text for file in _METADATA_FILES if (text := _text_of(folder / file))}
         for name, folder in folders.items()
@@ -66,42 +97,45 @@ def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def packages_in_use() -> dict[str, str]:
-    """Return the versions of imported packages, except editable ones, which are recorded as source."""
-    versions: dict[str, str] = {}
-    for name, version, folder in _metadata_folders():
-        is_imported = any(module in sys.modules for module in _modules_of(name, folder))
-        if name in _ALWAYS or (is_imported and not _is_editable(folder)):
-            versions.setdefault(name, version)
-    return dict(sorted(versions.items()))
-
-
 def changed_packages(attempt: Attempt) -> dict[str, tuple[str, str | None]]:
     """Return the recorded and the installed version of each package for which they differ."""
-    installed: dict[str, str | None] = {name: version for name, version, _ in [*_metadata_folders()][::-1]}
-    for name in attempt.packages.keys() - installed.keys():
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            installed[name] = importlib.metadata.version(name)
-    recorded = attempt.packages.items()
-    return {name: (old, installed.get(name)) for name, old in recorded if installed.get(name) != old}
+    now: dict[str, str | None] = {name: package.version for name, package in installed().items()}
+    for name in attempt.packages.keys() - now.keys():
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError, ValueError):
+            now[name] = importlib.metadata.version(name)
+    return {name: (old, now.get(name)) for name, old in attempt.packages.items() if now.get(name) != old}
+
+
+def other_python(attempt: Attempt) -> str | None:
+    """Return the refusal of an attempt that ran under another minor release of Python."""
+    python = platform.python_version()
+    if _minor(attempt.python) == _minor(python):
+        return None
+    return (
+        f"The experiment was recorded under Python {attempt.python}, and this is Python {python}. "
+        f"Pickled code does not carry over: resume under Python {_minor(attempt.python)}."
+    )
+
+
+def other_ray(attempt: Attempt) -> tuple[str, str] | None:
+    """Return the recorded and the installed version of Ray, if they are different minor releases."""
+    old, new = attempt.packages.get("ray"), "none"
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        new = importlib.metadata.version("ray")
+    return (old, new) if old and _minor(old) != _minor(new) else None
+
+
+def refusal_of_ray(old: str, new: str) -> str:
+    return (
+        f"The experiment was recorded under Ray {old}, and this is Ray {new}. Ray's checkpoints and "
+        f"pickles may not carry over between releases: pip install 'ray[tune,rllib]=={old}'."
+    )
 
 
 def check_compatible(attempt: Attempt) -> None:
     """Raise `IncompatibleRecord` if the attempt ran under another minor release of Python or Ray."""
-    problems = []
-    python = platform.python_version()
-    if _minor(attempt.python) != _minor(python):
-        problems.append(
-            f"The experiment was recorded under Python {attempt.python}, and this is Python {python}. "
-            f"Pickled code does not carry over: resume under Python {_minor(attempt.python)}."
-        )
-    old, new = changed_packages(attempt).get("ray", ("", ""))
-    if _minor(old) != _minor(new or ""):
-        problems.append(
-            f"The experiment was recorded under Ray {old}, and this is Ray {new}. Ray's checkpoints and "
-            f"pickles do not carry over between releases: pip install 'ray[tune,rllib]=={old}'."
-        )
-    if problems:
+    versions = other_ray(attempt)
+    if problems := list(filter(None, [other_python(attempt), versions and refusal_of_ray(*versions)])):
         raise IncompatibleRecord(*problems)
 
 

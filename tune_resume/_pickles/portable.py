@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import pickletools
 import sys
 import types
 from collections.abc import Callable
@@ -75,12 +76,22 @@ def loads(
     return Unpickler(io.BytesIO(data)).load()
 
 
+def has_ids(data: bytes) -> bool:
+    """Tell whether a pickle refers to anything outside itself, for which a dry load gives stand-ins."""
+    return any(opcode.name == "BINPERSID" for opcode, _, _ in pickletools.genops(data))
+
+
 def definitions_in(value: object) -> list[object]:
     """Return the functions and classes that a pickle of `value` would hold or refer to."""
+    return objects_in(value, lambda item: isinstance(item, type | types.FunctionType))
+
+
+def objects_in(value: object, is_wanted: Callable[[object], bool]) -> list[object]:
+    """Return the wanted ones of the objects that a pickle of `value` would hold, apart from plain data."""
     found: list[object] = []
 
     def note(item: object) -> str | None:
-        if isinstance(item, type | types.FunctionType):
+        if is_wanted(item):
             found.append(item)
         is_reference = isinstance(item, ray.ObjectRef | ParameterRegistry) or _dies_with_cluster(item)
         return "skipped" if is_reference else None

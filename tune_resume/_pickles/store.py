@@ -12,6 +12,7 @@ from ray import cloudpickle
 from tune_resume._common.nested import leaves, subscripted
 from tune_resume._pickles import portable
 from tune_resume._pickles.culprits import unpicklable
+from tune_resume._pickles.filesystems import for_this_pyarrow
 from tune_resume._plan.problems import how_to_supply
 from tune_resume._ray import space
 from tune_resume._ray.registry import Entries
@@ -47,7 +48,8 @@ class PickleStore:
         """Load a value. Raises `ResumeError` if it is damaged or cannot be loaded here."""
         data = self.blobs.get(self.digests[name], name)
         try:
-            return portable.loads(data, self.blobs, dry=dry)
+            value = portable.loads(data, self.blobs, dry=dry)
+            return for_this_pyarrow(value) if name == "tuner" else value
         except ResumeError:
             raise
         except Exception as error:

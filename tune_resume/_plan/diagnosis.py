@@ -11,7 +11,7 @@ from tune_resume._plan.catch_up import catch_up
 from tune_resume._plan.failures import FailureGroup, failure_groups
 from tune_resume._plan.inspection import Inspection, ReadingInspection
 from tune_resume._plan.plan import Choices, TrialPlan, make_plan
-from tune_resume._plan.problems import Problem, problems_of, run_it_again
+from tune_resume._plan.problems import NOTHING_ALLOWED, Allowed, Problem, problems_of, run_it_again
 from tune_resume._plan.progress import Progress
 from tune_resume._record.record import Record
 from tune_resume.errors import ResumeError
@@ -50,7 +50,7 @@ class Diagnosis:
         return self.verdict != "refused" and not self.failed_trials
 
 
-def diagnose(progress: Progress, choices: Choices) -> Diagnosis:
+def diagnose(progress: Progress, choices: Choices, allowed: Allowed = NOTHING_ALLOWED) -> Diagnosis:
     """Plan a resume as `safe_restore` would, and find its problems, without unpickling anything."""
     experiment, is_verified = progress.experiment, not progress.experiment.tune_state
     choices = dataclasses.replace(choices, reopen=set(experiment.unacted.reopens))
@@ -64,7 +64,7 @@ def diagnose(progress: Progress, choices: Choices) -> Diagnosis:
     inspection = Inspection() if progress.driver else reading
     plan = make_plan(experiment, files, choices, inspection)
     will_run = progress.creates_trials or any(trial.runs for trial in plan.trials)
-    problems = [*problems_of(experiment), *advice_on(experiment, will_run)]
+    problems = [*problems_of(experiment, allowed=allowed), *advice_on(experiment, will_run)]
     if any(problem.level == "problem" for problem in problems):
         verdict = "refused"
     else:
@@ -72,7 +72,7 @@ def diagnose(progress: Progress, choices: Choices) -> Diagnosis:
     return Diagnosis(
         experiment=str(experiment.folder),
         verdict=verdict,
-        verified=is_verified,
+        verified=is_verified and not any(problem.topic == "ray" for problem in problems),
         driver=str(progress.driver) if progress.driver else None,
         failed_trials=sum(trial.has_failed for trial in experiment.in_order()),
         trials_to_create=progress.trials_to_create,

@@ -1,15 +1,17 @@
 """What stands in the way of a resume. `safe_restore` acts on this list, and `doctor` prints it."""
 
 import contextlib
-import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from tune_resume._code.edits import changed_files, changed_files_text, lacking_files
-from tune_resume._code.packages import changed_packages, check_compatible
+from tune_resume._code.packages import canonical, changed_packages, other_python, other_ray, refusal_of_ray
+from tune_resume._code.requirements import pin_of
 from tune_resume._code.source import Source
+from tune_resume._code.usage import usage_of
+from tune_resume._common.wording import listed
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.needs import Need
 from tune_resume._record.artifacts import read_index
@@ -17,8 +19,12 @@ from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume.errors import DamagedRecord, IncompatibleRecord, MissingRegistration, ResumeError
 
-_REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*==[\w.!+-]+")
-_ERRORS = {"packages": IncompatibleRecord, "record": DamagedRecord, "names": MissingRegistration}
+_ERRORS = {
+    "packages": IncompatibleRecord,
+    "record": DamagedRecord,
+    "names": MissingRegistration,
+    "imports": MissingRegistration,
+}
 # The other arguments are settings that a resume can do without, or that `safe_restore` does not take.
 _PASSABLE = ("trainable", "param_space", "stop", "callbacks", "config", "resources")
 
@@ -34,8 +40,22 @@ class Problem:
     command: str | None = None
 
 
+@dataclass(frozen=True)
+class Allowed:
+    """The differences from the recorded packages that the user accepts."""
+
+    other_ray: bool = False
+    missing: Collection[str] = ()  # packages, or the modules that they provide
+
+
+NOTHING_ALLOWED = Allowed()
+
+
 def problems_of(
-    experiment: Experiment, supplied: Collection[str] = (), runs_recorded_code: bool = True
+    experiment: Experiment,
+    supplied: Collection[str] = (),
+    runs_recorded_code: bool = True,
+    allowed: Allowed = NOTHING_ALLOWED,
 ) -> Iterator[Problem]:
     """Yield what the record and this machine tell. `supplied` names the arguments that the caller brings."""
     if last := experiment.latest:
@@ -44,7 +64,8 @@ def problems_of(
         blobs, sources = experiment.record.blobs, last.sources if runs_recorded_code else []
         yield from (Problem("problem", "record", fault) for fault in _damage(last, blobs, supplied, sources))
         yield from _unrecorded_arguments(last, supplied)
-        yield from _packages(last)
+        yield from _releases(last, allowed)
+        yield from _packages(experiment, last, supplied, runs_recorded_code, allowed)
         yield from _project(last, blobs) if runs_recorded_code else ()
     yield from (Problem("warning", "state", note) for note in experiment.notes)
 
@@ -127,15 +148,47 @@ def _unrecorded_arguments(last: Attempt, supplied: Collection[str]) -> Iterator[
             yield Problem("problem", "arguments", text)
 
 
-def _packages(last: Attempt) -> Iterator[Problem]:
-    try:
-        check_compatible(last)
-    except ResumeError as error:
-        yield from (Problem("problem", "packages", problem) for problem in error.problems)
-    if changed := changed_packages(last):
-        items = tuple(f"{name} {old} -> {new or 'not installed'}" for name, (old, new) in changed.items())
-        # The line gets pasted into a shell, so a record must not be able to put options or URLs in it.
-        pins = list(filter(_REQUIREMENT.fullmatch, (f"{name}=={old}" for name, (old, _) in changed.items())))
+def _releases(last: Attempt, allowed: Allowed) -> Iterator[Problem]:
+    if text := other_python(last):
+        yield Problem("problem", "packages", text)
+    if not (versions := other_ray(last)):
+        return
+    if allowed.other_ray and not last.loop:
+        text = (
+            f"The experiment was recorded under Ray {versions[0]}, and this is Ray {versions[1]}. Before it "
+            "changes anything, a resume loads the record, and tries each checkpoint for one step."
+        )
+        yield Problem("unverified", "ray", text)
+    else:
+        opt_in = " To go on under this one if everything loads, pass allow_other_ray=True."
+        yield Problem("problem", "packages", refusal_of_ray(*versions) + opt_in * (not last.loop))
+
+
+def _packages(
+    experiment: Experiment, last: Attempt, supplied: Collection[str], is_recorded: bool, allowed: Allowed
+) -> Iterator[Problem]:
+    if not (changed := changed_packages(last)):
+        return
+    # The Tuner's file adds only its callbacks to the other parts. A passed trainable is the recorded one.
+    has_own_callbacks = "callbacks" in (*last.parts, *supplied)
+    replaced = set() if last.loop else {*supplied, *["tuner"] * has_own_callbacks} - {"trainable"}
+    usage = usage_of(last, experiment.record.blobs, sorted(last.parts.keys() - replaced), is_recorded)
+    excused = set(map(canonical, allowed.missing))
+    absent = {name for name, (_, new) in changed.items() if new is None}
+    missing = {} if last.loop else usage.missing(absent, excused)  # a loop's script imports what it needs
+    listing = f"tune-resume requirements {shlex.quote(str(experiment.folder))}"
+    if missing:
+        lines = [f"{name} {last.packages[name]}, for {where}" for name, where in missing.items()]
+        text = (
+            f"{listed('The code needs these packages, which are not installed:', lines)}\n"
+            f"To get a file that installs the recorded packages: {listing}\n"
+            "If the trials do not need one after all, name it with allow_missing=."
+        )
+        yield Problem("problem", "imports", text)
+    used = usage.packages()
+    if shown := {name: pair for name, pair in changed.items() if name in used and name not in missing}:
+        items = tuple(f"{name} {old} -> {new or 'not installed'}" for name, (old, new) in shown.items())
+        pins = list(filter(None, (pin_of(name, last) for name in shown)))
         command = shlex.join(["pip", "install", *pins]) if pins else None
         text = "These packages have changed, which may change the results."
         yield Problem("warning", "packages", text, items, command)

@@ -33,7 +33,8 @@ _KNOWN = {
     ),
     r"ModuleNotFoundError: No module named": (
         "A worker cannot import this module. Install it on every node. If it is your own, resume from the "
-        'project\'s folder with code="current", which records it.'
+        'project\'s folder with code="current", which records it. `tune-resume requirements PATH` lists the '
+        "recorded packages."
     ),
     r"CUDA out of memory": (
         "The GPU ran out of memory. Give each trial a larger share with resources=, "

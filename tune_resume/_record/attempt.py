@@ -114,7 +114,13 @@ class Attempt:
     rewind: Rewind = field(default_factory=Rewind)
     rewind_asked: str = ""  # how the caller asked to go back, so that a requeued script does so only once
     origin: Origin = field(default_factory=Origin)
+    uid: str = ""  # random, and empty in a fork's first attempt
     loop: str = ""  # the script that runs a hand-written loop, where Tune does not run the experiment
+
+    # The top-level modules of each of `packages`. Without them, those are only the ones that were imported.
+    package_modules: dict[str, list[str]] = field(default_factory=dict)
+    package_origins: dict[str, str] = field(default_factory=dict)  # of those that are not from an index
+    script_imports: dict[str, list[str]] = field(default_factory=dict)  # function -> the modules it imports
 
     @property
     def launch_key(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ray import tune
 
 from tune_resume._code import environment
-from tune_resume._code.packages import changed_packages
+from tune_resume._code.packages import other_ray
 from tune_resume._common.wording import listed
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.catch_up import catch_up
@@ -23,6 +23,7 @@ from tune_resume._record.events import Event
 from tune_resume._resume import checks
 from tune_resume._resume.arguments import apply_changes, describe_changes, load_parts
 from tune_resume._resume.code import CurrentCode, RecordedCode
+from tune_resume._resume.other_ray.pickles import verify_pickles
 from tune_resume._resume.request import Request
 from tune_resume._resume.takeover import take_over
 from tune_resume._run.arguments import RunArguments
@@ -68,17 +69,23 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
         raise ResumeError(f"{experiment.folder} cannot be resumed from its path. {run_it_again(experiment)}")
     last, in_process = experiment.latest or Attempt(), Registrations.capture()
     supplied = request.supplied(last.unrecorded)
-    problems = problems_of(experiment, supplied, runs_recorded_code=request.code == "recorded")
-    notes = _warnings([*problems, *checks.foreign_arguments(experiment, request.passed)], last)
+    problems = problems_of(experiment, supplied, request.code == "recorded", request.allowed)
+    notes = _warnings([*problems, *checks.foreign_arguments(experiment, request.passed)])
 
     code = _choose_code(request, experiment, supplied, in_process)
     store = PickleStore(experiment.record.blobs, dict(last.parts), dict(last.unrecorded))
+    store.keys = request.keys
     for name, value in supplied.items():  # while the caller's modules are imported, or they would not pickle
         store.put(name, value)
     surroundings = ResumedSurroundings(last)
     notes += [] if dry else surroundings.notes()
     for context in (environment.applied(surroundings.for_driver()), undone_afterwards(), code.active()):
         exits.enter_context(context)
+    if releases := other_ray(last):
+        anew = in_process if request.code == "current" else Registrations()
+        notes += verify_pickles(
+            experiment, store, supplied, (anew | request.bundle.registrations).entries, releases[0]
+        )
 
     # Loaded again, what was supplied refers to the recorded modules. But the caller may look at its
     # callbacks and stoppers afterwards, so those are never copies.
@@ -113,7 +120,7 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
     notes += [*went_back.notes, *(f"Changed {change}" for change in changed)]
     notes += [*store.warnings, *notes_on_files, *plan.notes]
     configs = checks.configs_to_run(experiment, plan, arguments, not experiment.closed or reopens_search)
-    notes += _warnings(checks.missing_names(experiment, arguments.trainable, configs), last)
+    notes += _warnings(checks.missing_names(experiment, arguments.trainable, configs))
     return PreparedResume(
         request=request,
         experiment=experiment,
@@ -126,7 +133,11 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
         baseline=baseline,
         caught_up=caught_up,
         went_back=went_back,
-        changes=[*went_back.changes, *changed],
+        changes=[
+            *went_back.changes,
+            *changed,
+            *([f"Ray: {releases[0]} -> {releases[1]}"] if releases else []),
+        ],
         concluded=concluded,
         reopens=sorted(reopens),
         reopens_search=reopens_search,
@@ -143,19 +154,21 @@ def _choose_code(
     if last is None or request.code == "current":
         return CurrentCode(last or Attempt(), blobs)
     has_new_names = any(name not in last.names.get(kind, ()) for kind, name in (in_process | by_hand).entries)
-    code = RecordedCode(last, blobs, brings_new_code=has_new_names or bool(supplied))
+    code = RecordedCode(last, blobs, has_new_names or bool(supplied), request.keys)
     passed = {name: value for name, value in supplied.items() if name in ("trainable", "param_space")}
     code.refuse_changed(passed | {"registry": by_hand})
     return code
 
 
-def _warnings(problems: list[Problem], last: Attempt) -> list[str]:
+def _warnings(problems: list[Problem]) -> list[str]:
     """Return the warnings as text, unless a problem refuses the resume."""
     refuse_over(problems)
-    return [_package_table(last) if p.topic == "packages" else listed(p.text, p.items, 15) for p in problems]
+    return [_package_table(p) if p.topic == "packages" else listed(p.text, p.items, 15) for p in problems]
 
 
-def _package_table(last: Attempt) -> str:
-    rows = {"package": ("recorded", "installed"), **changed_packages(last)}
-    table = (f"  {name:<24} {old:<14} {new or '-'}" for name, (old, new) in rows.items())
-    return "\n".join(["These packages have changed, which may change the results:", *table])
+def _package_table(problem: Problem) -> str:
+    rows = (
+        item.replace(" -> ", " ").split(" ", 2) for item in ("package recorded installed", *problem.items)
+    )
+    table = (f"  {name:<24} {old:<14} {new}" for name, old, new in rows)
+    return "\n".join([f"{problem.text.removesuffix('.')}:", *table])

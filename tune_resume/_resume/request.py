@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, cast
 
 from tune_resume._plan.going_back import GoingBack
 from tune_resume._plan.plan import Choices
+from tune_resume._plan.problems import Allowed
 from tune_resume._record.folder import Folder
 from tune_resume._resume.changes import Changes
+from tune_resume._run.callbacks.keys import keys_of
 from tune_resume._worker.bundle import Bundle
 
 Code = Literal["recorded", "current"]
@@ -25,6 +27,12 @@ class Request:
     passed: Mapping[str, object]  # `trainable` and `param_space`, which must be this experiment's
     fallbacks: Mapping[str, object]  # a requeued script's arguments, for what could not be recorded
     going_back: GoingBack = field(default_factory=GoingBack)
+    allowed: Allowed = field(default_factory=Allowed)
+
+    @property
+    def keys(self) -> dict[str, str]:
+        """The trackers' keys in the callbacks that the caller brings, each with its variable."""
+        return keys_of(self.changes.callbacks) | cast("dict[str, str]", self.fallbacks.get("keys", {}))
 
     def supplied(self, unrecorded: Collection[str]) -> dict[str, object]:
         """Return the arguments that come from the caller, and not from the record."""

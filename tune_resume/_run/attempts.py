@@ -2,13 +2,15 @@
 
 import platform
 import sys
+import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from tune_resume._code import artifacts
-from tune_resume._code.packages import packages_in_use
-from tune_resume._common.containment import obstacle
+from tune_resume._code.imports import script_imports
+from tune_resume._code.packages import installed
+from tune_resume._common.containment import contained, obstacle
 from tune_resume._pickles.portable import may_hold_references
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.experiment import Experiment
@@ -23,10 +25,17 @@ from tune_resume._worker.registrations import Registrations
 
 def next_attempt(experiment: Experiment, store: PickleStore) -> Attempt:
     """Return the next attempt, with the fields that every kind has in common."""
+    packages, imports = installed(), experiment.latest.script_imports if experiment.latest else {}
+    with contained("A resume may not notice that a package which the script imports is missing"):
+        imports = script_imports(imports)
     return Attempt(
         number=experiment.record.next_number(),
+        uid=uuid.uuid4().hex,
         python=platform.python_version(),
-        packages=packages_in_use(),
+        packages={name: package.version for name, package in packages.items()},
+        package_modules={name: package.modules for name, package in packages.items()},
+        package_origins={name: origin for name, package in packages.items() if (origin := package.origin)},
+        script_imports=imports,
         parts=store.digests,
         unrecorded=store.unrecorded,
         first_entry=experiment.last_entry + 1,

@@ -70,9 +70,8 @@ class OwnPPO(PPO):
 
 
 if HAS_NEW_STACK:
-    from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 
-    class OwnModule(DefaultPPOTorchRLModule):
+    class OwnModule(PPOConfig().framework("torch").get_default_rl_module_spec().module_class):
         pass
 
 
@@ -96,6 +95,7 @@ def make_config(kind, *, runners=0, size=8, recurrent=False, filtered=True):
         from ray.rllib.connectors.env_to_module import MeanStdFilter
         from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
 
+        config.api_stack(enable_rl_module_and_learner=True, enable_env_runner_and_connector_v2=True)
         spec = RLModuleSpec(module_class=OwnModule)
         if pair:
             spec = MultiRLModuleSpec(

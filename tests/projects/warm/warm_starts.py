@@ -30,9 +30,10 @@ def on_runner(runner):
 def on_runners(algorithm, function):
     if project.HAS_NEW_STACK:
         groups = algorithm.env_runner_group, algorithm.eval_env_runner_group
-        return [value for group in groups for value in group.foreach_env_runner(function)]
-    groups = algorithm.workers, algorithm.evaluation_workers
-    return [value for group in groups for value in group.foreach_worker(function)]
+    else:
+        groups = algorithm.workers, algorithm.evaluation_workers
+    calls = (getattr(group, "foreach_env_runner", None) or group.foreach_worker for group in groups)
+    return [value for call in calls for value in call(function)]
 
 
 class Own(project.Digests):
@@ -74,7 +75,7 @@ shutil.rmtree(results / "checkpoint_000000")
 (results / "runner.pt").unlink()
 
 algorithm = config.build()
-callbacks = algorithm.callbacks[0] if stack == "new" else algorithm.callbacks
+callbacks = algorithm.callbacks[0] if isinstance(algorithm.callbacks, list) else algorithm.callbacks
 found["seen_by_callback"] = callbacks.seen
 found["runners"] = on_runners(algorithm, on_runner)
 found["means"] = on_runners(algorithm, lambda runner: filter_mean(runner, "left"))

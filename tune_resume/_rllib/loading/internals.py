@@ -1,13 +1,17 @@
 """The layout of RLlib's checkpoints, and how to build things from one, on either API stack."""
 
+import contextlib
+import json
 import pickle
 from collections.abc import Collection
 from operator import methodcaller
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from tune_resume._rllib import internals as shared
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, ConnectorV2, Policy, RLModule, RolloutWorker
+from tune_resume.errors import ResumeError
 
 _GPUS = ("num_gpus", "num_gpus_per_env_runner", "num_gpus_per_learner", "num_gpus_per_offline_eval_runner")
 _RUNNERS = ("num_env_runners", "evaluation_num_env_runners", "num_offline_eval_runners")
@@ -26,6 +30,15 @@ def policy_folders(checkpoint: Path) -> dict[str, Path]:
     """Return the folder of each policy or module in a checkpoint, sorted by id."""
     parent = "learner_group/learner/rl_module" if shared.has_modules(checkpoint) else "policies"
     return {folder.name: folder for folder in sorted((checkpoint / parent).glob("*")) if folder.is_dir()}
+
+
+def state_file(component: Path) -> Path:
+    """Return the file with a component's own state. Its name differs between releases and between classes."""
+    name = "state.pkl"
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        name = Path(json.loads((component / "metadata.json").read_bytes())["state_file"]).name
+    candidates = (component / name, *sorted(component.glob(f"{name}.*")), *sorted(component.glob("*state.*")))
+    return next((file for file in candidates if file.is_file()), component / name)
 
 
 def is_missing_name(error: Exception) -> bool:
@@ -124,12 +137,19 @@ def build_pipelines(checkpoint: Path, config: AlgorithmConfig) -> list[Connector
     from gymnasium.vector.utils import batch_space
 
     folders = [shared.pipeline_folder(checkpoint, name) for name in shared.PIPELINES]
-    single = tuple(_unpickle(folders[0] / _CONSTRUCTOR)["ctor_args_and_kwargs"][0])
-    spaces = {"__env__": tuple(batch_space(space, 1) for space in single), "__env_single__": single}
+    single, options = _unpickle(folders[0] / _CONSTRUCTOR)["ctor_args_and_kwargs"]
+    spaces = {"__env__": tuple(batch_space(space, 1) for space in single), "__env_single__": tuple(single)}
     try:
         builders = config.build_env_to_module_connector, config.build_module_to_env_connector
-        pipelines = [build(env=None, spaces=spaces) for build in builders]
-    except (AttributeError, TypeError):
+        if "connectors" in options:
+            pipelines = [build(env=None, spaces=spaces) for build in builders]
+        else:  # before 2.40 a pipeline's arguments lack its connectors, and a builder takes only an env
+            env = SimpleNamespace(observation_space=single[0], action_space=single[1])
+            pipelines = [build(env) for build in builders]
+    except (AttributeError, TypeError) as error:
+        if "connectors" not in options:
+            text = f"The connectors cannot be built without the env ({error}). Use load_algorithm()."
+            raise ResumeError(text) from error
         # The user's factory needs the env. RLlib's guess at each connector's arguments is second best.
         pipelines = [_build_component(folder) for folder in folders]
     for pipeline, folder in zip(pipelines, folders, strict=True):
@@ -144,8 +164,12 @@ def build_pipelines(checkpoint: Path, config: AlgorithmConfig) -> list[Connector
 
 def steps_sampled(checkpoint: Path) -> int:
     """Return the number of env steps that the checkpoint's local env runner knew of, or 0."""
-    file = checkpoint / "env_runner" / "state.pkl"
-    return int(_unpickle(file).get("num_env_steps_sampled_lifetime", 0)) if file.exists() else 0
+    file = state_file(checkpoint / "env_runner")
+    return (
+        int(_unpickle(file).get("num_env_steps_sampled_lifetime", 0))
+        if file.exists() and file.suffix == ".pkl"
+        else 0
+    )
 
 
 def compute_action(policy: Policy, observation: object, reward: float, info: object, explore: bool) -> object:

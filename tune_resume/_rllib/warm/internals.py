@@ -8,6 +8,7 @@ from pathlib import Path
 from tune_resume._rllib import internals as shared
 from tune_resume._rllib.hints import Algorithm, ModelWeights, Policy, StateDict
 from tune_resume._rllib.internals import is_new_stack, on_every_runner
+from tune_resume._rllib.loading.internals import state_file
 from tune_resume._rllib.mapping import agents_of
 
 Statistics = list[dict[str, object]]
@@ -24,17 +25,17 @@ def stored_weights(
         weights, states = policy["weights"], [{None: parameters} for _, parameters in connectors]
     else:
         parts = shared.pipeline_folder(checkpoint, shared.PIPELINES[0]).glob("*")
-        weights = _read_state(folder / "module_state", read)
-        states = [_read_state(part / "state", read) for part in parts if part.is_dir()]
+        weights = _read_state(folder, read)
+        states = [_read_state(part, read) for part in parts if part.is_dir()]
     return weights, {agent: state["running_stats"] for agent, state in _filters(states)}
 
 
-def _read_state(stem: Path, read: Callable[[Path], StateDict]) -> StateDict:
-    if not (packed := stem.with_suffix(".msgpack")).exists():
-        return read(stem.with_suffix(".pkl"))
+def _read_state(component: Path, read: Callable[[Path], StateDict]) -> StateDict:
+    if (file := state_file(component)).suffix != ".msgpack":
+        return read(file)  # a pickle, also where it is named .pt
     from ray.rllib.utils.checkpoints import try_import_msgpack
 
-    return try_import_msgpack(error=True).unpackb(packed.read_bytes(), strict_map_key=False)
+    return try_import_msgpack(error=True).unpackb(file.read_bytes(), strict_map_key=False)
 
 
 def _filters(connectors: Iterable[StateDict]) -> list[tuple[object, StateDict]]:

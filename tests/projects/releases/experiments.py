@@ -1,0 +1,58 @@
+"""Runs the experiments named in the arguments, and keeps a copy of each as a kill midway would leave it."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from ray import train, tune
+from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
+
+from tune_resume import RegistryCallback
+
+from counting import CopyAt, Counter, count, tuner
+from driver import RESULTS, start
+
+
+def with_the_old_api(config):
+    """Reports as Ray's guide did before 2.43."""
+    step = 0
+    if checkpoint := train.get_checkpoint():
+        step = json.loads(Path(checkpoint.path, "step.json").read_text())
+    while step := step + 1:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "step.json").write_text(json.dumps(step))
+            train.report({"value": step}, checkpoint=train.Checkpoint.from_directory(folder))
+
+
+def run(name, trainable, space, copy_after=3, **options):
+    callbacks = [RegistryCallback(), CopyAt(copy_after)]
+    tuner(trainable, space, stop=5, callbacks=callbacks, run={"name": name}, **options).fit()
+
+
+start()
+every_step = {"checkpoint_frequency": 1}
+if "function" in sys.argv:
+    run("function", count, {"x": tune.grid_search([1, 2])}, scheduler=ASHAScheduler(grace_period=5))
+if "old-api" in sys.argv:
+    run("old-api", with_the_old_api, {})
+if "pbt" in sys.argv:
+    pbt = PopulationBasedTraining(
+        "training_iteration", perturbation_interval=9, hyperparam_mutations={"x": [1]}
+    )
+    run("pbt", Counter, {"x": 1}, checkpoints=every_step, scheduler=pbt)
+if "ppo" in sys.argv:
+    from ray.rllib.algorithms.ppo import PPOConfig
+
+    config = PPOConfig().environment("CartPole-v1").framework("torch").debugging(seed=1)
+    config.update_from_dict({"num_workers": 0, "train_batch_size": 256, "num_sgd_iter": 2})
+    tune.run(
+        "PPO",
+        config=config,
+        name="ppo",
+        storage_path=str(RESULTS),
+        stop={"training_iteration": 5},
+        checkpoint_freq=1,
+        callbacks=[RegistryCallback(), CopyAt(3)],
+        verbose=0,
+    )

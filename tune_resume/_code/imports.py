@@ -1,0 +1,126 @@
+"""What Python source imports, read without running it."""
+
+import ast
+import contextlib
+import importlib.util
+import linecache
+import sys
+import types
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tune_resume._code import modules
+
+ANYWHERE = ""  # in `script_imports`, the key of all that the script imports
+
+_FORGIVING = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+_GUARDS = {"TYPE_CHECKING", "__name__", "find_spec"}  # in the condition of an `if`
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+class Import(NamedTuple):
+    """One module that the source imports. After `from a import b`, "a.b" may be only an attribute."""
+
+    module: str
+    line: int
+
+
+@dataclass
+class Block:
+    """The code of a module's top level, or of a function or a class."""
+
+    imports: list[Import] = field(default_factory=list)  # those that it cannot do without
+    names: set[str] = field(default_factory=set)  # the variables and attributes that it mentions
+
+
+class Outline:
+    """The imports of one file. `package` is what its relative imports start from."""
+
+    def __init__(self, source: str | bytes, package: str = "") -> None:
+        self._package = package
+        self.top = Block()
+        self.definitions: dict[str, Block] = {}  # by name, at any depth
+        self.modules: set[str] = set()  # all that it imports, optional or not
+        with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError):
+            warnings.simplefilter("ignore")  # Python has said them once
+            self._read(ast.parse(source), [self.top], is_optional=False)
+
+    def _read(self, node: ast.AST, blocks: list[Block], is_optional: bool) -> None:
+        imported = list(self._imported_by(node))
+        self.modules.update(imported)
+        for block in () if is_optional else blocks:
+            block.imports += [Import(module, getattr(node, "lineno", 0)) for module in imported]
+            block.names.update(_names_of(node))
+        if isinstance(node, _Definition):
+            outer = [block for block in blocks if block is not self.top]
+            blocks = [*outer, self.definitions.setdefault(node.name, Block())]
+            is_optional = node.name == "render" or (is_optional and bool(outer))  # training draws nothing
+        optional = set(map(id, _optional_children(node)))
+        for child in ast.iter_child_nodes(node):
+            self._read(child, blocks, is_optional or id(child) in optional)
+
+    def _imported_by(self, node: ast.AST) -> Iterator[str]:
+        match node:
+            case ast.Import(names):
+                yield from (alias.name for alias in names)
+            case ast.ImportFrom(module, names, level):
+                with contextlib.suppress(ImportError):
+                    parent = importlib.util.resolve_name("." * level + (module or ""), self._package)
+                    yield from (f"{parent}.{alias.name}" for alias in names)
+            case ast.Call(function, [ast.Constant(str(module)), *_]):
+                yield from [module] if {"import_module", "__import__"} & _names_of(function) else []
+
+
+def _names_of(node: ast.AST) -> set[str]:
+    match node:
+        case ast.Name(name) | ast.Attribute(_, name) | ast.alias(name, str()):
+            return {name}
+    return set()
+
+
+def _mentions(nodes: Iterable[ast.AST], names: set[str]) -> bool:
+    return any(names & _names_of(inner) for node in nodes for inner in ast.walk(node))
+
+
+def _optional_children(node: ast.AST) -> list[ast.AST]:
+    """Return the parts of a statement whose imports may fail without harm, or do not run in a trial."""
+    match node:
+        case ast.Try(body, handlers, otherwise):
+            return [*body, *handlers, *otherwise] if any(map(_forgives, handlers)) else [*handlers]
+        case ast.With(items, body) if _mentions(items, {"suppress"}) and _mentions(items, _FORGIVING):
+            return [*body]
+        case ast.If(condition, body) if _mentions([condition], _GUARDS):
+            return [*body]
+    return []
+
+
+def _forgives(handler: ast.ExceptHandler) -> bool:
+    catches = handler.type is None or _mentions([handler.type], _FORGIVING)
+    return catches and not isinstance(handler.body[-1], ast.Raise)
+
+
+def script_imports(earlier: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """Return, by name, what the functions of the script or the notebook import, over those of `earlier`.
+
+    They are pickled by value, and a notebook's source is in no file.
+    """
+    found, everything = dict(earlier), set(earlier.get(ANYWHERE, ()))
+    for file in _script_files():
+        outline = Outline("".join(linecache.getlines(file)))
+        everything |= {module.partition(".")[0] for module in outline.modules}
+        for name, block in outline.definitions.items():
+            found[name] = sorted({imported.module for imported in block.imports})
+    return {name: imports for name, imports in (found | {ANYWHERE: sorted(everything)}).items() if imports}
+
+
+def _script_files() -> list[str]:
+    """Return the script, or the cells that define a notebook's functions and classes."""
+    main = sys.modules.get("__main__")
+    if script := modules.file_of(main):
+        return [script] if modules.is_users(script) else []
+    values = list(modules.attributes_of(main).values())
+    values += [member for cls in values if issubclass(type(cls), type) for member in vars(cls).values()]
+    functions = (value for value in values if type(value) is types.FunctionType)
+    return list(dict.fromkeys(f.__code__.co_filename for f in functions if f.__module__ == "__main__"))
