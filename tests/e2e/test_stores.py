@@ -179,3 +179,10 @@ def test_the_hint_for_s3fs_is_a_uri_that_opens_the_same_folder(store, servers, t
     folder.write("file", b"1")
     assert "endpoint_override=127.0.0.1" in str(folder) and "s3-secret" not in str(folder)
     assert Folder.at(str(folder)).sizes() == {"file": 1}
+
+
+@through_fsspec
+def test_the_hint_is_that_of_pyarrows_own_filesystem_and_can_be_given_with_the_users(store):
+    folder = Folder.at("bucket/my runs/exp", store.filesystem)
+    assert str(folder) == str(Folder(store.other, folder.root))
+    assert Folder.at(str(folder), store.filesystem) == folder

@@ -51,6 +51,7 @@ def test_an_address_opens_the_same_place(kind, options, shown, root):
 def test_aws_itself_needs_no_query_and_a_subtree_is_spelt_out():
     filesystem = pyarrow.fs.S3FileSystem(**S3)
     assert str(Folder(filesystem, "bucket/exp")) == "s3://bucket/exp"
+    assert str(Folder.at("s3://me:hunter2@bucket/exp", filesystem)) == "s3://bucket/exp"
     assert (
         str(Folder(pyarrow.fs.SubTreeFileSystem("bucket/runs", filesystem), "exp")) == "s3://bucket/runs/exp"
     )

@@ -152,6 +152,13 @@ def test_on_a_disk_marked_checkpoints_move_like_others_and_their_numbers_are_fre
     assert (plan.set_aside, plan.last_index) == (("a/checkpoint_000003",), 2)
 
 
+def test_a_checkpoint_that_got_a_new_config_is_listed_once(tmp_path):
+    again = saved(3, 2)[1]
+    again["point"]["serial"] = 4
+    listing = json.loads(run("status", three_checkpoints(tmp_path / "exp", again), "--trial", "a", "--json"))
+    assert [checkpoint["iteration"] for checkpoint in listing["checkpoints"]] == [1, 2, 3]
+
+
 def test_a_trial_that_does_not_run_still_tells_tune_which_numbers_are_taken(tmp_path):
     root = three_checkpoints(tmp_path / "exp")
     store(root, 3)

@@ -46,7 +46,7 @@ def list_checkpoints(progress: Progress, trial_id: str, metric: str | None = Non
             number_at(saved.metrics, metric or ""),
             sizes[saved.path],
         )
-        for saved in entry.checkpoints
+        for saved in {one.path: one for one in entry.checkpoints}.values()  # a new config repeats one
     ]
     known = experiment.trials.get(entry.id)
     state = progress.condition_of(known) if known else "unfinished"

@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 from pyarrow.fs import FileSystem, SubTreeFileSystem
 
@@ -21,7 +21,7 @@ def address_of(filesystem: FileSystem, path: str) -> str | None:
     if isinstance(filesystem, SubTreeFileSystem):
         return address_of(filesystem.base_fs, posixpath.join(filesystem.base_path, path.lstrip("/")))
     if (inner := fsspec_of(filesystem)) is not None:
-        return _s3_uri(path, _s3fs_options(inner)) if "s3a" in getattr(inner, "protocol", ()) else None
+        return _fsspec_uri(path, inner)
     match filesystem.type_name:
         case "local":
             return path
@@ -51,10 +51,20 @@ def _s3_uri(path: str, options: Mapping[str, Any]) -> str:
     return _uri("s3://", path, query | {name: options[name] for name in own if options.get(name)})
 
 
-def _s3fs_options(s3fs: Any) -> dict[str, Any]:
-    client = getattr(s3fs, "client_kwargs", {})
-    endpoint = client.get("endpoint_url") or getattr(s3fs, "endpoint_url", None)
-    return {"endpoint_override": endpoint, "region": client.get("region_name")}
+def _fsspec_uri(path: str, filesystem: Any) -> str | None:
+    """Return the URI through which pyarrow reaches the same store as s3fs or adlfs."""
+    protocols = getattr(filesystem, "protocol", ())
+    if "s3a" in protocols:
+        settings = getattr(filesystem, "client_kwargs", {})
+        endpoint = settings.get("endpoint_url") or getattr(filesystem, "endpoint_url", None)
+        return _s3_uri(path, {"endpoint_override": endpoint, "region": settings.get("region_name")})
+    if "abfs" in protocols and (client := getattr(filesystem, "service_client", None)):
+        account, url = client.account_name, urlsplit(client.url)
+        host = url.netloc.rpartition("@")[2]
+        blob = host.removeprefix(account) if host.startswith(f"{account}.") else host
+        hosts = {"blob_storage_authority": blob, "dfs_storage_authority": blob.replace(".blob.", ".dfs.")}
+        return _azure_uri(path, {"account_name": account, "blob_storage_scheme": url.scheme, **hosts})
+    return None
 
 
 def _azure_uri(path: str, options: Mapping[str, Any]) -> str:

@@ -195,12 +195,12 @@ class Folder:
 
 def _path_in(uri: str, filesystem: pyarrow.fs.FileSystem) -> str:
     """Return the path of a URI that comes with its filesystem, since Ray takes only a path with one."""
-    if respell := getattr(fsspec_of(filesystem), "_strip_protocol", None):
-        return str(respell(uri.partition("?endpoint_override=")[0]))
-    if filesystem.type_name == "abfs":  # the container has several places in such a URI
-        return Folder.at(uri).root
-    is_bucket = filesystem.type_name in ("s3", "gcs")
-    return unquote(without_credentials(uri).partition("://")[2]) if is_bucket else uri
+    store = (address_of(filesystem, "") or "").partition("?")[0]
+    if store.startswith(("s3:", "gcs:")):
+        return unquote(without_credentials(uri).partition("://")[2])
+    if store.startswith("abfs:") and (uri.startswith(store) or filesystem.type_name == "abfs"):
+        return Folder.at(uri).root  # the container has several places in such a URI
+    return str(getattr(fsspec_of(filesystem), "_strip_protocol", str)(uri))
 
 
 def _scan(folder: str) -> list[os.DirEntry[str]]:
