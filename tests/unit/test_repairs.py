@@ -203,6 +203,8 @@ def series(**columns):
         (series(n=[10, 20, 30], loss=[0.3, 0.5, 0.1]), {"n": 40, "loss": 0.3}, Position(3)),
         (series(env_steps=[4000, 8020, 11990]), {"env_steps": 4011}, Position(0)),
         (series(loss=[0.9, 0.2, 0.5]), {"loss": 0.9}, Position(0)),
+        (series(accuracy=[0.9, 0.2, 0.5]), {"accuracy": 0.5}, Position(2, is_certain=False)),
+        (series(a=[0.9, 0.2, 0.5], b=[0.1, 0.4, 0.3]), {"a": 0.5, "b": 0.3}, Position(2)),
         (series(loss=[0.9, 0.5, 0.3, 0.2]), {"loss": 0.15}, Position(4, is_certain=False)),
         (series(loss=[0.9, 0.5, 0.3, 0.2]), {"loss": 0.85}, Position(0, is_certain=False)),
         (series(loss=[0.2, 0.9, 0.1, 0.6]), {"loss": 0.61}, None),

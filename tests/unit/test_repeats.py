@@ -77,7 +77,8 @@ def resumed(path, trials="a"):
     write(path, facts + [row(trial, step, loss=step / 2) for trial in trials for step in range(1, 5)])
     experiment, journaled = Experiment.from_journal(Record.read(Folder.at(path))), []
     plans = [TrialPlan(trial, "resume", trial.points[-1], ()) for trial in experiment.in_order()]
-    self_check = SelfCheck(experiment.record, plans, SimpleNamespace(repeated=journaled.append))
+    recorder = SimpleNamespace(repeated=journaled.append, noted=journaled.append)
+    self_check = SelfCheck(experiment.record, plans, recorder)
     experiment.apply([TrialRewound(plan.trial.id, plan.point) for plan in plans], 1)
     return experiment, self_check, journaled
 
@@ -118,6 +119,14 @@ def test_the_comparison_follows_where_the_trial_really_went_on(tmp_path, rows, s
     experiment.apply([TrialRealigned("a", rows)], 1)
     report(self_check, *steps)
     assert [event.metric for event in journaled] == [""] * compared
+
+
+@pytest.mark.parametrize(("first", "is_named"), [({}, True), ({"loss": 1}, False), ({"summary": 1}, False)])
+def test_a_metric_that_the_first_new_result_lacks_is_named(tmp_path, first, is_named):
+    experiment, self_check, journaled = resumed(tmp_path)
+    experiment.apply([TrialRealigned("a", 4)], 1)
+    self_check.see_result("a", {"training_iteration": 5, **first})
+    assert ["after the resume lacks loss, which" in note for note in journaled] == [True] * is_named
 
 
 def test_many_trials_do_not_flood_the_log(tmp_path, caplog):

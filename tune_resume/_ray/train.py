@@ -1,13 +1,70 @@
-"""The session of a function trainable, and the storage that its checkpoints go through, in a worker."""
+"""In a worker: the session of a function trainable, its storage, and a Ray Train run that it starts."""
 
+import copy
 import sys
+import time
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
 
 _SESSION = "ray.train._internal.session"
 RESET, REPORT = f"{_SESSION}:_TrainSession.reset", f"{_SESSION}:_TrainSession.report"
 LOADED_CHECKPOINT = f"{_SESSION}:_TrainSession.loaded_checkpoint"
 PERSIST_CHECKPOINT = "ray.train._internal.storage:StorageContext.persist_current_checkpoint"
 
+# Ray Train v2. `fit` runs in the trial's actor, the manager in Train's controller, the context in a worker.
+FIT = "ray.train.v2.api.data_parallel_trainer:DataParallelTrainer.fit"
+_MANAGER = "ray.train.v2._internal.execution.checkpoint.checkpoint_manager:CheckpointManager"
+TAKE_REPORT, WRITE_SNAPSHOT = f"{_MANAGER}.after_report", f"{_MANAGER}._write_state_to_storage"
+DUMP_SNAPSHOT, LOAD_SNAPSHOT = f"{_MANAGER}._save_state", f"{_MANAGER}._load_state"
+_CONTEXT = "ray.train.v2._internal.execution.context"
+CHECKPOINT_GETTERS = (
+    f"{_CONTEXT}:TrainContext.get_checkpoint",
+    f"{_CONTEXT}:TrainContext.get_all_reported_checkpoints",
+)
+SNAPSHOT = "checkpoint_manager_snapshot.json"  # in the run's folder; Train goes on from what it lists
+CHECKPOINT_KEY = "checkpoint_path"  # which `TuneReportCallback` adds to a result
+DEFAULT_RUN_NAME = "ray_train_run-"  # and the time of day
+
+
+def current_session() -> Any:
+    """Return the session of the function trainable that runs in this process, or None."""
+    return getattr(sys.modules.get(_SESSION), "_session", None)
+
+
+def current_context() -> Any:
+    """Return the context of the Train v2 worker that this process is, or None."""
+    return getattr(sys.modules.get(_CONTEXT), "_train_context", None)
+
 
 def is_in_train_worker() -> bool:
-    """Tell whether this is one of Ray Train's workers, whose sessions have a rank."""
-    return getattr(getattr(sys.modules.get(_SESSION), "_session", None), "world_rank", None) is not None
+    """Tell whether this is one of the workers of Ray Train v1, whose sessions have a rank."""
+    return getattr(current_session(), "world_rank", None) is not None
+
+
+def storage_of(manager: Any) -> Any:
+    return manager._storage_context
+
+
+def snapshot_of(manager: Any) -> str:
+    return str(manager._save_state())
+
+
+def move_run(run_config: Any, storage_path: str, filesystem: object) -> None:
+    run_config.storage_path, run_config.storage_filesystem = storage_path, filesystem
+    vars(run_config).pop("storage_context", None)  # a cached property
+
+
+def sending_to(report: Callable[[dict[str, object]], None], forwarder: object) -> object:
+    """Return a copy of a `TuneReportCallback` that calls `report`, and leaves its queue alone."""
+    direct: Any = copy.copy(forwarder)
+    direct._training_actor_item_queue = SimpleNamespace(put=report)
+    return direct
+
+
+def wait_until_forwarded(forwarder: Any) -> None:
+    """Wait for Tune to empty a `TuneReportCallback`'s queue. A function that ends before that can hang."""
+    is_empty = False
+    while not is_empty:
+        is_empty = forwarder._training_actor_item_queue.empty()
+        time.sleep(0.1)  # also after the last one has left the queue, for it to reach the session

@@ -40,7 +40,8 @@ def position_of(new: Mapping[str, object], earlier: Sequence[Mapping[str, object
         return min(by_counters)
     repeated = [at for at, row in enumerate(before) if row == now]
     if now and len(repeated) == 1:
-        return Position(repeated[0])
+        # One coarse number, such as an accuracy, can equal a later one by chance.
+        return Position(repeated[0], is_certain=repeated == [0] or len(now) > 1)
     trends = [(now[key], values) for key, values in series.items() if _has_trend(values)]
     if not trends:
         return None

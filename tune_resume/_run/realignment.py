@@ -1,6 +1,7 @@
 """Make a resumed trial's history and counters follow where it has really gone on from."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +11,14 @@ from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray.controller import Controller
 from tune_resume._ray.hook import Board
 from tune_resume._ray.protocols import Trial
+from tune_resume._ray.train import CHECKPOINT_KEY
 from tune_resume._record.events import TrialRealigned
 from tune_resume._run import results
 from tune_resume._run.continuation import Position, position_of
 from tune_resume._run.history import replace_open_logs
 from tune_resume._run.recorder import Recorder
 from tune_resume._worker.checkpoint_use import has_ignored_checkpoint
+from tune_resume._worker.handover import Earlier, Handover, Onset
 
 # Tune's totals, each with the key of the increment that a result adds to it.
 _TOTALS = {
@@ -40,16 +43,20 @@ class Realignment:
         self._board, self._recorder, self._warnings = board, recorder, Containment()
         self._unseen = {p.trial.id: p for p in plans if p.runs and (p.trial.rows or p.trial.cut)}
         self._offsets: dict[str, dict[str, float]] = {}
+        with self._warnings("The history of a trial that runs Ray Train or XGBoost may be wrong"):
+            for trial_id, plan in self._unseen.items():
+                Handover(board, trial_id).open(_summary_of(plan))
 
     def see_result(self, trial: Trial, result: dict[str, object]) -> None:
         """Look at a result before Tune does, and correct its counters."""
         if result.get("iterations_since_restore") == 1:  # a new actor, which counts from its checkpoint
             self._offsets.pop(trial.trial_id, None)
-        plan = self._unseen.pop(trial.trial_id, None)
-        if plan and "__duplicate__" not in result:
-            self._follow(trial, plan, result)
-        elif plan and plan.action == "start":  # its own state says that nothing is left to do
-            self._move(trial, plan, len(plan.trial.cut))
+        if plan := self._unseen.pop(trial.trial_id, None):
+            onset = Handover(self._board, trial.trial_id).close()
+            if "__duplicate__" not in result:
+                self._follow(trial, plan, result, onset)
+            elif plan.action == "start" or onset.rows:  # its own state says that nothing is left to do
+                self._move(trial, plan, len(_earlier_rows(plan)))
         self.shift(trial, result)
 
     def shift(self, trial: Trial, metrics: dict[str, Any]) -> None:
@@ -58,19 +65,11 @@ class Realignment:
             if key in metrics:
                 metrics[key] += offset
 
-    def _follow(self, trial: Trial, plan: TrialPlan, result: dict[str, object]) -> None:
-        has_ignored = plan.action == "resume" and has_ignored_checkpoint(self._board, trial.trial_id)
-        if plan.action == "resume" and not has_ignored:
-            return
-        known = plan.trial
-        earlier = [row.values for _, row in sorted((known.rows | known.cut).items())]
-        # A paused function that never loads would have begun again without the interruption too.
-        position = None if known.is_paused else position_of(json.loads(results.as_json(result)), earlier)
-        if has_ignored and not (position and position.rows >= len(known.rows)):
-            self._say_ignored(trial, plan, position)
-        elif not (position and position.is_certain):
-            self._say_guessed(trial, position)
-        if position and (position.skipped or position.rows != len(known.rows)):
+    def _follow(self, trial: Trial, plan: TrialPlan, result: dict[str, object], onset: Onset) -> None:
+        earlier = _earlier_rows(plan)
+        told = None if onset.rows is None else Position(onset.rows, onset.skipped)
+        position = told or self._infer(trial, plan, result, onset)
+        if position and (position.skipped or position.rows != len(plan.trial.rows)):
             self._move(trial, plan, position.rows)
             if result.get("training_iteration") == plan.point.iteration + 1:  # else the trainable counts
                 self._offsets[trial.trial_id] = _offsets(result, earlier, position)
@@ -80,6 +79,36 @@ class Realignment:
                 f"The last {position.skipped} results of trial {trial} before the interruption "
                 "were never stored, so its history lacks them.",
             )
+        if told and told.rows and plan.action == "start" and plan.trial.failed_since_checkpoint:
+            self._note(
+                "not restarted",
+                f"Trial {trial} had failed, and goes on from Ray Train's checkpoint, as it does even with "
+                "restart_errored=True. To start such a trial again, move the folder of its Train run away.",
+            )
+
+    def _infer(
+        self, trial: Trial, plan: TrialPlan, result: dict[str, object], onset: Onset
+    ) -> Position | None:
+        """Place a trial by its first result. Return None if it goes on from where Tune has put it."""
+        has_ignored = plan.action == "resume" and has_ignored_checkpoint(self._board, trial.trial_id)
+        if plan.action == "resume" and not has_ignored and not onset.fault:
+            return None
+        known, position = plan.trial, None
+        # A paused function that never loads would have begun again without the interruption too.
+        if not known.is_paused:
+            position = position_of(json.loads(results.as_json(result)), _earlier_rows(plan))
+            position = position or (Position(0, is_certain=False) if has_ignored else None)
+        if has_ignored and not (position and position.rows >= len(known.rows)):
+            fault = f"was given {plan.point.checkpoint}, and reported without calling get_checkpoint()"
+            advice = "To go on from checkpoints, load what get_checkpoint() returns before the training loop."
+            onset = Onset(fault=fault, advice=advice)
+        if onset.fault:
+            self._note(
+                onset.advice, f"Trial {trial} {onset.fault}. {_outcome(plan, position)} {onset.advice}"
+            )
+        elif not (position and position.is_certain):
+            self._say_guessed(trial, position)
+        return position
 
     def _move(self, trial: Trial, plan: TrialPlan, rows: int) -> None:
         """Make the first `rows` of the earlier results the trial's history."""
@@ -95,19 +124,6 @@ class Realignment:
             if count >= had:
                 self._controller.stopper(known.id, results.reported(row))
 
-    def _say_ignored(self, trial: Trial, plan: TrialPlan, position: Position | None) -> None:
-        outcome = (
-            "It has begun again, so its iterations and its history do too."
-            if position
-            else f"It has probably begun again, while Tune counts on from iteration {plan.point.iteration}."
-        )
-        self._note(
-            "ignored",
-            f"Trial {trial} was given {plan.point.checkpoint}, and reported without calling "
-            f"get_checkpoint(). {outcome} To go on from checkpoints, "
-            "load what get_checkpoint() returns before the training loop.",
-        )
-
     def _say_guessed(self, trial: Trial, position: Position | None) -> None:
         guess = "gone on from state of its own" if position and position.rows else "begun again"
         self._note(
@@ -120,6 +136,26 @@ class Realignment:
     def _note(self, topic: str, text: str) -> None:
         if self._warnings.warn_once(topic, text):
             self._recorder.noted(text)
+
+
+def _earlier_rows(plan: TrialPlan) -> list[dict[str, Any]]:
+    return [row.values for _, row in sorted((plan.trial.rows | plan.trial.cut).items())]
+
+
+def _summary_of(plan: TrialPlan) -> Earlier:
+    paths = [str(row.get(CHECKPOINT_KEY, "")) for row in _earlier_rows(plan)]
+    uses = Counter(paths)
+    checkpoints = {path: rows for rows, path in enumerate(paths, 1) if path and uses[path] == 1}
+    return Earlier(plan.point.iteration, len(plan.trial.rows), len(paths), checkpoints)
+
+
+def _outcome(plan: TrialPlan, position: Position | None) -> str:
+    if position is None and plan.point.iteration:
+        return f"It has probably begun again, while Tune counts on from iteration {plan.point.iteration}."
+    verb = "has" if position and position.is_certain else "is taken to have"
+    if position and position.rows:
+        return f"It {verb} gone on from state of its own, after result {position.rows}."
+    return f"It {verb} begun again, so its iterations and its history do too."
 
 
 def _offsets(result: dict[str, Any], earlier: list[dict[str, Any]], position: Position) -> dict[str, float]:

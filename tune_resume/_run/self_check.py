@@ -7,9 +7,10 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
+from tune_resume._common.containment import Containment
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._plan.repeats import Repeat, comparable, first_difference
-from tune_resume._plan.trial import Row
+from tune_resume._plan.trial import Row, TrialState
 from tune_resume._record.events import StepRepeated
 from tune_resume._record.record import Record
 from tune_resume._run import results
@@ -28,6 +29,7 @@ class _Comparison:
     plan: TrialPlan
     rows: deque[tuple[int, Row]]  # of the first run, each with its position
     found: Repeat | None = None
+    has_reported: bool = False
 
 
 class SelfCheck:
@@ -41,6 +43,7 @@ class SelfCheck:
             for plan in plans
             if plan.runs and (plan.trial.rows or plan.trial.cut)
         }
+        self._warnings = Containment()
         self._outcomes = Counter[bool]()  # how many trials differ, and how many do not
 
     def see_result(self, trial_id: str, result: Mapping[str, object]) -> None:
@@ -53,6 +56,9 @@ class SelfCheck:
             rows.popleft()
         if rows and _iteration_of(rows[0][1]) == iteration:
             self._compare(comparison, iteration, rows.popleft()[1].values, row)
+        elif not comparison.has_reported and not self._record.latest.rllib:  # whose metrics come and go
+            self._look_for_lost_metrics(comparison.plan.trial, row)
+        comparison.has_reported = True
         if not rows or (comparison.found and comparison.found.difference):
             self._conclude(trial_id)
 
@@ -84,6 +90,19 @@ class SelfCheck:
         comparison.found = Repeat(self._record.latest.number, steps, difference)
         details = asdict(difference) if difference else {"iteration": iteration}
         self._recorder.repeated(StepRepeated(comparison.plan.trial.id, steps, **details))
+
+    def _look_for_lost_metrics(self, trial: TrialState, row: Mapping[str, object]) -> None:
+        """Name the metrics that a trial's first new result lacks, and that its last two both had."""
+        before = [earlier.values.keys() for earlier in trial.history[-2:]]
+        if len(before) < 2 or not row.keys() <= before[1]:  # such as a final summary
+            return
+        if lost := comparable(dict.fromkeys(sorted((before[0] & before[1]) - row.keys()))):
+            text = (
+                f"The first result of trial {trial.name} after the resume lacks {', '.join(lost)}, which "
+                "the results before had. Its checkpoint may not hold what that is computed from."
+            )
+            if self._warnings.warn_once("lost metrics", text):
+                self._recorder.noted(text)
 
     def _conclude(self, trial_id: str) -> None:
         comparison = self._open.pop(trial_id)

@@ -27,7 +27,7 @@ def watch_checkpoint_use(board: Board) -> None:
     def noting(original: Function) -> Function:
         def report(session: object, *args: object, **options: object) -> object:
             with contained("A function that never loads its checkpoint goes unnoticed"):
-                if not vars(session).get(_ASKED) and not train.is_in_train_worker():
+                if not has_asked_for_checkpoint(session) and not train.is_in_train_worker():
                     checkpoint = options.get("checkpoint", args[1] if len(args) > 1 else None)
                     _note_report(board, session, checkpoint)
             return original(session, *args, **options)
@@ -38,6 +38,10 @@ def watch_checkpoint_use(board: Board) -> None:
     patch_on_import(train.RESET, resetting)
     patch_on_import(train.REPORT, noting)
     patch_on_import(train.LOADED_CHECKPOINT, lambda _: watched)
+
+
+def has_asked_for_checkpoint(session: object) -> bool:
+    return bool(vars(session).get(_ASKED))
 
 
 def has_ignored_checkpoint(board: Board, trial_id: str) -> bool:

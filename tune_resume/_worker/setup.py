@@ -22,6 +22,8 @@ from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._worker import uploads
 from tune_resume._worker.checkpoint_use import watch_checkpoint_use
+from tune_resume._worker.frameworks import watch_frameworks
+from tune_resume._worker.ray_train import follow_train_runs
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.reseeding import reseed_functions
 
@@ -98,6 +100,8 @@ class Setup:
             hook.use_registry_prefix(self.registry_prefix)
             watch_checkpoint_use(board)
             reseed_functions(board)
+            follow_train_runs(board, is_resume=bool(self.resumed_at))
+            watch_frameworks(board, is_resume=bool(self.resumed_at))
         for step in self.early_steps:
             step()
         uploads.describe_uploads()

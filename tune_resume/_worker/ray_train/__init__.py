@@ -1,0 +1,44 @@
+"""A Ray Train run inside a trial. Train goes on from checkpoints of its own, of which Tune knows nothing."""
+
+import contextlib
+from typing import Any
+
+from tune_resume._common.containment import contained
+from tune_resume._ray import train
+from tune_resume._ray.hook import Board
+from tune_resume._ray.patches import Function, patch_on_import
+from tune_resume._worker.ray_train.recording import keep_reports, watch_workers
+
+LOSS = "The history of a trial that runs Ray Train may lack the last results before an interruption"
+
+
+def follow_train_runs(board: Board, is_resume: bool) -> None:
+    """Prepare this process, which may become a trial's actor, Train's controller or one of its workers."""
+
+    def following(original: Function) -> Function:
+        def fit(trainer: Any, *args: object, **options: object) -> object:
+            with contextlib.ExitStack() as exits:
+                with contained(LOSS):
+                    if session := train.current_session():
+                        _check_name(trainer.run_config.name)
+                    if session and is_resume:
+                        # Only now, because it imports numpy.
+                        from tune_resume._worker.ray_train.resuming import resumed
+
+                        exits.enter_context(resumed(trainer, session, board, LOSS))
+                return original(trainer, *args, **options)
+
+        return fit
+
+    patch_on_import(train.FIT, following)
+    keep_reports(board, LOSS)
+    watch_workers(board, LOSS)
+
+
+def _check_name(name: str) -> None:
+    if name.startswith(train.DEFAULT_RUN_NAME):
+        contained.warn_once(
+            "Train's name",
+            "A trial's Ray Train run is named by the time of day, so a resume cannot find its checkpoints. "
+            "Give ray.train.RunConfig a name that holds ray.tune.get_context().get_trial_id().",
+        )
