@@ -19,6 +19,7 @@ from tune_resume._ray.contract import explained
 from tune_resume._ray.job import refuse_ray_client
 from tune_resume._record.attempt import Carried
 from tune_resume._rllib.metrics import Mode
+from tune_resume._run.patience import Patience, seconds_by_signal
 from tune_resume._run.signals import leaving_on_sigterm, users_handlers
 from tune_resume.errors import ExperimentInUse, ResumeError, UnsupportedRay, did_you_mean
 
@@ -42,6 +43,8 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         state: "whole" adds to checkpoints what they leave out, so that a resume is exact. "no_buffer"
             leaves out RLlib's replay buffer, and "off" adds nothing.
         strict: Fail the launch over anything that would stand in a resume's way, instead of warning.
+        save_within_s: How long trials have to save after a signal: seconds for both, or a dict such as
+            {"SIGUSR1": 280}. The defaults are 20 for SIGTERM and 100 for SIGUSR1.
 
     Raises:
         ResumeError: If an argument cannot be used, with every such argument.
@@ -62,7 +65,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         checkpoint_every_s: float | None = 600,
         state: Carried = "whole",
         strict: bool = False,
-        save_within_s: dict[str, float] | None = None,
+        save_within_s: Patience = None,
     ) -> None:
         problems = []
         if registry is not None and not _is_registry(registry):
@@ -87,7 +90,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
             "metrics": metrics,
             "checkpoint_every_s": checkpoint_every_s,
             "state": state,
-            "save_within_s": save_within_s or {},
+            "save_within_s": seconds_by_signal(save_within_s, problems),
         }
         if problems:
             raise ResumeError(*problems)
@@ -151,6 +154,11 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         self.__dict__.update(state, _handlers=users_handlers())
         self.options.setdefault("state", "whole")  # for stored callbacks that lack these
         self.options.setdefault("save_within_s", {})
+
+
+def patience_among(callbacks: Sequence[object]) -> dict[str, float]:
+    """Return the `save_within_s` that a `RegistryCallback` among these was given, or nothing."""
+    return next((one.options["save_within_s"] for one in callbacks if isinstance(one, RegistryCallback)), {})
 
 
 def _unsupervised_call() -> TuneCall | None:

@@ -18,6 +18,7 @@ from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
 from tune_resume._rllib.internals import class_of
 from tune_resume._rllib.metrics import Mode
 from tune_resume._rllib.state.internals import is_config
+from tune_resume._run.patience import Patience
 from tune_resume._run.signals import users_handlers
 from tune_resume._worker.bundle import Bundle
 from tune_resume.callback import RegistryCallback
@@ -45,6 +46,7 @@ def resume_or_build(
     checkpoint_every_s: float | None = 600,
     state: Carried = "whole",
     strict: bool = False,
+    save_within_s: Patience = None,
 ) -> Iterator[Algorithm]:
     """Build an algorithm for a `with` block, or get it back whole from an earlier run of the script.
 
@@ -82,6 +84,7 @@ def resume_or_build(
         checkpoint_every_s=checkpoint_every_s,
         state=state,
         strict=strict,
+        save_within_s=save_within_s,
     )
     request = LoopRequest(
         config=config,

@@ -13,7 +13,8 @@ from tune_resume._ray.tuner import TunerView
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 from tune_resume._run import descriptions
-from tune_resume.callback import RegistryCallback
+from tune_resume._run.callbacks.keys import keys_of
+from tune_resume.callback import RegistryCallback, patience_among
 from tune_resume.errors import ResumeError
 from tune_resume.restore import RestoredTuner, safe_restore
 
@@ -47,7 +48,8 @@ def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
         )
     folder, arguments = Folder.at(view.storage_path, view.filesystem) / view.name, view.arguments()
     record = Record.read(folder)
-    options: dict[str, Any] = {"storage_filesystem": folder.filesystem, "_fallbacks": arguments}
+    fallbacks = arguments | {"keys": keys_of(view.callbacks), "save_within_s": patience_among(view.callbacks)}
+    options: dict[str, Any] = {"storage_filesystem": folder.filesystem, "_fallbacks": fallbacks}
     if record:
         options |= _with_this_script(record, view, restore_options)
     elif any(

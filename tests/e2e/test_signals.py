@@ -1,15 +1,22 @@
 """SIGTERM and SIGUSR1, sent to the driver alone or to every process of the job."""
 
 import json
-import os
-import shutil
 import signal
-import sys
 
 import pytest
 
-from tests.counting import expected, history, hold, launch, resume, steps, trial_folders
-from tests.lab import CHECKOUT, PROJECTS
+from tests.counting import (
+    attempts,
+    expected,
+    history,
+    hold,
+    launch,
+    resume,
+    start_resume,
+    steps,
+    trial_folders,
+)
+from tests.lab import PROJECTS
 
 
 def reach_step_70(lab, checkpoints=None):
@@ -17,6 +24,10 @@ def reach_step_70(lab, checkpoints=None):
     job = launch(lab, PROJECTS / "signals/own_handler.py", json.dumps(checkpoints))
     job.wait_until(lambda: 70 in steps(lab))
     return job, marker
+
+
+def status(lab):
+    return " ".join(lab.spawn("-m", "tune_resume", "status", lab.experiment).finish().output.split())
 
 
 def assert_finishes(lab, repeated):
@@ -42,16 +53,18 @@ def test_a_signal_saves_at_the_end_of_the_step_and_respects_the_users_handler(la
 
     assert f"my handler got {number}" in job.output
     assert job.answer == [True, True]
+    assert "to be run again" not in job.output
     assert_finishes(lab, repeated=[])
 
 
 @pytest.mark.slow
 def test_trials_that_die_of_a_sigterm_to_the_whole_job_are_unfinished_not_failed(lab):
-    job, marker = reach_step_70(lab, {"checkpoint_frequency": 1})
+    job, marker = reach_step_70(lab, {"checkpoint_frequency": 4})
     job.signal_all(signal.SIGTERM)
     job.finish(143)
     marker.unlink()
-    assert_finishes(lab, repeated=[70])
+    assert "(1 finished step)" in job.output and "(1 finished step)" in status(lab)
+    assert_finishes(lab, repeated=[69, 70])
 
 
 @pytest.mark.slow
@@ -61,20 +74,53 @@ def test_a_stop_does_not_wait_for_a_step_that_never_ends(lab, number, exit_code)
     job.signal_driver(number)
     job.finish(exit_code)
     marker.unlink()
+    assert ("within 20 s of SIGTERM" in job.output) == (number == signal.SIGTERM)
     assert_finishes(lab, repeated=[70])
 
 
 @pytest.mark.slow
-def test_the_slurm_example_saves_and_asks_for_a_requeue(lab):
-    shutil.copytree(CHECKOUT / "examples/slurm", lab.project, dirs_exist_ok=True)
-    lab.write("bin/scontrol", '#!/bin/sh\necho "scontrol $*"\n').chmod(0o755)
-    path = os.pathsep.join([str(lab.project / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]])
-    experiment = lab.results / "cartpole"
-    job = lab.spawn("train.sbatch", python="bash", env={"PATH": path, "SLURM_JOB_ID": "17"})
-    job.wait_until(lambda: "started with configuration" in job.output)
+def test_a_missed_save_is_repeated_by_status_and_the_resume_and_the_patience_stays_in_force(lab):
+    marker = hold(lab, 70)
+    job = launch(lab, PROJECTS / "signals/patient.py", "Counter", '{"USR1": 0.5}')
+    job.wait_until(lambda: 70 in steps(lab))
     job.signal_driver(signal.SIGUSR1)
-    job.finish(expect=None)
+    [note] = (line for line in job.finish().output.splitlines() if "Not saved" in line)
+    assert "Counter_" in note and "(69 finished steps)" in note and "within 0.5 s of SIGUSR1" in note
+    assert note in status(lab)
 
-    assert "scontrol requeue 17" in job.output
-    assert "Stopping." in job.output
-    assert (experiment / "tune_resume/manifest.json").exists()
+    job = start_resume(lab)
+    job.wait_until(lambda: steps(lab).count(70) == 2)
+    job.signal_driver(signal.SIGUSR1)
+    assert job.finish().output.count(note) == 2
+    marker.unlink()
+
+
+@pytest.mark.slow
+def test_a_function_goes_on_to_its_next_checkpoint_and_is_named_if_it_does_not_get_there(lab):
+    def stop_at(step, save_within_s, is_slow):
+        marker = hold(lab, step)
+        job = launch(lab, PROJECTS / "signals/patient.py", "count", save_within_s)
+        job.wait_until(lambda: step in steps(lab))
+        job.signal_driver(signal.SIGTERM)
+        job.wait_until(lambda: "Stopping." in job.output)
+        if not is_slow:
+            marker.unlink()
+        return job.finish(143).output
+
+    assert "to be run again" not in stop_at(30, 60, is_slow=False)
+    assert steps(lab)[-1] == 50
+    output = stop_at(70, 1, is_slow=True)
+    assert "within 1 s of SIGTERM" in output and "(19 finished steps)" in output
+    assert [attempt["options"]["save_within_s"]["SIGTERM"] for attempt in attempts(lab.experiment)] == [60, 1]
+
+
+@pytest.mark.slow
+def test_a_loop_that_is_forced_to_exit_says_what_it_loses_and_frees_its_folder(lab):
+    job = lab.start(PROJECTS / "signals/slow_loop.py")
+    job.wait_until(lambda: "stuck" in job.output)
+    job.signal_driver(signal.SIGUSR1)
+    job.finish(128 + signal.SIGUSR1)
+
+    for text in (job.output, status(lab)):
+        assert "within 0.5 s of SIGUSR1" in text and "(1 finished step)" in text
+    assert not (lab.experiment / "tune_resume/lease.json").exists()

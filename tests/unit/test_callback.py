@@ -17,6 +17,12 @@ def test_bad_options_are_reported_together():
     assert "Did you mean 'sanitize'?" in str(refused.value)
 
 
+def test_the_patience_is_checked_and_kept_by_the_signals_name():
+    assert RegistryCallback(save_within_s={"usr1": 280}).options["save_within_s"] == {"SIGUSR1": 280}
+    with pytest.raises(ResumeError, match="save_within_s='2m' is no duration"):
+        RegistryCallback(save_within_s="2m")
+
+
 def test_what_does_not_pickle_is_named_when_the_tuner_is_built(tmp_path):
     run_config = tune.RunConfig(storage_path=str(tmp_path), callbacks=[RegistryCallback()])
     with pytest.raises(ResumeError, match=r'param_space\["env_config"\]\["guard"\] \(.*lazy'):

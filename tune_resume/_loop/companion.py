@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 @contextlib.contextmanager
 def accompanied(session: LoopSession) -> Iterator[Algorithm]:
     """Yield a session's algorithm. However the block ends, the journal hears of it."""
-    session.stop.listen()
+    session.stop.listen(exits_on_any_signal=True)
     try:
         keeper = AlgorithmKeeper(session)
     except BaseException as error:
@@ -62,6 +62,7 @@ class _Companion:
     def _train(self, train: Function, *args: object, **options: object) -> object:
         self._between_iterations()
         self._is_half_done = True
+        self._session.unsaved.begin_step(self._session.trial)
         try:
             result = train(*args, **options)
         except Exception as error:

@@ -101,6 +101,7 @@ class LoopSession(Session):
         self.commit()
         if isinstance(error, Exception) and not self.stop.is_requested:
             self.recorder.aborted(error)
+        self.report_missed_saves()
         self.stop.raise_if_requested()
 
     def _set_status(self, status: str) -> None:

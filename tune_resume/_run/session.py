@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import functools
+import logging
+import threading
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +25,10 @@ from tune_resume._run.recorder import Recorder
 from tune_resume._run.search_state import SearchState
 from tune_resume._run.self_check import SelfCheck
 from tune_resume._run.signals import Handlers, StopRequest
+from tune_resume._run.unsaved import UnsavedWork
 from tune_resume._worker.setup import Setup
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,8 +59,10 @@ class Session:
     ) -> None:
         record = experiment.record
         self.experiment, self.lease, self.start = experiment, lease, start
-        self.stop, self.contained = StopRequest(handlers), Containment()
-        self.journal = JournalWriter(record, experiment.elapsed_s, lease.is_ours)
+        self.stop = StopRequest(handlers, record.latest.options["save_within_s"], self._before_forced_exit)
+        self.contained, self.unsaved = Containment(), UnsavedWork()
+        self._right_to_write = threading.RLock()
+        self.journal = JournalWriter(record, experiment.elapsed_s, self._may_write)
         self._exits = contextlib.ExitStack()
         for step in (lease.release, self.stop.put_back, self.journal.close):
             self._exits.callback(step)
@@ -91,6 +98,7 @@ class Session:
 
     def take_result(self, trial: Trial, row: dict[str, object], judged: bool) -> None:
         """Journal a result, and compare it with its first run if it had one."""
+        self.unsaved.finish_step(trial)
         self.recorder.reported(trial, row, judged=judged)
         with self.contained("Steps that run again are not compared with their first run"):
             self.self_check.see_result(trial.trial_id, row)
@@ -98,10 +106,28 @@ class Session:
     def take_checkpoint(self, trial: Trial, result: TrainingResult, is_extra: bool) -> None:
         """Journal a checkpoint that the trial has registered."""
         assert result.checkpoint
+        self.unsaved.forget(trial)
         if is_extra:
             self.checkpoints.add_extra(trial, relative_path(result.checkpoint))
         self.recorder.saved(trial, result, is_extra)
 
+    def report_missed_saves(self) -> None:
+        """Warn of the work that a signal has cost, and journal that. The run ends here."""
+        if note := self.unsaved.give_up(self.stop):
+            logger.warning("%s", note)
+            self.journal.drop_uncommitted()  # which may be half of an event
+            self.recorder.noted(note)
+            self.journal.commit()
+
     def close(self) -> None:
         with self.contained("The record was not closed in good order"):
             self._exits.close()
+
+    def _may_write(self) -> bool:
+        with self._right_to_write:
+            return self.lease.is_ours()
+
+    def _before_forced_exit(self) -> None:
+        self._right_to_write.acquire()  # for good: the main thread may yet wake up
+        self.report_missed_saves()
+        self.lease.release()

@@ -3,20 +3,23 @@
 import _thread
 import contextlib
 import logging
+import math
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
+
+from tune_resume._run import patience
 
 logger = logging.getLogger(__name__)
 
-SAVE_WITHIN_S = 17.0
-EXIT_WITHIN_S = 23.0
+CLEAN_UP_S = 6.0  # from the end of the patience to a forced exit
+LAST_WORDS_S = 2.0
 _TERMINATED = 128 + signal.SIGTERM
 _NOT_THE_USERS = ("ray.", "tune_resume.")
-_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+_SIGNALS = [getattr(signal, name) for name in patience.DEFAULTS if hasattr(signal, name)]
 
 Handlers = dict[int, Callable[[int, FrameType | None], object]]
 
@@ -50,26 +53,41 @@ def leaving_on_sigterm(handlers: Handlers) -> Iterator[None]:
 
 
 class StopRequest:
-    """Whether the run has been asked to stop, by a signal or by us, and how the process then ends."""
+    """Whether the run has been asked to stop, by a signal or by us, and how the process then ends.
 
-    def __init__(self, handlers: Handlers) -> None:
-        self._users = handlers
+    Of several requests, the one whose patience ends first sets the deadline. `last_words` is called from
+    another thread before an exit is forced.
+    """
+
+    def __init__(
+        self,
+        handlers: Handlers,
+        save_within_s: Mapping[str, float] | None = None,
+        last_words: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.signal_name = ""  # of the signal that has set the deadline
+        self.patience_s = 0.0
+        self._users, self._last_words = handlers, last_words
+        self._save_within_s = {**patience.DEFAULTS, **(save_within_s or {})}
         self._replaced: dict[int, Callable[..., object] | int | None] | None = None
-        self._requested_at: float | None = None
+        self._deadline = math.inf
         self._outcome: BaseException | None = None
-        self._is_terminating = False
-        self._was_announced = False
+        self._received: set[int] = set()
+        self._exits_on_any_signal = False
+        self._announced = math.inf
 
     @property
     def is_requested(self) -> bool:
-        return self._requested_at is not None
+        return self._deadline < math.inf
 
     @property
     def is_overdue(self) -> bool:
-        return self._requested_at is not None and time.monotonic() - self._requested_at > SAVE_WITHIN_S
+        return time.monotonic() > self._deadline
 
-    def request(self, outcome: BaseException | None = None) -> None:
-        self._requested_at = self._requested_at or time.monotonic()
+    def request(self, outcome: BaseException | None = None, signal_name: str = "") -> None:
+        seconds = self._save_within_s[signal_name or "SIGTERM"]
+        if (deadline := time.monotonic() + seconds) < self._deadline:
+            self.signal_name, self.patience_s, self._deadline = signal_name, seconds, deadline
         self._outcome = self._outcome or outcome
 
     def wait(self, seconds: float) -> None:
@@ -78,42 +96,51 @@ class StopRequest:
         while not self.is_requested and time.monotonic() < deadline:
             time.sleep(0.02)
 
-    def listen(self) -> None:
-        """Install our handlers, unless they are."""
+    def listen(self, exits_on_any_signal: bool = False) -> None:
+        """Install our handlers, unless they are. A loop has no way to cut a step short but to exit."""
+        self._exits_on_any_signal = exits_on_any_signal
         if self._replaced is None and threading.current_thread() is threading.main_thread():
             self._users = self._users | users_handlers()
             self._replaced = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
 
     def announce(self) -> None:
-        """Tell the user of a request, once."""
-        if self.is_requested and not self._was_announced:
-            self._was_announced = True
-            logger.warning("Stopping. Trials that can save have %.0f s to finish their step.", SAVE_WITHIN_S)
+        """Tell the user of a new deadline."""
+        if self._deadline < self._announced:
+            self._announced = self._deadline
+            logger.warning("Stopping. Trials that can save have %g s to do so.", self.patience_s)
 
     def put_back(self) -> None:
+        self._exits_on_any_signal = False
         for number, before in (self._replaced or {}).items():
             if signal.getsignal(number) == self._on_signal:
                 signal.signal(number, self._users.get(number) or before or signal.SIG_DFL)
 
     def raise_if_requested(self) -> None:
-        if self._is_terminating:
+        if signal.SIGTERM in self._received:
             raise SystemExit(_TERMINATED)
         if self._outcome:
             raise self._outcome
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        self.request()
-        if number == signal.SIGTERM and not self._is_terminating:
-            self._is_terminating = True
-            _thread.start_new_thread(_exit_in_time, ())  # `threading` takes locks that this thread may hold
+        name = signal.Signals(number).name
+        self.request(signal_name=name)
+        if number not in self._received:
+            self._received.add(number)
+            # `threading` takes locks that this thread may hold.
+            _thread.start_new_thread(self._exit_in_time, (number, self._save_within_s[name] + CLEAN_UP_S))
         try:
             if handler := self._users.get(number):
                 handler(number, frame)
         except (SystemExit, KeyboardInterrupt) as leaving:  # it may leave once everything is saved
-            self.request(leaving)
+            self.request(leaving, name)
 
-
-def _exit_in_time() -> None:
-    """End the process, whose calls into Ray can hang if Ray got the signal too. The journal is safe."""
-    time.sleep(EXIT_WITHIN_S)
-    os._exit(_TERMINATED)
+    def _exit_in_time(self, number: int, seconds: float) -> None:
+        """End the process, whose calls into Ray can hang if Ray got the signal too. The journal is safe."""
+        time.sleep(seconds)
+        if number == signal.SIGTERM or self._exits_on_any_signal:
+            try:
+                speaker = threading.Thread(target=self._last_words, daemon=True)  # storage can hang as well
+                speaker.start()
+                speaker.join(LAST_WORDS_S)
+            finally:
+                os._exit(128 + number)

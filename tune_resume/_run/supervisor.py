@@ -18,6 +18,7 @@ from tune_resume._run.tune_session import TuneSession
 # When a whole job is signalled or killed, its workers can die a moment before the driver hears of it.
 SIGNAL_GRACE_S = 2.0
 SAVE_PATIENCE_S = 60.0
+_NO_EXTRAS = "Trials get no checkpoints by the clock or on a signal"
 
 Turn = Callable[..., object]  # Tune's own method, which is the first argument of ours
 
@@ -77,6 +78,7 @@ class Supervisor:
     def clean_up(self, tunes: Turn) -> None:
         self._is_recording = False  # Tune now marks interrupted trials as terminated
         try:
+            self._session.report_missed_saves()
             tunes()
         finally:
             self._session.close()
@@ -101,6 +103,8 @@ class Supervisor:
         tunes(trial, status)
         if status == RUNNING:
             self._keeper.start_clock(trial)
+        else:
+            self._session.unsaved.forget(trial)
         if self._cut is not None:
             self._cut.append(trial)
         if self._is_recording:
@@ -122,11 +126,15 @@ class Supervisor:
                 self._recorder.will_end(trial, reason)
 
     def train(self, tunes: Turn, trial: Trial) -> None:
-        if self._is_stopping:
+        """Begin a step. During a stop only a function does, on its way to its next checkpoint."""
+        if self._is_stopping and (trial not in self._session.unsaved or self._keeper.can_save(trial)):
             self._idle.add(trial)
         elif trial in self._just_saved:
             self._after_commit.append(trial)
         else:
+            with self._session.contained(_NO_EXTRAS):
+                if trial.latest_checkpoint_result or self._keeper.can_save(trial):
+                    self._session.unsaved.begin_step(trial)
             tunes(trial)
 
     def process_result(self, tunes: Turn, trial: Trial, result: dict[str, object]) -> object:
@@ -151,7 +159,7 @@ class Supervisor:
     def save_if_due(self, tunes: Turn, trial: Trial, force: bool = False) -> None:
         """Add a checkpoint by the clock, or before a stop."""
         tunes(trial, force=force)
-        with self._session.contained("Trials get no checkpoints by the clock or on a signal"):
+        with self._session.contained(_NO_EXTRAS):
             is_wanted = self._is_stopping or self._keeper.is_due(trial)
             if is_wanted and not trial.is_saving and trials.has_actor(trial) and self._keeper.can_save(trial):
                 self._keeper.saving_extra.add(trial.trial_id)
@@ -206,4 +214,4 @@ class Supervisor:
         self._recorder.commit(self._controller.tunes.get_live_trials(), left_out=self._cut_by_failure)
 
     def _is_awaited(self, trial: Trial) -> bool:
-        return trial not in self._idle and (trial.is_saving or self._keeper.can_save(trial))
+        return trial not in self._idle and (trial.is_saving or trial in self._session.unsaved)

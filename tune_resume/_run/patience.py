@@ -1,0 +1,59 @@
+"""How long trials have to save after each signal: the option `save_within_s`."""
+
+import contextlib
+import math
+import numbers
+import signal
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from tune_resume.errors import did_you_mean
+
+DEFAULTS = {
+    "SIGTERM": 20.0,  # Kubernetes and SLURM kill 30 s after it
+    "SIGUSR1": 100.0,  # advance notice, which the SLURM example asks for 120 s before its time limit
+}
+
+Patience = float | timedelta | Mapping[Any, float | timedelta] | None
+"""Seconds for every signal, or for some of them by name or by number."""
+
+
+def seconds_by_signal(given: Patience, problems: list[str]) -> dict[str, float]:
+    """Return `save_within_s` as the record holds it, and add to `problems` what is wrong with it."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        if (seconds := _seconds(given)) is not None:
+            return dict.fromkeys(DEFAULTS, seconds)
+        problems.append(
+            f"save_within_s={given!r} is no duration. Pass seconds, or a dict such as {{'SIGUSR1': 280}}."
+        )
+        return {}
+    chosen: dict[str, float] = {}
+    for key, value in given.items():
+        name, seconds = _name(key), _seconds(value)
+        if name not in DEFAULTS:
+            problems.append(
+                f"save_within_s names {key!r}, which is not a signal that trials save on."
+                f"{did_you_mean(name, DEFAULTS)} Use 'SIGTERM' or 'SIGUSR1'."
+            )
+        elif seconds is None:
+            problems.append(f"save_within_s[{key!r}]={value!r} is no duration. Pass seconds.")
+        elif chosen.setdefault(name, seconds) != seconds:
+            problems.append(f"save_within_s has two values for {name}. Keep one.")
+    return chosen
+
+
+def _name(key: object) -> str:
+    """Return "SIGTERM" for any of `signal.SIGTERM`, 15, "TERM" and "sigterm"."""
+    with contextlib.suppress(ValueError):
+        return signal.Signals(int(key if isinstance(key, int) else str(key))).name
+    return "SIG" + str(key).strip().upper().removeprefix("SIG")
+
+
+def _seconds(value: object) -> float | None:
+    value = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return None
+    return float(value) if 0 <= float(value) < math.inf else None
