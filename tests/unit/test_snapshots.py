@@ -16,6 +16,7 @@ import torch
 from tune_resume import lazy
 from tune_resume._common import generators
 from tune_resume._rllib.state.baseline import Baseline
+from tune_resume._rllib.state.devices import Devices
 from tune_resume._rllib.state.envs import EnvKeeper
 from tune_resume._rllib.state.restoring import Restorer
 from tune_resume._rllib.state.settings import fingerprint
@@ -168,6 +169,39 @@ def test_a_network_and_its_optimizer_go_on_in_step():
     train(old), train(new)
     assert all(map(torch.equal, old.net.state_dict().values(), new.net.state_dict().values()))
     assert new.half.item() == 9 and new.optimizer.param_groups[0]["params"][0] is new.net[0].weight
+
+
+def test_an_optimizers_moments_follow_its_network_to_another_device():
+    def build(device="cpu"):
+        net = torch.nn.Linear(2, 2, device=device)
+        return Thing(net=net, optimizer=torch.optim.Adam(net.parameters()), log=Thing(sum=torch.zeros(1)))
+
+    def train(thing):
+        thing.net(torch.ones(2)).sum().backward()
+        thing.optimizer.step()
+        thing.log.last = torch.ones(1)
+
+    new, _, restorer = carried(build, train, lambda: build("meta"))  # the other device that every torch has
+    assert new.optimizer.state[new.net.weight]["exp_avg"].is_meta and not restorer.failures
+    assert new.log.last.item() == 1
+
+
+@pytest.mark.parametrize(
+    ("saved", "now", "expected"),
+    [
+        ("cpu", "meta", ["meta", "cpu", "cpu"]),
+        ("cuda:0", "cpu", ["cpu", "cpu", "cuda:0"]),
+        ("", "meta", ["cpu", "cpu", "cpu"]),  # a checkpoint that does not name its devices
+    ],
+)
+def test_an_owners_tensors_follow_its_modules_others_only_leave_a_gpu_and_an_envs_stay(saved, now, expected):
+    old, new = Baseline(), Baseline()
+    old.adopt({"runner/module a": torch.nn.Linear(1, 1)})
+    new.adopt({"runner/module a": torch.nn.Linear(1, 1, device=now)})
+    snapshot = Photographer(old).take(list(old.objects))
+    snapshot.tensors = {path: leaf._replace(device=saved) for path, leaf in snapshot.tensors.items()}
+    devices, roots = Devices(new, snapshot), ("runner", "algorithm", "runner/env 0")
+    assert [devices.of((root, "made"), saved or "cpu") for root in roots] == expected
 
 
 def test_data_is_not_copied_unless_training_has_changed_it():

@@ -118,14 +118,20 @@ def dump(
 
 
 def load(
-    data: bytes, find: Callable[[Path], object], follow: Callable[[Any], object]
+    data: bytes, find: Callable[[Path], object], follow: Callable[[Any], object], move: Callable[[str], str]
 ) -> tuple[object, dict[int, object]]:
-    """Return a value and its objects by number. `follow` resolves the places that `dump` was given."""
+    """Return a value and its objects by number.
+
+    `follow` resolves the places that `dump` was given, and `move` gives a tensor's device for its saved one.
+    """
+
+    def unpack(packed: tensors.Packed, device: str, *flags: bool) -> object:
+        return tensors.unpack(packed, move(device), *flags)
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> object:
             found = super().find_class(module, name)
-            return find if found is built_object else found
+            return find if found is built_object else unpack if found is tensors.unpack else found
 
         def persistent_load(self, place: object) -> object:
             return place.get() if isinstance(place, handles.Lazy) else follow(place)

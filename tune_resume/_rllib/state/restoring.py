@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import os
 import pkgutil
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -13,6 +14,7 @@ from tune_resume import handles
 from tune_resume._common import generators
 from tune_resume._rllib.state import pickling, tensors
 from tune_resume._rllib.state.baseline import Baseline, Built
+from tune_resume._rllib.state.devices import Devices
 from tune_resume._rllib.state.kinds import assign
 from tune_resume._rllib.state.pickling import Path
 from tune_resume._rllib.state.snapshot import Leaf, Snapshot
@@ -37,6 +39,7 @@ class Restorer:
         held: Mapping[str, tensors.Packed] | None = None,
     ) -> None:
         self._baseline, self._snapshot, self._changed, self._held = baseline, snapshot, changed, held or {}
+        self._devices = Devices(baseline, snapshot)
         self._values: dict[Path, tuple[object, dict[int, object]]] = {}
         self._made: dict[Path, object] = {}  # the nodes that the baseline lacks
         self._wanted: Callable[[Path], bool] = lambda _: False
@@ -49,7 +52,7 @@ class Restorer:
     ) -> None:
         """Restore the attributes and tensors that are wanted. The renewed get their first value."""
         self._wanted, self._renewed = wanted, renewed
-        for path, (leaf, learns) in self._snapshot.tensors.items():
+        for path, (leaf, learns, _) in self._snapshot.tensors.items():
             if path in self._baseline.tensors and wanted(path) and not renewed(path):
                 with self._alone(path):
                     self._fill_tensor(path, leaf, learns)
@@ -101,7 +104,8 @@ class Restorer:
         tensor, is_changed = self._baseline.objects[path], path[0] in self._changed
         if leaf.form == "built" and leaf.built != self._baseline.tensors[path] and not is_changed:
             raise ValueError(_BUILT_OTHERWISE)
-        packed = self._held.get(leaf.content) if leaf.form == "held" else leaf.content and self._load(leaf)[0]
+        is_held = leaf.form == "held"
+        packed = self._held.get(leaf.content) if is_held else leaf.content and self._load(path, leaf)[0]
         if packed and is_changed and packed.shape != tuple(tensor.shape):
             self.anew.append(path)
         elif packed:
@@ -141,10 +145,10 @@ class Restorer:
             if leaf.form == "built" and not built:
                 raise LookupError(f"it refers to {'.'.join(path)}, which was not built this time")
             if built and (leaf.form == "built" or (path[0] in self._changed and leaf.is_unchanged)):
-                inside = self._load(leaf)[1] if leaf.form != "built" else {}
+                inside = self._load(path, leaf)[1] if leaf.form != "built" else {}
                 self._values[path] = built.value, inside
             else:
-                value, inside = self._load(leaf)
+                value, inside = self._load(path, leaf)
                 # It may be loaded only for a part that another attribute shares, and must then stay as it is.
                 is_taken = (
                     leaf.is_same_object and self._wanted(path) and not self._begins_anew(path, leaf, built)
@@ -154,7 +158,7 @@ class Restorer:
                 self._values[path] = value, inside
         return self._values[path][0]
 
-    def _load(self, leaf: Leaf) -> tuple[Any, dict[int, object]]:
+    def _load(self, path: Path, leaf: Leaf) -> tuple[Any, dict[int, object]]:
         if leaf.form == "number":
             return leaf.content, {}
         if leaf.form == "path":  # say of a temporary folder, which its owner then has to make again
@@ -166,7 +170,7 @@ class Restorer:
         data = self._snapshot.large[leaf.content] if leaf.form == "large" else leaf.content
         if not data:
             raise FileNotFoundError("the piece that holds it is missing")
-        return pickling.load(data, self._find, self._follow)
+        return pickling.load(data, self._find, self._follow, functools.partial(self._devices.of, path))
 
     def _follow(self, place: tuple[Path, int | None]) -> object:
         path, number = place
@@ -178,9 +182,9 @@ class Restorer:
         if path in self._baseline.objects:
             return self._baseline.objects[path]
         if path not in self._made and path in self._snapshot.tensors:
-            leaf, learns = self._snapshot.tensors[path]
-            packed = self._held[leaf.content] if leaf.form == "held" else self._load(leaf)[0]
-            self._made[path] = tensors.unpack(packed, learns=learns)
+            leaf, learns, device = self._snapshot.tensors[path]
+            packed = self._held[leaf.content] if leaf.form == "held" else self._load(path, leaf)[0]
+            self._made[path] = tensors.unpack(packed, self._devices.of(path, device or "cpu"), learns)
         elif path not in self._made:
             if path not in self._snapshot.nodes or len(path) == 1:
                 raise LookupError(f"it refers to {'.'.join(path)}, which is not there any more")

@@ -56,6 +56,7 @@ class TensorLeaf(NamedTuple):
 
     leaf: Leaf
     learns: bool
+    device: str = ""  # older checkpoints do not say
 
 
 @dataclass
@@ -130,7 +131,7 @@ class Photographer:
             if self._is_quick and built.size > _SMALL // 2:
                 return
             leaf = self._pickled_leaf(path, packed, built, needs_no_copy=lambda: False)
-        self._snapshot.tensors[path] = TensorLeaf(leaf, tensor.requires_grad)
+        self._snapshot.tensors[path] = TensorLeaf(leaf, tensor.requires_grad, str(tensor.device))
 
     def _leaf(self, path: Path, value: object, built: Built, is_setting: bool) -> Leaf:
         def needs_no_copy() -> bool:
