@@ -24,16 +24,19 @@ QUICK = SETTINGS | {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.3"}  # Train takes o
 XGBOOST = {"even": 5, "uneven": 6, "only_at_end": 5, "after_last_round": 9, "even_after_end": 9}
 XGBOOST |= {"uneven_after_end": 10, "pretrained": 5, "sampled": 5, "guide": 5, "unseeded_guide": 2}
 LIGHTNING = {"midway": 3, "after_end": 6, "epoch_mean": 3, "guide": 3}
-RACES = {"ahead": 3, "unheard": 0, "finished": 6, "two_runs": 9}
-MISHAPS = {"guide": 5, "lost": 5, "unnamed": 3, "boosted": 5}
+RACES = {"ahead": 3, "unheard": 0, "early": 1, "finished": 6, "two_runs": 9}
+MISHAPS = {"guide": 5, "lost": 5, "unnamed": 3, "boosted": 5, "failed": 8}
+
+
+def journaled_trials(experiment):
+    time.sleep(0.2)  # tests ask in a loop, and the trials need the cores
+    has_begun = any(experiment.glob("tune_resume/*/journal/*/*"))
+    return read_experiment(Folder.at(experiment)).in_order() if has_begun else []
 
 
 def journaled(experiment):
     """How many rows the journal has of each trial, by its folder."""
-    time.sleep(0.2)  # tests ask in a loop, and the trials need the cores
-    if not any(experiment.glob("tune_resume/*/journal/*/*")):
-        return {}
-    return {trial.folder: len(trial.rows) for trial in read_experiment(Folder.at(experiment)).in_order()}
+    return {trial.folder: len(trial.rows) for trial in journaled_trials(experiment)}
 
 
 def history(trial):
@@ -166,7 +169,7 @@ def raced(tmp_path_factory):
         job = start(lab, "train_runs", RACES, "freeze", "kill")
         job.signal_driver(signal.SIGSTOP)
         (lab.root / "closed-freeze").unlink()
-        saved = {"ahead-1": 6, "unheard-1": 2, "finished-1": 8, "two_runs-2": 4}
+        saved = {"ahead-1": 6, "unheard-1": 2, "early-1": 2, "finished-1": 8, "two_runs-2": 4}
         job.wait_until(lambda: have_reached(lab, "kill", RACES))
         job.wait_until(lambda: {name: saved_reports(lab, name) for name in saved} == saved)
         kill(lab, job)
@@ -192,7 +195,9 @@ def test_train_follows_a_folder_that_has_moved_with_the_experiment(raced):
 @pytest.fixture(scope="module")
 def mishandled(tmp_path_factory):
     with contextlib.closing(Lab(tmp_path_factory.mktemp("mishaps"))) as lab:
-        kill(lab, start(lab, "train_runs", MISHAPS, "kill"))
+        job = start(lab, "train_runs", MISHAPS, "kill")
+        job.wait_until(lambda: any(trial.has_failed for trial in journaled_trials(lab.experiment)))
+        kill(lab, job)
         [folder] = lab.results.glob("train/lost-*")
         shutil.rmtree(folder)
         resume(lab)
@@ -210,6 +215,11 @@ def test_why_a_train_run_cannot_go_on_is_named_as_soon_as_it_is_known(mishandled
     for said in (mishandled.at_resume, " ".join(run("status", mishandled.experiment).split())):
         assert "reported without calling ray.train.get_checkpoint(). It has begun again" in said
         assert f"Ray Train now finds no checkpoint in {mishandled.results}/train/" in said
+
+
+def test_a_train_run_that_restart_errored_cannot_discard_is_named(mishandled):
+    assert_uninterrupted(mishandled.experiment / "failed", losses(1))
+    assert mishandled.at_resume.count("as it does even with restart_errored=True") == 1
 
 
 def test_a_train_run_of_xgboost_reports_each_round_once(mishandled):

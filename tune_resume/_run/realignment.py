@@ -57,6 +57,8 @@ class Realignment:
                 self._follow(trial, plan, result, onset)
             elif plan.action == "start" or onset.rows:  # its own state says that nothing is left to do
                 self._move(trial, plan, len(_earlier_rows(plan)))
+            if onset.rows and plan.action == "start" and plan.trial.failed_since_checkpoint:
+                self._say_not_restarted(trial)
         self.shift(trial, result)
 
     def shift(self, trial: Trial, metrics: dict[str, Any]) -> None:
@@ -78,12 +80,6 @@ class Realignment:
                 f"lost {trial}",
                 f"The last {position.skipped} results of trial {trial} before the interruption "
                 "were never stored, so its history lacks them.",
-            )
-        if told and told.rows and plan.action == "start" and plan.trial.failed_since_checkpoint:
-            self._note(
-                "not restarted",
-                f"Trial {trial} had failed, and goes on from Ray Train's checkpoint, as it does even with "
-                "restart_errored=True. To start such a trial again, move the folder of its Train run away.",
             )
 
     def _infer(
@@ -133,6 +129,13 @@ class Realignment:
             "To make this certain, report a step counter.",
         )
 
+    def _say_not_restarted(self, trial: Trial) -> None:
+        self._note(
+            "not restarted",
+            f"Trial {trial} had failed, and goes on from Ray Train's checkpoint, as it does even with "
+            "restart_errored=True. To start such a trial again, move the folder of its Train run away.",
+        )
+
     def _note(self, topic: str, text: str) -> None:
         if self._warnings.warn_once(topic, text):
             self._recorder.noted(text)
@@ -146,7 +149,8 @@ def _summary_of(plan: TrialPlan) -> Earlier:
     paths = [str(row.get(CHECKPOINT_KEY, "")) for row in _earlier_rows(plan)]
     uses = Counter(paths)
     checkpoints = {path: rows for rows, path in enumerate(paths, 1) if path and uses[path] == 1}
-    return Earlier(plan.point.iteration, len(plan.trial.rows), len(paths), checkpoints)
+    standing = sum(position < plan.point.rows for position in plan.trial.rows)  # it is yet to be rolled back
+    return Earlier(plan.point.iteration, standing, len(paths), checkpoints)
 
 
 def _outcome(plan: TrialPlan, position: Position | None) -> str:

@@ -7,5 +7,5 @@ from tune_resume import safe_restore
 from driver import start
 
 start(num_cpus=32)
-results = safe_restore(sys.argv[1]).fit()
+results = safe_restore(sys.argv[1], restart_errored=True).fit()
 assert not results.errors, results.errors

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from gates import wait_at
+from gates import LAB, wait_at
 from ray import train, tune
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.tune.integration.ray_train import TuneReportCallback
@@ -23,6 +23,7 @@ class Case(NamedTuple):
 CASES = {
     "ahead": [Case(3, 6)],
     "unheard": [Case(0, 2)],
+    "early": [Case(1, 2)],
     "finished": [Case(6)],
     "guide": [Case(5, 5, loads=False)],
     "lost": [Case(5, 5)],
@@ -70,4 +71,7 @@ def fit(config):
                 callbacks=[TuneReportCallback()],
             ),
         ).fit()
+    if case == "failed" and not (LAB / "at-failure-failed").exists():
+        (LAB / "at-failure-failed").touch()
+        raise ValueError("the evaluation has failed")
     wait_at("kill", case)
