@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 
 
-class ResumeError(Exception):
-    """One or more problems, each naming the thing, the cause and the next step."""
+class ResumeError(ValueError, RuntimeError):
+    """One or more problems, each naming the thing, the cause and the next step.
+
+    `Tuner.restore` and its `Tuner` refuse with either base, so code that was written for them catches this.
+    """
 
     def __init__(self, *problems: str) -> None:
         super().__init__(*problems)
@@ -17,8 +20,8 @@ class ResumeError(Exception):
         return "\n".join([f"{len(self.problems)} problems:", *items])
 
 
-class ExperimentNotFound(ResumeError):
-    """The path is not the folder of an experiment."""
+class ExperimentNotFound(ResumeError, FileNotFoundError):
+    """The path is not the folder of an experiment. `Tuner.restore` raises `FileNotFoundError` for that."""
 
 
 class MissingRegistration(ResumeError):

@@ -159,6 +159,8 @@ def _read_file(file: Path) -> tuple[Attempt, Blobs]:
             for name in archive.namelist():
                 blobs.add(archive.read(name))
         return Attempt(python=manifest["python"], parts=manifest["parts"], sources=manifest["sources"]), blobs
+    except IncompatibleRecord:  # which is a ValueError too
+        raise
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError) as error:
         raise DamagedRecord(
             f"{file} is not a whole saved registry ({error}). Save it again with ResumeRegistry.save()."

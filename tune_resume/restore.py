@@ -223,7 +223,7 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
                     default_metric=settings.metric,
                     default_mode=settings.mode,
                 )
-            except ValueError as error:
+            except Exception as error:  # as broad as Tune's, since a damaged state fails in many ways
                 raise ResumeError(
                     f"Tune's state in {folder} is missing or damaged. Call fit(), which repairs it."
                 ) from error

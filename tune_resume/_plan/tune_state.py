@@ -26,6 +26,16 @@ def session_of(state_file: str) -> str:
     return state_file.removeprefix("experiment_state-").removesuffix(".json")
 
 
+def misleading_state(names: list[str], current: str) -> list[str]:
+    """Return the files of other sessions that Tune could take for those of the state file `current`.
+
+    Tune picks by the local time in the names. A state file that loses stays, as a user may hold its path.
+    """
+    losers = {name for name in names if is_state_file(name) and name < current} if current in names else ()
+    others = (name for name in names if is_saved_state(name) and session_of(current) not in name)
+    return [name for name in others if name not in losers]
+
+
 def is_saved_state(name: str) -> bool:
     """Tell whether a file holds the state of Tune's controller, search or callbacks."""
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in _SAVED_STATE)
@@ -73,8 +83,9 @@ class TuneState:
 
     @classmethod
     def _read(cls, experiment: Folder, name: str) -> TuneState | None:
+        data = experiment.read(name)
         try:
-            saved = json.loads(experiment.read(name) or b"")
+            saved = json.loads(data or b"")
             trials = [_trial(*pair) for pair in saved["trial_data"]]
             return cls(name, float(saved["stats"]["start_time"]), trials, dict(saved["runner_data"]))
         except (ValueError, KeyError, TypeError, AttributeError):

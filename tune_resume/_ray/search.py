@@ -63,6 +63,16 @@ def limiter_of(search_alg: SearchAlgorithm) -> ConcurrencyLimiter | None:
     return searcher
 
 
+def takes_late_results(search_alg: SearchGenerator) -> bool:
+    """Tell whether results may follow a trial's end. BOHB would count the trial as running for ever."""
+    from ray.tune.search.bohb import TuneBOHB  # only now: it imports its library, if that is installed
+
+    searcher = search_alg
+    while searcher is not None and not isinstance(searcher, TuneBOHB):
+        searcher = getattr(searcher, "searcher", None)
+    return searcher is None
+
+
 def concurrency_of(search_alg: SearchAlgorithm) -> int | None:
     limited = limiter_of(search_alg) if suggests(search_alg) else search_alg
     return getattr(limited, "max_concurrent", None) or None

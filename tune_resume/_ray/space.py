@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from ray.train import ScalingConfig
 from ray.tune.impl import placeholder
 from ray.tune.search.sample import Categorical, Domain
 
@@ -14,7 +15,11 @@ _OBJECT, _FUNCTION = placeholder._RefResolver.TOKEN, placeholder._FunctionResolv
 
 
 def as_dict(param_space: object) -> Any:
-    return param_space.to_dict() if hasattr(param_space, "to_dict") else param_space
+    """Return a space as a `Tuner` hands it to `tune.run`, with dicts for RLlib's and Train's configs."""
+    space = param_space.to_dict() if hasattr(param_space, "to_dict") else param_space
+    if isinstance(space, dict) and isinstance(scaling := space.get("scaling_config"), ScalingConfig):
+        return space | {"scaling_config": dict(vars(scaling))}
+    return space
 
 
 def resolvers_of(param_space: Mapping[str, object]) -> Resolvers:

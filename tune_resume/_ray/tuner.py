@@ -8,6 +8,7 @@ from typing import Any
 
 from ray import cloudpickle, train, tune
 from ray.train import constants
+from ray.tune.utils import flatten_dict
 
 from tune_resume._ray import search
 
@@ -33,6 +34,13 @@ class TunerFile:
     def __init__(self, data: bytes) -> None:
         self._state = pickle.loads(data)
         self.run_config, self.tune_config = self._state["_run_config"], self._state["_tune_config"]
+
+    def other_keys(self, param_space: object) -> list[str]:
+        """Return the keys that only one of this space and the launch's has. Tune refuses over any."""
+        launched = self._state.get("__flattened_param_space_keys")
+        if launched is None or param_space is None:
+            return []
+        return sorted(map(str, flatten_dict(param_space).keys() ^ set(launched)))
 
     def with_callbacks(self, callbacks: list[tune.Callback]) -> bytes:
         self.run_config.callbacks = callbacks

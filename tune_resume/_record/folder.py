@@ -230,7 +230,7 @@ def storage_errors(place: object) -> Iterator[None]:
     """Raise a failure of the storage or of the memory as a `ResumeError`."""
     try:
         yield
-    except BrokenPipeError:  # of the output, which is not ours to explain
+    except (BrokenPipeError, ResumeError):  # the output's is not ours to explain, and ours is explained
         raise
     except OSError as error:
         raise ResumeError(
@@ -265,6 +265,8 @@ def malformed_as_damage(place: object) -> Iterator[None]:
     """Raise the errors that unexpected JSON causes as `DamagedRecord`. The files may be a stranger's."""
     try:
         yield
+    except ResumeError:  # which is a ValueError too
+        raise
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         raise DamagedRecord(
             f"{place} holds something that neither Tune nor tune_resume writes ({error!r:.200}). "

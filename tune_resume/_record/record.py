@@ -123,8 +123,9 @@ def _generations(experiment: Folder) -> list[int]:
 
 
 def _check_manifest(folder: Folder) -> bool:
+    data = folder.read(_MANIFEST, LARGEST_NOTE)
     try:
-        version = int(json.loads(folder.read(_MANIFEST, LARGEST_NOTE) or b"")["format"])
+        version = int(json.loads(data or b"")["format"])
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         return False
     if version > FORMAT:

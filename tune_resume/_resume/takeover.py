@@ -39,6 +39,11 @@ def take_over(
         trainable = parts.get("trainable", experiment.trainable)
         faults = dict.fromkeys(_everything_missing(state, tuner_file, trainable, str(folder)))
         raise (MissingRegistration(*faults) if faults else cannot_load(state.name, error)) from error
+    if tuner and (keys := tuner.other_keys(parts.get("param_space"))):
+        raise ResumeError(
+            f"param_space has other keys than the launch's: {', '.join(keys)}. "
+            "Pass the same one, or change values with config=."
+        )
     learned: dict[str, object] = {}
     if not experiment.latest:
         learned, notes = adoption.reconstruct_launch(folder, state, trials, tuner, parts.get("param_space"))

@@ -10,6 +10,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, HyperBandScheduler, TrialScheduler
 from ray.tune.utils import flatten_dict
 
+from tune_resume._common.containment import contained
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.trial import Row, TrialState
 from tune_resume._ray import schedulers, search
@@ -157,8 +158,10 @@ class SearchState:
         if limiter := search.limiter_of(self._search):  # a trial that the journal lost must not hold a place
             limiter.live_trials &= {trial.id for trial in known}
         told = {trial.id for trial in known if trial.told}
-        for method in ("on_trial_result", "on_trial_complete"):
-            patch(self._search, method, lambda tell: functools.partial(_unless_told, told, tell))
+        failed = {trial.id for trial in known if trial.failures}  # Tune's own restore passes their results on
+        heard = failed if search.takes_late_results(self._search) else set()
+        patch(self._search, "on_trial_result", lambda tell: functools.partial(_pass_on, told, heard, tell))
+        patch(self._search, "on_trial_complete", lambda tell: functools.partial(_pass_on, told, (), tell))
 
     def _replay_scheduler(self, known: list[TrialState], trials: Mapping[str, Trial]) -> None:
         scheduler, controller = self.tap.scheduler, self._controller.for_scheduler()
@@ -213,9 +216,17 @@ def _flat(row: Row) -> dict[str, object]:
     return dict(flatten_dict(results.reported(row)))
 
 
-def _unless_told(
-    told: set[str], tell: Callable[..., None], trial_id: str, *args: object, **news: object
+def _pass_on(
+    told: set[str],
+    still_heard: Collection[str],
+    tell: Callable[..., None],
+    trial_id: str,
+    *args: object,
+    **news: object,
 ) -> None:
-    """Pass news to a searcher, which takes none of a trial that it was told has ended."""
+    """Pass news to a searcher, which may have forgotten a trial that it was told has ended."""
     if trial_id not in told:
         tell(trial_id, *args, **news)
+    elif trial_id in still_heard:
+        with contained("The searcher does not take the results of a trial that is resumed after a failure"):
+            tell(trial_id, *args, **news)

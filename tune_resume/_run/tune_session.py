@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from tune_resume._common.nested import flattened, merged
 from tune_resume._plan.experiment import Experiment
-from tune_resume._plan.tune_state import is_saved_state, session_of
+from tune_resume._plan.tune_state import misleading_state
 from tune_resume._ray import resources
 from tune_resume._ray.history import protect_logs
 from tune_resume._ray.protocols import Trial
@@ -75,11 +75,10 @@ class TuneSession(Session):
             resources.force(trial, self.start.resources)
 
     def retire_old_state(self, tuner_file: bytes | None) -> None:
-        """Set the state files of earlier attempts aside, since Tune picks among them by local time."""
+        """Set aside the files of earlier attempts that Tune could take for this one's."""
         folder, record = self.experiment.folder, self.experiment.record
-        for name in folder.names():
-            if is_saved_state(name) and session_of(record.latest.state_file) not in name:
-                record.set_aside(name)
+        for name in misleading_state(folder.names(), record.latest.state_file):
+            record.set_aside(name)
         if tuner_file and folder.read("tuner.pkl") != tuner_file:
             if not keys_of(self.call.controller.callbacks):  # an earlier launch's has them too
                 record.set_aside("tuner.pkl")
