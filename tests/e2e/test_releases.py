@@ -1,5 +1,6 @@
 """An experiment under another release of Ray than the one that recorded it."""
 
+import functools
 import itertools
 import sys
 
@@ -54,6 +55,77 @@ def test_another_patch_release_resumes_with_a_warning(lab, recorded, installed):
     job = resume(killed_under(lab, recorded), python=python(installed))
     assert job.answer[0]["value"] == expected(1, 5)
     assert ["ray", recorded, installed] in [line.split() for line in job.output.splitlines()]
+
+
+# By the recorded and the installed release, each experiment with a part of its refusal, or None.
+CROSSINGS = {
+    ("2.60.0", "newest"): {"function": None, "pbt": None, "ppo": None, "forgetful": "has not restored these"},
+    ("2.8.0", "newest"): {"function": None, "pbt": None, "old-api": "take", "ppo": "param_space cannot be"},
+}
+
+
+@pytest.fixture(scope="module")
+def cut_short(tmp_path_factory):
+    """Gives a lab with the experiments of a release, both as they ended and as a kill midway left them."""
+
+    @functools.cache
+    def under(release):
+        names = {name for pair, outcomes in CROSSINGS.items() if pair[0] == release for name in outcomes}
+        lab = Lab(tmp_path_factory.mktemp("ray"))
+        lab.copy("counting.py")
+        lab.run(PROJECTS / "releases/experiments.py", *names, python=python(release))
+        lab.delete_project()
+        return lab
+
+    return under
+
+
+def histories(experiment, key):
+    return [history(folder, key) for folder in trial_folders(experiment)]
+
+
+def losses(experiment):
+    [learned] = histories(experiment, "learners")
+    return [row["default_policy"]["total_loss"] for row in learned]
+
+
+@pytest.mark.parametrize(("recorded", "installed"), CROSSINGS)
+def test_with_the_opt_in_it_resumes_or_nothing_changes(cut_short, lab, recorded, installed):
+    original, outcomes = cut_short(recorded).results, CROSSINGS[recorded, installed]
+    shutil.copytree(original, lab.results, dirs_exist_ok=True)
+    before = {name: contents(lab.results / f"{name}-killed") for name in outcomes}
+
+    found = lab.run_elsewhere(PROJECTS / "releases/cross.py", *outcomes, python=python(installed)).answer
+
+    for name, refusal in outcomes.items():
+        folder = lab.results / f"{name}-killed"
+        if refusal:
+            assert found[name]["refusal"].startswith("IncompatibleRecord")
+            assert refusal in found[name]["refusal"]
+            assert contents(folder) == before[name]
+            continue
+        key = "training_iteration" if name == "ppo" else "value"
+        assert found[name].get("errors") == [], found[name]
+        assert histories(folder, key) == histories(original / name, key)
+        assert attempts(folder)[-1]["changes"][0].startswith(f"Ray: {recorded} -> ")
+    if recorded == "2.60.0":
+        assert losses(lab.results / "ppo-killed") == losses(original / "ppo")
+
+
+def test_after_the_opt_in_an_old_checkpoint_is_still_tried_before_it_is_used(cut_short, shared_lab):
+    lab = shared_lab
+    shutil.copytree(cut_short("2.60.0").results / "function", lab.experiment)
+
+    def command(*options, expect):
+        job = lab.spawn("-m", "tune_resume", "resume", lab.experiment, *options, cwd=lab.empty)
+        return job.finish(expect).output
+
+    assert "Ray: 2.60.0 -> " in command("--allow-other-ray", expect=0)  # its trials have finished
+    (lab.root / "fail-2-6").touch()
+    before = contents(lab.experiment)
+    assert "ValueError: boom at 6" in command("--stop", "training_iteration=6", expect=1)
+    assert contents(lab.experiment) == before
+    assert [path.name for path in lab.results.iterdir()] == ["exp"]  # the scratch experiment was here
 
 
 def test_a_package_that_only_a_trial_imports_is_recorded_and_missed(lab):

@@ -81,7 +81,8 @@ for kind in kinds:
     else:
         runner._env_to_module.connectors[0]._update_stats = False
         runner.sample(num_episodes=3, explore=False)
-        env = runner.env.unwrapped.envs[0].unwrapped
+        env = runner.env.unwrapped
+        env = env.envs[0].unwrapped if hasattr(env, "envs") else env  # older ones do not batch a pair
     episodes = [each for each in (env.parts[agent_id] if agent_id else env).episodes if len(each) == 8]
     agent, played, acted = agents[kind], [], []
     for episode in episodes[-2:]:

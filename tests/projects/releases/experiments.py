@@ -41,15 +41,21 @@ if "pbt" in sys.argv:
         "training_iteration", perturbation_interval=9, hyperparam_mutations={"x": [1]}
     )
     run("pbt", Counter, {"x": 1}, checkpoints=every_step, scheduler=pbt)
-if "ppo" in sys.argv:
-    from ray.rllib.algorithms.ppo import PPOConfig
+for name in sorted({"ppo", "forgetful"} & set(sys.argv)):
+    from ray.rllib.algorithms.ppo import PPO, PPOConfig
+
+    class Forgetful(PPO):
+        """Stands for a release that finds nothing it knows in a checkpoint, and does not say so."""
+
+        def load_checkpoint(self, folder):
+            pass
 
     config = PPOConfig().environment("CartPole-v1").framework("torch").debugging(seed=1)
     config.update_from_dict({"num_workers": 0, "train_batch_size": 256, "num_sgd_iter": 2})
     tune.run(
-        "PPO",
+        "PPO" if name == "ppo" else Forgetful,
         config=config,
-        name="ppo",
+        name=name,
         storage_path=str(RESULTS),
         stop={"training_iteration": 5},
         checkpoint_freq=1,

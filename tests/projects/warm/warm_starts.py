@@ -24,7 +24,7 @@ def digests(weights, only=""):
 
 def on_runner(runner):
     held = runner.module.get_state() if stack == "new" else runner.get_weights()
-    return digests(held, acting)
+    return digests({name: held[name] for name in project.AGENTS.values()}, acting)  # 2.40 adds a spec
 
 
 def on_runners(algorithm, function):
