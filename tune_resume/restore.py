@@ -13,6 +13,7 @@ from pyarrow.fs import FileSystem
 from ray import tune
 
 from tune_resume._code import environment
+from tune_resume._code.packages import has_met_other_ray
 from tune_resume._plan.going_back import GoingBack
 from tune_resume._plan.locate import find_experiment
 from tune_resume._plan.plan import Choices
@@ -27,7 +28,7 @@ from tune_resume._resume.changes import Changes
 from tune_resume._resume.checks import check_fit
 from tune_resume._resume.configs import Configs
 from tune_resume._resume.execution import Execution
-from tune_resume._resume.other_ray.first_step import has_met_other_ray, try_first_steps
+from tune_resume._resume.other_ray.first_step import try_first_steps
 from tune_resume._resume.preparation import PreparedResume, prepare
 from tune_resume._resume.request import Code, Request
 from tune_resume._run.arguments import StopRule
@@ -162,7 +163,10 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         with storage_errors(request.folder), contextlib.ExitStack() as exits:
             refuse_if_running_here(request.folder)
             prepared = self._prepare(exits, dry=True)
-            self._last, self._has_met_other_ray = prepared.last, has_met_other_ray(prepared.experiment)
+            self._last, self._has_met_other_ray = (
+                prepared.last,
+                has_met_other_ray(prepared.experiment.record.attempts),
+            )
             self._needs, self._is_rllib = prepared.needs, is_rllib(prepared.arguments.trainable)
 
     @property

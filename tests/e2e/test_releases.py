@@ -2,19 +2,23 @@
 
 import functools
 import itertools
+import shutil
 import sys
 
 import numpy as np
 import pytest
 
 from tests.counting import (
+    attempts,
     contents,
     elsewhere,
     expected,
+    history,
     hold,
     kill_at,
     launch,
     resume,
+    trial_folders,
 )
 from tests.lab import CHECKOUT, PROJECTS, Lab, json_lines
 from tests.synthetic import run
@@ -60,7 +64,9 @@ def test_another_patch_release_resumes_with_a_warning(lab, recorded, installed):
 # By the recorded and the installed release, each experiment with a part of its refusal, or None.
 CROSSINGS = {
     ("2.60.0", "newest"): {"function": None, "pbt": None, "ppo": None, "forgetful": "has not restored these"},
-    ("2.8.0", "newest"): {"function": None, "pbt": None, "old-api": "take", "ppo": "param_space cannot be"},
+    ("2.38.0", "2.40.0"): {"ppo": "recreate_failed_env_runners"},
+    ("2.44.1", "newest"): {"function": None, "ppo": "gym_env_vectorize_mode"},
+    ("2.8.0", "newest"): {"function": None, "pbt": None, "old-api": "is deprecated", "ppo": "param_space"},
 }
 
 

@@ -125,6 +125,11 @@ def other_ray(attempt: Attempt) -> tuple[str, str] | None:
     return (old, new) if old and _minor(old) != _minor(new) else None
 
 
+def has_met_other_ray(attempts: Iterable[Attempt]) -> bool:
+    """Tell whether any of the attempts ran under another minor release of Ray than this one."""
+    return any(map(other_ray, {attempt.packages.get("ray"): attempt for attempt in attempts}.values()))
+
+
 def refusal_of_ray(old: str, new: str) -> str:
     return (
         f"The experiment was recorded under Ray {old}, and this is Ray {new}. Ray's checkpoints and "

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ray import tune
 
 from tune_resume._code import environment
-from tune_resume._code.packages import other_ray
+from tune_resume._code.packages import has_met_other_ray, other_ray
 from tune_resume._common.wording import listed
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.catch_up import catch_up
@@ -23,6 +23,7 @@ from tune_resume._record.events import Event
 from tune_resume._resume import checks
 from tune_resume._resume.arguments import apply_changes, describe_changes, load_parts
 from tune_resume._resume.code import CurrentCode, RecordedCode
+from tune_resume._resume.other_ray import placeholders
 from tune_resume._resume.other_ray.pickles import verify_pickles
 from tune_resume._resume.request import Request
 from tune_resume._resume.takeover import take_over
@@ -81,6 +82,8 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
     notes += [] if dry else surroundings.notes()
     for context in (environment.applied(surroundings.for_driver()), undone_afterwards(), code.active()):
         exits.enter_context(context)
+    if has_met_other_ray(experiment.record.attempts):
+        exits.enter_context(placeholders.as_at_launch(experiment, store))
     if releases := other_ray(last):
         anew = in_process if request.code == "current" else Registrations()
         notes += verify_pickles(

@@ -3,6 +3,7 @@
 import json
 import sys
 import tempfile
+from fractions import Fraction
 from pathlib import Path
 
 from ray import train, tune
@@ -33,7 +34,12 @@ def run(name, trainable, space, copy_after=3, **options):
 start()
 every_step = {"checkpoint_frequency": 1}
 if "function" in sys.argv:
-    run("function", count, {"x": tune.grid_search([1, 2])}, scheduler=ASHAScheduler(grace_period=5))
+    run(
+        "function",
+        count,
+        {"x": tune.grid_search([1, 2]), "an object": Fraction(1, 3)},
+        scheduler=ASHAScheduler(grace_period=5),
+    )
 if "old-api" in sys.argv:
     run("old-api", with_the_old_api, {})
 if "pbt" in sys.argv:

@@ -17,7 +17,6 @@ from ray import cloudpickle, tune
 from tune_resume._code.packages import other_ray
 from tune_resume._common.nested import merged
 from tune_resume._common.wording import in_short
-from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._plan.tracebacks import cause_of
 from tune_resume._ray import hook, job, registry, resources, space, trials
@@ -34,12 +33,6 @@ from tune_resume._run import results
 from tune_resume._run.checkpoints import checkpoint_at
 from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._worker.setup import Setup
-
-
-def has_met_other_ray(experiment: Experiment) -> bool:
-    """Tell whether any attempt ran under another minor release of Ray than this one."""
-    by_version = {attempt.packages.get("ray"): attempt for attempt in experiment.record.attempts}
-    return any(map(other_ray, by_version.values()))
 
 
 def _trials_to_try(prepared: PreparedResume) -> list[tuple[TrialPlan, str]]:
@@ -67,7 +60,8 @@ def try_first_steps(prepared: PreparedResume) -> list[str]:
         try:
             _run(prepared, scratch, bringer)
         except Exception as error:
-            refuse_over([f"Tune does not take the recorded arguments: {error!r}"], recorded)
+            remedy = "If a value in the config is the cause, change it with config=."
+            refuse_over([f"Tune does not take the recorded arguments: {error!r}. {remedy}"], recorded)
         refuse_over(_faults(bringer.trials, scratch), recorded)
         if not all(trial.is_finished() for trial in bringer.trials):  # Tune swallows a Ctrl-C
             raise KeyboardInterrupt

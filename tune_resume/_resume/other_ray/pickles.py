@@ -9,12 +9,12 @@ from typing import Any
 from tune_resume._pickles import portable
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.experiment import Experiment
-from tune_resume._ray import registry, space
+from tune_resume._ray import registry
 from tune_resume._ray.tuner import TunerFile
 from tune_resume._record.journal import read_snapshot
 from tune_resume._resume.other_ray import shapes
+from tune_resume._resume.other_ray.placeholders import load_configs
 from tune_resume._resume.other_ray.refusal import refuse_over
-from tune_resume._run.trial_events import ConfigPickler
 
 
 def verify_pickles(
@@ -31,7 +31,8 @@ def verify_pickles(
         _load_registrations(verdict, store, registered_anew)
         _load_states(verdict, experiment, with_callbacks="callbacks" not in supplied)
         if "param_space" in parts:
-            _load_configs(verdict, experiment, parts["param_space"])
+            with verdict.loading("A trial's config") as values:
+                values += load_configs(experiment, store, parts["param_space"])
     refuse_over(verdict.faults, recorded)
     return list(dict.fromkeys(verdict.notes))
 
@@ -93,10 +94,3 @@ def _load_states(verdict: _Verdict, experiment: Experiment, with_callbacks: bool
         for name, member in ((name, each) for name, each in members.items() if isinstance(each, bytes)):
             with verdict.loading(f"The saved state of {name!r}") as values:
                 values.append(portable.loads(member, record.blobs, lambda key: key, dry=True))
-
-
-def _load_configs(verdict: _Verdict, experiment: Experiment, param_space: dict[str, object]) -> None:
-    with verdict.loading("A trial's config") as values:
-        pickler = ConfigPickler(space.resolvers_of(param_space), experiment.record.blobs)
-        texts = {trial.points[-1].pickled_config for trial in experiment.in_order()}
-        values += [pickler.loads(text, dry=True) for text in texts]
