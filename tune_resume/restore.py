@@ -7,7 +7,7 @@ import datetime
 import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
-from typing import get_args
+from typing import Any, get_args
 
 from pyarrow.fs import FileSystem
 from ray import tune
@@ -35,7 +35,7 @@ from tune_resume._run.arguments import StopRule
 from tune_resume._run.signals import leaving_on_sigterm, users_handlers
 from tune_resume._run.surroundings import ResumedSurroundings
 from tune_resume._worker.bundle import Bundle
-from tune_resume.callback import RegistryCallback
+from tune_resume.callback import RegistryCallback, patience_among
 from tune_resume.errors import ResumeError
 from tune_resume.registry import ResumeRegistry
 
@@ -67,7 +67,7 @@ def safe_restore(
     mode: str | None = None,
     allow_other_ray: bool = False,
     allow_missing: str | Collection[str] = (),
-    _fallbacks: Mapping[str, object] | None = None,
+    _fallbacks: Mapping[str, Any] | None = None,
 ) -> RestoredTuner:
     """Check that the experiment at `path` can resume, and return a `Tuner` whose `fit()` resumes it.
 
@@ -123,6 +123,7 @@ def safe_restore(
         dict(_fallbacks or {}),
         going_back,
         _allowed(allow_other_ray, allow_missing),
+        patience_among(callbacks or ()) or (_fallbacks or {}).get("save_within_s", {}),
     )
     return RestoredTuner(request)
 

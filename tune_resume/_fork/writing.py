@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 _OF_ONE_RUN = (
     *("number", "time", "host", "changes", "baseline", "first_entry", "budget_start_s", "state_file"),
-    *("superseded", "reopens", "reopens_search", "rewind", "rewind_asked"),
+    *("superseded", "reopens", "reopens_search", "rewind", "rewind_asked", "uid"),
 )
 _TUNES_MARKER = ".validate_storage_marker"  # it keeps the folder out of the source of a project around it
 

@@ -105,6 +105,7 @@ class Execution:
         prepared.store.put_registrations(prepared.registrations.entries)
         stored, places = store_artifacts(prepared.store, last)
         sources = prepared.code.sources(stored, prepared.store.keys | keys_of(self.callbacks.loaded))
+        patience = prepared.request.save_within_s or last.options["save_within_s"]
         has_new_budget = prepared.request.changes.time_budget_s is not None
         attempt = replace(
             describe_attempt(call, experiment, prepared.store),
@@ -117,7 +118,7 @@ class Execution:
             artifacts=stored,
             places=places,
             baseline=prepared.baseline,
-            options=last.options,
+            options=last.options | {"save_within_s": patience},
             budget_start_s=experiment.elapsed_s if has_new_budget else last.budget_start_s,
             reopens=prepared.reopens,
             reopens_search=prepared.reopens_search,

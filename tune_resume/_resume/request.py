@@ -28,6 +28,7 @@ class Request:
     fallbacks: Mapping[str, object]  # a requeued script's arguments, for what could not be recorded
     going_back: GoingBack = field(default_factory=GoingBack)
     allowed: Allowed = field(default_factory=Allowed)
+    save_within_s: dict[str, float] = field(default_factory=dict)  # if any, in place of the recorded
 
     @property
     def keys(self) -> dict[str, str]:
