@@ -35,10 +35,7 @@ class Container:
 def container(folder):
     key, log = base64.b64encode(secrets.token_bytes(32)).decode(), folder / "azurite.log"
     flags = "--blobHost 127.0.0.1 --blobPort 0 --inMemoryPersistence --disableTelemetry --skipApiVersionCheck"
-    flags += " --blobKeepAliveTimeout 600"  # pyarrow's client fails on connections that have been closed
-    path = (
-        f"{HOME / 'node/bin'}{os.pathsep}{os.environ['PATH']}"  # which has a Node if the system's is too old
-    )
+    path = f"{HOME / 'node/bin'}{os.pathsep}{os.environ['PATH']}"  # for where the system's Node is too old
     with open(log, "w") as out:
         server = subprocess.Popen(
             [HOME / "node_modules/.bin/azurite-blob", "--silent", *flags.split()],
