@@ -250,7 +250,7 @@ def test_an_experiment_on_s3_reads_as_it_does_on_disk(made):
 
         for command in ("status", "doctor"):
             remote = json.loads(run(command, s3.uri("exp"), "--json", expect=1, **s3.env).stdout)
-            assert remote == data(command, path, expect=1) | {"experiment": "s3://bucket/exp"}
+            assert remote == data(command, path, expect=1) | {"experiment": s3.uri("exp")}
 
 
 @pytest.mark.slow

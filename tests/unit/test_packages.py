@@ -293,6 +293,20 @@ def test_a_script_needs_only_what_its_pickled_functions_import_or_hold(tmp_path,
     ]
 
 
+def test_one_constructor_does_not_make_every_other_needed(tmp_path, monkeypatch):
+    unused = "class Plot:\n    def __init__(self):\n        import tables"
+    monkeypatch.setitem(PROJECT, "app/data.py", f"def load():\n    object().__init__()\n{unused}")
+    text = findings(record(tmp_path, {"trainable": TRAIN}))["imports"]["text"]
+    assert missing_in(text) == ["boost 1.0, for app/training.py:8"]
+
+
+def test_an_editable_install_with_a_loader_has_the_module_of_its_name(tmp_path, monkeypatch):
+    direct = json.dumps({"url": "file:///src", "dir_info": {"editable": True}})
+    fake_install(tmp_path, "my-lib", RECORD="_my_lib_editable.py,,", direct_url_json=direct)
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    assert installed()["my-lib"].modules == ["my_lib"]
+
+
 def test_a_changed_package_counts_if_a_used_one_requires_it(tmp_path):
     modules = {"rich": ["rich"], "pygments": ["pygments"], "wrapt": ["wrapt"]}
     fields = {"packages": dict.fromkeys(modules, "0.1"), "package_modules": modules}

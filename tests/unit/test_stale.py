@@ -3,6 +3,7 @@
 import json
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.fs
 import pytest
@@ -22,6 +23,7 @@ from tune_resume._plan.reading import read_experiment
 from tune_resume._plan.stale import MARK, marked_in, set_aside
 from tune_resume._record.events import to_json
 from tune_resume._record.folder import Folder
+from tune_resume._run.baseline import _TunesTrial
 
 SIZE = 20
 
@@ -140,6 +142,15 @@ def test_a_copy_whose_journal_is_behind_counts_iterations_from_after_the_gap(tmp
     assert (
         "is taken for iteration 4" if journaled else "cannot restore trial a from a/checkpoint_000006"
     ) in notes
+
+
+@pytest.mark.parametrize(("marks", "guessed"), [({}, 2), ({f"{folder_name(1)}/{MARK}": 1}, 0)])
+def test_tunes_own_state_is_not_counted_on_across_a_gap(tmp_path, marks, guessed):
+    latest = SimpleNamespace(metrics={"training_iteration": 1})
+    trial = SimpleNamespace(checkpoint_freq=1, latest_checkpoint_result=latest, restore_path=None)
+    files = {"a": {f"{folder_name(index)}/state": SIZE for index in range(4)} | marks}
+    found = _TunesTrial(trial, Folder.at(tmp_path / "a"), [], files, has_scheduler=False)
+    assert len(found._saved_by_frequency(f"a/{folder_name(0)}")) == guessed
 
 
 def test_on_a_disk_marked_checkpoints_move_like_others_and_their_numbers_are_free_again(tmp_path):

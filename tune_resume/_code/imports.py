@@ -102,7 +102,7 @@ def _forgives(handler: ast.ExceptHandler) -> bool:
 
 
 def script_imports(earlier: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """Return, by name, what the functions of the script or the notebook import, over those of `earlier`.
+    """Return, by name, what the functions of the script or the notebook import, with those of `earlier`.
 
     They are pickled by value, and a notebook's source is in no file.
     """
@@ -111,7 +111,7 @@ def script_imports(earlier: Mapping[str, list[str]]) -> dict[str, list[str]]:
         outline = Outline("".join(linecache.getlines(file)))
         everything |= {module.partition(".")[0] for module in outline.modules}
         for name, block in outline.definitions.items():
-            found[name] = sorted({imported.module for imported in block.imports})
+            found[name] = sorted({*found.get(name, ()), *(imported.module for imported in block.imports)})
     return {name: imports for name, imports in (found | {ANYWHERE: sorted(everything)}).items() if imports}
 
 

@@ -33,7 +33,8 @@ class Package:
     def modules(self) -> list[str]:
         """The top-level modules that it provides."""
         declared = _text_of(self.folder / "top_level.txt").split()
-        found = declared or _TOP_OF_FILE.findall(_text_of(self.folder / "RECORD"))
+        is_listed = not declared and self.origin != EDITABLE  # an editable's RECORD has only its loader
+        found = _TOP_OF_FILE.findall(_text_of(self.folder / "RECORD")) if is_listed else declared
         return sorted(set(found)) or [self.name.replace("-", "_")]
 
     @property

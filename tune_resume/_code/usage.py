@@ -109,7 +109,8 @@ class _Walk:
             self.usage.named.update(imported.partition(".")[0] for imported in outline.modules)
             self._pending.append((file, outline.top))
             for defined, block in outline.definitions.items():
-                self._waiting.setdefault(defined, []).append((file, block))
+                if not defined.startswith("__"):  # it is in its class's block, and every class has the name
+                    self._waiting.setdefault(defined, []).append((file, block))
 
     def follow(self, texts: Iterable[str]) -> None:
         names = {name for text in texts for name in text.split(".")}

@@ -48,7 +48,6 @@ class LoopSession(Session):
             request.cls, request.config.to_dict(), trial_id, folder, storage, self._logs.local_path, **keeping
         )
         if plan:
-            trial.storage.current_checkpoint_index = plan.point.index
             restore_past(self, trial, plan)
             self.recorder.follow(trial, plan.trial)
         else:

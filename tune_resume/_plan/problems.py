@@ -98,7 +98,7 @@ def how_to_supply(name: str) -> str:
 def run_it_again(experiment: Experiment) -> str:
     """Return the next step for a hand-written loop."""
     if experiment.record.latest.kind == "fork":  # the recorded script has the original's path
-        call = f"resume_or_build(config, {str(experiment.folder)!r})"
+        call = f"resume_or_build(config, {experiment.folder.as_arguments})"
         return f"It is a hand-written loop, which goes on with {call}."
     return f"It is a hand-written loop, which goes on when its script is run again: {experiment.loop}"
 
@@ -169,9 +169,10 @@ def _packages(
 ) -> Iterator[Problem]:
     if not (changed := changed_packages(last)):
         return
-    # The Tuner's file adds only its callbacks to the other parts. A passed trainable is the recorded one.
+    # The Tuner's file adds only its callbacks to the other parts. Recorded code runs the same trainable.
     has_own_callbacks = "callbacks" in (*last.parts, *supplied)
-    replaced = set() if last.loop else {*supplied, *["tuner"] * has_own_callbacks} - {"trainable"}
+    kept = {"trainable"} if is_recorded else set()
+    replaced = set() if last.loop else {*supplied, *["tuner"] * has_own_callbacks} - kept
     usage = usage_of(last, experiment.record.blobs, sorted(last.parts.keys() - replaced), is_recorded)
     excused = set(map(canonical, allowed.missing))
     absent = {name for name, (_, new) in changed.items() if new is None}

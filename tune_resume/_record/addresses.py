@@ -35,7 +35,7 @@ def address_of(filesystem: FileSystem, path: str) -> str | None:
         case "abfs":
             return _azure_uri(path, options_of(filesystem))
         case "hdfs":
-            return f"hdfs://{path}"
+            return _hdfs_uri(path, options_of(filesystem))
     return None
 
 
@@ -75,6 +75,11 @@ def _azure_uri(path: str, options: Mapping[str, Any]) -> str:
         return _uri(f"abfs://{account}{_AZURE}/", path, query)
     hosts = {name: options[name] for name in ("blob_storage_authority", "dfs_storage_authority")}
     return _uri(f"abfs://{account}@", path, hosts | query)
+
+
+def _hdfs_uri(path: str, options: Mapping[str, Any]) -> str:
+    host, port = options.get("host", "default"), options.get("port")  # pyarrow puts the scheme into `host`
+    return _uri("hdfs://" if host == "default" else host + (f":{port}" if port else ""), path, {})
 
 
 def _endpoint(options: Mapping[str, Any]) -> dict[str, str]:

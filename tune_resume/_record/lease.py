@@ -58,7 +58,7 @@ class Holder:
                 holder = dataclasses.replace(holder, pid=int(holder.pid), beat=float(holder.beat))
                 # A copy of a live experiment is free. Other machines may mount it elsewhere.
                 return None if holder.is_here and holder.folder != experiment.root else holder
-            time.sleep(0.02)
+            time.sleep(0.02 if experiment.is_local else 0.5)  # Azure empties it for several requests
         return None
 
     @property

@@ -40,7 +40,10 @@ class Callbacks:
         if not any(isinstance(callback, our_callback) for callback in callbacks):
             callbacks.append(our_callback(**prepared.last.options))
             if tuner_file and "callbacks" not in prepared.store.unrecorded:
-                tuner_file = TunerFile(tuner_file).with_callbacks(callbacks)
+                try:
+                    tuner_file = TunerFile(tuner_file).with_callbacks(callbacks)
+                except Exception:  # it holds a callback that no longer loads, and that was replaced
+                    tuner_file = None
         return cls(callbacks, tuner_file)
 
     def go_on(self, prepared: PreparedResume, session: TuneSession, trials: Mapping[str, Trial]) -> None:

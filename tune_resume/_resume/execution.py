@@ -74,7 +74,8 @@ class Execution:
             call.use_own_staging()
             setup = self._record_attempt(call)
             max_running = limit if limit and _count_unfinished(plans) > limit else None
-            start = Start((), plans, arguments.config, arguments.resources, max_running)
+            used = set(experiment.folder.names()) - {plan.trial.folder for plan in plans}
+            start = Start(used, plans, arguments.config, arguments.resources, max_running)
             session = TuneSession(call, experiment, self.lease, self.handlers, start)
             self.exits.callback(session.close)
             Supervisor(session)

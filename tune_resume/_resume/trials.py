@@ -81,7 +81,7 @@ def _build(session: TuneSession, plan: TrialPlan) -> Trial:
     config, unresolved, searched = session.configs.loads(point.pickled_config)
     identity = {"trial_id": known.id, "experiment_tag": point.tag, "evaluated_params": searched}
     trial = trials.build(session.call.spec, known.name, unresolved, **identity)
-    trial.config, trial.storage.current_checkpoint_index = config, point.index
+    trial.config = config
     trial.relative_logdir = trial.storage.trial_dir_name = known.folder
     stays_paused = session.search_state.needs_snapshots  # only a scheduler with its memory would unpause it
     is_waiting = known.status == RUNNING or (known.status == PAUSED and not stays_paused)

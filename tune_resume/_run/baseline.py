@@ -14,6 +14,7 @@ from tune_resume._plan.catch_up import identity_of
 from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import by_folder
+from tune_resume._plan.stale import last_kept_in_place
 from tune_resume._plan.trial import Row, TrialState
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.trials import folder_of, tracked_checkpoints
@@ -139,6 +140,8 @@ class _TunesTrial:
         if not frequency or self.has_scheduler or self.trial.restore_path:
             return {}
         index = index_of(latest or "")
+        if last_kept_in_place(self.files[self.folder.name]) > index:  # the numbers have a gap
+            return {}
         iteration = result.metrics.get("training_iteration", 0) if latest and result else 0
         present = {index_of(name.partition("/")[0]) for name in self.files[self.folder.name]}
         rows = {row.get("training_iteration"): row for row in self.history}

@@ -127,7 +127,7 @@ def _refuse_silent_restart(folder: Folder) -> None:
     if has_state or ((record := Record.read(folder)) and Experiment.from_journal(record).trials):
         raise Refusal(
             f"Tune could not restore {folder} (its error is above), and was about to start it over. "
-            f"Nothing has changed. Resume it with tune_resume.safe_restore({str(folder)!r})."
+            f"Nothing has changed. Resume it with tune_resume.safe_restore({folder.as_arguments})."
         )
 
 

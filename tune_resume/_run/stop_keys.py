@@ -36,10 +36,11 @@ class StopKeys:
             near = difflib.get_close_matches(key.lower(), _TUNES_KEYS, n=1, cutoff=0.87)
             if near and key not in _TUNES_KEYS and not can_end:
                 fixed = {near[0] if name == key else name: limit for name, limit in rule.items()}
+                arguments = self._session.experiment.folder.as_arguments
                 typo = ResumeError(
                     f"The stopping rule has the key {key!r}, which no result has, "
                     f"so trials would never stop. Did you mean {near[0]!r}?\n"
-                    f"Go on with safe_restore({str(self._session.experiment.folder)!r}, stop={fixed!r})."
+                    f"Go on with safe_restore({arguments}, stop={fixed!r})."
                 )
                 self._session.stop.request(typo)
                 # Ray 2.8 would fail the trial over it.

@@ -62,7 +62,8 @@ class TuneSession(Session):
         trial.init_local_path()  # names its folder
         if trial.relative_logdir in self.start.used_folders:
             with self.contained("A trial shares its folder with the files of an earlier experiment"):
-                set_earlier_files_aside(self.experiment.record, trial.relative_logdir)
+                last_index = set_earlier_files_aside(self.experiment.record, trial.relative_logdir)
+                trial.storage.current_checkpoint_index = last_index
         self.recorder.created(trial, ordinal)
 
     def apply_overrides(self, trial: Trial) -> None:
@@ -89,5 +90,5 @@ class TuneSession(Session):
 
     def _say_how_to_go_on(self) -> None:
         if self.call.interrupt.is_set():
-            folder = str(self.experiment.folder)
-            logger.warning("Stopped. Go on with tune_resume.safe_restore(%r).fit()", folder)
+            arguments = self.experiment.folder.as_arguments
+            logger.warning("Stopped. Go on with tune_resume.safe_restore(%s).fit()", arguments)

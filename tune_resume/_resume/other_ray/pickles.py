@@ -68,8 +68,8 @@ def _load_arguments(verdict: _Verdict, store: PickleStore, supplied: Collection[
         with verdict.loading(f"The recorded {'Tuner' if name == 'tuner' else name}") as values:
             parts[name] = store.get(name, dry=True)
             if name == "tuner":
-                callbacks = TunerFile(parts[name]).run_config.callbacks
-                values += [] if "callbacks" in (*store.digests, *supplied) else [callbacks]
+                if "callbacks" not in (*store.digests, *supplied):
+                    values.append(TunerFile(parts[name]).run_config.callbacks)
             elif name not in supplied:
                 values.append(parts[name])
     return parts
