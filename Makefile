@@ -11,9 +11,13 @@ WITHOUT_RLLIB = tests/e2e/test_kills.py tests/e2e/test_restore.py $(patsubst %,t
 # Tests with one of these markers have a target of their own.
 MAIN = not slow and not tensorflow and not install and not releases and not jobs and not differential \
 	and not matrix and not trackers and not supervised and not slurm and not stores and not gpu
+ON_OLD_RAY = every_ray and not matrix
+# The tests marked `gpu` skip unless this Python has a CUDA build of torch and sees a GPU.
+GPU_PYTHON ?= .venv/bin/python
 
 .PHONY: demo test-fast test test-slow test-contract test-oldest test-tensorflow test-jobs test-differential \
-	test-install test-releases test-matrix test-all chaos bench picture lint
+	test-install test-releases test-matrix test-trackers test-supervised test-slurm test-stores test-gpu \
+	test-all chaos bench picture lint
 .PRECIOUS: .venv-ray-%/.ready .venv-python-%/.ready
 .NOTPARALLEL:
 
@@ -38,7 +42,7 @@ test-contract-%: .venv-ray-%/.ready
 test-oldest: test-ray-$(firstword $(RAYS))
 
 test-ray-%: .venv-ray-%/.ready
-	.venv-ray-$*/bin/python -m pytest -m "every_ray and not matrix"
+	.venv-ray-$*/bin/python -m pytest -m "$(ON_OLD_RAY)"
 
 test-python-%: .venv-python-%/.ready
 	.venv-python-$*/bin/python -m pytest -m "not slow" $(WITHOUT_RLLIB)
@@ -47,7 +51,8 @@ test-releases: .venv/.ready $(RAYS:%=.venv-ray-%/.ready) .venv-ray-2.8.1/.ready
 	.venv/bin/python -m pytest -m releases
 
 test-all: test test-slow $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-releases test-differential \
-	test-jobs test-tensorflow test-install test-matrix test-matrix-$(firstword $(RAYS))
+	test-jobs test-tensorflow test-install test-matrix test-matrix-$(firstword $(RAYS)) test-trackers \
+	test-supervised test-slurm test-stores test-gpu
 
 test-matrix: .venv/.envs
 	.venv/bin/python -m pytest -m matrix
@@ -59,10 +64,27 @@ test-tensorflow: .venv-tensorflow/.ready
 	.venv-tensorflow/bin/python -m pytest tests/e2e/test_tensorflow.py tests/unit/test_check_tensorflow.py
 
 test-jobs: .venv-jobs/.ready
-	.venv-jobs/bin/python -m pytest tests/e2e/test_jobs.py
+	.venv-jobs/bin/python -m pytest tests/e2e/test_jobs.py tests/e2e/test_kuberay.py
 
 test-differential: .venv-differential/.ready
 	.venv-differential/bin/python -m pytest tests/e2e/test_differential.py
+
+test-trackers: .venv-differential/.ready
+	.venv-differential/bin/python -m pytest tests/unit/test_mlflow_runs.py tests/e2e/test_trackers.py
+
+test-supervised: .venv-differential/.ready
+	.venv-differential/bin/python -m pytest -m supervised tests/e2e/test_supervised.py
+
+test-slurm: .venv/.ready
+	test -x /usr/sbin/slurmctld -a -x /usr/sbin/munged -a -x /usr/sbin/ip || \
+		{ apt-get update && apt-get install --yes --no-install-recommends slurm-wlm munge iproute2; }
+	.venv/bin/python -m pytest -m slurm
+
+test-stores: .venv-stores/.ready .venv-azurite/.ready
+	.venv-stores/bin/python -m pytest tests/e2e/test_stores.py
+
+test-gpu: .venv/.ready
+	$(GPU_PYTHON) -m pytest -m gpu
 
 test-install: .venv/.ready
 	.venv/bin/python -m pytest -m install
@@ -107,7 +129,19 @@ endef
 
 .venv-differential/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),$(TORCH) pytest optuna hydra-core lightning scikit-learn xgboost-cpu mlflow-skinny \
-		wandb cryptography -e .)
+		sqlalchemy alembic wandb cryptography -e .)
+
+.venv-stores/.ready: pyproject.toml Makefile
+	$(call install,$(PYTHON),pytest "moto[server]" s3fs adlfs -e .)
+
+# Azurite needs Node 22. Where PATH has none that new, conda-forge's is put beside it.
+.venv-azurite/.ready: Makefile
+	rm -rf $(@D) && mkdir $(@D)
+	node -e 'process.exit(+(parseInt(process.versions.node) < 22))' \
+		|| micromamba create --yes --quiet --prefix $(CURDIR)/$(@D)/node --channel conda-forge nodejs=22 \
+		|| { echo "Azurite needs Node 22 or later, or micromamba, on PATH." >&2; exit 1; }
+	PATH="$(CURDIR)/$(@D)/node/bin:$$PATH" npm install --prefix $(@D) --no-package-lock --no-audit --no-fund azurite
+	touch $@
 
 .venv-tensorflow/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),"tensorflow-cpu==2.15.*" "tensorflow-probability==0.23.*" $(call OLD_RAY,2.8.0))

@@ -13,10 +13,10 @@ from tune_resume._ray import contract
 PACKAGE = Path(tune_resume.__file__).parent
 TREES = {file.relative_to(PACKAGE).as_posix(): ast.parse(file.read_bytes()) for file in PACKAGE.rglob("*.py")}
 PRIVATE = re.compile(r"_[a-zA-Z]\w*")
-# These are Python's, numpy's or our own, or are only text, such as the end of a file's name.
+# These are Python's, another package's or our own, or are only text, such as the end of a file's name.
 NOT_RAYS = {"_getframe", "_current_frames", "_exit", "_asdict", "_abc_impl", "_frombuffer", "_reconstruct"}
 NOT_RAYS |= {"_fallbacks", "_vendor", "_marker", "_spaces", "_pickle", "_type"}
-NOT_RAYS |= {"_abc_", "_cached_spec", "_space", "_queue", "_thread", "_step"}
+NOT_RAYS |= {"_abc_", "_cached_spec", "_space", "_queue", "_thread", "_step", "_strip_protocol"}
 
 
 @pytest.mark.parametrize("feature", sorted({name.feature for name in contract.table()}))
