@@ -47,7 +47,7 @@ test-ray-%: .venv-ray-%/.ready
 test-python-%: .venv-python-%/.ready
 	.venv-python-$*/bin/python -m pytest -m "not slow" $(WITHOUT_RLLIB)
 
-test-releases: .venv/.ready $(RAYS:%=.venv-ray-%/.ready) .venv-ray-2.8.1/.ready
+test-releases: .venv/.ready $(patsubst %,.venv-ray-%/.ready,$(RAYS) 2.8.1 2.38.0 2.40.0 2.60.0)
 	.venv/bin/python -m pytest -m releases
 
 test-all: test test-slow $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-releases test-differential \
@@ -119,6 +119,10 @@ endef
 
 .venv-ray-%/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),$(TORCH) $(call OLD_RAY,$*))
+
+# Too new for PINS.
+.venv-ray-2.60.0/.ready: pyproject.toml Makefile
+	$(call install,$(PYTHON),$(TORCH) "ray==2.60.0" -e .)
 
 .venv-python-%/.ready: pyproject.toml Makefile
 	$(call install,python$*,pytest hypothesis optuna "moto[server]" -e .)

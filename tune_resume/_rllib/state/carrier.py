@@ -111,8 +111,10 @@ class Carrier:
 
     def changes(self, state: SavedState) -> frozenset[str]:
         """Return the settings in which this algorithm differs from the saved one."""
-        names = self._settings.keys() | state.settings.keys()
-        return frozenset(name for name in names if self._settings.get(name) != state.settings.get(name))
+        differing = {name for name, digest in self._settings.items() if digest != state.settings.get(name)}
+        # A setting that came with another release of RLlib is no change of the user's.
+        added = differing - state.settings.keys()
+        return frozenset(differing - {n for n in added if hasattr(self._algorithm.get_default_config(), n)})
 
     def reshape(self, state: SavedState, changed: frozenset[str]) -> Outcome:
         """Do what has to come before RLlib loads its checkpoint."""
