@@ -47,6 +47,7 @@ def was_restored(rows):
 
 
 @pytest.mark.every_ray
+@pytest.mark.slow
 def test_old_stack_resumes_from_its_path_alone(lab):
     experiment = launch_and_kill(lab, "old_stack")
     [rows] = resume_without_the_project(lab, experiment)
