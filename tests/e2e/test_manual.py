@@ -23,7 +23,8 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = "".join(blocks(page, "console")).splitlines()
+    """The arguments of each command on a page, less any redirection of its output."""
+    lines = [line.partition(" > ")[0] for line in "".join(blocks(page, "console")).splitlines()]
     return [shlex.split(line, comments=True)[2:] for line in lines if line.startswith("$ tune-resume")]
 
 
