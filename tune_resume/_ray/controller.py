@@ -1,7 +1,8 @@
 """Tune's controller, which Ray keeps private, and the turns of its loop at which we step in."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import ray
 from ray.tune import Callback, Stopper
@@ -53,10 +54,11 @@ class Controller:
     def is_failing_fast(self) -> bool:
         return bool(self.tunes._fail_fast and self.tunes._has_errored)
 
-    def supervise(self, supervisor: object) -> None:
+    def supervise(self, supervisor: Any) -> None:
         """Have the supervisor's methods called at each turn, with Tune's own method as the first argument."""
         for turn, name in _TURNS.items():
-            patch(self.tunes, name, functools.partial(functools.partial, getattr(supervisor, turn)))
+            patch(self.tunes, name, partial(partial, getattr(supervisor, turn)))
+        patch(self.tunes._callbacks, "on_trial_result", partial(partial, supervisor.tell_callbacks))
         ours = {*_TURNS.values(), "__getstate__"}  # Tune saves every attribute
         patch(
             self.tunes, "__getstate__", lambda get: lambda: {k: v for k, v in get().items() if k not in ours}
@@ -113,4 +115,4 @@ class Controller:
             with patched(class_cache, "DEFAULT_ENV_VARS", lambda usual: usual | variables):
                 return get(trainable)
 
-        patch(self.tunes._class_cache, "get", lambda get: functools.partial(get_class, get))
+        patch(self.tunes._class_cache, "get", lambda get: partial(get_class, get))

@@ -39,6 +39,7 @@ class Supervisor:
         self._cut_by_failure: set[Trial] = set()
         self._last_death = -SIGNAL_GRACE_S
         self._last_failure: Exception | None = None  # the journal has it already
+        self._logged: dict[str, object] = {}  # the last result, as the callbacks have left it
         self._controller.supervise(self)
 
     def step(self, tunes: Turn) -> None:
@@ -150,11 +151,16 @@ class Supervisor:
             self._is_stopping = self._stop.is_requested
         decision = tunes(trial, result)
         if is_row:  # Tune adds the tag after its loggers have written the row
-            row = {key: value for key, value in result.items() if had_tag or key != "experiment_tag"}
+            row = {k: v for k, v in (self._logged | result).items() if had_tag or k != "experiment_tag"}
             self._session.take_result(trial, row, judged=tap.was_asked)
         if not tap.was_asked:
             self._recorder.will_end(trial, BY_RULE if is_row and not was_done else BY_ITSELF)
         return decision
+
+    def tell_callbacks(self, tunes: Turn, result: dict[str, object], **info: object) -> None:
+        """Keep what they add to a result. Older releases give them a copy, which only the logs get."""
+        self._logged = result
+        tunes(result=result, **info)
 
     def save_if_due(self, tunes: Turn, trial: Trial, force: bool = False) -> None:
         """Add a checkpoint by the clock, or before a stop."""
