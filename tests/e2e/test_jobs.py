@@ -30,13 +30,14 @@ class Head:
         self.lab = lab
         lab.env["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # this cluster's own
         dashboard, agent, client, gcs = (free_port() for _ in range(4))
-        self.address = f"http://127.0.0.1:{dashboard}"
+        self.address, self.client_port = f"http://127.0.0.1:{dashboard}", client
         options = (
             f"--num-cpus 2 --node-ip-address 127.0.0.1 --port {gcs} --ray-client-server-port {client} "
             f"--dashboard-host 127.0.0.1 --dashboard-port {dashboard} --dashboard-agent-listen-port {agent}"
         )
         head = lab.spawn(BIN / "ray", "start", "--head", "--block", *options.split(), cwd=lab.empty)
-        head.wait_until(lambda: "Ray runtime started" in head.output and is_listening(agent))
+        head.wait_until(lambda: "Ray runtime started" in head.output)
+        head.wait_until(lambda: is_listening(agent) and is_listening(client))
 
     def job(self, command, *arguments):
         return self.lab.spawn(
@@ -120,11 +121,8 @@ def test_the_example_job_resumes_when_it_is_submitted_again(lab, head):
     assert min(history(folder, "iterations_since_restore")[-1] for folder in trial_folders(experiment)) < 10
 
 
-def test_under_ray_client_a_launch_runs_unrecorded_and_the_rest_is_refused_with_the_way_forward(lab):
-    port, lab.env["RAY_AUTH_TOKEN"] = free_port(), secrets.token_hex(32)
-    server = lab.spawn("-m", "ray.util.client.server", "--mode=legacy", "--host=127.0.0.1", f"--port={port}")
-    server.wait_until(lambda: is_listening(port))
-    job = lab.run(PROGRAMS / "client.py", f"ray://127.0.0.1:{port}")
+def test_under_ray_client_a_launch_runs_unrecorded_and_the_rest_is_refused_with_the_way_forward(lab, head):
+    job = lab.run(PROGRAMS / "client.py", f"ray://127.0.0.1:{head.client_port}")
     value, refusals = job.answer
     assert (value, job.output.count("This run is not recorded")) == (1, 1)
     for refusal in refusals:

@@ -11,7 +11,7 @@ from tune_resume import RegistryCallback, safe_restore
 from driver import EXP, answer, refusal
 
 made_before = RegistryCallback(strict=True)
-ray.init(sys.argv[1], include_dashboard=False)
+ray.init(sys.argv[1])
 
 
 def fit(callback):
