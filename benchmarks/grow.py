@@ -5,9 +5,10 @@ import os
 import shutil
 from pathlib import Path
 
+from tune_resume._record.entries import JournalReader
 from tune_resume._record.events import from_json, to_json
 from tune_resume._record.folder import Folder
-from tune_resume._record.journal import JournalReader, JournalWriter
+from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
 
 

@@ -8,8 +8,8 @@ from benchmarks.figures import compared, row, turns
 from tests import s3
 from tests.counting import launch
 from tests.lab import Lab
+from tune_resume._record.entries import JournalReader
 from tune_resume._record.folder import Folder
-from tune_resume._record.journal import JournalReader
 from tune_resume._record.record import RECORD, Record
 
 SWEEP = """

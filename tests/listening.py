@@ -6,8 +6,8 @@ from ray.tune.experiment import Trial
 
 from tests import synthetic
 from tune_resume._common.containment import Containment
-from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import Choices, make_plan
+from tune_resume._plan.summary import read_journal
 from tune_resume._record.events import CallbacksSaved
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
@@ -26,7 +26,7 @@ class Attempt:
     def __init__(self, path, callback, facts=(), *, ids="a", **fields):
         kind = "resume" if Record.read(Folder.at(path)) else "launch"
         synthetic.write(path, facts, **{"kind": kind, "uid": "f" * 32} | fields)
-        self.experiment = Experiment.from_journal(Record.read(Folder.at(path)))
+        self.experiment = read_journal(Record.read(Folder.at(path)))
         self.trials = {trial_id: new_trial(trial_id) for trial_id in ids}
         plans = make_plan(self.experiment, {}, Choices()).trials
         self.called = []

@@ -10,7 +10,7 @@ from tests.listening import Attempt
 from tests.synthetic import failed, point, row, write
 from tune_resume._code.secrets import holding_keys
 from tune_resume._pickles.store import is_masked, masked
-from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.summary import read_journal
 from tune_resume._ray.trials import Checkpoint
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
@@ -130,7 +130,7 @@ def test_callbacks_without_state_are_called_as_they_are_and_cost_no_file(tmp_pat
 def test_only_a_restart_on_purpose_begins_a_new_run(tmp_path, back_to, has_failed, branch):
     rewind = {"type": "rewind", "trial": "a", "point": point("a", step=back_to)["point"]}
     write(tmp_path, [point("a"), row("a", 1), point("a", step=1), *failed("a", "boom") * has_failed, rewind])
-    assert Experiment.from_journal(Record.read(Folder.at(tmp_path))).trials["a"].branch == branch
+    assert read_journal(Record.read(Folder.at(tmp_path))).trials["a"].branch == branch
 
 
 @pytest.mark.parametrize("key", ["k", "a" * 40, "tök" * 100])

@@ -6,7 +6,7 @@ import pytest
 
 from tests.synthetic import failed, point, write
 from tune_resume._common.containment import Containment
-from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.summary import read_journal
 from tune_resume._plan.trial import TrialState
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
@@ -28,7 +28,7 @@ FAILURE, SAVE = failed("a", "boom")[0], point("a", step=2) | {"checksums": {}}
 def test_a_resume_marks_what_the_journal_shows(tmp_path, facts, expected):
     write(tmp_path, [point("a"), *facts])
     board = mock.Mock()
-    RestoreMarks(board, Experiment.from_journal(Record.read(Folder.at(tmp_path))).in_order(), Containment())
+    RestoreMarks(board, read_journal(Record.read(Folder.at(tmp_path))).in_order(), Containment())
     assert board.mock_calls == [mock.call.put("failed/a", "1")] * expected
 
 

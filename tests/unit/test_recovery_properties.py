@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._plan.reading import read_experiment
+from tune_resume._plan.summary import read_journal
 from tune_resume._record import journal as journal_module
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.events import Point, PointReached, ResultReported, StatusChanged
@@ -103,7 +103,7 @@ class Driver:
 
     def resume(self):
         self.journal.close()
-        state = Experiment.from_journal(self.record)
+        state = read_journal(self.record)
         self.record.add(Attempt(number=self.record.next_number(), first_entry=state.last_entry + 1))
         self.journal = JournalWriter(self.record, 0, lambda: True)
         for event in make_plan(state, self.folder.sizes(), Choices()).rewinds():

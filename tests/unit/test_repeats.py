@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from tests.synthetic import point, row, run, write
-from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._plan.repeats import comparable, first_difference
+from tune_resume._plan.summary import read_journal
 from tune_resume._record.events import TrialRealigned, TrialRewound
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
@@ -75,7 +75,7 @@ def resumed(path, trials="a"):
     """Trials that are rolled back from step 4 to step 2, their self-check, and what that journals."""
     facts = [point(trial) for trial in trials] + [point(trial, step=2) for trial in trials]
     write(path, facts + [row(trial, step, loss=step / 2) for trial in trials for step in range(1, 5)])
-    experiment, journaled = Experiment.from_journal(Record.read(Folder.at(path))), []
+    experiment, journaled = read_journal(Record.read(Folder.at(path))), []
     plans = [TrialPlan(trial, "resume", trial.points[-1], ()) for trial in experiment.in_order()]
     recorder = SimpleNamespace(repeated=journaled.append, noted=journaled.append)
     self_check = SelfCheck(experiment.record, plans, recorder)

@@ -18,8 +18,9 @@ from ray.tune.logger.json import SafeFallbackEncoder
 
 from tune_resume._common.containment import Containment
 from tune_resume._common.nested import merged
-from tune_resume._plan.experiment import Experiment
-from tune_resume._plan.trial import Row, TrialState
+from tune_resume._plan.rows import Row
+from tune_resume._plan.summary import read_journal
+from tune_resume._plan.trial import TrialState
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder
@@ -95,7 +96,7 @@ def through_the_journal(folder, results):
         recorder.reported(trial, result, judged=True)
     journal.commit()
     journal.close()
-    return Experiment.from_journal(record).trials["t"].rows
+    return read_journal(record).trials["t"].rows
 
 
 @pytest.mark.lengthy

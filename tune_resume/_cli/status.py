@@ -44,7 +44,7 @@ def status(path: str, metric: str | None, trial: str | None, show_all: bool, as_
             else:
                 _show_experiments(Screen(), outcomes)
         else:
-            seen = overview(Progress.read(find_experiment(path)), metric)
+            seen = overview(Progress.read(find_experiment(path), verify=False), metric)
             is_fine = seen.is_fine
             if as_json:
                 print_json(seen)
@@ -165,7 +165,7 @@ def _read_experiments(root: Folder, metric: str | None) -> dict[str, Overview | 
         try:
             with reading(str(root / name)):
                 if is_experiment(root / name):
-                    outcomes[name] = overview(Progress.read(root / name), metric)
+                    outcomes[name] = overview(Progress.read(root / name, verify=False), metric)
         except ResumeError as error:
             if not isinstance(error.__cause__, PermissionError):  # such as lost+found
                 outcomes[name] = error

@@ -7,12 +7,12 @@ from pathlib import Path
 from ray.tune.logger import LoggerCallback
 
 from tune_resume._common.containment import Containment
-from tune_resume._plan.trial import TrialState
+from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray.history import LOGGERS, protect_logs
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.folder import Folder
 from tune_resume._record.lease import Lease
-from tune_resume._run.history import rewrite_logs
+from tune_resume._run.history import add_rows, stage_logs
 
 _LOSS = "The loop's log files lack results, which the next run writes from the record"
 
@@ -23,22 +23,24 @@ class Logs:
     def __init__(self, trial_folder: Folder, lease: Lease, contained: Containment) -> None:
         self._stored, self._lease, self._contained = trial_folder, lease, contained
         self.local_path = trial_folder.root if trial_folder.is_local else tempfile.mkdtemp()
-        self._loggers: list[LoggerCallback] = []
+        self.loggers: list[LoggerCallback] = []
 
-    def open(self, trial: Trial, known: TrialState | None) -> None:
-        """Begin the logs, with the history that is `known`."""
+    def open(self, trial: Trial, plan: TrialPlan | None) -> None:
+        """Begin the logs, with the history that a `plan` keeps."""
         trial.init_local_path()
+        if plan and plan.logs:
+            stage_logs(trial, plan.logs, self._stored)
         for kind in LOGGERS:
             with self._contained(_LOSS):
                 protect_logs(loggers := [kind()])
-                if known:
-                    rewrite_logs(loggers, trial, known)
+                if plan and plan.logs:
+                    add_rows(loggers, trial, plan.trial, plan.logs.rows)
                 loggers[0].log_trial_start(trial)
-                self._loggers += loggers
+                self.loggers += loggers
         self.upload()
 
     def add(self, trial: Trial, result: dict[str, object]) -> None:
-        for logger in self._loggers:
+        for logger in self.loggers:
             with self._contained(_LOSS):
                 logger.log_trial_result(0, trial, result)
 
@@ -51,11 +53,11 @@ class Logs:
                     shutil.copyfileobj(staged, stream)
 
     def end(self, trial: Trial) -> None:
-        if not self._loggers:  # a loop that finishes has ended them before its session closes
+        if not self.loggers:  # a loop that finishes has ended them before its session closes
             return
-        while self._loggers:
+        while self.loggers:
             with self._contained(_LOSS):
-                self._loggers.pop().log_trial_end(trial)
+                self.loggers.pop().log_trial_end(trial)
         self.upload()
 
     def delete_staged(self) -> None:

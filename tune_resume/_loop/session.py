@@ -14,6 +14,7 @@ from tune_resume._record.lease import Lease
 from tune_resume._resume.repair import restore_past, roll_back
 from tune_resume._rllib import overrides
 from tune_resume._rllib import workers as rllib_workers
+from tune_resume._run.history import LogMarker
 from tune_resume._run.session import Session, Start
 from tune_resume._worker import uploads
 from tune_resume._worker.setup import Setup
@@ -53,7 +54,8 @@ class LoopSession(Session):
         else:
             self.recorder.created(trial)
         self._set_status(RUNNING)
-        self._logs.open(trial, plan.trial if plan else None)
+        self._logs.open(trial, plan)
+        self.log_marker = LogMarker(self._logs.loggers)
         self._exits.callback(self._logs.end, trial)
 
     def _set_processes_up(self, setup: Setup) -> None:
@@ -66,6 +68,7 @@ class LoopSession(Session):
 
     def reported(self, result: dict[str, object]) -> None:
         row = result | {"trial_id": self.trial.trial_id}  # a copy, since the loop may change its own
+        self.expect_result(self.trial)
         self._logs.add(self.trial, row)
         self.take_result(self.trial, row, judged=False)
         self.trial.run_metadata.last_result = row
@@ -82,8 +85,8 @@ class LoopSession(Session):
 
     def commit(self) -> None:
         self.recorder.commit([self.trial])
-        if self.lease.is_ours() and not self.journal.is_behind:
-            self.checkpoints.delete_outdated()
+        if self.lease.is_ours():
+            self.checkpoints.delete_outdated(self.journal)
 
     def finished(self) -> None:
         self._logs.end(self.trial)

@@ -11,6 +11,7 @@ from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import is_complete
 from tune_resume._plan.stale import marked_in
+from tune_resume._plan.summary import read_journal
 from tune_resume._plan.tune_state import TuneState
 from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder
@@ -49,7 +50,7 @@ class Catalog:
     def read(cls, experiment: Folder) -> "Catalog":
         """Read an experiment's record, or else its trials' folders."""
         if record := Record.read(experiment):
-            return cls.of(Experiment.from_journal(record), experiment.sizes())
+            return cls.of(read_journal(record), experiment.sizes())
         saved, _ = TuneState.newest(experiment, experiment.names())
         folders = (experiment / name for name in experiment.names())
         trials = [trial_from_files(folder) for folder in folders if "result.json" in folder.names()]

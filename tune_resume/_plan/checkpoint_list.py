@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from tune_resume._plan.catalog import Catalog
 from tune_resume._plan.choice import CheckpointChoice
-from tune_resume._plan.progress import Progress, number_at
+from tune_resume._plan.glance import default_metric, number_at
+from tune_resume._plan.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class CheckpointList:
 
 def list_checkpoints(progress: Progress, trial_id: str, metric: str | None = None) -> CheckpointList:
     """List a trial's checkpoints with `metric`, or with the experiment's own."""
-    experiment, metric = progress.experiment, metric or progress.default_metric()
+    experiment, metric = progress.experiment, metric or default_metric(progress.experiment)
     files, sizes = experiment.folder.sizes(), Counter[str]()
     for name, size in files.items():
         sizes["/".join(name.split("/")[:2])] += size

@@ -88,7 +88,8 @@ def _step(plan: TrialPlan) -> Step:
     iteration = int(point.iteration) or None if point.checkpoint else 0
     repeats = None if iteration is None else max(plan.trial.iteration - iteration, 0)
     repeats = repeats if plan.runs else 0
-    repairs = plan.set_aside, plan.rewrite_logs and bool(plan.trial.rows)
+    ends = (f"{plan.trial.folder}/{name}" for name in (plan.logs.shortened if plan.logs else ()))
+    repairs = tuple(sorted([*plan.set_aside, *ends])), plan.logs is not None and bool(plan.trial.rows)
     return Step(str(plan.trial.id), plan.action, point.checkpoint, iteration, repeats, *repairs)
 
 

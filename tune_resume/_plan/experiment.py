@@ -1,7 +1,8 @@
 """An experiment, as the journal's events add up to it."""
 
 import json
-from collections.abc import Iterable
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tune_resume._plan.checkpoint_names import index_of
@@ -9,9 +10,11 @@ from tune_resume._plan.trial import TrialState
 from tune_resume._plan.tune_state import TuneState
 from tune_resume._record import events
 from tune_resume._record.attempt import Attempt, Origin, Rewind
+from tune_resume._record.entries import JournalReader
 from tune_resume._record.folder import Folder
-from tune_resume._record.journal import JournalReader
 from tune_resume._record.record import Record
+
+PER_ENTRY = 10**8  # readings of the clock, so that a reading tells where in the journal its event is
 
 
 @dataclass
@@ -20,41 +23,56 @@ class Experiment:
 
     record: Record
     trials: dict[str, TrialState] = field(default_factory=dict)
+    # The newest two of each kind.
     snapshots: list[tuple[int, events.SnapshotSaved]] = field(default_factory=list)  # each with its clock
-    callback_snapshots: list[events.CallbacksSaved] = field(default_factory=list)  # the newest two
+    callback_snapshots: list[events.CallbacksSaved] = field(default_factory=list)
+    searcher_snapshots: list[events.SearcherSaved] = field(default_factory=list)
     closed: str | None = None  # why no more trials are created
-    checksums: dict[str, dict[str, int]] = field(default_factory=dict)  # checkpoint -> file -> CRC-32
-    savers: dict[str, int] = field(default_factory=dict)  # checkpoint -> the attempt that wrote it
     elapsed_s: float = 0.0
-    clock: int = 0  # counts the events
+    clock: int = 0  # rises with each event
     baseline_clock: int = 0  # the recorded searcher knows the events up to here
     last_entry: int = 0
+    last_attempt: int = 0
     lost_entries: int = 0
+    unsummarized: int = 0  # the bytes of journal that were read after the summary
     notes: list[str] = field(default_factory=list)  # for the user
     tune_state: TuneState | None = None  # set if the trials must be taken from it, and not from the journal
 
-    @classmethod
-    def from_journal(cls, record: Record) -> "Experiment":
-        """Add up a record's events, from its last baseline on."""
-        journal = JournalReader(record)
-        experiment = cls(record, last_entry=journal.last, lost_entries=journal.lost)
-        start = next((attempt for attempt in reversed(record.attempts) if attempt.baseline), None)
+    def take_in(self, journal: JournalReader, last_attempt: int) -> None:
+        """Add the entries that follow, up to the end of an attempt. A baseline replaces all before it."""
+        new = [a for a in self.record.attempts if self.last_attempt < a.number <= last_attempt]
+        start = next((attempt for attempt in reversed(new) if attempt.baseline), None)
+        if new:
+            self.notes = []
         if start:
-            experiment.rebase(start.baseline, start.number)
+            self.rebase(start.baseline, start.number)
+            self.lost_entries = 0
         first = start.number if start else 0
-        rewinding = [attempt for attempt in record.attempts if attempt.rewind and attempt.number >= first]
+        rewinding = [attempt for attempt in new if attempt.rewind and attempt.number >= first]
 
         def rewind_up_to(number: int) -> None:  # an attempt goes back before any of its events
             while rewinding and rewinding[0].number <= number:
-                experiment.go_back(rewinding.pop(0).rewind)
+                self.go_back(rewinding.pop(0).rewind)
 
         for entry in journal:
-            experiment.elapsed_s = entry.elapsed_s
+            self.elapsed_s = entry.elapsed_s
             if entry.attempt >= first:
                 rewind_up_to(entry.attempt)
-                experiment.apply(entry.events, entry.attempt)
-        rewind_up_to(record.latest.number)
-        return experiment
+                self.clock = entry.number * PER_ENTRY
+                self.apply(entry.events, entry.attempt)
+        rewind_up_to(last_attempt)
+        self.last_entry, self.last_attempt, self.unsummarized = journal.last, last_attempt, journal.size
+        self.lost_entries += journal.lost
+
+    @property
+    def checksums(self) -> Mapping[str, dict[str, int]]:
+        """The CRC-32 of each file of each checkpoint."""
+        return ChainMap(*(trial.checksums for trial in self.trials.values()))
+
+    @property
+    def savers(self) -> Mapping[str, int]:
+        """The attempt that wrote each checkpoint."""
+        return ChainMap(*(trial.savers for trial in self.trials.values()))
 
     @property
     def folder(self) -> Folder:
@@ -88,13 +106,13 @@ class Experiment:
 
     def in_order(self) -> list[TrialState]:
         """Return the trials as they were created, without those of which damage left too little."""
-        return sorted((t for t in self.trials.values() if t.points), key=lambda trial: trial.ordinal)
+        return sorted((t for t in self.trials.values() if t.is_whole_enough), key=lambda trial: trial.ordinal)
 
     def rebase(self, baseline: str, attempt: int) -> None:
         """Replace what is known with the events in a blob, which were taken from Tune's own state."""
-        self.trials, self.snapshots, self.closed, self.checksums = {}, [], None, {}
-        self.callback_snapshots = []
-        self.apply(events.from_json(json.loads(self.record.blobs.get(baseline, "the trials"))), attempt)
+        self.trials, self.snapshots, self.closed, self.clock = {}, [], None, 0
+        self.callback_snapshots, self.searcher_snapshots = [], []
+        self.apply(baseline_events(self.record, baseline), attempt)
         self.baseline_clock = self.clock
         if self.origin:  # its searcher never suggested the trial, and is to suggest no other
             self.closed = events.BY_FORK
@@ -129,9 +147,11 @@ class Experiment:
         for event in happened:
             self.clock += 1
             if isinstance(event, events.SnapshotSaved):
-                self.snapshots.append((self.clock, event))
+                self.snapshots = [*self.snapshots[-1:], (self.clock, event)]
             elif isinstance(event, events.CallbacksSaved):
                 self.callback_snapshots = [*self.callback_snapshots[-1:], event]
+            elif isinstance(event, events.SearcherSaved):
+                self.searcher_snapshots = [*self.searcher_snapshots[-1:], event]
             elif isinstance(event, events.SearchClosed):
                 self.closed = event.reason or (events.BY_FORK if self.origin else None)
             elif isinstance(event, events.NoteTaken):
@@ -140,6 +160,7 @@ class Experiment:
                 if event.trial not in self.trials:
                     self.trials[event.trial] = TrialState(event.trial, created=self.clock)
                 self.trials[event.trial].apply(event, self.clock, attempt)
-                if isinstance(event, events.PointReached) and event.checksums is not None:
-                    self.checksums[str(event.point.checkpoint)] = event.checksums
-                    self.savers[str(event.point.checkpoint)] = attempt
+
+
+def baseline_events(record: Record, baseline: str) -> list[events.Event]:
+    return events.from_json(json.loads(record.blobs.get(baseline, "the trials")))

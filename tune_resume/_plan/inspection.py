@@ -1,12 +1,21 @@
 """An inspection answers a plan's questions about the contents of files, which a listing cannot."""
 
 import functools
+import zlib
 from collections.abc import Collection, Mapping
+from typing import BinaryIO
 
 from tune_resume._record.folder import Folder
 
 # A file of these formats never begins with nothing but zeros.
 _STRUCTURED = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".json", ".npy", ".npz", ".h5", ".msgpack", ".txt")
+_MARKED_BYTES = 256
+
+
+def mark_of(file: BinaryIO, size: int) -> int:
+    """Return the checksum of the last bytes of a file's first `size`."""
+    file.seek(max(size - _MARKED_BYTES, 0))
+    return zlib.crc32(file.read(min(size, _MARKED_BYTES)))
 
 
 class Inspection:
@@ -16,6 +25,9 @@ class Inspection:
         return None
 
     def is_tunes_events(self, path: str) -> bool:
+        return True
+
+    def has_mark(self, path: str, size: int, mark: int) -> bool:
         return True
 
 
@@ -32,6 +44,10 @@ class ReadingInspection(Inspection):
     def is_tunes_events(self, path: str) -> bool:
         """Tell Tune's TensorBoard files from a trainable's own, which have names of the same form."""
         return b"ray/tune/" in self._experiment.head(path, 1 << 16)
+
+    def has_mark(self, path: str, size: int, mark: int) -> bool:
+        with self._experiment.open_to_seek(path) as file:
+            return mark_of(file, size) == mark
 
     def _check(self, checkpoint: str, name: str) -> bool:
         folder, checksum = self._experiment / checkpoint, self._checksums.get(checkpoint, {}).get(name)

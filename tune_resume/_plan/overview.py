@@ -3,12 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from tune_resume._plan.progress import Progress, number_at
+from tune_resume._plan.glance import default_metric, glance_at, sample_result
+from tune_resume._plan.progress import Progress
 from tune_resume._plan.repeats import Repeat, repeats_of
 from tune_resume._plan.trial import TrialState
 from tune_resume.errors import did_you_mean
-
-TREND_POINTS = 12
 
 
 @dataclass(frozen=True)
@@ -68,11 +67,12 @@ class Overview:
 def overview(progress: Progress, metric: str | None = None) -> Overview:
     """Sum an experiment up by `metric`, or by its own."""
     experiment, last = progress.experiment, progress.experiment.latest
-    metric = metric or progress.default_metric()
+    metric = metric or default_metric(experiment)
     trials = [_trial(progress, trial, metric) for trial in experiment.in_order()]
     counts = Counter(trial.state for trial in trials)
-    attempts, notes, result = experiment.record.attempts, list(experiment.notes), progress.sample_result
-    if metric and result and all(value is None for trial in trials for value in trial.trend):
+    attempts, notes = experiment.record.attempts, list(experiment.notes)
+    has_no_number = all(value is None for trial in trials for value in trial.trend)
+    if metric and has_no_number and (result := sample_result(experiment)):
         notes.append(f"No trial has reported a number for {metric!r}.{did_you_mean(metric, result)}")
     return Overview(
         experiment=str(experiment.folder),
@@ -101,17 +101,13 @@ def _state(progress: Progress, counts: Counter[str]) -> str:
 
 
 def _trial(progress: Progress, trial: TrialState, metric: str | None) -> TrialOverview:
-    positions = sorted(trial.rows) if metric else []
-    if len(positions) > TREND_POINTS:
-        last = len(positions) - 1
-        positions = [positions[n * last // (TREND_POINTS - 1)] for n in range(TREND_POINTS)]
-    trend = [number_at(trial.rows[position].values, metric or "") for position in positions]
+    glance = glance_at(trial, metric)
     return TrialOverview(
         id=str(trial.id),
         state=progress.condition_of(trial),
-        iteration=trial.iteration,
-        checkpoint=next((point.checkpoint for point in reversed(trial.points) if point.checkpoint), None),
-        metric=trend[-1] if trend else None,
-        trend=trend,
+        iteration=glance.iteration,
+        checkpoint=glance.checkpoint,
+        metric=glance.trend[-1] if glance.trend else None,
+        trend=glance.trend,
         repeats=repeats_of(trial),
     )

@@ -8,9 +8,18 @@ from typing import Literal
 from tune_resume._common.wording import in_short
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.inspection import Inspection
+from tune_resume._plan.logs import LogPlan, plan_logs
 from tune_resume._plan.stale import MARK, folders_after, last_kept_in_place, stale_after
 from tune_resume._plan.trial import TrialState
-from tune_resume._record.events import BY_RULE, Event, LogsWritten, Point, StatusChanged, TrialRewound
+from tune_resume._record.events import (
+    BY_RULE,
+    Event,
+    LogsCut,
+    LogsWritten,
+    Point,
+    StatusChanged,
+    TrialRewound,
+)
 
 Action = Literal["finished", "failed", "skip", "resume", "start"]
 _ERRORS = ("error.txt", "error.pkl")
@@ -36,7 +45,7 @@ class TrialPlan:
     point: Point  # where it goes on from, or ended
     checkpoints: tuple[Point, ...]  # the complete ones up to there
     set_aside: tuple[str, ...] = ()
-    rewrite_logs: bool = False
+    logs: LogPlan | None = None  # unless they stay as they are
     note: str | None = None
     last_kept: int = -1  # the highest number of a checkpoint that is set aside and stays in its place
 
@@ -60,6 +69,10 @@ class Plan:
     def rewinds(self) -> list[Event]:
         """Return the events that roll each trial that runs back to its point."""
         return [TrialRewound(plan.trial.id, plan.point) for plan in self.trials if plan.runs]
+
+    def cuts(self) -> list[Event]:
+        """Return the events that say where the logs are cut."""
+        return [LogsCut(p.trial.id, p.logs.rows, dict(p.logs.open_sizes)) for p in self.trials if p.logs]
 
     def conclusions(self) -> Iterator[Event]:
         """Yield a proper end for each trial that a stop of the whole experiment ended, and that stays so.
@@ -133,30 +146,22 @@ def _plan_trial(
     action, note = _action(trial, complete, choices)
     if action not in ("resume", "start"):
         is_intact = trial.logs is not None and all(own.get(n) == size for n, size in trial.logs.items())
-        stale = () if is_intact else tuple(logs_of(trial.folder, own, inspection))
-        return TrialPlan(
-            trial, action, newest, tuple(complete), stale, not is_intact, note, last_kept_in_place(own)
-        )
+        # The last row is written again in any case, as TensorBoard's summary of the trial is made from it.
+        cut = None if is_intact else plan_logs(trial, max(trial.rows, default=0), own, inspection)
+        stale = tuple(f"{trial.folder}/{name}" for name in cut.dropped) if cut else ()
+        return TrialPlan(trial, action, newest, tuple(complete), stale, cut, note, last_kept_in_place(own))
 
     point = complete[-1] if action == "resume" else _start_of(trial, keep_changes=not trial.has_failed)
     if newest.checkpoint and newest not in complete and (choices.resume_errored or not trial.has_failed):
         fallback = f"goes on from iteration {point.iteration}" if point.checkpoint else "starts again"
         note = f"Trial {trial.name} {fallback}, because {newest.checkpoint} {fault}."
     # Ray would merge new checkpoints into later folders, and append to the logs.
-    errors = [f"{trial.folder}/{name}" for name in _ERRORS if name in own]
-    logs = logs_of(trial.folder, own, inspection)
+    errors, logs = [name for name in _ERRORS if name in own], plan_logs(trial, point.rows, own, inspection)
     later = [] if _has_only_its_own(trial, own) else stale_after(point.index, own, in_place)
-    stale = tuple(sorted([*logs, *errors, *(f"{trial.folder}/{name}" for name in later)]))
+    stale = tuple(sorted(f"{trial.folder}/{name}" for name in (*logs.dropped, *errors, *later)))
     kept = tuple(complete if action == "resume" else ())
     last_kept = -1 if later and not in_place else last_kept_in_place(own, later)  # a move frees the numbers
-    return TrialPlan(trial, action, point, kept, stale, True, note, last_kept)
-
-
-def logs_of(folder: str, names: Collection[str], inspection: Inspection) -> list[str]:
-    """Return the logs that Tune wrote, among the `names` in a trial's folder."""
-    events = (name for name in names if name.startswith("events.out.tfevents.") and "/" not in name)
-    tunes = (name for name in events if inspection.is_tunes_events(f"{folder}/{name}"))
-    return [f"{folder}/{name}" for name in ("result.json", "progress.csv", *tunes) if name in names]
+    return TrialPlan(trial, action, point, kept, stale, logs, note, last_kept)
 
 
 def _has_only_its_own(trial: TrialState, own: Collection[str]) -> bool:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from tune_resume._plan.catalog import read_rows, trial_from_files
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.reading import read_experiment
-from tune_resume._plan.trial import Row, TrialState
+from tune_resume._plan.rows import Row
+from tune_resume._plan.trial import TrialState
 from tune_resume._plan.tune_state import TuneState, TuneTrial
 from tune_resume._record.events import PAUSED, PENDING, SKIPPED, Point
 from tune_resume._record.folder import Folder
@@ -19,8 +17,6 @@ from tune_resume._record.lease import Holder
 from tune_resume._record.paths import check_stays_inside
 
 _ENDLESS = 10**9  # Tune's total for num_samples=-1 is beyond this
-_RETURNS = ("env_runners/episode_return_mean", "episode_reward_mean")
-_TUNES_OWN = ("timestamp", "pid", "training_iteration", "iterations_since_restore", "episodes_total")
 
 
 @dataclass(frozen=True)
@@ -32,11 +28,11 @@ class Progress:
     driver: Holder | None  # if one is alive
 
     @classmethod
-    def read(cls, folder: Folder) -> Progress:
+    def read(cls, folder: Folder, *, verify: bool = True) -> Progress:
         # The lease first: a driver that ends meanwhile must not make its trials look interrupted.
         holder = Holder.read(folder)
         driver = holder if holder and holder.seems_alive else None
-        found = read_experiment(folder)
+        found = read_experiment(folder, verify=verify)
         return cls(_estimate(found, found.tune_state) if found.tune_state else found, found, driver)
 
     @property
@@ -62,44 +58,11 @@ class Progress:
             return "skipped"
         if trial.status == PAUSED:
             return "paused"
-        if trial.status == PENDING and (self.driver or not trial.rows):
+        if trial.status == PENDING and (self.driver or not trial.has_rows):
             return "pending"
         if self.experiment.latest is None:
             return "unfinished"  # without a lease, nothing tells whether it still runs
         return "running" if self.driver and trial.reason is None else "interrupted"
-
-    def default_metric(self) -> str | None:
-        """Return the experiment's own metric, or else RLlib's return, or else the first number reported."""
-        last, saved = self.experiment.latest, self.experiment.tune_state
-        if chosen := last.metric if last else saved and saved.metric:
-            return chosen
-        result = self.sample_result
-        own = (key for key in result if key not in _TUNES_OWN and not key.startswith("time_"))
-        returns = [key for key in _RETURNS if key.partition("/")[0] in result]
-        return next((key for key in (*returns, *own) if isinstance(_at(result, key), float | int)), None)
-
-    @property
-    def sample_result(self) -> Mapping[str, object]:
-        """The last result of the first trial that has one."""
-        return next((trial.last_row.values for trial in self.experiment.trials.values() if trial.rows), {})
-
-
-def number_at(result: Mapping[str, object], key: str) -> float | None:
-    """Return the number under a key such as "a/b", or None for anything that cannot be ranked or drawn."""
-    value = _at(result, key)
-    with contextlib.suppress(OverflowError):
-        if value is not None and math.isfinite(value):
-            return value
-    return None
-
-
-def _at(result: object, key: str) -> float | None:
-    if not isinstance(result, dict):
-        return None
-    if key in result:
-        return value if type(value := result[key]) in (int, float) else None
-    head, _, rest = key.partition("/")
-    return _at(result.get(head), rest) if rest else None
 
 
 def _estimate(experiment: Experiment, saved: TuneState) -> Experiment:
@@ -108,7 +71,7 @@ def _estimate(experiment: Experiment, saved: TuneState) -> Experiment:
         trials = list(pool.map(lambda trial: _estimate_trial(experiment.folder, trial), saved.trials))
     for ordinal, trial in enumerate(sorted(trials, key=lambda trial: trial.folder or "~")):
         trial.ordinal = ordinal
-    return replace(experiment, trials={trial.id: trial for trial in trials}, closed=None, checksums={})
+    return replace(experiment, trials={trial.id: trial for trial in trials}, closed=None)
 
 
 def _estimate_trial(experiment: Folder, saved: TuneTrial) -> TrialState:

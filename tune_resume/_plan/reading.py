@@ -2,6 +2,7 @@
 
 from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.summary import read_journal
 from tune_resume._plan.tune_state import TuneState, TuneTrial, is_state_file
 from tune_resume._record.events import TERMINATED
 from tune_resume._record.folder import Folder, malformed_as_damage, storage_errors
@@ -11,16 +12,18 @@ from tune_resume.errors import DamagedRecord, ResumeError
 _FILES = (".json", ".pkl", ".txt", "_marker")  # Tune's, beside the trials' folders
 
 
-def read_experiment(folder: Folder) -> Experiment:
-    """Read an experiment without unpickling anything. Raises `ResumeError` if it has no trials to recover."""
+def read_experiment(folder: Folder, *, verify: bool = True) -> Experiment:
+    """Read an experiment without unpickling anything. Raises `ResumeError` if it has no trials to recover.
+
+    Without `verify`, damage to the journal behind its summary is noticed only when a row from there is used.
+    """
     with storage_errors(folder), malformed_as_damage(folder):
         record, names = Record.read(folder), folder.names()
-        return _recorded(record, names) if record else _unrecorded(folder, names)
+        return _recorded(read_journal(record, verify=verify), names) if record else _unrecorded(folder, names)
 
 
-def _recorded(record: Record, names: list[str]) -> Experiment:
-    experiment = Experiment.from_journal(record)
-    notes = experiment.notes
+def _recorded(experiment: Experiment, names: list[str]) -> Experiment:
+    record, notes = experiment.record, experiment.notes
     if lost := experiment.lost_entries:
         notes.append(f"{lost} entries of the journal in {record.journal} are damaged or missing.")
     # Tune's state matters only if the journal is not whole, or if Ray has run without us since.

@@ -2,24 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from tune_resume._plan.rows import Row
 from tune_resume._record import events
 from tune_resume._record.events import ERROR, PAUSED, PENDING, RUNNING, TERMINATED, Point
 
 _WHOLE_EXPERIMENT = (events.BY_STOP_ALL, events.BY_BUDGET)
 
 
-@dataclass(slots=True)  # not frozen, which would slow the reading of a large journal
-class Row:
-    """One result in a trial's history, as JSON."""
+class Glance(NamedTuple):
+    """What `status` shows of a trial's rows and points."""
 
-    clock: int  # orders the events of all trials
-    values: dict[str, Any]
-    judged: bool  # whether the scheduler was asked about it
-    # Pickles of what JSON has altered in `values`. None in a row that is known only as JSON.
-    exact: str | None = None
-    exact_config: str = ""
+    iteration: int
+    checkpoint: str | None
+    has_rows: bool
+    metric: str | None
+    trend: list[float | None]  # the metric at evenly spaced results, from the first to the last
 
 
 def precedes_reseeding(result: Mapping[str, object]) -> bool:
@@ -44,7 +43,7 @@ class TrialState:
     told: int = 0  # when the searcher was told that it had ended, which happens once
     points: list[Point] = field(default_factory=list)
     rows: dict[int, Row] = field(default_factory=dict)  # by position; damage leaves holes
-    undone: list[Row] = field(default_factory=list)  # rolled back after the scheduler had seen them
+    undone: list[Row] = field(default_factory=list)  # rolled back while the trial was unfinished
     failures: list[tuple[int, events.TrialFailed]] = field(default_factory=list)  # each with its attempt
     failed_since_checkpoint: bool = False  # through its own fault, whether or not it was retried
     logs: dict[str, int] | None = None  # the sizes of its log files when it ended
@@ -56,6 +55,21 @@ class TrialState:
     highest_index: int = -1  # of the checkpoint folders that were ever journaled
     branch: int = 0  # how often the user has discarded its checkpoints, by going back or starting it again
     seed: str = ""  # of new randomness that the user asked for, until a checkpoint has that
+    checksums: dict[str, dict[str, int]] = field(default_factory=dict)  # checkpoint -> file -> CRC-32
+    savers: dict[str, int] = field(default_factory=dict)  # checkpoint -> the attempt that wrote it
+    result_keys: set[str] = field(default_factory=set)  # at the top of any of its results
+    log_ends: dict[str, tuple[int, int]] = field(default_factory=dict)  # file -> its rows and its size
+    was_rewound: bool = False
+    glance: Glance | None = None  # from a summary, until the trial changes
+
+    @property
+    def is_whole_enough(self) -> bool:
+        """Whether damage has left enough of it to rebuild it."""
+        return bool(self.glance or self.points)
+
+    @property
+    def has_rows(self) -> bool:
+        return self.glance.has_rows if self.glance else bool(self.rows)
 
     @property
     def history(self) -> list[Row]:
@@ -72,7 +86,7 @@ class TrialState:
 
     @property
     def iteration(self) -> int:
-        return int(self.last_row.values.get("training_iteration", 0))
+        return self.glance.iteration if self.glance else self.last_row.iteration
 
     @property
     def has_failed(self) -> bool:
@@ -110,15 +124,19 @@ class TrialState:
 
     def apply(self, event: events.TrialEvent, clock: int, attempt: int) -> None:
         """Take in one of this trial's events."""
+        self.glance = None
         match event:
             case events.ResultReported():
                 self._add_row(event, clock)
             case events.PointReached():
-                self._add_point(event)
+                self._add_point(event, attempt)
             case events.StatusChanged():
                 self._set_status(event, clock)
             case events.LogsWritten():
                 self.logs = event.sizes
+            case events.LogsCut():
+                kept = {name: end for name, end in self.log_ends.items() if end[0] <= event.rows}
+                self.log_ends = kept | {name: (event.rows, size) for name, size in event.sizes.items()}
             case events.TrialFailed():
                 self.failures.append((attempt, event))
                 self.failed_since_checkpoint |= not event.node_lost
@@ -132,18 +150,22 @@ class TrialState:
                 self.repeats[attempt] = event
 
     def _add_row(self, event: events.ResultReported, clock: int) -> None:
-        row = Row(clock, event.values, event.judged, event.exact, event.exact_config)
+        row = Row(clock, event.values, event.judged, event.exact, event.exact_config, event.logs, event.tally)
+        row.place = row.config_place = clock
         previous = self.rows.get(event.position - 1)
         if event.same_config:
             row.values["config"] = previous.values.get("config") if previous else self.config
             row.exact_config = previous.exact_config if previous else ""
+            row.config_place = previous.config_place if previous else 0
         if event.from_log:  # it was reported long before it was journaled
             row.clock = previous.clock if previous else self.created
         elif self.cut:
             self.cut = {}
         self.rows[event.position] = row
+        self.result_keys.update(row.values)
+        self.log_ends |= {name: (event.position + 1, size) for name, (size, _) in (event.logs or {}).items()}
 
-    def _add_point(self, event: events.PointReached) -> None:
+    def _add_point(self, event: events.PointReached, attempt: int) -> None:
         self.name, self.folder, self.ordinal = event.name, event.folder, event.ordinal
         if event.config is not None:
             self.config, self.bracket = event.config, event.bracket
@@ -152,7 +174,9 @@ class TrialState:
         self.highest_index = max(self.highest_index, event.point.index)
         if event.checksums is not None:  # only a checkpoint that was just saved has them
             self.failed_since_checkpoint = False
-            self.seed = self.seed if precedes_reseeding(self.last_row.values) else ""
+            self.seed = self.seed if self.seed and precedes_reseeding(self.last_row.values) else ""
+            self.checksums[str(event.point.checkpoint)] = event.checksums
+            self.savers[str(event.point.checkpoint)] = attempt
         if event.exact is not None:
             self.exact_metrics[event.point.serial] = event.exact
 
@@ -168,19 +192,19 @@ class TrialState:
         self.points = [*(earlier for earlier in self.points if earlier.serial < point.serial), point]
         cut = {position: self.rows.pop(position) for position in sorted(self.rows) if position >= point.rows}
         self.cut |= cut
-        undone = [*self.undone, *(row for row in cut.values() if not row.values.get("done"))]
-        self.undone = undone if self.status in (PENDING, RUNNING, PAUSED) else []
+        self.undone = [*self.undone, *cut.values()] if self.status in (PENDING, RUNNING, PAUSED) else []
+        self.glance, self.was_rewound = None, True
         self.status = PAUSED if self.is_paused else PENDING
         self.reason = self.logs = self.pickled_result = None
         self._mark_as_not_done()
 
     def _realign(self, rows: int) -> None:
         self.rows = {at: row for at, row in sorted((self.rows | self.cut).items()) if at < rows}
-        standing = {id(row) for row in self.rows.values()}
-        self.undone, self.cut = [row for row in self.undone if id(row) not in standing], {}
+        standing = {row.place for row in self.rows.values()}
+        self.undone, self.cut = [row for row in self.undone if row.place not in standing], {}
         self.points = [point for point in self.points if point.rows <= rows] or self.points[:1]
         self._mark_as_not_done()
 
     def _mark_as_not_done(self) -> None:
-        if self.last_row.values.get("done"):
-            self.last_row.values["done"] = False
+        if (last := self.last_row).values.get("done"):
+            last.values["done"], last.is_reopened = False, True

@@ -18,6 +18,7 @@ from tune_resume._ray.space import Resolvers
 _TURNS = {
     "step": "step",
     "save_state": "checkpoint",
+    "write_state": "save_to_dir",
     "clean_up": "cleanup",
     "add_trial": "add_trial",
     "create_trials": "_maybe_update_trial_queue",
@@ -59,6 +60,7 @@ class Controller:
         for turn, name in _TURNS.items():
             patch(self.tunes, name, partial(partial, getattr(supervisor, turn)))
         patch(self.tunes._callbacks, "on_trial_result", partial(partial, supervisor.tell_callbacks))
+        patch(self.tunes._actor_manager, "next", partial(partial, supervisor.await_event))
         ours = {*_TURNS.values(), "__getstate__"}  # Tune saves every attribute
         patch(
             self.tunes, "__getstate__", lambda get: lambda: {k: v for k, v in get().items() if k not in ours}
@@ -79,6 +81,16 @@ class Controller:
         """Add a trial as it is. Resolving it again would draw `sample_from` anew and undo PBT's mutations."""
         with patched(self.tunes, "_placeholder_resolvers", lambda _: None):
             type(self.tunes).add_trial(self.tunes, trial)
+
+    def add_dormant(self, trial: Trial) -> None:
+        """Add a finished trial without looking at it. The scheduler is not told."""
+        self.tunes._trials.append(trial)
+        self.tunes._stopped_trials.add(trial)
+
+    def serialize(self, trial: Trial) -> None:
+        """Have Tune turn a trial into text now, which it keeps for its state file."""
+        self.tunes._mark_trial_to_checkpoint(trial)
+        self.tunes._get_trial_checkpoints()
 
     def set_status(self, trial: Trial, status: str) -> None:
         self.tunes._set_trial_status(trial, status)

@@ -1,5 +1,6 @@
 """Tune's loggers, which write a trial's history. Stored pickles name `_keep_staged` and `_continue_csv`."""
 
+import contextlib
 import csv
 import functools
 from collections.abc import Iterable, Sequence
@@ -25,12 +26,27 @@ def protect_logs(callbacks: Iterable[Callback]) -> None:
             patch(callback, "_setup_trial", lambda _: set_up)  # noqa: B023
 
 
+def write_at_once(loggers: Iterable[LoggerCallback], trial: Trial) -> bool:
+    """Have TensorBoard's events written before the logger returns, and not by its thread at some later time.
+
+    Returns False if a logger has yet to open the trial's file.
+    """
+    for logger in (logger for logger in loggers if isinstance(logger, TBXLoggerCallback)):
+        if trial not in logger._trial_writer:
+            return False
+        writer = logger._trial_writer[trial].file_writer.event_writer
+        patch(writer, "add_event", lambda _: writer._ev_writer.write_event)  # noqa: B023
+    return True
+
+
 def write_log(kind: type[LoggerCallback], trial: Trial, rows: Sequence[dict[str, object]]) -> None:
     """Write results with a new logger of this kind. TensorBoard's events get the results' own times."""
     logger, is_tensorboard, time = kind(), kind is TBXLoggerCallback, None
-    patch(logger, "_restore_from_remote", lambda _: _keep_staged)
+    protect_logs([logger])
     logger.log_trial_start(trial)
     if is_tensorboard:
+        with contextlib.suppress(Exception):  # it is only faster
+            write_at_once([logger], trial)
         writer = logger._trial_writer[trial].file_writer
         patch(writer, "add_event", lambda add: lambda event, step=None, walltime=None: add(event, step, time))
     for row in rows:

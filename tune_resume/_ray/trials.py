@@ -1,8 +1,11 @@
 """The private side of Tune's `Trial`: building one, its config with placeholders, and its checkpoints."""
 
+import bisect
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
 
 from pyarrow.fs import FileSystem
 from ray import train, tune
@@ -12,7 +15,7 @@ from ray.tune.experiment import Trial
 from ray.tune.experiment.config_parser import _create_trial_from_spec, _make_parser
 
 from tune_resume._ray import protocols
-from tune_resume._ray.patches import patched
+from tune_resume._ray.patches import Function, patched
 
 Checkpoint = getattr(tune, "Checkpoint", None) or train.Checkpoint  # it moved to ray.tune after 2.8
 TrainingResult = _TrainingResult
@@ -66,8 +69,22 @@ def tracked_checkpoints(trial: Trial) -> list[protocols.TrainingResult]:
     return [r for r in (*manager._checkpoint_results, manager.latest_checkpoint_result) if r]
 
 
-def register_checkpoint(trial: Trial, result: object) -> None:
-    trial.run_metadata.checkpoint_manager.register_checkpoint(result)
+def register_checkpoints(trial: Trial, results: Iterable[object]) -> None:
+    """Register each in turn. To place one by its score, Tune would work out all the other scores again."""
+    scores: list[Any] = []
+
+    def insert(tunes: Function, ranked: list[object], item: object, key: Function) -> None:
+        if len(scores) != len(ranked):  # it has dropped one, so few are kept
+            scores.clear()
+            tunes(ranked, item, key=key)
+        else:
+            at = bisect.bisect_right(scores, score := key(item))
+            scores.insert(at, score)
+            ranked.insert(at, item)
+
+    with patched(checkpoint_manager, "_insert_into_sorted_list", partial(partial, insert)):
+        for result in results:
+            trial.run_metadata.checkpoint_manager.register_checkpoint(result)
 
 
 def set_latest_checkpoint(trial: Trial, result: object) -> None:
@@ -78,7 +95,7 @@ def set_latest_checkpoint(trial: Trial, result: object) -> None:
 @contextlib.contextmanager
 def registering(trial: Trial, is_ranked: bool, delete: Callable[[FileSystem, str], None]) -> Iterator[None]:
     """Change how Tune registers checkpoints for a block. Old ones go to `delete(fs, fs_path)`."""
-    manager, unranked = trial.run_metadata.checkpoint_manager, functools.partial(set_latest_checkpoint, trial)
+    manager, unranked = trial.run_metadata.checkpoint_manager, partial(set_latest_checkpoint, trial)
     with (
         patched(checkpoint_manager, "_delete_fs_path", lambda _: delete),
         patched(manager, "register_checkpoint", lambda ranked: ranked if is_ranked else unranked),

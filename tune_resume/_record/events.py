@@ -13,6 +13,9 @@ BY_STOP_ALL = "stop_all"  # a stopping rule ended the whole experiment
 BY_FORK = "fork"  # closes the search for good: a fork holds one trial
 SKIPPED = "skipped"  # by resume_unfinished=False
 
+LogMarks = dict[str, list[int]]
+"""Where log files end: for each name, the size and the CRC-32 of the last bytes."""
+
 
 @dataclass(frozen=True, slots=True)
 class Point:
@@ -60,6 +63,8 @@ class ResultReported:
     exact: str | None = None  # pickles of what JSON has altered in `values`
     exact_config: str = ""
     from_log: bool = False  # taken from result.json by a resume
+    logs: LogMarks | None = None  # of those that have grown since the row before
+    tally: str = ""  # now and then, a pickle of Tune's extremes and averages of the results so far
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +85,16 @@ class LogsWritten:
     type: ClassVar = "logs"
     trial: str
     sizes: dict[str, int] | None
+
+
+@dataclass(frozen=True, slots=True)
+class LogsCut:
+    """A resume cut a trial's logs after this many rows, where the files that were open had these sizes."""
+
+    type: ClassVar = "cut"
+    trial: str
+    rows: int
+    sizes: dict[str, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +158,15 @@ class CallbacksSaved:
 
 
 @dataclass(frozen=True, slots=True)
+class SearcherSaved:
+    """A searcher was pickled into this file, so that snapshots need only say what it has heard since."""
+
+    type: ClassVar = "searcher"
+    name: str
+    digest: str
+
+
+@dataclass(frozen=True, slots=True)
 class SearchClosed:
     """No more trials are created, for this reason. None opens the search again."""
 
@@ -163,14 +187,16 @@ TrialEvent = (
     | ResultReported
     | StatusChanged
     | LogsWritten
+    | LogsCut
     | TrialFailed
     | TrialRewound
     | TrialRealigned
     | StepRepeated
 )
-Snapshot = SnapshotSaved | CallbacksSaved
+Snapshot = SnapshotSaved | CallbacksSaved | SearcherSaved
 Event = TrialEvent | Snapshot | SearchClosed | NoteTaken
 _CLASSES: dict[str, type[Event]] = {cls.type: cls for cls in get_args(Event)}
+TYPES = tuple(_CLASSES)
 
 
 def to_json(event: Event) -> dict[str, object]:

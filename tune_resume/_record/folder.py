@@ -145,6 +145,17 @@ class Folder:
         with self.open(name) as stream:
             return bytes(stream.read(size))
 
+    def open_to_seek(self, name: str) -> pyarrow.NativeFile:
+        return uncached(self.filesystem).open_input_file(self.path(name))
+
+    def copy_part(self, name: str, destination: Folder, start: int, end: int | None = None) -> None:
+        """Write a range of a file's bytes to the same name under `destination`."""
+        with self.open_to_seek(name) as file, destination.create(name) as copy:
+            end = file.size() if end is None else end
+            for offset in range(start, end, 8 * _CHUNK):
+                file.seek(offset)
+                copy.write(file.read_buffer(min(8 * _CHUNK, end - offset)))
+
     def checksum(self, name: str) -> int:
         with self.open(name) as stream:
             chunks = iter(lambda: stream.read(_CHUNK), b"")

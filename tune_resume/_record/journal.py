@@ -1,112 +1,73 @@
-"""The journal: numbered entries of events, each entry whole or absent.
+"""Write the journal.
 
-An entry is one line with a checksum. It is first written as a file of its own, because object stores
-cannot append, and later packed with its neighbours. Those share a folder, which takes few requests to delete.
+Entries first go into files of their own, because object stores cannot append, and are later packed with their
+neighbours and compressed. The loose files share a folder, which takes few requests to delete.
 """
 
 import json
 import logging
 import re
+import threading
 import time
-import zlib
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from tune_resume._record.blobs import digest_of
-from tune_resume._record.events import CallbacksSaved, Event, Snapshot, SnapshotSaved, from_json, to_json
+from tune_resume._record.compression import compressed
+from tune_resume._record.entries import PACKED, line_of
+from tune_resume._record.events import CallbacksSaved, Event, SearcherSaved, Snapshot, SnapshotSaved, to_json
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 
 logger = logging.getLogger(__name__)
 
 PACK_ENTRIES = 200
-PACK_BYTES = 8 << 20
+PACK_BYTES = 1 << 20  # one row is read by reading its whole pack
 RETRY_AFTER_S = 1.0
-_LARGEST_FILE = 1 << 30
-_FILE = re.compile(r"(?:[\d-]+/)?(\d+)-(\d+)-(\d+)\.log")
-_SUFFIXES: dict[type[Snapshot], str] = {SnapshotSaved: ".pkl", CallbacksSaved: "-callbacks.pkl"}
-
-
-class Entry(NamedTuple):
-    """The events of one commit."""
-
-    attempt: int
-    number: int
-    elapsed_s: float
-    events: list[Event]
-
-
-class JournalReader:
-    """The whole entries of a journal, in order. `last` is the highest number, and `lost` counts the gaps."""
-
-    def __init__(self, record: Record) -> None:
-        self._lines: dict[int, tuple[int, bytes]] = {}
-        self._promised = 0
-        ends = [attempt.first_entry for attempt in record.attempts[1:]]
-        self._spans = {
-            attempt.number: range(attempt.first_entry, end)
-            for attempt, end in zip(record.attempts, [*ends, 1 << 62], strict=True)
-        }
-        while not self._read_files(record):
-            pass
-        self.last = max([*self._lines, record.latest.first_entry - 1])
-        baselines = [attempt.first_entry for attempt in record.attempts if attempt.baseline]
-        # A kill can tear the very last entry. Any other that is missing was damaged afterwards.
-        expected = range(max(baselines, default=1), max(self.last + 1, self._promised))
-        self.lost = len(expected) - sum(number in expected for number in self._lines)
-
-    def _read_files(self, record: Record) -> bool:
-        """Read every file. Returns False if a live driver packed some of the files meanwhile."""
-        before = sorted(record.journal.sizes())
-        files = [match for name in before if (match := _FILE.fullmatch(name))]
-        with ThreadPoolExecutor(1 if record.journal.is_local else 16) as pool:
-            contents = list(pool.map(lambda match: record.journal.read(match[0], _LARGEST_FILE), files))
-        for match, data in zip(files, contents, strict=True):
-            attempt, last = int(match[1]), int(match[3])
-            span = self._spans.get(attempt, range(0))
-            if last in span:
-                self._promised = max(self._promised, last)
-            for line in (data or b"").split(b"\n"):
-                checksum, _, body = line.partition(b" ")
-                number, _, text = body.partition(b" ")
-                if body and checksum == _checksum(body) and number.isdigit() and int(number) in span:
-                    self._lines[int(number)] = attempt, text
-        return None not in contents or sorted(record.journal.sizes()) == before
-
-    def __iter__(self) -> Iterator[Entry]:
-        decode = json.JSONDecoder().raw_decode  # json.loads would look for an encoding and for padding
-        for number, (attempt, text) in sorted(self._lines.items()):
-            body, _ = decode(text.decode())
-            yield Entry(attempt, number, body["elapsed_s"], from_json(body["facts"]))
-
-
-def read_snapshot(record: Record, snapshot: Snapshot) -> bytes | None:
-    """Return a snapshot's pickle, or None if it is missing or damaged."""
-    data = record.snapshots.read(snapshot.name) or b""
-    return data if digest_of(data) == snapshot.digest else None
+SUMMARY_WAIT_FACTOR = 50  # a summary waits this many times as long as the last one took
+_SUFFIXES: dict[type[Snapshot], str] = {
+    SnapshotSaved: ".pkl",
+    CallbacksSaved: "-callbacks.pkl",
+    SearcherSaved: "-searcher.pkl",
+}
 
 
 class JournalWriter:
-    """Adds an attempt's entries. It never raises over storage: a failed write goes out later."""
+    """Adds an attempt's entries. It never raises over storage: a failed write goes out later.
 
-    def __init__(self, record: Record, elapsed_s: float, may_write: Callable[[], bool]) -> None:
-        self._record = record
-        self._may_write = may_write
+    `summarize` is called in another thread, with the number of an entry up to which the files are final.
+    """
+
+    def __init__(
+        self,
+        record: Record,
+        elapsed_s: float,
+        may_write: Callable[[], bool],
+        summarize: Callable[[int], None] = lambda up_to: None,
+    ) -> None:
+        self._record, self._may_write, self._summarize = record, may_write, summarize
         self._clock_zero = time.monotonic() - elapsed_s
-        self._next = record.latest.first_entry
+        self.next_entry = record.latest.first_entry
+        self.uncommitted_bytes = 0
         self._events: list[str] = []
+        self._new_snapshots: dict[type[Snapshot], tuple[str, bytes]] = {}
+        self._handover = threading.Lock()  # guards the next two
         self._unsent: list[bytes] = []
         self._unsent_snapshots: dict[type[Snapshot], tuple[str, bytes]] = {}
+        self._sending = threading.RLock()  # guards the rest
+        self._stored = self._packed = self._summarized = self.next_entry - 1
         self._unpacked: list[bytes] = []
-        self._loose_files = 0
         stored = record.snapshots.names()
         self._snapshots = {
             kind: [name for name in stored if re.fullmatch(rf"\d+-\d+{re.escape(suffix)}", name)]
             for kind, suffix in _SUFFIXES.items()
         }
         self._retry_at: float | None = None
-        self._housekeeper = ThreadPoolExecutor(1, "tune_resume-journal")
+        self._summary_at = 0.0
+        self._sender = ThreadPoolExecutor(1, "tune_resume-journal")
+        self._sends: list[Future[None]] = []
+        self._housekeeper = ThreadPoolExecutor(1, "tune_resume-packing")
+        self.write_s = 0.0  # what the last write took
 
     @property
     def has_uncommitted(self) -> bool:
@@ -116,46 +77,94 @@ class JournalWriter:
     def is_behind(self) -> bool:
         return bool(self._unsent)
 
+    def has_stored(self, entry: int) -> bool:
+        return entry <= self._stored
+
+    def is_worth_waiting_for(self, entry: int) -> bool:
+        """Tell whether an entry is yet to be stored, and the storage works."""
+        return not self.has_stored(entry) and self._retry_at is None
+
     def add(self, event: Event, encoder: type[json.JSONEncoder] | None = None) -> None:
         self._events.append(json.dumps(to_json(event), cls=encoder, separators=(",", ":"), skipkeys=True))
+        self.uncommitted_bytes += len(self._events[-1])
 
     def drop_uncommitted(self) -> None:
-        self._events.clear()
+        self._events, self._new_snapshots, self.uncommitted_bytes = [], {}, 0
 
     def add_snapshot(self, kind: type[Snapshot], data: bytes) -> None:
         """Add a pickle in a file of its own. Only the newest two of each kind are kept."""
-        name = f"{self._record.latest.number:06d}-{self._next:09d}{_SUFFIXES[kind]}"
-        self._unsent_snapshots[kind] = name, data
+        name = f"{self._record.latest.number:06d}-{self.next_entry:09d}{_SUFFIXES[kind]}"
+        self._new_snapshots[kind] = name, data
         self.add(kind(name, digest_of(data)))
 
-    def commit(self) -> None:
-        elapsed = time.monotonic() - self._clock_zero
-        body = f'{self._next} {{"elapsed_s":{elapsed:.3f},"facts":[{",".join(self._events)}]}}'.encode()
-        self._unsent.append(_checksum(body) + b" " + body + b"\n")
-        self._events.clear()
-        self._next += 1
-        self.retry()
+    def commit(self, *, in_background: bool = False) -> None:
+        """Make an entry of what was added. The entries that wait in the background share one write."""
+        line = line_of(self.next_entry, time.monotonic() - self._clock_zero, self._events)
+        with self._handover:
+            self._unsent.append(line)
+            self._unsent_snapshots |= self._new_snapshots
+        self.drop_uncommitted()
+        self.next_entry += 1
+        self.send_in_background() if in_background else self._send_if_due()
 
-    def retry(self) -> None:
-        if self._unsent and time.monotonic() >= (self._retry_at or 0) and self._may_write():
-            self._send()
+    def send_in_background(self) -> None:
+        """Have what is committed written, which after a failure is tried again only now and then."""
+        self._sends = [send for send in self._sends if not send.done()]
+        if self._unsent and len(self._sends) < 2 and time.monotonic() >= (self._retry_at or 0):
+            self._sends.append(self._sender.submit(self._send_if_due))
+
+    def wait(self, timeout_s: float | None = None) -> None:
+        """Wait for the writes in the background, unless the storage is failing."""
+        if self._retry_at is None:
+            wait(self._sends, timeout_s)
+
+    def summarize_earlier_attempts(self) -> None:
+        self._housekeeper.submit(self._summarize, self._record.latest.first_entry - 1)
 
     def close(self) -> None:
+        self._sender.shutdown()
         if self._may_write():
-            if self._unsent:
-                self._send()
-            if self._loose_files and not self._unsent:
+            self._send()
+            if self._unpacked and not self._unsent:
                 self._pack()
         self._housekeeper.shutdown()
+        if self._may_write():
+            self._summarize_packs()
 
-    def _send(self) -> None:
+    def _send_if_due(self) -> None:
+        while self._unsent and time.monotonic() >= (self._retry_at or 0) and self._may_write():
+            if not self._send():
+                return
+
+    def _send(self) -> bool:
+        with self._sending:
+            with self._handover:
+                lines, snapshots = list(self._unsent), dict(self._unsent_snapshots)
+            if not lines or not self._write(lines, snapshots):
+                return False
+            self._stored += len(lines)
+            self._unpacked += lines
+            with self._handover:
+                del self._unsent[: len(lines)]
+                newer = self._unsent_snapshots.items()
+                self._unsent_snapshots = {kind: new for kind, new in newer if new is not snapshots.get(kind)}
+            for kind, (name, _) in snapshots.items():
+                kept = self._snapshots[kind]
+                kept.append(name)
+                while len(kept) > 2:
+                    self._housekeeper.submit(self._record.snapshots.delete, kept.pop(0))
+            if len(self._unpacked) >= PACK_ENTRIES or sum(map(len, self._unpacked)) >= PACK_BYTES:
+                self._pack()
+            return True
+
+    def _write(self, lines: list[bytes], snapshots: dict[type[Snapshot], tuple[str, bytes]]) -> bool:
         started = time.monotonic()
-        folder = self._loose_folder(len(self._unpacked) + len(self._unsent))
         try:
             self._record.blobs.save()
-            for name, data in self._unsent_snapshots.values():
+            for name, data in snapshots.values():
                 self._record.snapshots.write(name, data)
-            folder.write(self._file_name(len(self._unsent)), b"".join(self._unsent))
+            name = self._file_name(self._stored + 1, self._stored + len(lines))
+            self._loose_folder().write(name, b"".join(lines))
         except Exception as error:  # a custom filesystem may raise anything
             if self._retry_at is None:
                 logger.warning(
@@ -166,39 +175,34 @@ class JournalWriter:
                 )
             # Slow failures, such as timeouts, must not take most of the driver's time.
             self._retry_at = time.monotonic() + max(RETRY_AFTER_S, 5 * (time.monotonic() - started))
-            return
+            return False
         if self._retry_at is not None:
             logger.warning("%s is writable again, and up to date.", self._record.journal)
-        self._retry_at = None
-        self._loose_files += 1
-        self._unpacked += self._unsent
-        self._unsent = []
-        for kind, (name, _) in self._unsent_snapshots.items():
-            kept = self._snapshots[kind]
-            kept.append(name)
-            while len(kept) > 2:
-                self._housekeeper.submit(self._record.snapshots.delete, kept.pop(0))
-        self._unsent_snapshots.clear()
-        is_full = len(self._unpacked) >= PACK_ENTRIES or sum(map(len, self._unpacked)) >= PACK_BYTES
-        if is_full and self._loose_files > 1:
-            self._pack()
+        self._retry_at, self.write_s = None, time.monotonic() - started
+        return True
 
     def _pack(self) -> None:
-        lines, self._unpacked, self._loose_files = self._unpacked, [], 0
-        name, loose = self._file_name(len(lines)), self._loose_folder(len(lines))
+        loose, lines, last = self._loose_folder(), self._unpacked, self._stored
+        name, self._unpacked = self._file_name(last - len(lines) + 1, last) + PACKED, []
 
         def replace_loose_files() -> None:  # if this fails they stay, and are read as before
-            self._record.journal.write(name, b"".join(lines))
+            self._record.journal.write(name, compressed(b"".join(lines)))
             loose.delete_tree()
+            self._packed = last
+            if time.monotonic() >= self._summary_at:
+                self._summarize_packs()
 
         self._housekeeper.submit(replace_loose_files)
 
-    def _loose_folder(self, entries: int) -> Folder:
-        return self._record.journal / f"{self._record.latest.number:06d}-{self._next - entries:09d}"
+    def _summarize_packs(self) -> None:
+        if self._packed > self._summarized:
+            started, self._summarized = time.monotonic(), self._packed
+            self._summarize(self._packed)
+            self._summary_at = time.monotonic() + SUMMARY_WAIT_FACTOR * (time.monotonic() - started)
 
-    def _file_name(self, entries: int) -> str:
-        return f"{self._record.latest.number:06d}-{self._next - entries:09d}-{self._next - 1:09d}.log"
+    def _loose_folder(self) -> Folder:
+        first = self._stored + 1 - len(self._unpacked)
+        return self._record.journal / f"{self._record.latest.number:06d}-{first:09d}"
 
-
-def _checksum(body: bytes) -> bytes:
-    return b"%08x" % zlib.crc32(body)
+    def _file_name(self, first: int, last: int) -> str:
+        return f"{self._record.latest.number:06d}-{first:09d}-{last:09d}.log"

@@ -11,10 +11,12 @@ from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder, storage_errors
 from tune_resume.errors import DamagedRecord, IncompatibleRecord
 
-FORMAT = 1
+FORMAT = 2
 RECORD = "tune_resume"
 BLOBS = f"{RECORD}/blobs"
 _MANIFEST = "manifest.json"
+_SPARE_MANIFEST = "manifest.new.json"  # stands in while that of an older format is written over
+_REPLACED = "replaced"
 FORKING = "forking"  # a file that is there from the first write of a fork until after its manifest
 LARGEST_NOTE = 1 << 20  # the manifest and the lease
 _LARGEST_ATTEMPT = 64 << 20
@@ -44,7 +46,7 @@ class Record:
 
     @classmethod
     def _read(cls, experiment: Folder) -> Record | None:
-        has_manifest = _check_manifest(experiment / RECORD)
+        has_manifest = any(_format_in(experiment / RECORD, name) for name in (_MANIFEST, _SPARE_MANIFEST))
         if not has_manifest and (experiment / RECORD).exists(FORKING):
             raise DamagedRecord(
                 f"{experiment} is a fork that was cut short, or is still being written. "
@@ -74,8 +76,17 @@ class Record:
         return self._own / "snapshots"
 
     @property
+    def summaries(self) -> Folder:
+        return self._own / "summaries"
+
+    @property
     def replaced(self) -> Folder:
-        return self._own / "replaced" / str(self.latest.number)
+        return self._own / _REPLACED / str(self.latest.number)
+
+    def all_replaced(self) -> list[Folder]:
+        """Return where the repairs of this experiment, and of earlier ones in its folder, have put files."""
+        generations = sorted(_generations(self.folder))
+        return [Record(self.folder, generation)._own / _REPLACED for generation in generations]
 
     @property
     def _own(self) -> Folder:
@@ -86,11 +97,15 @@ class Record:
 
     def add(self, attempt: Attempt) -> None:
         """Store an attempt: its blobs first and the manifest last, so that a record is whole or absent."""
-        has_manifest = _check_manifest(self.folder / RECORD)
+        folder, manifest = self.folder / RECORD, json.dumps({"format": FORMAT}).encode()
+        stored = _format_in(folder, _MANIFEST)
         self.blobs.save()
         self._own.write(_attempt_file(attempt.number), attempt.to_json())
-        if not has_manifest:
-            (self.folder / RECORD).write(_MANIFEST, json.dumps({"format": FORMAT}).encode())
+        if stored != FORMAT:
+            if stored:
+                folder.write(_SPARE_MANIFEST, manifest)
+            folder.write(_MANIFEST, manifest)
+            folder.delete(_SPARE_MANIFEST)
         self.attempts.append(attempt)
 
     def set_aside(self, name: str) -> None:
@@ -122,18 +137,18 @@ def _generations(experiment: Folder) -> list[int]:
     return [int(match[1]) for name in names if (match := re.fullmatch(r"experiment-(\d+)", name))]
 
 
-def _check_manifest(folder: Folder) -> bool:
-    data = folder.read(_MANIFEST, LARGEST_NOTE)
+def _format_in(folder: Folder, manifest: str) -> int | None:
+    data = folder.read(manifest, LARGEST_NOTE)
     try:
         version = int(json.loads(data or b"")["format"])
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        return False
+        return None
     if version > FORMAT:
         raise IncompatibleRecord(
             f"{folder} has record format {version}, and this tune_resume reads formats up to {FORMAT}. "
             "A newer release wrote it: upgrade tune_resume."
         )
-    return True
+    return version
 
 
 def _damaged(folder: Folder, name: str) -> DamagedRecord:

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ray import tune
 
@@ -95,8 +96,12 @@ class Execution:
                 search.set_concurrency(controller.search_alg, new_limit, live)
             self.show_search(controller.search_alg, session.search_state.tap.scheduler)
             controller.tunes.update_max_pending_trials()
-            if plans:  # so that Tune's files are valid at every instant
-                controller.tunes.checkpoint(force=True, wait=True)
+            session.backlog.begin(list(trials.values()), partial(self._replace_tunes_state, session))
+
+    def _replace_tunes_state(self, session: TuneSession) -> None:
+        if session.start.plans:  # first, so that Tune's files are valid at every instant
+            session.call.controller.tunes.checkpoint(force=True, wait=True)
+        with session.contained("Ray's own restore may take an earlier attempt's state for this one's"):
             session.retire_old_state(self.callbacks.tuner_file)
 
     def _record_attempt(self, call: TuneCall) -> Setup:

@@ -14,6 +14,7 @@ from tune_resume._plan.carried import Manifest, read_manifest
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import Choices
 from tune_resume._plan.repeats import repeats_of
+from tune_resume._plan.summary import read_journal
 from tune_resume._plan.tracebacks import COLOURS
 from tune_resume._plan.trial import TrialState
 from tune_resume._ray import contract, registry, resources
@@ -147,7 +148,7 @@ def _read(folder: Folder, when: str) -> tuple[Experiment, TrialState]:
         raise ResumeError(
             "The rehearsal could not be recorded. Launch with RegistryCallback(strict=True) to see why."
         )
-    experiment = Experiment.from_journal(record)
+    experiment = read_journal(record)
     trial = next(iter(experiment.in_order()), None)
     if trial and trial.failures:
         text = COLOURS.sub("", trial.failures[-1][1].text).strip()

@@ -23,7 +23,7 @@ def roll_back(session: Session, plan: Plan, caught_up: Sequence[Event], more: Se
 
     The experiment has taken in the events that it `caught_up` with, and not yet any `more`.
     """
-    record, events = session.experiment.record, [*plan.rewinds(), *more]
+    record, events = session.experiment.record, [*plan.rewinds(), *plan.cuts(), *more]
     for event in (*caught_up, *events):
         session.journal.add(event)
     session.journal.commit()
@@ -32,21 +32,23 @@ def roll_back(session: Session, plan: Plan, caught_up: Sequence[Event], more: Se
             f"Cannot write to {record.journal}, so nothing was repaired. Resume when it is writable."
         )
     session.experiment.apply(events, record.latest.number)
-    for name in (name for trial in plan.trials for name in trial.set_aside):
-        set_aside(record, name)
+    for trial in plan.trials:
+        for name in trial.set_aside:
+            set_aside(record, name)
+        for name, size in trial.logs.shortened.items() if trial.logs else ():
+            record.folder.copy_part(f"{trial.trial.folder}/{name}", record.replaced, size)
 
 
 def restore_past(session: Session, trial: Trial, plan: TrialPlan) -> None:
-    """Give a new `Trial` the results and the checkpoints that its plan keeps."""
-    _restore_results(trial, plan.trial)
+    """Give a new `Trial` the last result and the checkpoints that its plan keeps."""
+    _restore_result(trial, plan.trial)
     _restore_checkpoints(session, trial, plan)
     trial.storage.current_checkpoint_index = plan.last_index
 
 
-def _restore_results(trial: Trial, known: TrialState) -> None:
-    for row in known.history:
-        trial.update_last_result(results.reported(row))
-    result = trial.run_metadata.last_result
+def _restore_result(trial: Trial, known: TrialState) -> None:
+    result = trial.run_metadata.last_result or results.reported(known.last_row)  # a loop's has none yet
+    trial.run_metadata.last_result = result
     if known.pickled_result:
         with contextlib.suppress(Exception):  # the row says the same, in JSON's types
             result.update(pickle.loads(base64.b64decode(known.pickled_result)))
@@ -70,7 +72,6 @@ def _restore_checkpoints(session: Session, trial: Trial, plan: TrialPlan) -> Non
     for path in (path for path, point in own.items() if point.extra):
         session.checkpoints.add_extra(trial, path)
     with session.checkpoints.registering(trial):
-        for point in ranked:
-            trials.register_checkpoint(trial, result_at(point))
+        trials.register_checkpoints(trial, map(result_at, ranked))
     if plan.checkpoints and plan.checkpoints[-1] not in ranked[-1:]:
         trials.set_latest_checkpoint(trial, result_at(plan.checkpoints[-1]))

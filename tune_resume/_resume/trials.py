@@ -4,30 +4,39 @@ Tune's own resume is not used: it trusts a state file that lags, and starts over
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from ray.tune.search import SearchAlgorithm
 
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import search, space, trials
+from tune_resume._ray.dormant import DormantTrial
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.events import ERROR, PAUSED, PENDING, RUNNING, SKIPPED
 from tune_resume._resume.changes import Changes
 from tune_resume._resume.repair import restore_past
 from tune_resume._run import history
+from tune_resume._run.tallies import replay_results
 from tune_resume._run.tune_session import TuneSession
 
 
 def restore_trials_into(session: TuneSession, reopened: list[str], changes: Changes) -> dict[str, Trial]:
     """Restore the trials of a session's plans, which are rolled back already, and the search around them."""
     controller, recorder, folder = session.call.controller, session.recorder, session.experiment.folder
-    plans, restored = session.start.plans, {}
+    plans, restored = session.start.plans, dict[str, Trial]()
     session.search_state.tap.is_deaf = True
     for plan in plans:
+        if plan.action == "finished" and not plan.logs:
+            restored[plan.trial.id] = DormantTrial(plan.trial.id, partial(_build_finished, session, plan))
+            controller.add_dormant(restored[plan.trial.id])
+            recorder.count(plan.trial)
+            continue
         trial = restored[plan.trial.id] = _build(session, plan)
         controller.add_resolved(trial)
         recorder.follow(trial, plan.trial, has_new_config=plan.runs and bool(changes.config))
-        if plan.rewrite_logs:
-            history.rewrite_logs(controller.callbacks, trial, plan.trial)
+        if plan.logs:
+            history.stage_logs(trial, plan.logs, folder / plan.trial.folder)
+            history.add_rows(controller.callbacks, trial, plan.trial, plan.logs.rows)
             if trial.is_finished():
                 recorder.logs_written(trial)
         if trial.status == ERROR:
@@ -76,6 +85,13 @@ def _advance_functions(session: TuneSession, restored: Collection[Trial]) -> Non
                 space.resolve(trials.unresolved_config(trial), controller.resolvers)
 
 
+def _build_finished(session: TuneSession, plan: TrialPlan) -> Trial:
+    trial = _build(session, plan)
+    trial.create_placement_group_factory()
+    session.recorder.follow(trial, plan.trial)
+    return trial
+
+
 def _build(session: TuneSession, plan: TrialPlan) -> Trial:
     known, point = plan.trial, plan.point
     config, unresolved, searched = session.configs.loads(point.pickled_config)
@@ -88,5 +104,6 @@ def _build(session: TuneSession, plan: TrialPlan) -> Trial:
     trial.status = PENDING if is_waiting else known.status
     if plan.runs:
         session.apply_overrides(trial)
+    replay_results(trial, known)
     restore_past(session, trial, plan)
     return trial

@@ -29,6 +29,7 @@ class Allocations:
         """Give trials what `changed` returned, unless they would wait for it for ever."""
         total = ray.cluster_resources() if changed and job.is_local_instance() else None
         for trial, given in ((trials[id_], given) for id_, given in changed.items() if id_ in trials):
+            self._requests.setdefault(trial, trial.placement_group_factory)
             needs = given.required_resources
             if total is None or all(amount <= total.get(name, 0) for name, amount in needs.items()):
                 trial.update_resources(given)

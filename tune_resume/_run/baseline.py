@@ -14,8 +14,9 @@ from tune_resume._plan.catch_up import identity_of
 from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import by_folder
+from tune_resume._plan.rows import Row
 from tune_resume._plan.stale import last_kept_in_place
-from tune_resume._plan.trial import Row, TrialState
+from tune_resume._plan.trial import TrialState
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.trials import folder_of, tracked_checkpoints
 from tune_resume._record import events

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 
 from pyarrow.fs import FileSystem
 from ray import tune
@@ -13,6 +13,7 @@ from tune_resume._plan.carried import free_pieces
 from tune_resume._ray import trials
 from tune_resume._ray.protocols import Checkpoint, Trial
 from tune_resume._record.folder import Folder
+from tune_resume._record.journal import JournalWriter
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class CheckpointKeeper:
         self._extras: dict[str, list[str]] = defaultdict(list)
         self._can_save: dict[str, bool] = {}
         self._outdated: list[Folder] = []
+        self._doomed = deque[tuple[int, Folder]]()  # each with the entry that it waits for
         self._has_pieces = False  # a function trainable never has, and looking costs a request
         self.saving_extra: set[str] = set()
 
@@ -83,9 +85,12 @@ class CheckpointKeeper:
     def _hold(self, fs: FileSystem, fs_path: str) -> None:
         self._outdated.append(Folder(fs, fs_path))
 
-    def delete_outdated(self) -> None:
-        while self._outdated:
-            folder = self._outdated.pop()
+    def delete_outdated(self, journal: JournalWriter) -> None:
+        """Delete the checkpoints whose successors the journal has stored. Call it after a commit."""
+        self._doomed += ((journal.next_entry - 1, folder) for folder in self._outdated)
+        self._outdated.clear()
+        while self._doomed and journal.has_stored(self._doomed[0][0]):
+            _, folder = self._doomed.popleft()
             try:
                 folder.delete_tree()
                 if self._has_pieces:

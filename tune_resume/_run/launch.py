@@ -9,6 +9,7 @@ from tune_resume._common.containment import Refusal, refusing_obstacles
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import Choices, make_plan
+from tune_resume._plan.summary import read_journal
 from tune_resume._plan.tune_state import is_state_file
 from tune_resume._ray import registry, search
 from tune_resume._ray.run import TuneCall
@@ -66,7 +67,7 @@ class Launch:
     def _begin(self, folder: Folder, lease: Lease) -> None:
         call, tuner_file, source = self.call, self._tuner_file(folder), None
         record = (call.has_resumed and Record.read(folder)) or Record.new(folder)
-        experiment = Experiment.from_journal(record) if record.attempts else Experiment(record)
+        experiment = read_journal(record) if record.attempts else Experiment(record)
         with refusing_obstacles(self.is_strict):
             registrations = Registrations.capture() | self.bundle.registrations
             if experiment.latest:
@@ -124,7 +125,7 @@ class Launch:
 
 def _refuse_silent_restart(folder: Folder) -> None:
     has_state = any(map(is_state_file, folder.names()))
-    if has_state or ((record := Record.read(folder)) and Experiment.from_journal(record).trials):
+    if has_state or ((record := Record.read(folder)) and read_journal(record).trials):
         raise Refusal(
             f"Tune could not restore {folder} (its error is above), and was about to start it over. "
             f"Nothing has changed. Resume it with tune_resume.safe_restore({folder.as_arguments})."

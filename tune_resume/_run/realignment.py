@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from tune_resume._common.containment import Containment
-from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray.controller import Controller
-from tune_resume._ray.hook import Board
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.train import CHECKPOINT_KEY
-from tune_resume._record.events import TrialRealigned
+from tune_resume._record.events import LogsCut, TrialRealigned
 from tune_resume._run import results
 from tune_resume._run.continuation import Position, position_of
 from tune_resume._run.history import replace_open_logs
-from tune_resume._run.recorder import Recorder
+from tune_resume._run.session import Session
+from tune_resume._run.tallies import replay_results
 from tune_resume._worker.checkpoint_use import has_ignored_checkpoint
 from tune_resume._worker.handover import Earlier, Handover, Onset
 
@@ -31,21 +30,16 @@ _TOTALS = {
 class Realignment:
     """Looks at the first result of each trial that `plans` lets run, once those are rolled back."""
 
-    def __init__(
-        self,
-        controller: Controller,
-        experiment: Experiment,
-        plans: Sequence[TrialPlan],
-        board: Board,
-        recorder: Recorder,
-    ) -> None:
-        self._controller, self._experiment, self._record = controller, experiment, experiment.record
-        self._board, self._recorder, self._warnings = board, recorder, Containment()
+    def __init__(self, controller: Controller, session: Session, plans: Sequence[TrialPlan]) -> None:
+        self._controller, self._experiment = controller, session.experiment
+        self._record = session.experiment.record
+        self._board, self._recorder, self._log_marker = session.board, session.recorder, session.log_marker
+        self._warnings = Containment()
         self._unseen = {p.trial.id: p for p in plans if p.runs and (p.trial.rows or p.trial.cut)}
         self._offsets: dict[str, dict[str, float]] = {}
         with self._warnings("The history of a trial that runs Ray Train or XGBoost may be wrong"):
             for trial_id, plan in self._unseen.items():
-                Handover(board, trial_id).open(_summary_of(plan))
+                Handover(session.board, trial_id).open(_summary_of(plan))
 
     def see_result(self, trial: Trial, result: dict[str, object]) -> None:
         """Look at a result before Tune does, and correct its counters."""
@@ -68,10 +62,10 @@ class Realignment:
                 metrics[key] += offset
 
     def _follow(self, trial: Trial, plan: TrialPlan, result: dict[str, object], onset: Onset) -> None:
-        earlier = _earlier_rows(plan)
         told = None if onset.rows is None else Position(onset.rows, onset.skipped)
         position = told or self._infer(trial, plan, result, onset)
         if position and (position.skipped or position.rows != len(plan.trial.rows)):
+            earlier = _earlier_rows(plan)
             self._move(trial, plan, position.rows)
             if result.get("training_iteration") == plan.point.iteration + 1:  # else the trainable counts
                 self._offsets[trial.trial_id] = _offsets(result, earlier, position)
@@ -111,14 +105,13 @@ class Realignment:
         known, had = plan.trial, len(plan.trial.rows)
         positions = sorted(known.rows | known.cut)[:rows]
         event = TrialRealigned(known.id, positions[-1] + 1 if positions else 0)
-        self._experiment.apply([event], self._record.latest.number)
+        self._experiment.apply([event, LogsCut(known.id, 0, {})], self._record.latest.number)
         self._recorder.realigned(trial, known, event)
         replace_open_logs(self._controller, trial, known, self._record)
-        trial.run_metadata.metric_analysis.clear()
-        for count, row in enumerate(known.history):
-            trial.update_last_result(results.reported(row))
-            if count >= had:
-                self._controller.stopper(known.id, results.reported(row))
+        self._log_marker.forget(trial)
+        replay_results(trial, known)
+        for row in known.history[had:]:
+            self._controller.stopper(known.id, results.reported(row))
 
     def _say_guessed(self, trial: Trial, position: Position | None) -> None:
         guess = "gone on from state of its own" if position and position.rows else "begun again"
@@ -146,11 +139,12 @@ def _earlier_rows(plan: TrialPlan) -> list[dict[str, Any]]:
 
 
 def _summary_of(plan: TrialPlan) -> Earlier:
-    paths = [str(row.get(CHECKPOINT_KEY, "")) for row in _earlier_rows(plan)]
+    rows = _earlier_rows(plan) if CHECKPOINT_KEY in plan.trial.result_keys else []
+    paths = [str(row.get(CHECKPOINT_KEY, "")) for row in rows]
     uses = Counter(paths)
     checkpoints = {path: rows for rows, path in enumerate(paths, 1) if path and uses[path] == 1}
     standing = sum(position < plan.point.rows for position in plan.trial.rows)  # it is yet to be rolled back
-    return Earlier(plan.point.iteration, standing, len(paths), checkpoints)
+    return Earlier(plan.point.iteration, standing, len(plan.trial.rows | plan.trial.cut), checkpoints)
 
 
 def _outcome(plan: TrialPlan, position: Position | None) -> str:

@@ -15,7 +15,7 @@ from tune_resume._plan.trial import TrialState
 from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._record import events
 from tune_resume._record.attempt import utc_now
-from tune_resume._record.events import BY_SCHEDULER, ERROR, NODE_LOST, PAUSED, TERMINATED, Point
+from tune_resume._record.events import BY_SCHEDULER, ERROR, NODE_LOST, PAUSED, TERMINATED, LogMarks, Point
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
 from tune_resume._run import results
@@ -23,12 +23,14 @@ from tune_resume._run.checkpoints import relative_path
 from tune_resume._run.faults import is_lost_node
 from tune_resume._run.history import staged_sizes
 from tune_resume._run.search_state import SearchState
+from tune_resume._run.tallies import TALLY_EVERY, tally_of
 from tune_resume._run.trial_events import point_reached, status_changed, without_config
 from tune_resume._worker import uploads
 
 # Rows wait for a commit this many times as long as the last one took, so they cost little anywhere.
 ROWS_WAIT_FACTOR = 100
 COMMIT_ROWS_EVERY_S = 5.0  # at the latest
+COMMIT_BYTES = 1 << 18
 
 
 @dataclass(slots=True)
@@ -45,6 +47,8 @@ class _Track:
     row_config: int | None = None
     reason: str | None = None
     is_extra: bool = False
+    entry: int = 0  # that has its last point
+    tallied: int = 0  # how many rows its last tally in this attempt had
 
 
 _Arguments = ParamSpec("_Arguments")
@@ -87,9 +91,13 @@ class Recorder:
         """Add what `take` returns, if anything, to each entry. `of` is a plural that begins a warning."""
         self._snapshots.append((kind, take, f"{of} are not saved, so a resume has an older state of them"))
 
+    def count(self, known: TrialState) -> None:
+        """Number new trials after one that the journal has."""
+        self._next_ordinal = max(self._next_ordinal, known.ordinal + 1)
+
     def follow(self, trial: Trial, known: TrialState, has_new_config: bool = False) -> None:
         """Go on with a trial that the journal has."""
-        self._next_ordinal = max(self._next_ordinal, known.ordinal + 1)
+        self.count(known)
         self._tracks[trial.trial_id] = _Track(
             known.ordinal,
             known.status,
@@ -111,7 +119,9 @@ class Recorder:
             self._search_state.note_suggestion()
 
     @_harmless
-    def reported(self, trial: Trial, row: dict[str, object], judged: bool) -> None:
+    def reported(
+        self, trial: Trial, row: dict[str, object], judged: bool, logs: LogMarks | None = None
+    ) -> None:
         track = self._tracks[trial.trial_id]
         position, config_before = track.rows, track.row_config
         track.rows, track.row_config, track.iteration = position + 1, None, _iteration(row)
@@ -120,7 +130,13 @@ class Recorder:
         same_config = "config" in row and config == config_before
         values = row | {"config": None} if same_config else row
         exact = results.exact_metrics(row), "" if same_config else results.exact_config(row)
-        event = events.ResultReported(trial.trial_id, position, values, judged, same_config, *exact)
+        event = events.ResultReported(
+            trial.trial_id, position, values, judged, same_config, *exact, logs=logs
+        )
+        if track.rows >= track.tallied + TALLY_EVERY and not row.get("done"):  # a resume may undo `done`
+            track.tallied = track.rows
+            with self._contained("A resume shows Tune all of a trial's results again"):
+                event = replace(event, tally=tally_of(trial))
         self._journal.add(event, results.Encoder)
         track.row_config = config
 
@@ -128,7 +144,9 @@ class Recorder:
     def realigned(self, trial: Trial, known: TrialState, event: events.TrialRealigned) -> None:
         track = self._tracks[trial.trial_id]
         track.rows, track.iteration, track.row_config = event.rows, known.iteration, None
+        track.tallied = 0
         self._journal.add(event)
+        self._journal.add(events.LogsCut(event.trial, 0, {}))
         self._is_urgent = True
 
     @_harmless
@@ -185,10 +203,17 @@ class Recorder:
     @property
     def is_due(self) -> bool:
         is_waiting = bool(self._touched) or self._journal.has_uncommitted
-        return self._is_urgent or (is_waiting and time.monotonic() - self._committed_at > self._rows_wait_s)
+        is_late = is_waiting and time.monotonic() - self._committed_at > self._rows_wait_s
+        return self._is_urgent or is_late or self._journal.uncommitted_bytes > COMMIT_BYTES
+
+    def entry_of(self, trial: Trial) -> int:
+        """Return the number of the entry that has, or will have, a trial's last point."""
+        return track.entry if (track := self._tracks.get(trial.trial_id)) else 0
 
     @_harmless
-    def commit(self, live_trials: Iterable[Trial], left_out: Collection[Trial] = ()) -> None:
+    def commit(
+        self, live_trials: Iterable[Trial], left_out: Collection[Trial] = (), in_background: bool = False
+    ) -> None:
         """Write an entry. Call it between Tune's events, when the trials and the search agree."""
         began, search = time.monotonic(), self._search_state
         # A scheduler can give any trial a new config or checkpoint, and tells no one.
@@ -201,8 +226,9 @@ class Recorder:
                 if snapshot := take():
                     self._journal.add_snapshot(kind, snapshot)
         self._is_urgent, self._committed_at = False, began
-        self._journal.commit()
-        self._rows_wait_s = min(ROWS_WAIT_FACTOR * (time.monotonic() - began), COMMIT_ROWS_EVERY_S)
+        self._journal.commit(in_background=in_background)
+        taken_s = max(time.monotonic() - began, self._journal.write_s)
+        self._rows_wait_s = min(ROWS_WAIT_FACTOR * taken_s, COMMIT_ROWS_EVERY_S)
 
     @_harmless
     def _add_changes(self, trial: Trial) -> None:
@@ -241,6 +267,7 @@ class Recorder:
             event = replace(event, config=trial.config, bracket=bracket)
         self._journal.add(event, results.Encoder)
         track.serial, track.config, self._is_urgent = track.serial + 1, trial.config, True
+        track.entry = self._journal.next_entry
 
     def _at_checkpoint(
         self, point: Point, trial: Trial, path: str, metrics: Mapping[str, object], upload: uploads.Upload

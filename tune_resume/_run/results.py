@@ -1,6 +1,6 @@
 """Results on their way through the journal.
 
-A row is JSON, which `status` can read without unportable. The values that JSON would alter are also pickled
+A row is JSON, which `status` can read without unpickling. The values that JSON would alter are also pickled
 beside it, so that a resume hands Tune exactly what the trial reported.
 """
 
@@ -19,11 +19,14 @@ from ray.tune.logger.json import SafeFallbackEncoder
 
 from tune_resume._common.containment import contained
 from tune_resume._pickles import portable
-from tune_resume._plan.trial import Row
+from tune_resume._plan.rows import Row
 
 LARGEST_CONFIG_VALUE = 1 << 16  # a larger one comes back from the trial's own config
 _ARRAY = "__ndarray__"
 _KEPT_BY_JSON = frozenset({str, int, float, bool, type(None)})
+_KINDS = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool_")
+_SCALARS = {getattr(numpy, kind): kind for kind in _KINDS}  # JSON keeps their values, and loses their types
+_TYPES = "#"  # begins the part of a text that lists such types
 _TENSOR = re.compile(r"tensor\(([-+]?(?:[\d.]+(?:e[-+]?\d+)?|inf))[,)].*")
 
 _Leaf = tuple[tuple[str, ...], Any]  # the keys that lead to a value, and the value
@@ -49,13 +52,14 @@ def as_json(value: object) -> str:
 def exact_metrics(result: dict[str, object]) -> str:
     """Return what JSON would alter in a result, apart from its config, as text for the journal."""
     leaves = list(_altered(result | {"config": None} if "config" in result else result, ()))
-    pickles, failed = _pickled(leaves, None)
+    types = tuple((path, _SCALARS[type(value)]) for path, value in leaves if type(value) in _SCALARS)
+    pickles, failed = _pickled([leaf for leaf in leaves if type(leaf[1]) not in _SCALARS], None)
     if failed:
         names = ", ".join("/".join(path) for path, _ in failed)
         contained.warn_once(
             "exact", f"These results cannot be pickled, so a resume has them only as text: {names}."
         )
-    return _as_text(pickles)
+    return f"{_types_as_text(types)} {_as_text(pickles)}".strip()
 
 
 def exact_config(result: dict[str, object]) -> str:
@@ -64,8 +68,16 @@ def exact_config(result: dict[str, object]) -> str:
 
 def reported(row: Row) -> dict[str, Any]:
     """Return the result as the trial reported it. The caller may change the dict."""
-    result = {k: _decoded(v, mend=row.exact is None and k != "config") for k, v in row.values.items()}
-    for path, value in (*_leaves_in(row.exact or ""), *_config_leaves_in(row.exact_config)):
+    mend, result = row.exact is None, dict(row.values)
+    for key in (key for key, value in row.values.items() if type(value) is dict or mend):
+        result[key] = _decoded(result[key], mend and key != "config")
+    exact = row.exact or ""
+    types, _, pickles = exact.partition(" ") if exact.startswith(_TYPES) else ("", "", exact)
+    for (*groups, key), kind in _types_in(types):
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            holder = functools.reduce(dict.__getitem__, groups, result)
+            holder[key] = kind(holder[key])
+    for path, value in (*_leaves_in(pickles), *_config_leaves_in(row.exact_config)):
         if path:
             with contextlib.suppress(KeyError, TypeError):
                 functools.reduce(dict.__getitem__, path[:-1], result)[path[-1]] = value
@@ -74,6 +86,26 @@ def reported(row: Row) -> dict[str, Any]:
     if row.values.get("done") is False and result.get("done"):  # a resume has reopened the trial
         result["done"] = False
     return result
+
+
+def packed(value: object) -> str:
+    """Return a compressed pickle as text."""
+    return _as_text([portable.dumps_alone(value, None)])
+
+
+def unpacked(text: str) -> Any:
+    return pickle.loads(zlib.decompress(base64.b64decode(text)))
+
+
+@functools.lru_cache(maxsize=8)  # it is the same from row to row, and so takes no room in a pack
+def _types_as_text(types: tuple[tuple[tuple[str, ...], str], ...]) -> str:
+    return _TYPES + _as_text([json.dumps(types).encode()]) if types else ""
+
+
+@functools.lru_cache(maxsize=8)
+def _types_in(text: str) -> list[tuple[list[str], type]]:
+    types = json.loads(zlib.decompress(base64.b64decode(text.removeprefix(_TYPES)))) if text else []
+    return [(path, getattr(numpy, kind)) for path, kind in types if kind in _KINDS]
 
 
 def _altered(value: object, path: tuple[str, ...]) -> Iterator[_Leaf]:
@@ -107,7 +139,7 @@ def _leaves_in(text: str) -> list[_Leaf]:
         with contained(
             "Some earlier results are given to Tune as they are in result.json, not in their own types"
         ):
-            leaves += pickle.loads(zlib.decompress(base64.b64decode(part)))
+            leaves += unpacked(part)
     return leaves
 
 
@@ -119,7 +151,7 @@ def _decoded(value: object, mend: bool) -> Any:
     if isinstance(value, dict):
         if _ARRAY in value:
             return numpy.array(value[_ARRAY], dtype=value["dtype"])
-        return {key: _decoded(item, mend) for key, item in value.items()}
+        return {k: _decoded(v, mend) if mend or type(v) is dict else v for k, v in value.items()}
     if mend and isinstance(value, list):
         return [_decoded(item, mend) for item in value]
     if mend and value == "null":

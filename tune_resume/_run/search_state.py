@@ -12,13 +12,14 @@ from ray.tune.utils import flatten_dict
 
 from tune_resume._common.containment import contained
 from tune_resume._plan.experiment import Experiment
-from tune_resume._plan.trial import Row, TrialState
+from tune_resume._plan.rows import Row
+from tune_resume._plan.trial import TrialState
 from tune_resume._ray import schedulers, search
 from tune_resume._ray.controller import Controller
 from tune_resume._ray.patches import patch
 from tune_resume._ray.protocols import Trial
+from tune_resume._record.entries import read_snapshot
 from tune_resume._record.events import ERROR, PAUSED, PENDING, SnapshotSaved
-from tune_resume._record.journal import read_snapshot
 from tune_resume._record.record import Record
 from tune_resume._run import results
 from tune_resume._run.allocations import Allocations
@@ -107,7 +108,7 @@ class SearchState:
         has_new_resources: bool,
     ) -> None:
         """Bring the state back. `trials` are already in the controller, and unknown to the scheduler."""
-        readable = ((clock, self._read(snapshot)) for clock, snapshot in reversed(experiment.snapshots[-2:]))
+        readable = ((clock, self._read(snapshot)) for clock, snapshot in reversed(experiment.snapshots))
         snapshots = [(clock, members) for clock, members in readable if members]
         known = [trial for trial in experiment.in_order() if trial.id in trials]
         if search.suggests(self._search):
@@ -174,14 +175,14 @@ class SearchState:
             if is_asha and trial.bracket is not None:
                 schedulers.set_bracket(scheduler, trial.id, trial.bracket)
             # ASHA judges a trial once at each rung, so a verdict on a rolled-back row still stands.
-            rows = [*trial.history, *(trial.undone if is_asha else ())]
-            events += [(row.clock, trial, row) for row in rows if row.judged]
+            undone = (row for row in trial.undone if is_asha and not row.values.get("done"))
+            events += [(row.clock, trial, row) for row in (*trial.history, *undone)]
             if trial.has_finished and trial.was_concluded and trial.rows:
                 events.append((trial.ended, trial, None))
         for _, trial, row in sorted(events, key=lambda event: event[0]):
             if row is None:
                 scheduler.on_trial_complete(controller, trials[trial.id], _flat(trial.last_row))
-            else:
+            elif row.judged:  # only now, so that rows are read in the journal's order
                 scheduler.on_trial_result(controller, trials[trial.id], _flat(row))
 
     def _restore_scheduler(

@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass
 from tune_resume._common.containment import Containment
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._plan.repeats import Repeat, comparable, first_difference
-from tune_resume._plan.trial import Row, TrialState
+from tune_resume._plan.rows import Row
+from tune_resume._plan.trial import TrialState
 from tune_resume._record.events import StepRepeated
 from tune_resume._record.record import Record
 from tune_resume._run import results
@@ -52,9 +53,9 @@ class SelfCheck:
             return
         row = json.loads(results.as_json(without_config(result)))
         iteration, rows, standing = row["training_iteration"], comparison.rows, comparison.plan.trial.rows
-        while rows and (rows[0][0] in standing or _iteration_of(rows[0][1]) < iteration):
+        while rows and (rows[0][0] in standing or rows[0][1].iteration < iteration):
             rows.popleft()
-        if rows and _iteration_of(rows[0][1]) == iteration:
+        if rows and rows[0][1].iteration == iteration:
             self._compare(comparison, iteration, rows.popleft()[1].values, row)
         elif not comparison.has_reported and not self._record.latest.rllib:  # whose metrics come and go
             self._look_for_lost_metrics(comparison.plan.trial, row)
@@ -117,7 +118,3 @@ class SelfCheck:
             )
             # The one level that a script which configures no logging shows.
             logger.warning("Trial %s: %s.%s", comparison.plan.trial.name, found, meaning * differs)
-
-
-def _iteration_of(row: Row) -> int:
-    return int(row.values.get("training_iteration", 0))

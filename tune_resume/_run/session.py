@@ -14,13 +14,15 @@ from ray import cloudpickle
 from tune_resume._common.containment import Containment
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import TrialPlan
+from tune_resume._plan.summary import summarize
 from tune_resume._ray import hook, registry
 from tune_resume._ray.protocols import TrainingResult, Trial
-from tune_resume._record.journal import JournalWriter
+from tune_resume._record.journal import PACK_BYTES, JournalWriter
 from tune_resume._record.lease import Lease
 from tune_resume._rllib import workers as rllib_workers
 from tune_resume._run.checkpoints import CheckpointKeeper, relative_path
 from tune_resume._run.faults import RestoreMarks
+from tune_resume._run.history import LogMarker
 from tune_resume._run.recorder import Recorder
 from tune_resume._run.search_state import SearchState
 from tune_resume._run.self_check import SelfCheck
@@ -29,6 +31,8 @@ from tune_resume._run.unsaved import UnsavedWork
 from tune_resume._worker.setup import Setup
 
 logger = logging.getLogger(__name__)
+
+_NO_MARKS = "A resume writes the logs again from their first row"
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,11 @@ class Session:
         self.stop = StopRequest(handlers, record.latest.options["save_within_s"], self._before_forced_exit)
         self.contained, self.unsaved = Containment(), UnsavedWork()
         self._right_to_write = threading.RLock()
-        self.journal = JournalWriter(record, experiment.elapsed_s, self._may_write)
+        summarizer = functools.partial(summarize, record)
+        self.journal = JournalWriter(record, experiment.elapsed_s, self._may_write, summarizer)
+        if experiment.unsummarized > 2 * PACK_BYTES:
+            self.journal.summarize_earlier_attempts()
+        self.log_marker = LogMarker(())
         self._exits = contextlib.ExitStack()
         for step in (lease.release, self.stop.put_back, self.journal.close):
             self._exits.callback(step)
@@ -96,10 +104,18 @@ class Session:
         exported = hook.export(setup.for_workers(), is_optional=not setup.resumed_at, prefix=prefix)
         return {**variables, **exported}
 
+    def expect_result(self, trial: Trial) -> None:
+        """Call this before the loggers get a result."""
+        with self.contained(_NO_MARKS):
+            self.log_marker.before_result(trial)
+
     def take_result(self, trial: Trial, row: dict[str, object], judged: bool) -> None:
         """Journal a result, and compare it with its first run if it had one."""
         self.unsaved.finish_step(trial)
-        self.recorder.reported(trial, row, judged=judged)
+        marks = None
+        with self.contained(_NO_MARKS):
+            marks = None if row.get("done") else self.log_marker.marks(trial)  # a resume may undo `done`
+        self.recorder.reported(trial, row, judged, marks)
         with self.contained("Steps that run again are not compared with their first run"):
             self.self_check.see_result(trial.trial_id, row)
 

@@ -6,6 +6,7 @@ and none can hold a trial's next step until its checkpoint is in the journal.
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from ray.exceptions import RayActorError, RayTaskError
 
@@ -18,6 +19,8 @@ from tune_resume._run.tune_session import TuneSession
 # When a whole job is signalled or killed, its workers can die a moment before the driver hears of it.
 SIGNAL_GRACE_S = 2.0
 SAVE_PATIENCE_S = 60.0
+QUICK_WRITE_S = 0.002  # handing such a write to another thread would take longer
+POLL_S = 0.002
 _NO_EXTRAS = "Trials get no checkpoints by the clock or on a signal"
 
 Turn = Callable[..., object]  # Tune's own method, which is the first argument of ours
@@ -32,8 +35,9 @@ class Supervisor:
         self._stop_keys = StopKeys(session)
         self._is_stopping = False  # read once per step, so that a step sees one answer
         self._is_recording = True
-        self._just_saved: set[Trial] = set()
-        self._after_commit: list[Trial] = []  # their next step waits for the journal
+        self._journal, self._backlog = session.journal, session.backlog
+        self._after_commit: dict[Trial, None] = {}  # their next step waits for the journal
+        self._offered = 0  # the last entry that a commit has tried to make
         self._idle: set[Trial] = set()  # they need nothing more before the stop
         self._cut: list[Trial] | None = None  # collects the trials that a stop of the whole experiment ends
         self._cut_by_failure: set[Trial] = set()
@@ -49,7 +53,8 @@ class Supervisor:
             self._stop.announce()
             self._session.lease.check()
             self._is_stopping = self._stop.is_requested
-            tunes()
+            with self._backlog.worked_off_after():
+                tunes()
             running = self._controller.running_trials
             if self._is_stopping and (self._stop.is_overdue or not any(map(self._is_awaited, running))):
                 self._session.call.interrupt.set()
@@ -61,20 +66,35 @@ class Supervisor:
                 self._recorder.aborted(error)
             raise
 
+    def await_event(self, tunes: Turn, timeout: float | None = None) -> object:
+        """Wait for one of Tune's events, or until a trial's checkpoint is in the journal."""
+        deadline = time.monotonic() + (timeout or 0)
+        while self._after_commit and time.monotonic() < deadline:
+            has_happened = tunes(timeout=POLL_S)
+            if has_happened or not all(map(self._awaits_journal, self._after_commit)):
+                return has_happened
+        return tunes(timeout=POLL_S if self._after_commit else timeout)
+
     def save_state(self, tunes: Turn, force: bool = False, wait: bool = False) -> None:
-        """Commit the journal after an event. It goes first, so that it is never behind Tune's state."""
+        """Commit the journal after an event, and let the trials go on whose checkpoints it has stored."""
         if force or self._recorder.is_due:
-            self._commit()
-        self._session.journal.retry()
-        self._just_saved.clear()
-        while self._after_commit:
-            trial = self._after_commit.pop(0)
+            self._commit(in_background=not force and self._journal.write_s > QUICK_WRITE_S)
+        self._journal.send_in_background()
+        for trial in [t for t in self._after_commit if not (t.is_saving or self._awaits_journal(t))]:
+            del self._after_commit[trial]
             if trial.status == RUNNING and trial in self._controller.actors:
                 self._controller.train(trial)
         if self._session.lease.is_ours():
-            if not self._session.journal.is_behind:
-                self._keeper.delete_outdated()
-            tunes(force=force, wait=wait)
+            self._keeper.delete_outdated(self._journal)
+            if force:
+                self._backlog.finish()
+            if not self._backlog:
+                tunes(force=force, wait=wait)
+
+    def write_state(self, tunes: Turn) -> None:
+        """Let the journal go first, so that it is never behind Tune's state."""
+        self._journal.wait()
+        tunes()
 
     def clean_up(self, tunes: Turn) -> None:
         self._is_recording = False  # Tune now marks interrupted trials as terminated
@@ -106,6 +126,9 @@ class Supervisor:
             self._keeper.start_clock(trial)
         else:
             self._session.unsaved.forget(trial)
+            self._after_commit.pop(trial, None)
+        if trial.is_finished():
+            self._session.log_marker.forget(trial)
         if self._cut is not None:
             self._cut.append(trial)
         if self._is_recording:
@@ -128,10 +151,11 @@ class Supervisor:
 
     def train(self, tunes: Turn, trial: Trial) -> None:
         """Begin a step. During a stop only a function does, on its way to its next checkpoint."""
+        self._after_commit.pop(trial, None)
         if self._is_stopping and (trial not in self._session.unsaved or self._keeper.can_save(trial)):
             self._idle.add(trial)
-        elif trial in self._just_saved:
-            self._after_commit.append(trial)
+        elif self._awaits_journal(trial):
+            self._after_commit[trial] = None
         else:
             with self._session.contained(_NO_EXTRAS):
                 if trial.latest_checkpoint_result or self._keeper.can_save(trial):
@@ -157,9 +181,10 @@ class Supervisor:
             self._recorder.will_end(trial, BY_RULE if is_row and not was_done else BY_ITSELF)
         return decision
 
-    def tell_callbacks(self, tunes: Turn, result: dict[str, object], **info: object) -> None:
+    def tell_callbacks(self, tunes: Turn, result: dict[str, object], **info: Any) -> None:
         """Keep what they add to a result. Older releases give them a copy, which only the logs get."""
         self._logged = result
+        self._session.expect_result(info["trial"])
         tunes(result=result, **info)
 
     def save_if_due(self, tunes: Turn, trial: Trial, force: bool = False) -> None:
@@ -181,7 +206,6 @@ class Supervisor:
             self._keeper.start_clock(trial)
             self._session.take_checkpoint(trial, checkpoint_value, is_extra)
             self._session.marks.saved(trial.relative_logdir, checkpoint_value.metrics)
-            self._just_saved.add(trial)
 
     def process_failure(self, tunes: Turn, trial: Trial, exception: Exception) -> None:
         """Let a trial fail, unless a signal or an extra checkpoint of ours is the cause."""
@@ -213,11 +237,17 @@ class Supervisor:
         self._recorder.failed(trial, exception)
         self._session.marks.failed(trial.relative_logdir, exception)
 
-    def _commit(self) -> None:
+    def _commit(self, in_background: bool = False) -> None:
+        self._offered = self._journal.next_entry
         if self._session.search_state.needs_snapshots:  # the scheduler already counts on these checkpoints
             for trial in [trial for trial in self._controller.running_trials if trial.is_saving]:
                 self._controller.finish_save(trial, 0 if self._stop.is_overdue else SAVE_PATIENCE_S)
-        self._recorder.commit(self._controller.tunes.get_live_trials(), left_out=self._cut_by_failure)
+        self._recorder.commit(self._controller.tunes.get_live_trials(), self._cut_by_failure, in_background)
+
+    def _awaits_journal(self, trial: Trial) -> bool:
+        entry = self._recorder.entry_of(trial)
+        has_failed = self._journal.next_entry <= entry <= self._offered  # the commit itself, in our own code
+        return self._journal.is_worth_waiting_for(entry) and not has_failed
 
     def _is_awaited(self, trial: Trial) -> bool:
         return trial not in self._idle and (trial.is_saving or trial in self._session.unsaved)

@@ -12,10 +12,11 @@ from tune_resume._ray.protocols import Trial
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.events import CallbacksSaved, SnapshotSaved
 from tune_resume._record.lease import Lease
+from tune_resume._run.backlog import Backlog
 from tune_resume._run.callbacks.keeper import CallbackKeeper
 from tune_resume._run.callbacks.keys import keys_of
 from tune_resume._run.callbacks.past import Past
-from tune_resume._run.history import set_earlier_files_aside
+from tune_resume._run.history import LogMarker, set_earlier_files_aside
 from tune_resume._run.realignment import Realignment
 from tune_resume._run.search_state import SearchState
 from tune_resume._run.session import Session, Start
@@ -44,10 +45,12 @@ class TuneSession(Session):
         )
         self.recorder.keep_snapshots(CallbacksSaved, self.callbacks.snapshot, "The callbacks")
         plans = () if record.latest.rllib else start.plans  # RLlib's state is in Tune's checkpoints alone
-        self.realignment = Realignment(controller, experiment, plans, self.board, self.recorder)
         if not call.has_resumed:  # Ray's own restore starts from the uploaded logs
             with self.contained("The logs of a trial that is paused may lose rows, as under plain Ray"):
                 protect_logs(controller.callbacks)
+                self.log_marker = LogMarker(controller.callbacks)
+        self.realignment = Realignment(controller, self, plans)
+        self.backlog = Backlog(controller)
 
     def set_workers_up(self, setup: Setup, variables: Mapping[str, str]) -> None:
         """Have this attempt's actors install `setup`, with RLlib's steps, and get the variables."""

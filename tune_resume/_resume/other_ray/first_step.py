@@ -45,7 +45,8 @@ def _trials_to_try(prepared: PreparedResume) -> list[tuple[TrialPlan, str]]:
     plans = [plan for plan in prepared.plan.trials if plan.action == "resume"]
     if last.rllib and not plans:  # its config may no longer build
         plans = [plan for plan in prepared.plan.trials if plan.runs][:1]
-    savers = (attempts.get(experiment.savers.get(str(plan.point.checkpoint), 0), last) for plan in plans)
+    numbers = experiment.savers
+    savers = (attempts.get(numbers.get(str(plan.point.checkpoint), 0), last) for plan in plans)
     written = zip(plans, map(other_ray, savers), strict=True)
     return [(plan, versions[0]) for plan, versions in written if versions]
 

@@ -11,7 +11,7 @@ from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.experiment import Experiment
 from tune_resume._ray import registry
 from tune_resume._ray.tuner import TunerFile
-from tune_resume._record.journal import read_snapshot
+from tune_resume._record.entries import read_snapshot
 from tune_resume._resume.other_ray import shapes
 from tune_resume._resume.other_ray.placeholders import load_configs
 from tune_resume._resume.other_ray.refusal import refuse_over

@@ -13,8 +13,8 @@ from pyarrow.fs import FileSystem
 
 from tune_resume._plan.catalog import Catalog, trial_from_files
 from tune_resume._plan.choice import CheckpointChoice
-from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.locate import enclosing_experiment, find_experiment, is_experiment
+from tune_resume._plan.summary import read_journal
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
@@ -73,7 +73,7 @@ class Selected:
         if not record.latest.loop:  # which spares reading the journal
             return record.latest, record.blobs
         path = f"{self.folder.parent.name}/{self.folder.name}"
-        return Experiment.from_journal(record).attempt_for(path), record.blobs
+        return read_journal(record).attempt_for(path), record.blobs
 
 
 def select(

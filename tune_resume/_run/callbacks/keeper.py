@@ -17,7 +17,7 @@ from tune_resume._ray import contract, trackers
 from tune_resume._ray.controller import Controller
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.trials import Checkpoint
-from tune_resume._record.journal import read_snapshot
+from tune_resume._record.entries import read_snapshot
 from tune_resume._run.callbacks.mlflow import MlflowRuns
 from tune_resume._run.callbacks.past import Past
 from tune_resume._run.callbacks.stand_in import StandIn

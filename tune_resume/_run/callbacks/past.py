@@ -1,6 +1,6 @@
 """What callbacks have already heard of an experiment when an attempt begins."""
 
-import functools
+import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from tune_resume._common.containment import Containment
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._plan.repeats import comparable, first_difference
-from tune_resume._plan.trial import Row
+from tune_resume._plan.rows import Row
 from tune_resume._ray.protocols import Trial
 from tune_resume._run import results
 from tune_resume._run.trial_events import without_config
@@ -29,11 +29,7 @@ class Past:
         # An older release or plain Ray ran it first, and gave its runs no tags.
         self.began_untagged = not self.is_fork and not (attempts[0].uid and attempts[0].kind == "launch")
         self._known = experiment.trials
-        self._rows = {plan.trial.id: plan.trial.rows | plan.trial.cut for plan in plans if plan.runs}
-
-    @functools.cached_property
-    def _first_runs(self) -> dict[str, dict[int, Row]]:
-        return {id_: {_iteration(row): row for row in rows.values()} for id_, rows in self._rows.items()}
+        self._first_runs = {p.trial.id: _FirstRuns(p.trial.rows | p.trial.cut) for p in plans if p.runs}
 
     def run_name(self, trial_id: str) -> str:
         """Return what a trial's run is known by. It changes where the user has discarded its history."""
@@ -43,11 +39,13 @@ class Past:
     def history(self, trial: Trial, after: float = 0) -> Iterator[dict[str, Any]]:
         """Yield the results that a trial keeps, from after an iteration on."""
         rows = self.plans[trial.trial_id].trial.history if trial.trial_id in self.plans else []
-        return (results.reported(row) for row in rows if _iteration(row) > after)
+        if after:  # from the end, so that the earlier ones are not read
+            rows = [*itertools.takewhile(lambda row: row.iteration > after, reversed(rows))][::-1]
+        return (results.reported(row) for row in rows if row.iteration > after)
 
     def first_run(self, trial: Trial, result: Mapping[str, Any]) -> dict[str, Any]:
         """Return the result that the same step had before the interruption, or an empty one."""
-        row = self._first_runs.get(trial.trial_id, {}).get(result["training_iteration"])
+        row = self._first_row(trial, result["training_iteration"])
         return results.reported(row) if row else {}
 
     def warn_if_changed(self, listener: str, trial: Trial, result: Mapping[str, Any]) -> None:
@@ -55,13 +53,26 @@ class Past:
         iteration, kept = result["training_iteration"], f"{listener} keeps the first values of repeated steps"
         if self._is_plain:
             self.contained.warn_once(kept, f"{kept}. Only safe_restore() checks that they are the same.")
-        if row := self._first_runs.get(trial.trial_id, {}).get(iteration):
+        if row := self._first_row(trial, iteration):
             again = json.loads(results.as_json(without_config(result)))
             if difference := first_difference(iteration, comparable(row.values), comparable(again)):
                 self.contained.warn_once(
                     kept, f"{kept}, but in trial {trial} {difference}. Its result.json has the new ones."
                 )
 
+    def _first_row(self, trial: Trial, iteration: int) -> Row | None:
+        return runs.get(iteration) if (runs := self._first_runs.get(trial.trial_id)) else None
 
-def _iteration(row: Row) -> int:
-    return int(row.values.get("training_iteration", 0))
+
+class _FirstRuns:
+    """A trial's earlier rows by their iteration. Only as many of the newest are read as are asked for."""
+
+    def __init__(self, rows: Mapping[int, Row]) -> None:
+        self._unread = [rows[position] for position in sorted(rows)]
+        self._read: dict[int, Row] = {}
+
+    def get(self, iteration: int) -> Row | None:
+        while self._unread and self._unread[-1].iteration >= iteration:
+            row = self._unread.pop()
+            self._read.setdefault(row.iteration, row)
+        return self._read.get(iteration)

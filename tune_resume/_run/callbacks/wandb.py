@@ -44,7 +44,7 @@ class WandbRuns(StandIn):
         if remembered is None:
             return
         plans = (plan for plan in self._past.plans.values() if trials[plan.trial.id].is_finished())
-        ended = [trials[p.trial.id] for p in plans if p.trial.id in remembered or p.rewrite_logs]
+        ended = [trials[p.trial.id] for p in plans if p.trial.id in remembered or p.logs]
         for first in range(0, len(ended), _MOST_AT_ONCE):
             for trial in ended[first : first + _MOST_AT_ONCE]:
                 self._complete(trial)

@@ -1,0 +1,51 @@
+"""Where a trial's logs are cut, so that a resume adds only the rows that they lack.
+
+Each row says where the files that had grown then ended. Uploads lag and kills tear them, so a row counts only
+if the stored files reach that far and have its checksums there.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from tune_resume._plan.inspection import Inspection
+from tune_resume._plan.trial import TrialState
+
+TABLES = ("result.json", "progress.csv")
+EVENTS = "events.out.tfevents."
+
+
+@dataclass(frozen=True)
+class LogPlan:
+    """What stays of a trial's logs. Names are those inside its folder."""
+
+    rows: int = 0
+    open_sizes: Mapping[str, int] = field(default_factory=dict)  # of the files that the last row went into
+    shortened: Mapping[str, int] = field(default_factory=dict)  # the files that lose their end, by new size
+    dropped: tuple[str, ...] = ()
+
+
+def plan_logs(trial: TrialState, most_rows: int, own: Mapping[str, int], inspection: Inspection) -> LogPlan:
+    """Keep as many rows as the files hold, up to `most_rows`. `own` lists the trial's folder."""
+    rows = _rows_held(trial, most_rows, own, inspection)
+    open_sizes = {name: size for name, (size, _) in (trial.rows[rows - 1].logs or {}).items()} if rows else {}
+    kept = {name: size for name, (since, size) in trial.log_ends.items() if since <= rows} | open_sizes
+    changed = logs_among(trial.folder, [name for name in own if own[name] != kept.get(name)], inspection)
+    shortened = {name: kept[name] for name in changed if name in kept}
+    return LogPlan(rows, open_sizes, shortened, tuple(name for name in changed if name not in kept))
+
+
+def logs_among(folder: str, names: Collection[str], inspection: Inspection) -> list[str]:
+    """Return the logs that Tune wrote, among the `names` in a trial's folder."""
+    events = (name for name in names if name.startswith(EVENTS) and "/" not in name)
+    tunes = (name for name in events if inspection.is_tunes_events(f"{folder}/{name}"))
+    return [name for name in (*TABLES, *tunes) if name in names]
+
+
+def _rows_held(trial: TrialState, most_rows: int, own: Mapping[str, int], inspection: Inspection) -> int:
+    torn = [since for name, (since, size) in trial.log_ends.items() if own.get(name, -1) < size]
+    for rows in range(min([most_rows, max(trial.rows, default=-1) + 1, *(n - 1 for n in torn)]), 0, -1):
+        marks = row.logs if (row := trial.rows.get(rows - 1)) else None
+        if marks and all(own.get(name, -1) >= size for name, (size, _) in marks.items()):
+            ends = ((f"{trial.folder}/{name}", size, crc) for name, (size, crc) in marks.items())
+            return rows if all(inspection.has_mark(*end) for end in ends) else 0  # someone has edited it
+    return 0
