@@ -2,6 +2,7 @@
 
 import click
 
+from tune_resume._cli.clean import clean
 from tune_resume._cli.diff import diff
 from tune_resume._cli.doctor import doctor
 from tune_resume._cli.files import files
@@ -12,7 +13,7 @@ from tune_resume._cli.status import status
 
 
 @click.group(
-    commands=[status, doctor, diff, files, requirements, resume, fork],
+    commands=[status, doctor, diff, files, requirements, resume, fork, clean],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tune-resume")

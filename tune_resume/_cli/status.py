@@ -71,6 +71,9 @@ def show_overview(screen: Screen, seen: Overview, show_all: bool = False) -> Non
     _show_trials(screen, seen, show_all)
     _show_attempts(screen, seen, show_all)
     _show_repeats(screen, seen, show_all)
+    if seen.set_aside_bytes:
+        screen.say()
+        screen.say(f"Resumes have set {filesize.decimal(seen.set_aside_bytes)} aside, which `clean` deletes.")
     needs_doctor = not seen.is_fine or seen.state == "unfinished"
     if needs_doctor or seen.state == "interrupted":
         screen.say()

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tune_resume._plan.glance import default_metric, glance_at, sample_result
+from tune_resume._plan.leftovers import leftovers_of
 from tune_resume._plan.progress import Progress
 from tune_resume._plan.repeats import Repeat, repeats_of
 from tune_resume._plan.trial import TrialState
@@ -53,6 +54,7 @@ class Overview:
     notes: list[str]
     forked_from: dict[str, object] | None
     loop: str | None  # the script, if it is a hand-written loop
+    set_aside_bytes: int  # what `clean` would delete
 
     @property
     def is_fine(self) -> bool:
@@ -89,6 +91,7 @@ def overview(progress: Progress, metric: str | None = None) -> Overview:
         notes=notes,
         forked_from={key: value for key, value in experiment.origin.items() if key != "launch"} or None,
         loop=experiment.loop or None,
+        set_aside_bytes=sum(leftover.bytes for leftover in leftovers_of(progress.journaled)),
     )
 
 

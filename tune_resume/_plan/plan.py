@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from tune_resume._common.progress import counted
 from tune_resume._common.wording import in_short
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.inspection import Inspection
@@ -91,7 +92,7 @@ def make_plan(
     folders, in_place = by_folder(files), not experiment.folder.is_local
     plans = [
         _plan_trial(trial, files, folders[trial.folder], choices, inspection, in_place)
-        for trial in experiment.in_order()
+        for trial in counted("Checking the trials' files", experiment.in_order())
     ]
     notes = [plan.note for plan in plans if plan.note]
     if lost := [trial.id for trial in experiment.trials.values() if not trial.points]:

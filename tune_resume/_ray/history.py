@@ -10,6 +10,7 @@ from ray.tune import Callback
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, LoggerCallback, TBXLoggerCallback
 
 from tune_resume._common.containment import contained
+from tune_resume._common.progress import counted
 from tune_resume._ray.patches import Function, patch
 from tune_resume._ray.protocols import Trial
 
@@ -49,7 +50,7 @@ def write_log(kind: type[LoggerCallback], trial: Trial, rows: Sequence[dict[str,
             write_at_once([logger], trial)
         writer = logger._trial_writer[trial].file_writer
         patch(writer, "add_event", lambda add: lambda event, step=None, walltime=None: add(event, step, time))
-    for row in rows:
+    for row in counted(f"Writing the logs of trial {trial} with {kind.__name__}", rows):
         time = row.get("timestamp")
         logger.log_trial_result(0, trial, row)
     if is_tensorboard and not trial.is_finished():

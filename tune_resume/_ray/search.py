@@ -14,6 +14,7 @@ from tune_resume._ray.patches import patch, patched
 from tune_resume._ray.protocols import Trial
 
 RandomState = tuple[object, Any]  # numpy's and Python's
+_OPTUNA = "ray.tune.search.optuna.optuna_search.OptunaSearch"
 
 
 def is_supported(search_alg: SearchAlgorithm) -> bool:
@@ -116,6 +117,29 @@ def count_as_live(grid: BasicVariantGenerator, trial_ids: set[str]) -> None:
 def set_searcher(search_alg: SearchGenerator, searcher: object, suggested: int) -> None:
     """Put a searcher in place that has made this many suggestions."""
     search_alg.searcher, search_alg._counter = searcher, suggested
+
+
+def suggestions_of(search_alg: SearchGenerator) -> int:
+    return int(search_alg._counter)
+
+
+def keys_read_by_optuna(search_alg: SearchAlgorithm) -> list[str]:
+    """Return the keys of a result that the searcher reads, if it is Optuna's and repeats itself.
+
+    That rules out subclasses, a space that is a function, a database, and samplers that we have not checked.
+    """
+    searcher: Any = getattr(search_alg, "searcher", None)
+    searcher = searcher.searcher if type(searcher) is ConcurrencyLimiter else searcher
+    if f"{type(searcher).__module__}.{type(searcher).__name__}" != _OPTUNA:
+        return []
+    optuna, members = sys.modules["optuna"], vars(searcher)
+    study, metric = members.get("_ot_study"), members.get("_metric")
+    repeats = (
+        type(getattr(study, "sampler", None)) in (optuna.samplers.TPESampler, optuna.samplers.RandomSampler)
+        and type(getattr(study, "_storage", None)) is optuna.storages.InMemoryStorage
+        and isinstance(members.get("_space"), dict)
+    )
+    return ["training_iteration", *(metric if isinstance(metric, list) else [metric])] if repeats else []
 
 
 def load_saved(search_alg: SearchAlgorithm, folder: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from tune_resume._common.progress import counted
 from tune_resume._record.blobs import digest_of
 from tune_resume._record.compression import decompressed
 from tune_resume._record.events import Event, Snapshot, from_json
@@ -95,7 +96,8 @@ class JournalReader:
         return sum(len(text) for _, text in self._lines.values())
 
     def __iter__(self) -> Iterator[Entry]:
-        return (_entry(attempt, number, text) for number, (attempt, text) in sorted(self._lines.items()))
+        lines = counted("Reading the journal's entries", sorted(self._lines.items()))
+        return (_entry(attempt, number, text) for number, (attempt, text) in lines)
 
 
 class EntryFinder:

@@ -105,7 +105,8 @@ class Record:
             if stored:
                 folder.write(_SPARE_MANIFEST, manifest)
             folder.write(_MANIFEST, manifest)
-            folder.delete(_SPARE_MANIFEST)
+            if stored or self.attempts:
+                folder.delete(_SPARE_MANIFEST)
         self.attempts.append(attempt)
 
     def set_aside(self, name: str) -> None:

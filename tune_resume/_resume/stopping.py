@@ -5,6 +5,7 @@ import copy
 from ray.tune.stopper import CombinedStopper, FunctionStopper, Stopper
 from ray.tune.utils import flatten_dict
 
+from tune_resume._common.progress import counted
 from tune_resume._plan.experiment import Experiment
 from tune_resume._ray import stoppers
 from tune_resume._run.arguments import StopRule
@@ -38,4 +39,5 @@ def restore_stopper(stopper: Stopper, experiment: Experiment) -> None:
 def _replay(stopper: Stopper, experiment: Experiment) -> dict[str, bool]:
     rows = [(row, trial.id) for trial in experiment.trials.values() for row in trial.history]
     rows.sort(key=lambda pair: pair[0].clock)
-    return {id_: bool(stopper(id_, reported(row) | {"done": False})) for row, id_ in rows}
+    shown = counted("Showing the stopping rule the results", rows)
+    return {id_: bool(stopper(id_, reported(row) | {"done": False})) for row, id_ in shown}

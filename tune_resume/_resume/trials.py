@@ -8,6 +8,7 @@ from functools import partial
 
 from ray.tune.search import SearchAlgorithm
 
+from tune_resume._common.progress import counted
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import search, space, trials
 from tune_resume._ray.dormant import DormantTrial
@@ -25,7 +26,7 @@ def restore_trials_into(session: TuneSession, reopened: list[str], changes: Chan
     controller, recorder, folder = session.call.controller, session.recorder, session.experiment.folder
     plans, restored = session.start.plans, dict[str, Trial]()
     session.search_state.tap.is_deaf = True
-    for plan in plans:
+    for plan in counted("Restoring the trials", plans):
         if plan.action == "finished" and not plan.logs:
             restored[plan.trial.id] = DormantTrial(plan.trial.id, partial(_build_finished, session, plan))
             controller.add_dormant(restored[plan.trial.id])

@@ -115,8 +115,6 @@ class Recorder:
         self._next_ordinal = max(self._next_ordinal, ordinal + 1)
         self._tracks[trial.trial_id] = _Track(ordinal, trial.status, latest=trial.latest_checkpoint_result)
         self._add_point(trial, None)
-        if self._search_state:
-            self._search_state.note_suggestion()
 
     @_harmless
     def reported(

@@ -11,6 +11,7 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, HyperBandScheduler
 from ray.tune.utils import flatten_dict
 
 from tune_resume._common.containment import contained
+from tune_resume._common.progress import counted
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.rows import Row
 from tune_resume._plan.trial import TrialState
@@ -18,11 +19,13 @@ from tune_resume._ray import schedulers, search
 from tune_resume._ray.controller import Controller
 from tune_resume._ray.patches import patch
 from tune_resume._ray.protocols import Trial
+from tune_resume._record.blobs import digest_of
 from tune_resume._record.entries import read_snapshot
-from tune_resume._record.events import ERROR, PAUSED, PENDING, SnapshotSaved
+from tune_resume._record.events import ERROR, PAUSED, PENDING, Snapshot
 from tune_resume._record.record import Record
 from tune_resume._run import results
 from tune_resume._run.allocations import Allocations
+from tune_resume._run.searcher_calls import SearcherCalls, make_again
 from tune_resume._run.snapshots import dumps, loads
 
 logger = logging.getLogger(__name__)
@@ -64,23 +67,38 @@ class SearchState:
         controller.wrap_scheduler(self.tap)
         self._unpicklable: set[str] = set(record.latest.unrecorded)
         self._has_suggested = False
+        self._calls = SearcherCalls(self._search)
 
     @property
     def needs_snapshots(self) -> bool:
         return type(self.tap.scheduler) not in _REPLAYED and "scheduler" not in self._unpicklable
 
-    def note_suggestion(self) -> None:
+    def note_suggestion(self, trial: Trial) -> None:
         self._has_suggested = True
+        self._calls.note_suggestion(trial)
 
     def bracket_of(self, trial: Trial) -> int | None:
         return schedulers.bracket_of(self.tap.scheduler, trial.trial_id)
+
+    def whole_searcher(self) -> bytes | None:
+        """Return a pickle of a searcher whose snapshots only list its calls, if a new one is due."""
+        if not (self._has_suggested and self._calls.is_worthwhile and self._calls.needs_base):
+            return None
+        data = self._pickled("searcher", self._search.searcher)
+        whole = data and pickle.dumps({"searcher": data})
+        self._calls.start_from(digest_of(whole) if whole else "")
+        return whole
 
     def snapshot(self) -> bytes | None:
         """Return a pickle of the state, or None if the last one still holds."""
         has_suggested, self._has_suggested = self._has_suggested, False
         if not (has_suggested or self.needs_snapshots):
             return None
-        members = {"searcher": self._search.searcher} if search.suggests(self._search) else {}
+        members: dict[str, object] = {}
+        if self._calls.base:
+            members["calls"] = self._calls.base, self._calls.calls
+        elif search.suggests(self._search):
+            members["searcher"] = self._search.searcher
         if self.needs_snapshots:
             members |= {"scheduler": self.tap.scheduler, "allocations": self.tap.allocations.changed()}
         pickles = {name: self._pickled(name, member) for name, member in members.items()}
@@ -130,7 +148,7 @@ class SearchState:
             search.set_random_state(newest.get("random"))
         self._has_suggested = True
 
-    def _read(self, snapshot: SnapshotSaved) -> dict[str, Any]:
+    def _read(self, snapshot: Snapshot) -> dict[str, Any]:
         data = read_snapshot(self._record, snapshot)
         return dict(pickle.loads(data)) if data else {}
 
@@ -141,10 +159,18 @@ class SearchState:
             logger.warning("The saved %s cannot be loaded: %r", name, error)
             return None
 
+    def _load_searcher(self, experiment: Experiment, members: Mapping[str, bytes]) -> Any:
+        base, calls = self._load(members, "calls", {}) or ("", [])
+        if whole := next((one for one in experiment.searcher_snapshots if one.digest == base), None):
+            members = self._read(whole)
+        if (searcher := self._load(members, "searcher", {})) is not None:
+            make_again(searcher, calls)
+        return searcher
+
     def _restore_searcher(
         self, experiment: Experiment, known: list[TrialState], snapshots: list[tuple[int, dict[str, bytes]]]
     ) -> None:
-        loaded = ((clock, self._load(members, "searcher", {})) for clock, members in snapshots)
+        loaded = ((clock, self._load_searcher(experiment, members)) for clock, members in snapshots)
         recorded = 0 if "searcher" in self._unpicklable else experiment.baseline_clock, self._search.searcher
         since, searcher = next((pair for pair in loaded if pair[1] is not None), recorded)
         events = [(t.created, "suggest", t) for t in known] + [(t.told, "tell", t) for t in known]
@@ -179,7 +205,9 @@ class SearchState:
             events += [(row.clock, trial, row) for row in (*trial.history, *undone)]
             if trial.has_finished and trial.was_concluded and trial.rows:
                 events.append((trial.ended, trial, None))
-        for _, trial, row in sorted(events, key=lambda event: event[0]):
+        for _, trial, row in counted(
+            "Showing the scheduler the results", sorted(events, key=lambda event: event[0])
+        ):
             if row is None:
                 scheduler.on_trial_complete(controller, trials[trial.id], _flat(trial.last_row))
             elif row.judged:  # only now, so that rows are read in the journal's order

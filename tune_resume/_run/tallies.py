@@ -2,6 +2,7 @@
 
 import contextlib
 
+from tune_resume._common.progress import counted
 from tune_resume._plan.trial import TrialState
 from tune_resume._ray.protocols import Trial
 from tune_resume._run import results
@@ -24,5 +25,5 @@ def replay_results(trial: Trial, known: TrialState) -> None:
             metadata.metric_analysis, metadata.metric_n_steps = results.unpacked(history[at].tally)
             start = at + 1
             break
-    for row in history[start:]:
+    for row in counted(f"Showing Tune the results of trial {trial}", history[start:]):
         trial.update_last_result(results.reported(row))

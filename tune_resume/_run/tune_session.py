@@ -10,7 +10,7 @@ from tune_resume._ray import resources
 from tune_resume._ray.history import protect_logs
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.run import TuneCall
-from tune_resume._record.events import CallbacksSaved, SnapshotSaved
+from tune_resume._record.events import CallbacksSaved, SearcherSaved, SnapshotSaved
 from tune_resume._record.lease import Lease
 from tune_resume._run.backlog import Backlog
 from tune_resume._run.callbacks.keeper import CallbackKeeper
@@ -40,6 +40,7 @@ class TuneSession(Session):
         self._exits.callback(self._say_how_to_go_on)
         past = Past(experiment, start.plans, self.contained)
         self.callbacks = CallbackKeeper(controller, experiment, past, self._is_cut_short)
+        self.recorder.keep_snapshots(SearcherSaved, self.search_state.whole_searcher, "The searcher's trials")
         self.recorder.keep_snapshots(
             SnapshotSaved, self.search_state.snapshot, "The searcher and the scheduler"
         )
@@ -58,6 +59,7 @@ class TuneSession(Session):
 
     def add_new_trial(self, trial: Trial, ordinal: int | None = None) -> None:
         """Put a trial that the search has just created into the controller and the journal."""
+        self.search_state.note_suggestion(trial)  # before an override changes what was suggested
         if resolvers := self.call.controller.resolvers:
             trial.resolve_config_placeholders(resolvers)
         self.apply_overrides(trial)

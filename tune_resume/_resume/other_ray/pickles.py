@@ -12,6 +12,7 @@ from tune_resume._plan.experiment import Experiment
 from tune_resume._ray import registry
 from tune_resume._ray.tuner import TunerFile
 from tune_resume._record.entries import read_snapshot
+from tune_resume._record.events import Snapshot
 from tune_resume._resume.other_ray import shapes
 from tune_resume._resume.other_ray.placeholders import load_configs
 from tune_resume._resume.other_ray.refusal import refuse_over
@@ -85,7 +86,8 @@ def _load_registrations(verdict: _Verdict, store: PickleStore, anew: Collection[
 
 
 def _load_states(verdict: _Verdict, experiment: Experiment, with_callbacks: bool) -> None:
-    newest = [snapshot for _, snapshot in experiment.snapshots[-1:]]
+    newest: list[Snapshot] = [snapshot for _, snapshot in experiment.snapshots[-1:]]
+    newest += experiment.searcher_snapshots[-1:]
     record = experiment.record
     for snapshot in (*newest, *(experiment.callback_snapshots[-1:] if with_callbacks else ())):
         members: dict[str, object] = {}

@@ -1,0 +1,74 @@
+"""What repairs have set aside. No resume reads it, so it may be deleted."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tune_resume._plan.checkpoint_names import PIECES, index_of, writer_of
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.stale import MARK
+from tune_resume._plan.trial import TrialState
+from tune_resume._record.folder import Folder
+from tune_resume._record.paths import check_stays_inside
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """A folder of `replaced/`, or a checkpoint that is set aside in its place on an object store."""
+
+    path: str  # relative to the experiment
+    bytes: int
+    files: tuple[str, ...] = ()  # of a checkpoint, with its pieces. Its mark stays, to keep its number taken.
+
+    def delete(self, experiment: Folder) -> None:
+        for name in self.files:
+            experiment.delete(name)
+        if not self.files:
+            folder = experiment / self.path
+            shutil.rmtree(folder.root) if folder.is_local else folder.delete_tree()
+
+
+def leftovers_of(experiment: Experiment) -> list[Leftover]:
+    record, folder = experiment.record, experiment.folder
+    found = [
+        Leftover(replaced.path(name).removeprefix(f"{folder.root}/"), _size_of(replaced / name))
+        for replaced in record.all_replaced()
+        for name in sorted(filter(str.isdecimal, replaced.names()), key=int)
+        if _is_inside(replaced / name, folder)
+    ]
+    if experiment.latest and not folder.is_local:
+        has_had_others = record.generation > 1 or record.attempts[0].superseded
+        trials = (trial for trial in experiment.in_order() if trial.was_rewound or has_had_others)
+        found += (leftover for trial in trials for leftover in _marked(folder, trial))
+    return found
+
+
+def _is_inside(folder: Folder, experiment: Folder) -> bool:
+    """Tell whether this is a folder that no link leads to, since a link's target is not ours to delete."""
+    if not folder.is_local:
+        return True
+    inside = os.path.relpath(folder.root, experiment.root)
+    real = os.path.join(os.path.realpath(experiment.root), inside)
+    return os.path.isdir(folder.root) and os.path.realpath(folder.root) == real
+
+
+def _size_of(folder: Folder) -> int:
+    if not folder.is_local:
+        return sum(folder.sizes().values())
+    files = (os.path.join(parent, name) for parent, _, names in os.walk(folder.root) for name in names)
+    return sum(os.lstat(file).st_size for file in files)  # `sizes` would follow links
+
+
+def _marked(experiment: Folder, trial: TrialState) -> Iterator[Leftover]:
+    check_stays_inside(trial.folder)
+    stored, used = experiment / trial.folder, {point.checkpoint for point in trial.points}
+    unused = [name for name in stored.names() if index_of(name) >= 0 and f"{trial.folder}/{name}" not in used]
+    pieces = (stored / PIECES).sizes() if unused else {}
+    for name in unused:
+        if MARK in (own := (stored / name).sizes()):
+            files = {f"{name}/{file}": size for file, size in own.items() if file != MARK}
+            files |= {f"{PIECES}/{p}": size for p, size in pieces.items() if writer_of(p) == index_of(name)}
+            if files:
+                paths = tuple(f"{trial.folder}/{file}" for file in files)
+                yield Leftover(f"{trial.folder}/{name}", sum(files.values()), paths)
