@@ -6,12 +6,19 @@ import tempfile
 from pathlib import Path
 
 import tune_resume
-from benchmarks import ppo, scale, startup, state, sweep
+from benchmarks import history, ppo, scale, startup, state, sweep, wide
 from tests.isolation import isolated
 
 BENCHMARKS = {
     "sweep": sweep.on_disk,
     "s3": sweep.on_s3,
+    "short": sweep.short,
+    "slow-storage": sweep.on_slow_storage,
+    "long": history.results,
+    "scored": history.checkpoints,
+    "long-ppo": history.ppo,
+    "wide": wide.status,
+    "optuna": wide.optunas_state,
     "ppo": ppo.throughput,
     "checkpoints": state.ppo,
     "buffer": state.buffer,

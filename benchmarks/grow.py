@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+from tune_resume._plan.summary import summarize
 from tune_resume._record.entries import JournalReader
 from tune_resume._record.events import from_json, to_json
 from tune_resume._record.folder import Folder
@@ -36,7 +37,8 @@ def _grow_journal(record: Record, old: str, ids: dict[int, str]) -> None:
     own = ([event for event in events if event.get("trial", old) == old] for events in entries)
     model = json.dumps([events for events in own if any("trial" in event for event in events)])
     record.journal.delete_tree()
-    journal = JournalWriter(record, 0.0, lambda: True)
+    record.summaries.delete_tree()
+    journal = JournalWriter(record, 0.0, lambda: True, lambda up_to: summarize(record, up_to))
 
     def write(entries: list[list[dict]]) -> None:
         for events in entries:

@@ -37,7 +37,12 @@ from ray import tune
 ray.init(num_cpus=2, include_dashboard=False)
 tune.Tuner.restore(__import__("os").environ["EXP"], count).fit()
 """
-OUR_RESUME = "start()\nsafe_restore(EXP).fit()"
+OUR_RESUME = """
+from driver import EXP, start
+from tune_resume import safe_restore
+start()
+safe_restore(EXP).fit()
+"""
 EVENTS = """
 import time
 from tune_resume._run.recorder import Recorder
@@ -113,7 +118,7 @@ def _resume(lab: Lab, is_ours: bool) -> tuple[float, float]:
             file.unlink()
         shutil.copytree(lab.root / "state", lab.experiment, dirs_exist_ok=True)
     before, peak, began = len(steps(lab)), 0, time.perf_counter()
-    job = lab.start(script(OUR_RESUME), cwd=lab.empty) if is_ours else lab.start(PLAIN_RESUME)
+    job = lab.start(OUR_RESUME, cwd=lab.empty) if is_ours else lab.start(PLAIN_RESUME)
     driver = psutil.Process(job.process.pid)
 
     def has_stepped() -> bool:
