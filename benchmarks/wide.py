@@ -65,6 +65,7 @@ def write_wide_run(experiment: Path, count: int) -> int:
     trial = Trial("wide", stub=True, config={"lr": 0.1})
     trial.relative_logdir = "wide"
     recorder.created(trial)
+    trial.set_status(Trial.RUNNING)
     for step in range(1, count + 1):
         numbers = rng.random(500)  # half are numpy's, as in RLlib's results
         result = {f"metric_{n}": numbers[n] if n % 2 else float(numbers[n]) for n in range(500)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
+from tune_resume._common.garbage import collected_rarely
 from tune_resume.errors import (
     DamagedRecord,
     ExperimentInUse,
@@ -76,7 +77,8 @@ def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        with collected_rarely():
+            return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     except (ImportError, AttributeError) as error:
         from tune_resume._ray.contract import explained
 

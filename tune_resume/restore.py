@@ -6,7 +6,7 @@ import contextlib
 import datetime
 import logging
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, get_args
 
 from pyarrow.fs import FileSystem
@@ -14,6 +14,7 @@ from ray import tune
 
 from tune_resume._code import environment
 from tune_resume._code.packages import has_met_other_ray
+from tune_resume._common.garbage import collected_rarely
 from tune_resume._plan.going_back import GoingBack
 from tune_resume._plan.locate import find_experiment
 from tune_resume._plan.plan import Choices
@@ -161,7 +162,7 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         self._results: tune.ResultGrid | None = None
         self._configs: Configs | None = None
         self._has_fitted = False
-        with storage_errors(request.folder), contextlib.ExitStack() as exits:
+        with collected_rarely(), storage_errors(request.folder), contextlib.ExitStack() as exits:
             refuse_if_running_here(request.folder)
             prepared = self._prepare(exits, dry=True)
             self._last, self._has_met_other_ray = (
@@ -187,6 +188,11 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
             ResumeError: If another driver runs it, it cannot be written, a trial cannot fit the cluster,
                 or a checkpoint from another release of Ray does not carry over.
         """
+        with contextlib.ExitStack() as starting:
+            starting.enter_context(collected_rarely())
+            return self._fit(starting.close)
+
+    def _fit(self, has_started: Callable[[], None]) -> tune.ResultGrid:
         refuse_ray_client()
         if self._configs:
             self._configs.refuse_edits()
@@ -209,7 +215,7 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
             prepared = self._prepare(exits, dry=False)  # again: another driver may have run meanwhile
             configs = self._configs_for(prepared)
             execution = Execution(
-                prepared, lease, self._handlers, exits, configs.callbacks, configs.show_search
+                prepared, lease, self._handlers, exits, configs.callbacks, configs.show_search, has_started
             )
             analysis = execution.run(RegistryCallback)
             self._results = tune.ResultGrid(analysis)

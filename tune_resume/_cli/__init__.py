@@ -1,21 +1,28 @@
 """The `tune-resume` command. Only `resume` imports Ray."""
 
+import importlib
+
 import click
 
-from tune_resume._cli.clean import clean
-from tune_resume._cli.diff import diff
-from tune_resume._cli.doctor import doctor
-from tune_resume._cli.files import files
-from tune_resume._cli.fork import fork
-from tune_resume._cli.requirements import requirements
-from tune_resume._cli.resume import resume
-from tune_resume._cli.status import status
+from tune_resume._common.garbage import collected_rarely
+
+_COMMANDS = ("clean", "diff", "doctor", "files", "fork", "requirements", "resume", "status")
 
 
-@click.group(
-    commands=[status, doctor, diff, files, requirements, resume, fork, clean],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+class _Commands(click.Group):
+    """Imports only the command that runs, since imports are most of what `status` takes."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        with collected_rarely():
+            for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:  # click suggests from these
+                self.add_command(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="tune-resume")
 def main() -> None:
     """Inspect, resume and fork Ray Tune and RLlib experiments.

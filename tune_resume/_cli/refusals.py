@@ -1,12 +1,12 @@
 """The commands share these options, and this way to turn an error into a message and an exit code."""
 
 import contextlib
-import gc
 from collections.abc import Iterator
 
 import click
 
 from tune_resume._cli.screen import Screen, print_json, with_flags
+from tune_resume._common.garbage import collected_rarely
 from tune_resume._record.folder import malformed_as_damage, storage_errors, without_credentials
 from tune_resume.errors import ExperimentNotFound, ResumeError
 
@@ -32,12 +32,8 @@ def reported(as_json: bool = False) -> Iterator[None]:
 def reading(path: str) -> Iterator[None]:
     """Raise whatever is wrong with the experiment's files as a `ResumeError`."""
     shown = without_credentials(path)
-    gc.disable()  # a journal becomes millions of objects without cycles, and collections double the time
-    try:
-        with storage_errors(shown), malformed_as_damage(shown):
-            yield
-    finally:
-        gc.enable()
+    with collected_rarely(), storage_errors(shown), malformed_as_damage(shown):
+        yield
 
 
 def error_fields(error: ResumeError) -> dict[str, object]:

@@ -1,7 +1,8 @@
 """A summary is what the journal adds up to as far as some entry, so that a reader begins after that one.
 
 It is only a cache. One that is damaged, or that no longer fits the journal's files, is passed over.
-Its lines are a checksum, the experiment with a glance at each trial, and then each trial.
+After a line with its checksum come zstd frames: the experiment with each trial's outline, and then the
+details of each trial.
 """
 
 from __future__ import annotations
@@ -11,8 +12,10 @@ import functools
 import json
 import logging
 import re
+import time
 import zlib
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 
 from tune_resume._plan.experiment import PER_ENTRY, Experiment, baseline_events
@@ -28,7 +31,9 @@ from tune_resume.errors import DamagedRecord
 
 logger = logging.getLogger(__name__)
 
-_NAME = re.compile(r"\d+\.zst")
+_NAME = re.compile(r"\d+\.summary")
+_LINE = 22  # the length of the first: the checksum, and the size of the first frame
+_AFTER_FAILURE_S = 1.0
 _PLAIN = ("closed", "elapsed_s", "clock", "baseline_clock", "last_entry", "last_attempt", "lost_entries")
 # A release that knows other events or fields adds the same journal up to something else.
 _SHAPE = [1, *events.TYPES, *(f.name for cls in (TrialState, events.Point) for f in dataclasses.fields(cls))]
@@ -47,21 +52,28 @@ def read_journal(record: Record, *, verify: bool = False) -> Experiment:
     return experiment
 
 
-def summarize(record: Record, up_to: int) -> None:
-    """Write the summary up to an entry whose file is final, and delete the others. This never raises."""
+def summarize(record: Record, up_to: int) -> float:
+    """Write the summary up to an entry whose file is final, and delete the others. This never raises.
+
+    Returns the processor time that it took, apart from that for the new entries.
+    """
+    overhead_s = -time.thread_time()
     try:
         is_first = up_to < record.latest.first_entry  # in this attempt
         experiment, files = _newest(record, verify=is_first and record.folder.is_local)
-        if experiment.last_entry >= up_to:
-            return
-        journal = JournalReader(record, after=experiment.last_entry, up_to=up_to)
-        experiment.take_in(journal, max(a.number for a in record.attempts if a.first_entry <= up_to))
-        name = f"{experiment.last_entry:09d}.zst"
-        record.summaries.write(name, _encoded(experiment, {**files, **journal.files}))
-        for other in set(filter(_NAME.fullmatch, record.summaries.names())) - {name}:
-            record.summaries.delete(other)
+        if experiment.last_entry < up_to:
+            overhead_s += time.thread_time()
+            journal = JournalReader(record, after=experiment.last_entry, up_to=up_to)
+            experiment.take_in(journal, max(a.number for a in record.attempts if a.first_entry <= up_to))
+            overhead_s -= time.thread_time()
+            name = f"{experiment.last_entry:09d}.summary"
+            record.summaries.write(name, _encoded(experiment, {**files, **journal.files}))
+            for other in set(filter(_NAME.fullmatch, record.summaries.names())) - {name}:
+                record.summaries.delete(other)
     except Exception:  # readers only take longer
         logger.debug("Cannot write a summary.", exc_info=True)
+        return _AFTER_FAILURE_S
+    return overhead_s + time.thread_time()
 
 
 def _encoded(experiment: Experiment, files: Files) -> bytes:
@@ -75,9 +87,11 @@ def _encoded(experiment: Experiment, files: Files) -> bytes:
         "snapshots": [(clock, event.name, event.digest) for clock, event in experiment.snapshots],
         "others": list(map(events.to_json, others)),
         "trials": [outline for outline, _ in trials],
+        "sizes": [len(details) for _, details in trials],
     }
-    text = b"\n".join([json.dumps(head).encode(), *(details for _, details in trials)])
-    return compressed(b"%08x\n" % zlib.crc32(text) + text)
+    first = compressed(json.dumps(head).encode())
+    body = b"".join([b"%012d\n" % len(first), first, *(details for _, details in trials)])
+    return b"%08x " % zlib.crc32(body) + body
 
 
 def _newest(record: Record, verify: bool) -> tuple[Experiment, Files]:
@@ -87,14 +101,14 @@ def _newest(record: Record, verify: bool) -> tuple[Experiment, Files]:
     while names := set(filter(_NAME.fullmatch, record.summaries.names())) - tried:
         tried.add(name := max(names))
         try:
-            text = decompressed(record.summaries.read(name) or b"", LARGEST_READ)
+            data = memoryview(record.summaries.read(name) or b"")
         except (OSError, DamagedRecord):
             continue
-        if text[:9] == b"%08x\n" % zlib.crc32(memoryview(text)[9:]):
-            _, first, *trials = text.split(b"\n")
-            head = json.loads(first)
+        if len(data) > _LINE and data[:9] == b"%08x " % zlib.crc32(data[9:]):
+            end = _LINE + int(data[9:_LINE])
+            head = json.loads(decompressed(data[_LINE:end], LARGEST_READ))
             if head.get("shape") == _SHAPE and (files := _files_behind(record, head, verify)):
-                return _decoded(record, head, trials, files), head["files"]
+                return _decoded(record, head, data[end:], files), head["files"]
     return Experiment(record), {}
 
 
@@ -112,11 +126,10 @@ def _files_behind(record: Record, head: dict[str, Any], verify: bool) -> list[Jo
     return files if is_same else []
 
 
-def _decoded(
-    record: Record, head: dict[str, Any], lines: list[bytes], files: list[JournalFile]
-) -> Experiment:
+def _decoded(record: Record, head: dict[str, Any], rest: memoryview, files: list[JournalFile]) -> Experiment:
     event_at = _EventsByPlace(record, head["last_attempt"], files)
-    trials = (SummarizedTrial(*pair, event_at) for pair in zip(head["trials"], lines, strict=True))
+    details = (rest[start:end] for start, end in pairwise(accumulate(head["sizes"], initial=0)))
+    trials = (SummarizedTrial(*pair, event_at) for pair in zip(head["trials"], details, strict=True))
     others = events.from_json(head["others"])
     return Experiment(
         record,

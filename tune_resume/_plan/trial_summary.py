@@ -10,7 +10,9 @@ from tune_resume._plan.glance import glance_at
 from tune_resume._plan.rows import Row, StoredRow
 from tune_resume._plan.trial import Glance, TrialState
 from tune_resume._record import events
+from tune_resume._record.compression import compressed, decompressed
 from tune_resume._record.events import ResultReported
+from tune_resume._record.folder import LARGEST_READ
 
 _OUTLINE = ("id", "folder", "ordinal", "status", "reason", "was_rewound", "repeats", "glance")
 _DETAILS = tuple(field.name for field in dataclasses.fields(TrialState) if field.name not in _OUTLINE)
@@ -26,11 +28,11 @@ class SummarizedTrial(TrialState):
     __slots__ = ("_config_event", "_event_at", "details")
     _config_event: tuple[int, ResultReported]  # the last that was needed, with its place
 
-    def __init__(self, outline: list[Any], details: bytes, at: Callable[[int], ResultReported]) -> None:
+    def __init__(self, outline: list[Any], details: memoryview, at: Callable[[int], ResultReported]) -> None:
         self.id, self.folder, self.ordinal, self.status, self.reason, self.was_rewound, *rest = outline
         self.repeats = {attempt: events.StepRepeated(*fields) for attempt, fields in rest[0]}
         self.glance = rest[1] and Glance(*rest[1])
-        self.details: bytes | None = details  # None once they are read, since they may then change
+        self.details: memoryview | None = details  # None once they are read, since they may then change
         self._event_at = at
 
     def __getattr__(self, name: str) -> Any:
@@ -46,7 +48,7 @@ class SummarizedTrial(TrialState):
     def _read_details(self) -> None:
         if self.details is None:
             return
-        stored, self.details = json.loads(self.details), None
+        stored, self.details = json.loads(decompressed(self.details, LARGEST_READ)), None
         self._config_event = 0, ResultReported(self.id, 0, {}, False)
         configs, cut = stored["configs"], dict(self._rows(stored["cut"]))
         by_place = {row.place: row for row in cut.values()}  # a row can be both cut and undone
@@ -77,9 +79,10 @@ class SummarizedTrial(TrialState):
         return self._event_at(place), self._config_event[1]
 
 
-def summary_of(trial: TrialState, metric: str | None) -> tuple[list[object], bytes]:
+def summary_of(trial: TrialState, metric: str | None) -> tuple[list[object], bytes | memoryview]:
     """Return a trial's outline and its details."""
-    glance = glance_at(trial, metric) if trial.is_whole_enough else None
+    # That of a running trial would be outdated by its next row.
+    glance = glance_at(trial, metric) if trial.status != events.RUNNING and trial.is_whole_enough else None
     repeats = [(attempt, dataclasses.astuple(event)) for attempt, event in trial.repeats.items()]
     outline = [*(getattr(trial, name) for name in _OUTLINE[:-2]), repeats, glance]
     if isinstance(trial, SummarizedTrial) and trial.details is not None:
@@ -98,7 +101,7 @@ def summary_of(trial: TrialState, metric: str | None) -> tuple[list[object], byt
         "exact_metrics": list(trial.exact_metrics.items()),
         "result_keys": sorted(trial.result_keys),
     }
-    return outline, json.dumps(details, separators=(",", ":")).encode()
+    return outline, compressed(json.dumps(details, separators=(",", ":")).encode())
 
 
 def _runs(rows: Iterable[tuple[int, Row]]) -> list[_Run]:

@@ -10,6 +10,7 @@ import ray
 from ray._private.runtime_env import setup_hook
 from ray.experimental import internal_kv as kv
 
+from tune_resume._common.garbage import collected_rarely
 from tune_resume._ray.patches import Function, patch, patch_on_import
 
 _VARIABLE = ray._private.ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR
@@ -60,9 +61,11 @@ def before_first_task(step: Callable[[], None]) -> None:
     pending = [step]
 
     def load(original: Function, *args: object, **options: object) -> object:
-        if pending:
+        if not pending:
+            return original(*args, **options)
+        with collected_rarely():  # this imports Tune and the user's code
             pending.pop()()
-        return original(*args, **options)
+            return original(*args, **options)
 
     for name in ("load_actor_class", "get_execution_info"):
         manager = ray._private.worker.global_worker.function_actor_manager

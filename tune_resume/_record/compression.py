@@ -11,7 +11,7 @@ def compressed(data: bytes) -> bytes:
     return bytes(pyarrow.compress(data, "zstd", asbytes=True))
 
 
-def decompressed(data: bytes, limit: int) -> bytes:
+def decompressed(data: bytes | memoryview, limit: int) -> bytes:
     """Return what comes before any damage, and at most about `limit` bytes."""
     chunks = list[bytes]()
     with (

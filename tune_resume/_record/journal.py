@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 PACK_ENTRIES = 200
 PACK_BYTES = 1 << 20  # one row is read by reading its whole pack
 RETRY_AFTER_S = 1.0
-SUMMARY_WAIT_FACTOR = 50  # a summary waits this many times as long as the last one took
+SUMMARY_WAIT_FACTOR = 20  # a summary waits this many times the last one's overhead
 _SUFFIXES: dict[type[Snapshot], str] = {
     SnapshotSaved: ".pkl",
     CallbacksSaved: "-callbacks.pkl",
@@ -36,6 +36,7 @@ class JournalWriter:
     """Adds an attempt's entries. It never raises over storage: a failed write goes out later.
 
     `summarize` is called in another thread, with the number of an entry up to which the files are final.
+    It returns the seconds that it would have taken with no new entries.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class JournalWriter:
         record: Record,
         elapsed_s: float,
         may_write: Callable[[], bool],
-        summarize: Callable[[int], None] = lambda up_to: None,
+        summarize: Callable[[int], float] = lambda up_to: 0,
     ) -> None:
         self._record, self._may_write, self._summarize = record, may_write, summarize
         self._clock_zero = time.monotonic() - elapsed_s
@@ -196,9 +197,9 @@ class JournalWriter:
 
     def _summarize_packs(self) -> None:
         if self._packed > self._summarized:
-            started, self._summarized = time.monotonic(), self._packed
-            self._summarize(self._packed)
-            self._summary_at = time.monotonic() + SUMMARY_WAIT_FACTOR * (time.monotonic() - started)
+            self._summarized = self._packed
+            overhead_s = self._summarize(self._packed)
+            self._summary_at = time.monotonic() + SUMMARY_WAIT_FACTOR * overhead_s
 
     def _loose_folder(self) -> Folder:
         first = self._stored + 1 - len(self._unpacked)

@@ -39,6 +39,7 @@ class Execution:
     exits: contextlib.ExitStack
     callbacks: Callbacks
     show_search: Callable[[object, object], None] = lambda search_alg, scheduler: None
+    has_started: Callable[[], None] = lambda: None  # called once the trials are in
 
     def run(self, our_callback: type[tune.Callback]) -> tune.ExperimentAnalysis:
         """Call `tune.run` as for a new experiment. The `setup` of `our_callback` puts the trials in."""
@@ -97,6 +98,7 @@ class Execution:
             self.show_search(controller.search_alg, session.search_state.tap.scheduler)
             controller.tunes.update_max_pending_trials()
             session.backlog.begin(list(trials.values()), partial(self._replace_tunes_state, session))
+        self.has_started()
 
     def _replace_tunes_state(self, session: TuneSession) -> None:
         if session.start.plans:  # first, so that Tune's files are valid at every instant
