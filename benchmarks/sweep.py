@@ -1,7 +1,6 @@
 """The speed of sweeps of short trials."""
 
 import contextlib
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -71,7 +70,7 @@ def on_slow_storage(folder: Path, rounds: int) -> Iterator[str]:
         speeds: dict[bool, list[float]] = {True: [], False: []}
         for number, is_ours in enumerate(turns(rounds)):
             with contextlib.closing(Lab(folder / f"{trials}-{pause}-{number}")) as lab:
-                shutil.copy(Path(__file__).parent / "programs/slow_storage.py", lab.project)
+                lab.copy("long_runs/slow_storage.py")
                 code = SLOW_STORAGE.format(trials=trials, pause=pause, callbacks=_callbacks(is_ours))
                 speeds[is_ours].append(launch(lab, code).finish().answer)
         yield compared(f"Steps of {pause:g} s on slow storage, {trials} trials at once", speeds, "/s")

@@ -75,6 +75,7 @@ def tensorboard_points(folder, tag="ray/tune/value"):
     points = []
     for path in sorted(folder.glob("events.out.tfevents.*")):
         data = path.read_bytes()
+        data = data if b"ray/tune/" in data else b""  # a trainable's own, or torn before its first scalar
         while data:  # a length, its checksum, the event, its checksum
             size = int.from_bytes(data[:8], "little")
             event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]

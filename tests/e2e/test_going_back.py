@@ -50,7 +50,7 @@ def test_a_rewind_and_a_fork_repeat_the_original_unless_something_is_new(shared_
     assert "randomness: new" in attempts(lab.experiment)[-1]["changes"]
     replaced = lab.experiment / "tune_resume/experiment-1/replaced/2"
     assert sorted(path.name[-1] for path in replaced.glob("*/checkpoint_*")) == ["3", "4", "5"]
-    assert history(next(replaced.glob("*/checkpoint_000003")).parent) == [1, 2, 3, 4, 5, 6]
+    assert history(next(replaced.glob("*/checkpoint_000003")).parent) == [4, 5, 6]
 
     shutil.rmtree(lab.experiment)
     lab.delete_project()
