@@ -31,8 +31,8 @@ from tune_resume._run.recorder import Recorder
 pytestmark = pytest.mark.every_ray
 
 
-def attempt(root, steps, every=3):
-    """Resume, take some steps, upload and die. Returns the plan that it began with."""
+def attempt(root, steps, in_place=False):
+    """Resume, take some steps, upload and die. Returns its plan. A loop on a disk writes `in_place`."""
     record = Record.read(Folder.at(root))
     experiment = read_journal(record)
     plan = make_plan(experiment, record.folder.sizes(), Choices(), ReadingInspection(record.folder, {}))
@@ -40,6 +40,7 @@ def attempt(root, steps, every=3):
     journal, [own] = JournalWriter(record, 0, lambda: True), plan.trials
     roll_back(SimpleNamespace(experiment=experiment, journal=journal), plan, [])
     with tempfile.TemporaryDirectory() as staging:
+        staging = str(root / "a") if in_place else staging
         storage = storage_at(str(root.parent), root.name, pyarrow.fs.LocalFileSystem())
         trial = StandaloneTrial(tune.Trainable, {}, "a", "a", storage, staging)
         protect_logs(loggers := [kind() for kind in LOGGERS])
@@ -47,13 +48,10 @@ def attempt(root, steps, every=3):
         logs.add_rows(loggers, trial, own.trial, own.logs.rows)
         recorder, marker = Recorder(record, journal, None, None, Containment()), logs.LogMarker(loggers)
         recorder.follow(trial, own.trial)
+        earlier = set(Path(staging).glob("events.*"))
         for logger in loggers:
             logger.log_trial_start(trial)
-        [events] = (
-            file
-            for file in Path(staging).glob("events.*")
-            if own.logs.shortened.keys().isdisjoint([file.name]) and "restored" not in file.name
-        )
+        [events] = set(Path(staging).glob("events.*")) - earlier
         events.rename(events.with_name(f"events.out.tfevents.{1000 * record.latest.number}.host"))
         for step in range(own.point.rows + 1, own.point.rows + steps + 1):
             time = 1000 * record.latest.number + step
@@ -62,11 +60,12 @@ def attempt(root, steps, every=3):
             for logger in loggers:
                 logger.log_trial_result(0, trial, result)
             recorder.reported(trial, result, True, marker.marks(trial))
-            if step % every == 0:
+            if step % 3 == 0:
                 journal.add(*from_json([point("a", step=step)]))
         for logger in loggers:
             logger.log_trial_end(trial)
-        shutil.copytree(staging, root / "a", dirs_exist_ok=True)
+        if not in_place:
+            shutil.copytree(staging, root / "a", dirs_exist_ok=True)
     journal.commit()
     journal.close()
     return own
@@ -113,6 +112,13 @@ def test_only_what_is_cut_is_set_aside_and_nothing_is_written_again(tmp_path):
     assert attempt(root, 1).logs.rows == 9 and not (aside.parents[1] / "4").exists()
     assert not list(root.glob("a/*.restored"))
     assert_whole(root, 10)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_attempts_that_reach_no_checkpoint_leave_the_earlier_files_alone(tmp_path, in_place):
+    root = write(tmp_path / "exp", [point("a")])
+    assert [attempt(root, steps, in_place).logs.rows for steps in (4, 4, 1, 2, 3)] == [0, 3, 6, 6, 6]
+    assert_whole(root, 9)
 
 
 def test_a_log_that_was_edited_is_set_aside_whole_and_written_again(tmp_path):

@@ -160,7 +160,7 @@ def _starting_point(step: Step) -> str | None:
 def _repairs(step: Step) -> str:
     names = map(posixpath.basename, step.set_aside)
     aside = [name for name in names if name.startswith("checkpoint_") or name == "error.txt"]
-    return ", ".join(["rewrite logs"] * step.rewrite_logs + [f"set {name} aside" for name in aside])
+    return ", ".join(["repair logs"] * step.rewrite_logs + [f"set {name} aside" for name in aside])
 
 
 def _occurrences(group: FailureGroup) -> str:

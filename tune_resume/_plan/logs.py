@@ -42,10 +42,15 @@ def logs_among(folder: str, names: Collection[str], inspection: Inspection) -> l
 
 
 def _rows_held(trial: TrialState, most_rows: int, own: Mapping[str, int], inspection: Inspection) -> int:
-    torn = [since for name, (since, size) in trial.log_ends.items() if own.get(name, -1) < size]
-    for rows in range(min([most_rows, max(trial.rows, default=-1) + 1, *(n - 1 for n in torn)]), 0, -1):
+    torn = {name: since for name, (since, size) in trial.log_ends.items() if own.get(name, -1) < size}
+    for rows in range(min(most_rows, max(trial.rows, default=-1) + 1), 0, -1):
         marks = row.logs if (row := trial.rows.get(rows - 1)) else None
-        if marks and all(own.get(name, -1) >= size for name, (size, _) in marks.items()):
+        lacks_earlier = any(since <= rows and name not in (marks or ()) for name, since in torn.items())
+        if (
+            marks
+            and not lacks_earlier
+            and all(own.get(name, -1) >= size for name, (size, _) in marks.items())
+        ):
             ends = ((f"{trial.folder}/{name}", size, crc) for name, (size, crc) in marks.items())
             return rows if all(inspection.has_mark(*end) for end in ends) else 0  # someone has edited it
     return 0

@@ -58,7 +58,7 @@ class TrialState:
     checksums: dict[str, dict[str, int]] = field(default_factory=dict)  # checkpoint -> file -> CRC-32
     savers: dict[str, int] = field(default_factory=dict)  # checkpoint -> the attempt that wrote it
     result_keys: set[str] = field(default_factory=set)  # at the top of any of its results
-    log_ends: dict[str, tuple[int, int]] = field(default_factory=dict)  # file -> its rows and its size
+    log_ends: dict[str, tuple[int, int]] = field(default_factory=dict)  # log -> its first row, its size
     was_rewound: bool = False
     glance: Glance | None = None  # from a summary, until the trial changes
 
@@ -135,8 +135,8 @@ class TrialState:
             case events.LogsWritten():
                 self.logs = event.sizes
             case events.LogsCut():
-                kept = {name: end for name, end in self.log_ends.items() if end[0] <= event.rows}
-                self.log_ends = kept | {name: (event.rows, size) for name, size in event.sizes.items()}
+                self.log_ends = {name: end for name, end in self.log_ends.items() if end[0] <= event.rows}
+                self._note_log_sizes(event.rows, event.sizes)
             case events.TrialFailed():
                 self.failures.append((attempt, event))
                 self.failed_since_checkpoint |= not event.node_lost
@@ -163,7 +163,12 @@ class TrialState:
             self.cut = {}
         self.rows[event.position] = row
         self.result_keys.update(row.values)
-        self.log_ends |= {name: (event.position + 1, size) for name, (size, _) in (event.logs or {}).items()}
+        if event.logs:
+            self._note_log_sizes(event.position + 1, {name: size for name, (size, _) in event.logs.items()})
+
+    def _note_log_sizes(self, rows: int, sizes: Mapping[str, int]) -> None:
+        for name, size in sizes.items():
+            self.log_ends[name] = self.log_ends[name][0] if name in self.log_ends else rows, size
 
     def _add_point(self, event: events.PointReached, attempt: int) -> None:
         self.name, self.folder, self.ordinal = event.name, event.folder, event.ordinal
