@@ -188,7 +188,7 @@ def test_damage_to_any_file_gives_a_valid_plan_or_a_refusal(events, where):
     with tempfile.TemporaryDirectory() as root:
         driver = Driver(root)
         driver.play(events)
-        journal_files = sorted(Path(driver.record.journal.root).rglob("*.log.zst"))
+        journal_files = sorted(Path(driver.record.journal.root).rglob("*.pack"))
         for file in [path for path in Path(root).rglob("*") if path.is_file()]:
             whole = file.read_bytes()
             at = where % len(whole)

@@ -170,7 +170,7 @@ def test_a_listing_survives_links_in_circles_and_names_that_are_not_utf8(tmp_pat
     assert Folder.at(tmp_path).sizes() == {name: len(STATE)}
 
 
-@pytest.mark.parametrize("pattern", ["manifest.json", "*/attempts/*", "*/journal/*.zst"])
+@pytest.mark.parametrize("pattern", ["manifest.json", "*/attempts/*", "*/journal/*.pack"])
 def test_a_record_file_of_absurd_size_is_refused_unread(tmp_path, pattern):
     [file] = write(tmp_path, [point("a")]).glob(f"tune_resume/{pattern}")
     os.truncate(file, 1 << 40)

@@ -123,7 +123,7 @@ def long_run(tmp_path):
 
 
 def packs(root):
-    return sorted(root.glob("tune_resume/*/journal/*.zst"))
+    return sorted(root.glob("tune_resume/*/journal/*.pack"))
 
 
 def test_status_reads_no_entry_that_the_summary_covers(long_run, monkeypatch):
@@ -133,7 +133,7 @@ def test_status_reads_no_entry_that_the_summary_covers(long_run, monkeypatch):
     [trial] = json.loads(run("status", long_run, "--json"))["trials"]
 
     assert (trial["iteration"], trial["trend"][0], trial["metric"]) == (29, 1, 1 / 29)
-    assert [name for name in read if ".log" in name] == []
+    assert [name for name in read if name.endswith(".pack")] == []
 
 
 @pytest.mark.parametrize(

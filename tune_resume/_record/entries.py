@@ -18,9 +18,9 @@ from tune_resume._record.events import Event, Snapshot, from_json
 from tune_resume._record.record import Record
 from tune_resume.errors import DamagedRecord
 
-PACKED = ".zst"
+PACKED = ".pack"  # not ".zst", which pyarrow would unpack, or pack again, as it copies the file
 _LARGEST_FILE = 1 << 30
-_FILE = re.compile(r"([\d-]+/)?(\d+)-(\d+)-(\d+)\.log(?:\.zst)?")
+_FILE = re.compile(r"([\d-]+/)?(\d+)-(\d+)-(\d+)\.(?:log|pack)")
 _FILES_AT_HAND = 4
 
 

@@ -164,7 +164,7 @@ class JournalWriter:
             self._record.blobs.save()
             for name, data in snapshots.values():
                 self._record.snapshots.write(name, data)
-            name = self._file_name(self._stored + 1, self._stored + len(lines))
+            name = self._file_name(self._stored + 1, self._stored + len(lines)) + ".log"
             self._loose_folder().write(name, b"".join(lines))
         except Exception as error:  # a custom filesystem may raise anything
             if self._retry_at is None:
@@ -206,4 +206,4 @@ class JournalWriter:
         return self._record.journal / f"{self._record.latest.number:06d}-{first:09d}"
 
     def _file_name(self, first: int, last: int) -> str:
-        return f"{self._record.latest.number:06d}-{first:09d}-{last:09d}.log"
+        return f"{self._record.latest.number:06d}-{first:09d}-{last:09d}"
