@@ -61,8 +61,16 @@ def require(feature: str) -> None:
 
 def loss_without(target: str) -> str | None:
     """Return what a missing "module:path" costs, or None if this release is not expected to have it."""
-    name = next(name for name in table() if str(name) == target.replace(":", "."))
-    return name.loss if name.is_expected() else None
+    return _named(target).loss if is_expected(target) else None
+
+
+def is_expected(target: str) -> bool:
+    """Tell whether the table lists "module:path" for this release."""
+    return _named(target).is_expected()
+
+
+def _named(target: str) -> Name:
+    return next(name for name in table() if str(name) == target.replace(":", "."))
 
 
 def has_member(owner: object, member: str) -> bool:

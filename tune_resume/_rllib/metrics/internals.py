@@ -2,7 +2,9 @@
 
 import inspect
 from collections.abc import Mapping
+from typing import Any
 
+from tune_resume._ray import contract
 from tune_resume._rllib.hints import MetricsLogger, RolloutMetrics
 
 Key = tuple[str, ...]
@@ -60,15 +62,23 @@ def clashes(logger: MetricsLogger, key: Key) -> bool:
     return isinstance(_under(logger, key), dict) or not all(isinstance(s, dict | None) for s in above)
 
 
-def is_established(logger: MetricsLogger, key: object) -> bool:
-    """Tell whether the logger has taken a value under exactly this key before. Runs at every env step."""
+def established(logger: MetricsLogger, key: object) -> Any:
+    """Return the statistics that have taken a value under exactly this key, or None. Runs at each env step."""
     stats = logger.stats
     try:
         for part in key if type(key) is tuple else (key,):
             stats = stats[part]
     except (KeyError, TypeError):
-        return False
-    return type(stats) is not dict
+        return None
+    return None if type(stats) is dict else stats
+
+
+def only_pushes() -> bool:
+    """Tell whether all that `log_value` does with an established key is to find its statistics and push.
+
+    That holds for the releases whose source we have read, which the contract table lists.
+    """
+    return contract.is_expected(f"{_LOGGER}:MetricsLogger._maybe_create_stats_object")
 
 
 def _under(logger: MetricsLogger, key: Key) -> object:

@@ -22,10 +22,14 @@ _COLLAPSE |= {"sum": np.sum, "lifetime_sum": np.sum}
 
 def with_shortcut(original: Function, guarded: Function) -> Function:
     """Return a `log_value` that spares routine values the guard, since it runs at every env step."""
+    only_pushes = internals.only_pushes()
 
     def log(logger: MetricsLogger, key: object, value: object, **options: object) -> object:
-        is_routine = is_plain(value) and internals.is_established(logger, key)
-        return (original if is_routine else guarded)(logger, key, value, **options)
+        if not is_plain(value) or (stats := internals.established(logger, key)) is None:
+            return guarded(logger, key, value, **options)
+        if only_pushes and "clear_on_reduce" not in options:  # which RLlib warns of
+            return stats.push(value)  # RLlib would look the key up twice more, which pays for the guard
+        return original(logger, key, value, **options)
 
     return log
 
