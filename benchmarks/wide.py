@@ -26,6 +26,7 @@ from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
 from tune_resume._run.recorder import Recorder
 from tune_resume._run.search_state import SearchState
+from tune_resume._run.tallies import TALLY_EVERY
 
 # A child's `ru_maxrss` would begin at its parent's.
 STATUS = """
@@ -71,7 +72,8 @@ def write_wide_run(experiment: Path, count: int) -> int:
         result = {f"metric_{n}": numbers[n] if n % 2 else float(numbers[n]) for n in range(500)}
         result |= {"training_iteration": step, "config": trial.config}
         size += len(json.dumps(result, cls=SafeFallbackEncoder)) + 1
-        trial.update_last_result(result)
+        if -step % TALLY_EVERY < 10:  # enough to fill Tune's averages, which are slow to keep
+            trial.update_last_result(result)
         recorder.reported(trial, result, judged=True)
         if recorder.is_due or step == count:
             recorder.commit([trial])

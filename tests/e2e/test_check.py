@@ -11,6 +11,7 @@ def test_names_registered_before_ray_starts_still_reach_workers(lab):
     assert job.answer == [False, True, True]
 
 
+@pytest.mark.slow
 def test_a_rehearsal_tells_an_exact_resume_from_one_that_forgets(shared_lab):
     job = shared_lab.run(PROJECTS / "check/rehearsals.py", "exact", "forgetful", "unsaved", "too large")
     found = job.answer

@@ -156,6 +156,7 @@ def test_an_old_env_error_is_kept_apart_from_a_newer_type_error(made):
     assert "site-packages" not in report
 
 
+@pytest.mark.slow
 def test_an_unrecorded_experiment_is_marked_unverified_and_can_be_taken_over(made, lab, copy):
     path = copy("unrecorded")
     diagnosis = data("doctor", path, "--resume-errored", expect=1)

@@ -14,6 +14,7 @@ from tune_resume._rllib.state.carrier import read_state
 
 PROGRAMS = PROJECTS / "loop"
 STACK = "new" if HAS_NEW_STACK else "old"
+CASES = list(dict.fromkeys([f"PPO {STACK} plain", "PPO old plain", f"DQN {STACK} plain"]))
 EIGHT = list(range(1, 9))
 
 
@@ -56,8 +57,8 @@ def checkpoints(experiment):
 
 
 @pytest.mark.every_ray
-def test_killed_loops_end_with_the_weights_and_the_variables_of_plain_ones(lab):
-    cases = list(dict.fromkeys(["PPO old plain", f"PPO {STACK} plain", f"DQN {STACK} plain"]))
+@pytest.mark.parametrize("cases", [CASES[:1], pytest.param(CASES[1:], marks=pytest.mark.slow)], ids=", ".join)
+def test_killed_loops_end_with_the_weights_and_the_variables_of_plain_ones(lab, cases):
     options = {"checkpoint_frequency": 3, "num_to_keep": 2}
     copy_project(lab)
     for done, case in enumerate(cases):

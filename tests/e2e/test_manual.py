@@ -85,7 +85,7 @@ def test_the_recipes_and_then_the_commands_run_in_their_order(lab, home):
     )
     for command in [*typed, ["resume", lab.experiment, *flags.split(), "--time-budget-s", "600"]]:
         words = [re.sub("^~", str(home), str(word)) for word in command]
-        lab.spawn("-m", "tune_resume", *words).finish()
+        lab.spawn("-m", "tune_resume", *words, *["--yes"] * (words[0] == "clean")).finish()
     assert (home / "recovered/counting.py").read_text() == PROJECT
     assert "num_samples: 100 -> 101" in attempts(lab.experiment)[-1]["changes"]
     assert len(trial_folders(lab.experiment)) == 101

@@ -9,6 +9,7 @@ from tests.lab import PROJECTS
 PROGRAMS = PROJECTS / "storage"
 
 
+@pytest.mark.slow
 def test_a_killed_experiment_on_s3_resumes_from_its_uri(lab):
     with s3.bucket() as bucket:
         lab.env |= {**bucket.env, "RESULTS": bucket.uri("runs"), "EXP": bucket.uri("runs/exp")}

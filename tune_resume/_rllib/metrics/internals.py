@@ -63,7 +63,7 @@ def clashes(logger: MetricsLogger, key: Key) -> bool:
 
 
 def established(logger: MetricsLogger, key: object) -> Any:
-    """Return the statistics that have taken a value under exactly this key, or None. Runs at each env step."""
+    """Return the statistics under exactly this key, or None if it is new. Runs at every env step."""
     stats = logger.stats
     try:
         for part in key if type(key) is tuple else (key,):
