@@ -8,7 +8,7 @@ from tune_resume._record.folder import Folder
 
 
 @pytest.mark.every_ray
-@pytest.mark.parametrize("restore", ["ours", pytest.param("plain", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("restore", ["ours", "plain"])
 @pytest.mark.slow
 def test_a_trial_is_marked_from_its_failure_until_its_next_checkpoint(shared_lab, restore):
     shared_lab.run(PROJECTS / "faults/marks.py", restore)
