@@ -42,7 +42,10 @@ def export(pickled_setup: bytes, is_optional: bool = False, prefix: str = "") ->
                     f"tune_resume is not installed on the node {socket.gethostname()}. Install the driver's "
                     "version of it on every node, or add it to the `pip` list of the job's runtime_env."
                 )
-            pickle.loads(pickled_setup).install()
+            from tune_resume._common import garbage
+
+            with garbage.collected_rarely():
+                pickle.loads(pickled_setup).install()
         except Exception as error:
             if not is_optional:
                 raise
