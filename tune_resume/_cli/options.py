@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import click
 
@@ -45,10 +45,15 @@ def _overlaid(below: object, above: object) -> object:
     return below if above is None else above
 
 
-def _metrics_of(progress: Progress | None) -> set[str]:
-    """Return the keys of all results, nested with "/"."""
+def _metrics_of(progress: Progress | None, wanted: set[str]) -> set[str]:
+    """Return the keys of all results, or of the last ones if those have all that are `wanted`."""
     trials = progress.experiment.in_order() if progress else []
-    rows = (row.values for trial in trials for row in trial.rows.values())
+    latest = _keys_of(trial.last_row.values for trial in trials)
+    return latest if wanted <= latest else _keys_of(row.values for t in trials for row in t.rows.values())
+
+
+def _keys_of(rows: Iterable[dict[str, object]]) -> set[str]:
+    """Return the keys of results, nested with "/"."""
     reported = (row | {"config": {}} if isinstance(row.get("config"), dict) else row for row in rows)
     return {key for row in reported for key, value in flattened(row).items() if not isinstance(value, dict)}
 
@@ -124,8 +129,8 @@ def _parse_checkpoint(context: object, _: object, text: str | None) -> str | int
 def parse_stop(context: click.Context | None, _: object, given: Sequence[str]) -> dict[str, float] | None:
     example, progress = "training_iteration=20", _progress_of(context) if given else None
     last = progress.experiment.latest if progress else None
-    metrics, rule = _metrics_of(progress), last.stop if last else ""
-    pairs = _pairs([pair for text in given for pair in _NEXT_PAIR.split(text)], example)
+    pairs = list(_pairs([pair for text in given for pair in _NEXT_PAIR.split(text)], example))
+    metrics, rule = _metrics_of(progress, {key for key, _ in pairs}), last.stop if last else ""
     return {_metric_named(key, metrics, rule): _number(key, text, example) for key, text in pairs} or None
 
 
