@@ -28,6 +28,7 @@ from tune_resume._run.recorder import Recorder
 from tune_resume._run.search_state import SearchState
 from tune_resume._run.tallies import TALLY_EVERY
 
+TUNES_PACE_S = 0.03  # less than Tune's loggers take for such a result
 # A child's `ru_maxrss` would begin at its parent's.
 STATUS = """
 import atexit, pathlib, re, sys
@@ -75,6 +76,7 @@ def write_wide_run(experiment: Path, count: int) -> int:
         if -step % TALLY_EVERY < 10:  # enough to fill Tune's averages, which are slow to keep
             trial.update_last_result(result)
         recorder.reported(trial, result, judged=True)
+        time.sleep(TUNES_PACE_S if step > count - 500 else 0)  # which decides how old the summary is
         if recorder.is_due or step == count:
             recorder.commit([trial])
     journal._housekeeper.shutdown()  # without `close`, which a killed driver never reaches

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import pytest
@@ -56,7 +57,7 @@ def known(value):
     if isinstance(value, Row | TrialState):
         fields = dataclasses.fields(Row if isinstance(value, Row) else TrialState)
         return {f.name: known(getattr(value, f.name)) for f in fields if f.name != "glance"}
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: known(item) for key, item in value.items() if key not in ("record", "unsummarized")}
     return list(map(known, value)) if isinstance(value, list) else value
 

@@ -1,8 +1,10 @@
 """A trial's results, as the journal has them."""
 
-from collections.abc import Callable
+import bisect
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tune_resume._record.events import LogMarks, ResultReported
 
@@ -52,3 +54,47 @@ class StoredRow(Row):
         if self.is_reopened:
             self.values["done"] = False
         return getattr(self, name)
+
+
+class Run(NamedTuple):
+    """Neighbouring rows that differ only in their places."""
+
+    first: int  # the position
+    config_place: int
+    clock: int | None  # where it is not each row's place
+    is_reopened: bool
+    places: list[int]
+
+
+def runs_of(rows: Iterable[tuple[int, Row]]) -> list[Run]:
+    runs: list[Run] = []
+    for position, row in rows:
+        shared = row.config_place, None if row.clock == row.place else row.clock, row.is_reopened
+        if not runs or runs[-1][1:4] != shared or runs[-1].first + len(runs[-1].places) != position:
+            runs.append(Run(position, *shared, []))
+        runs[-1].places.append(row.place)
+    return runs
+
+
+class StoredRows(Mapping[int, Row]):
+    """Rows by their position. Only the ones that are asked for become objects."""
+
+    def __init__(self, runs: Iterable[Run], source: RowSource) -> None:
+        self._runs, self._source = sorted(runs, key=lambda run: run.first), source
+        self._made: dict[int, Row] = {}
+
+    def __getitem__(self, position: int) -> Row:
+        if position not in self._made:
+            before = bisect.bisect_right(self._runs, position, key=lambda run: run.first)
+            if not before or position - (run := self._runs[before - 1]).first >= len(run.places):
+                raise KeyError(position)
+            place = run.places[position - run.first]
+            row = StoredRow(self._source, run.clock or place, place, run.config_place, run.is_reopened)
+            self._made[position] = row
+        return self._made[position]
+
+    def __iter__(self) -> Iterator[int]:
+        return itertools.chain.from_iterable(range(r.first, r.first + len(r.places)) for r in self._runs)
+
+    def __len__(self) -> int:
+        return sum(len(run.places) for run in self._runs)

@@ -1,6 +1,6 @@
 """One trial, as the journal's events add up to it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -42,7 +42,7 @@ class TrialState:
     ended: int = 0
     told: int = 0  # when the searcher was told that it had ended, which happens once
     points: list[Point] = field(default_factory=list)
-    rows: dict[int, Row] = field(default_factory=dict)  # by position; damage leaves holes
+    rows: MutableMapping[int, Row] = field(default_factory=dict)  # by position; damage leaves holes
     undone: list[Row] = field(default_factory=list)  # rolled back while the trial was unfinished
     failures: list[tuple[int, events.TrialFailed]] = field(default_factory=list)  # each with its attempt
     failed_since_checkpoint: bool = False  # through its own fault, whether or not it was retried
@@ -74,6 +74,11 @@ class TrialState:
     @property
     def history(self) -> list[Row]:
         return [row for _, row in sorted(self.rows.items())]
+
+    @property
+    def with_cut(self) -> dict[int, Row]:
+        """Its rows, and those that are rolled back, in order."""
+        return dict(sorted({**self.rows, **self.cut}.items()))
 
     @property
     def last_row(self) -> Row:
@@ -195,6 +200,7 @@ class TrialState:
 
     def _rewind(self, point: Point) -> None:
         self.points = [*(earlier for earlier in self.points if earlier.serial < point.serial), point]
+        self.rows = dict(self.rows)  # those of a summary cannot be removed
         cut = {position: self.rows.pop(position) for position in sorted(self.rows) if position >= point.rows}
         self.cut |= cut
         self.undone = [*self.undone, *cut.values()] if self.status in (PENDING, RUNNING, PAUSED) else []
@@ -204,7 +210,7 @@ class TrialState:
         self._mark_as_not_done()
 
     def _realign(self, rows: int) -> None:
-        self.rows = {at: row for at, row in sorted((self.rows | self.cut).items()) if at < rows}
+        self.rows = {at: row for at, row in self.with_cut.items() if at < rows}
         standing = {row.place for row in self.rows.values()}
         self.undone, self.cut = [row for row in self.undone if row.place not in standing], {}
         self.points = [point for point in self.points if point.rows <= rows] or self.points[:1]

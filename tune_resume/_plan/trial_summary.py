@@ -1,13 +1,13 @@
 """One trial in a summary: an outline that every reader parses, and details that wait until they are used."""
 
 import dataclasses
-import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Callable
 from typing import Any
 
 from tune_resume._plan.glance import glance_at
-from tune_resume._plan.rows import Row, StoredRow
+from tune_resume._plan.rows import Run, StoredRows, runs_of
 from tune_resume._plan.trial import Glance, TrialState
 from tune_resume._record import events
 from tune_resume._record.compression import compressed, decompressed
@@ -17,9 +17,6 @@ from tune_resume._record.folder import LARGEST_READ
 _OUTLINE = ("id", "folder", "ordinal", "status", "reason", "was_rewound", "repeats", "glance")
 _DETAILS = tuple(field.name for field in dataclasses.fields(TrialState) if field.name not in _OUTLINE)
 _POINT = tuple(field.name for field in dataclasses.fields(events.Point))
-
-_Run = tuple[int, int, int | None, bool, list[int]]
-"""Neighbouring rows: the first position, the config's place, any other clock, `is_reopened`, the places."""
 
 
 class SummarizedTrial(TrialState):
@@ -54,9 +51,9 @@ class SummarizedTrial(TrialState):
         by_place = {row.place: row for row in cut.values()}  # a row can be both cut and undone
         stored |= {
             "points": [events.Point(n, tag, configs[at], *rest) for n, tag, at, *rest in stored["points"]],
-            "rows": dict(self._rows(stored["rows"])),
+            "rows": ChainMap({}, self._rows(stored["rows"])),  # type: ignore[arg-type]
             "cut": cut,
-            "undone": [by_place.get(row.place, row) for _, row in self._rows(stored["undone"])],
+            "undone": [by_place.get(row.place, row) for row in self._rows(stored["undone"]).values()],
             "failures": [(attempt, events.TrialFailed(*fields)) for attempt, fields in stored["failures"]],
             "exact_metrics": dict(stored["exact_metrics"]),
             "result_keys": set(stored["result_keys"]),
@@ -65,11 +62,8 @@ class SummarizedTrial(TrialState):
         for name in _DETAILS:
             setattr(self, name, stored[name])
 
-    def _rows(self, runs: list[_Run]) -> Iterator[tuple[int, Row]]:
-        source = self._events_of_row
-        for first, config_place, clock, reopened, places in runs:
-            for position, place in enumerate(places, first):
-                yield position, StoredRow(source, clock or place, place, config_place, reopened)
+    def _rows(self, runs: list[list[Any]]) -> StoredRows:
+        return StoredRows((Run(*run) for run in runs), self._events_of_row)
 
     def _events_of_row(self, place: int, config_place: int) -> tuple[ResultReported, ResultReported]:
         if not config_place:
@@ -94,24 +88,11 @@ def summary_of(trial: TrialState, metric: str | None) -> tuple[list[object], byt
     details = {name: getattr(trial, name) for name in _DETAILS} | {
         "configs": list(configs),
         "points": points,
-        "rows": _runs(trial.rows.items()),
-        "cut": _runs(trial.cut.items()),
-        "undone": _runs(enumerate(trial.undone)),
+        "rows": runs_of(trial.rows.items()),
+        "cut": runs_of(trial.cut.items()),
+        "undone": runs_of(enumerate(trial.undone)),
         "failures": [(attempt, dataclasses.astuple(event)) for attempt, event in trial.failures],
         "exact_metrics": list(trial.exact_metrics.items()),
         "result_keys": sorted(trial.result_keys),
     }
     return outline, compressed(json.dumps(details, separators=(",", ":")).encode())
-
-
-def _runs(rows: Iterable[tuple[int, Row]]) -> list[_Run]:
-    def shared(numbered: tuple[int, tuple[int, Row]]) -> tuple[int, int, int | None, bool]:
-        count, (position, row) = numbered
-        clock = None if row.clock == row.place else row.clock
-        return position - count, row.config_place, clock, row.is_reopened
-
-    runs: list[_Run] = []
-    for (_, config_place, clock, reopened), group in itertools.groupby(enumerate(rows), shared):
-        run = [pair for _, pair in group]
-        runs.append((run[0][0], config_place, clock, reopened, [row.place for _, row in run]))
-    return runs

@@ -103,7 +103,7 @@ class Realignment:
     def _move(self, trial: Trial, plan: TrialPlan, rows: int) -> None:
         """Make the first `rows` of the earlier results the trial's history."""
         known, had = plan.trial, len(plan.trial.rows)
-        positions = sorted(known.rows | known.cut)[:rows]
+        positions = list(known.with_cut)[:rows]
         event = TrialRealigned(known.id, positions[-1] + 1 if positions else 0)
         self._experiment.apply([event, LogsCut(known.id, 0, {})], self._record.latest.number)
         self._recorder.realigned(trial, known, event)
@@ -135,7 +135,7 @@ class Realignment:
 
 
 def _earlier_rows(plan: TrialPlan) -> list[dict[str, Any]]:
-    return [row.values for _, row in sorted((plan.trial.rows | plan.trial.cut).items())]
+    return [row.values for row in plan.trial.with_cut.values()]
 
 
 def _summary_of(plan: TrialPlan) -> Earlier:
@@ -144,7 +144,7 @@ def _summary_of(plan: TrialPlan) -> Earlier:
     uses = Counter(paths)
     checkpoints = {path: rows for rows, path in enumerate(paths, 1) if path and uses[path] == 1}
     standing = sum(position < plan.point.rows for position in plan.trial.rows)  # it is yet to be rolled back
-    return Earlier(plan.point.iteration, standing, len(plan.trial.rows | plan.trial.cut), checkpoints)
+    return Earlier(plan.point.iteration, standing, len(plan.trial.with_cut), checkpoints)
 
 
 def _outcome(plan: TrialPlan, position: Position | None) -> str:

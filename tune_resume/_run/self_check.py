@@ -40,7 +40,7 @@ class SelfCheck:
         self._record, self._recorder = record, recorder
         # All rows, because only its first result shows whether a trial begins again.
         self._open = {
-            plan.trial.id: _Comparison(plan, deque(sorted((plan.trial.rows | plan.trial.cut).items())))
+            plan.trial.id: _Comparison(plan, deque(plan.trial.with_cut.items()))
             for plan in plans
             if plan.runs and (plan.trial.rows or plan.trial.cut)
         }

@@ -29,7 +29,7 @@ class Past:
         # An older release or plain Ray ran it first, and gave its runs no tags.
         self.began_untagged = not self.is_fork and not (attempts[0].uid and attempts[0].kind == "launch")
         self._known = experiment.trials
-        self._first_runs = {p.trial.id: _FirstRuns(p.trial.rows | p.trial.cut) for p in plans if p.runs}
+        self._first_runs = {p.trial.id: _FirstRuns(p.trial.with_cut) for p in plans if p.runs}
 
     def run_name(self, trial_id: str) -> str:
         """Return what a trial's run is known by. It changes where the user has discarded its history."""
@@ -68,7 +68,7 @@ class _FirstRuns:
     """A trial's earlier rows by their iteration. Only as many of the newest are read as are asked for."""
 
     def __init__(self, rows: Mapping[int, Row]) -> None:
-        self._unread = [rows[position] for position in sorted(rows)]
+        self._unread = list(rows.values())
         self._read: dict[int, Row] = {}
 
     def get(self, iteration: int) -> Row | None:
