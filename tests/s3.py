@@ -46,6 +46,7 @@ def download(filesystem, root, destination):
 
 @contextlib.contextmanager
 def bucket():
+    from moto.core.base_backend import BackendDict
     from moto.server import ThreadedMotoServer
 
     requests, log = [], logging.getLogger("werkzeug")
@@ -62,4 +63,5 @@ def bucket():
         yield Bucket(server.get_host_and_port()[1], requests)
     finally:
         server.stop()
+        BackendDict.reset()  # moto keeps its objects in the process, where the next server would find them
         log.removeFilter(note)
