@@ -1,6 +1,6 @@
 """Kill whole experiments at seeded random instants, and compare them with an uninterrupted plain run.
 
-python -m tests.chaos [--kills 105] [--seed 0] [--only NAME ...] [--no-plain]
+python -m tests.chaos [--kills 208] [--seed 0] [--only NAME ...] [--no-plain]
 """
 
 import argparse
