@@ -92,7 +92,7 @@ def optunas_state(folder: Path, rounds: int) -> Iterator[str]:
 def _optuna_cost(experiment: Path, size: int) -> float:
     """The mean milliseconds of the hundred trials around this one."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    space = {name: tune.uniform(0, 1) for name in "abcde"}
+    space = {name: optuna.distributions.FloatDistribution(0, 1) for name in "abcde"}
     searcher = OptunaSearch(space, "loss", "min", sampler=optuna.samplers.RandomSampler(0))
     search, costs = SearchGenerator(searcher), []
     tunes = SimpleNamespace(scheduler_alg=tune.schedulers.FIFOScheduler())
