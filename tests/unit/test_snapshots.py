@@ -18,6 +18,7 @@ from tune_resume._common import generators
 from tune_resume._rllib.state.baseline import Baseline
 from tune_resume._rllib.state.devices import Devices
 from tune_resume._rllib.state.envs import EnvKeeper
+from tune_resume._rllib.state.owner_internals import reattach_optimizer_states
 from tune_resume._rllib.state.restoring import Restorer
 from tune_resume._rllib.state.settings import fingerprint
 from tune_resume._rllib.state.snapshot import Photographer
@@ -169,6 +170,20 @@ def test_a_network_and_its_optimizer_go_on_in_step():
     train(old), train(new)
     assert all(map(torch.equal, old.net.state_dict().values(), new.net.state_dict().values()))
     assert new.half.item() == 9 and new.optimizer.param_groups[0]["params"][0] is new.net[0].weight
+
+
+def test_moments_that_were_loaded_under_numbers_in_tensors_reach_their_parameters():
+    net = torch.nn.Linear(2, 2)
+    old, new = torch.optim.Adam(net.parameters()), torch.optim.Adam(net.parameters())
+    net(torch.ones(2)).sum().backward()
+    old.step()
+    saved = copy.deepcopy(old.state_dict())
+    saved["param_groups"][0]["params"] = [torch.tensor(0), torch.tensor(1)]  # as Ray 2.44 has them
+    new.load_state_dict(saved)
+    assert net.weight not in new.state
+    reattach_optimizer_states(Thing(_named_optimizers={"adam": new}))
+    assert len(new.state) == 2
+    assert all(torch.equal(new.state[p]["exp_avg"], old.state[p]["exp_avg"]) for p in net.parameters())
 
 
 def test_an_optimizers_moments_follow_its_network_to_another_device():

@@ -86,8 +86,19 @@ def optimizers_of(owner: object) -> dict[str, Any]:
 
 
 def restores_optimizers(learner: object) -> bool:
-    """Tell whether RLlib brings a learner's optimizers back exactly, as it does on the new stack alone."""
+    """Tell whether RLlib loads the states of a learner's optimizers, as it does on the new stack alone."""
     return "config" in vars(learner) and shared.is_new_stack(vars(learner)["config"])
+
+
+def reattach_optimizer_states(owner: object) -> None:
+    """Give each parameter the state that RLlib has loaded for it.
+
+    Ray 2.44 turns the parameters' numbers into tensors. Torch then matches none of them, leaves the states
+    under their numbers, and begins the moments anew.
+    """
+    for optimizer in optimizers_of(owner).values():
+        if any(isinstance(key, int) for key in getattr(optimizer, "state", ())):
+            optimizer.load_state_dict(optimizer.state_dict())
 
 
 def weights_of(member: Any) -> list[Tensor]:

@@ -64,6 +64,9 @@ class Revival:
         def is_wanted(path: Path) -> bool:
             return self._covers(path[0]) and (role_of(path) in in_moment or not is_of_moment(path))
 
+        for role in self._roles:
+            with self._alone(f"the {role}'s optimizers"):
+                owner_internals.reattach_optimizer_states(self._process.owners[role])
         self._restorer.restore(is_wanted, self._is_renewed)
         self._finish_owners(in_moment)
         self._shift_clocks()
