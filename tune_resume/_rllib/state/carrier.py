@@ -165,7 +165,7 @@ class Carrier:
     def _replaced(self, state: SavedState) -> dict[str, SavedProcess]:
         """Return, by role, the saved actors whose place a local owner has taken."""
         actors = owner_internals.remote_owners(self._algorithm)
-        gone = (role for role in self.here.owners if (role, 0) not in actors)
+        gone = (role for role in self.here.owners if (role, 0) not in (MAIN, *actors))
         return {role: state.processes[role, 0] for role in gone if (role, 0) in state.processes}
 
     def _restore_here(self, state: SavedState, terms: Terms) -> Iterator[Outcome]:
