@@ -10,6 +10,8 @@ import pytest
 
 from tests.lab import PROJECTS, Lab, json_lines
 from tests.stacks import HAS_NEW_STACK
+from tune_resume._plan.reading import read_experiment
+from tune_resume._record.folder import Folder
 
 PROGRAMS = PROJECTS / "whole_state"
 KILLED_IN = (5, 8)  # with a checkpoint at every third iteration, so 4, 5, 7 and 8 run twice
@@ -65,7 +67,7 @@ def kill_twice(lab, names, with_plain=True):
         hold, is_launch = lab.root / f"hold-{iteration}", iteration == KILLED_IN[0]
         hold.touch()
         job = lab.start(PROGRAMS / "launch.py", *names) if is_launch else resume(lab)
-        job.wait_until(lambda at=iteration: all(at in notes_of(lab, name) for name in names) or failed(lab))
+        job.wait_until(lambda at=iteration: are_held(lab, names, at) or failed(lab))
         job.kill()
         assert not failed(lab), job.output
         hold.unlink()
@@ -78,6 +80,14 @@ def kill_twice(lab, names, with_plain=True):
     trials = json.loads(status.output)["trials"]
     repeats = {trial["checkpoint"].partition("/")[0]: trial["repeats"] for trial in trials}
     return Outcome({name: notes_of(lab, name) for name in names}, plain, repeats, output)
+
+
+def are_held(lab, names, iteration):
+    """A result without a checkpoint is journaled while the next step runs, and only then can be compared."""
+    if not all(iteration in notes_of(lab, name) for name in names):
+        return False
+    trials = read_experiment(Folder.at(lab.experiment)).in_order()
+    return all(trial.iteration == iteration - 1 for trial in trials)
 
 
 def resume(lab):
