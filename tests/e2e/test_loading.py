@@ -75,8 +75,7 @@ def test_an_agent_acts_as_the_algorithm_does(found, kind):
 
 @every_kind
 def test_an_agent_explores_on_request(found, kind):
-    one, other = found[kind]["explored"]
-    assert one != other
+    assert len(np.unique(found[kind]["explored"], axis=0)) > 1
 
 
 @every_kind

@@ -91,7 +91,7 @@ for kind in kinds:
             played.append(action.tolist())
             acted.append(agent.act(observation, reward).tolist())
     explored = []
-    for _ in range(2):
+    for _ in range(50):  # many, since a few can all be clipped to one corner of the space
         agent.reset()
         explored.append(agent.act(observation, explore=True).tolist())
     found[kind] |= {"played": played, "acted": acted, "explored": explored}
