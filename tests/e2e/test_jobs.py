@@ -29,6 +29,7 @@ class Head:
     def __init__(self, lab):
         self.lab = lab
         lab.env["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # this cluster's own
+        lab.env["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # its handlers can abort a client's server: Ray issue 63202
         dashboard, agent, client, gcs = (free_port() for _ in range(4))
         self.address, self.client_port = f"http://127.0.0.1:{dashboard}", client
         options = (
