@@ -98,6 +98,8 @@ def config_of(name, **changes):
         small |= {"minibatch_size": 30, "num_epochs": 2, "lr": 0.003}
     elif algorithm in ("APPO", "IMPALA"):
         small |= {"rollout_fragment_length": 20, "min_sample_timesteps_per_iteration": 120}
+        if not is_new:  # its own sampling runs the model without the learner thread's lock, and can crash it
+            small["num_env_runners"] = 1
     else:
         small |= {"train_batch_size": 16, "rollout_fragment_length": 15, "target_network_update_freq": 70}
         small |= {"num_steps_sampled_before_learning_starts": 30, "min_sample_timesteps_per_iteration": 150}
