@@ -32,6 +32,7 @@ def test_what_the_user_changes_wins_and_what_was_learned_stays(lab, stack):
         after["lr"] == 0.01 and after["kl"] == pytest.approx(0.0125) and after["draws"][:3] == before["draws"]
     )
     [line] = [line for line in first.output.splitlines() if "lr" in line and "begin anew" in line]
+    line = line.replace("num_rollout_workers", "num_env_runners")  # Ray 2.8's name for it
     assert "num_env_runners changed, these begin anew: the episodes, the random generators" in line
 
     loaded = seen["env"]["loaded"]

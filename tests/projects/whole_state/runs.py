@@ -28,9 +28,11 @@ def fit(trainable, space, stop, name="exp", callbacks=None, keep=None, tune_conf
 
 
 def envs_of(runner):
+    if runner.env is None:
+        return []
     if hasattr(runner, "async_env"):
         return [env.unwrapped for env in runner.async_env.get_sub_environments()]
-    return [env.unwrapped for env in runner.env.unwrapped.envs] if runner.env else []
+    return [env.unwrapped for env in runner.env.unwrapped.envs]
 
 
 def look_at(algorithm):
