@@ -14,7 +14,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 
-from tests import s3
+from tests import contained, s3
 from tests.counting import steps, trial_folders
 from tests.isolation import isolated
 from tests.lab import PROJECTS, Lab, json_lines, wait_for
@@ -144,6 +144,8 @@ def main():
                     total.update(
                         kills=kills, runs=1, same=int(outcome == reference), again=len(steps(lab)) - needed
                     )
+                    if warnings := contained.take_unexpected():
+                        outcome = "\n".join(warnings)
                     if ours and outcome != reference:
                         lost += 1
                         print(f"{lab.root} differs:\n{outcome}\n{reference}", file=sys.stderr, flush=True)

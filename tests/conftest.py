@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.contained import pytest_configure, pytest_runtest_teardown  # noqa: F401
 from tests.isolation import has_run_ray, isolated
 from tests.lab import CHECKOUT, Lab
 

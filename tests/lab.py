@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from tests import contained
 from tests.isolation import has_run_ray, machine
 
 CHECKOUT = Path(__file__).parents[1]
@@ -121,6 +122,9 @@ class Job:
         self.signal_all(signal.SIGKILL)
         self.process.wait()
         self._had_run_ray = self.has_run_ray
+        # A worker's last lines may not have reached the driver.
+        for log in (self.log, *Path(self.home).glob("ray/session_latest/logs/worker-*.err")):
+            contained.look_through(log.read_text(errors="replace"))
         shutil.rmtree(self.home, ignore_errors=True)
 
     def finish(self, expect=0):

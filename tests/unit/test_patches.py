@@ -48,6 +48,7 @@ def test_members_are_found_without_an_instance_and_without_being_read():
 
 
 @pytest.mark.parametrize(("releases", "warnings"), [("", 1), ("1.0-1.9", 0)])
+@pytest.mark.contained("has no attribute")
 def test_a_missing_name_costs_its_feature_a_warning_where_it_is_expected(
     releases, warnings, monkeypatch, caplog
 ):

@@ -149,6 +149,7 @@ def test_what_does_not_pickle_costs_only_itself_and_a_large_config_value_is_not_
     assert "only as text: lock" in caplog.text
 
 
+@pytest.mark.contained("Circular reference")
 def test_a_row_that_cannot_be_journaled_leaves_a_gap_and_one_warning(tmp_path, caplog):
     circle = []
     circle.append(circle)
