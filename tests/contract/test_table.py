@@ -1,6 +1,8 @@
 """The contract table against the installed Ray, and against our own source."""
 
 import ast
+import inspect
+import pkgutil
 import re
 from pathlib import Path
 
@@ -17,14 +19,26 @@ PRIVATE = re.compile(r"_[a-zA-Z]\w*")
 NOT_RAYS = {"_getframe", "_current_frames", "_exit", "_asdict", "_abc_impl", "_frombuffer", "_reconstruct"}
 NOT_RAYS |= {"_fallbacks", "_vendor", "_marker", "_spaces", "_pickle", "_type"}
 NOT_RAYS |= {"_abc_", "_cached_spec", "_space", "_queue", "_thread", "_step", "_strip_protocol"}
+NOT_RAYS |= {"_ray_trace_ctx"}  # no member of anything
 
 
 @pytest.mark.parametrize("feature", sorted({name.feature for name in contract.table()}))
 def test_this_ray_has_every_name_that_a_feature_needs(feature):
     names = [name for name in contract.table() if name.feature == feature and name.is_expected()]
-    missing = [str(name) for name in names if not name.is_present()]
-    assert not missing, f"With Ray {ray.__version__}: {names[0].loss}. docs/architecture.md says what to do."
+    faults = [fault for name in names if (fault := name.fault())]
+    assert not faults, f"With Ray {ray.__version__}: {names[0].loss}. docs/architecture.md says what to do."
     assert not ray.is_initialized()
+
+
+def is_function(name):
+    owner = pkgutil.resolve_name(name.owner)
+    member = inspect.getattr_static(owner, name.member, None)
+    return inspect.isfunction(member) or isinstance(member, staticmethod | classmethod)
+
+
+def test_every_function_in_the_table_has_its_parameters():
+    bare = [name for name in contract.table() if name.is_expected() and name.parameters is None]
+    assert [str(name) for name in bare if is_function(name)] == []
 
 
 def defined_by_us():
@@ -39,13 +53,15 @@ def defined_by_us():
 
 
 def private_names_in(tree, ours):
-    """Attributes of other objects, imports from Ray and texts that are a private name."""
+    """Attributes of other objects, imports from Ray and texts that are a name or a list of names."""
     for node in ast.walk(tree):
         match node:
             case ast.Attribute(ast.Name("self"), _):
                 pass
-            case ast.Attribute(_, name) | ast.Constant(str(name)) if name not in ours:
+            case ast.Attribute(_, name) if name not in ours:
                 yield name
+            case ast.Constant(str(text)) if all(word.isidentifier() for word in text.split()):
+                yield from (word for word in text.split() if word not in ours)
             case ast.ImportFrom(module, names) if module.split(".")[0] == "ray":
                 yield from (*module.split("."), *(alias.name for alias in names))
 

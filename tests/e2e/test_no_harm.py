@@ -10,7 +10,7 @@ from tests.synthetic import run
 
 PROGRAMS = PROJECTS / "no_harm"
 
-pytestmark = pytest.mark.every_ray
+pytestmark = [pytest.mark.every_ray, pytest.mark.contained("broken (exact_metrics|capture_project)")]
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +44,13 @@ def test_a_ray_that_lacks_something_runs_unrecorded(ran):
     assert out["lacking"][0]["value"] == 3
     assert "This run is not recorded, and goes on as it would without tune_resume. Ray " in log
     assert not (results / "lacking/tune_resume").exists()
+
+
+def test_a_ray_whose_controller_has_a_new_argument_runs_unrecorded(ran):
+    results, out, log = ran
+    assert [(result["value"], result["error"]) for result in out["changed"]] == [(3, None)]
+    assert "it has _process_trial_result(trial, result, is_last=False)" in log
+    assert not (results / "changed/tune_resume").exists()
 
 
 def test_strict_refuses_before_anything_is_recorded_or_run(ran):

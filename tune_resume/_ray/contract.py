@@ -5,12 +5,19 @@ import dis
 import functools
 import inspect
 import pkgutil
+import re
+import sys
 from collections.abc import Iterator
 from importlib import resources
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
 from tune_resume.errors import ResumeError, UnsupportedRay
+
+_MEMBER = re.compile(r"(\w+)(?:\((.*?)\))?", re.DOTALL)
+_MORE = "..."  # ends a list of parameters after which Ray may have optional ones
+_ANY = ("*",)  # the parameters of a function whose wrapper passes on whatever it gets
+_TRACING = "_ray_trace_ctx"  # a parameter that Ray adds to the signatures of an actor's methods
 
 
 class Name(NamedTuple):
@@ -21,6 +28,7 @@ class Name(NamedTuple):
     owner: str  # "module", "module:Class" or "module:function"
     member: str
     releases: str  # "" for all, or a range such as "2.8-2.20" or "2.44-"
+    parameters: tuple[str, ...] | None = None  # of a function that we wrap or call, without `self`
 
     def __str__(self) -> str:
         return f"{self.owner.replace(':', '.')}.{self.member}"
@@ -37,6 +45,28 @@ class Name(NamedTuple):
         except (ImportError, AttributeError):
             return False
 
+    def fault(self) -> str | None:
+        """Say what the installed release lacks of this name, if anything. This imports its module."""
+        if not self.is_present():
+            return str(self)
+        if self.parameters is None or self.parameters == _ANY:
+            return None
+        owner = pkgutil.resolve_name(self.owner)
+        if _is_ours(getattr(owner, self.member)):
+            return None
+        found = _signature(owner, self.member)
+        if _fits(found, self.parameters):
+            return None
+        return f"{self}({', '.join(self.parameters)}) (it has {self.member}{found})"
+
+    def belongs_to(self, owner: object) -> bool:
+        """Tell whether this is a name of that module, class or instance. This imports nothing."""
+        module, _, path = self.owner.partition(":")
+        listed: object = sys.modules.get(module)
+        if path:
+            listed = getattr(listed, path, None)
+        return owner is listed or listed in type(owner).__mro__
+
 
 @functools.cache
 def table() -> list[Name]:
@@ -44,19 +74,41 @@ def table() -> list[Name]:
     parser = configparser.ConfigParser(delimiters="=", interpolation=None)
     parser.optionxform = str  # type: ignore[assignment, method-assign]
     parser.read_string(resources.files(__package__).joinpath("contract.ini").read_text())
-    rows = ((f, *key.partition(" "), parser[f][key]) for f in parser for key in parser[f] if key != "loss")
-    return [
-        Name(feature, parser[feature]["loss"], owner, member, releases)
-        for feature, owner, _, releases, members in rows
-        for member in members.split()
-    ]
+    names = []
+    for feature in parser.sections():
+        rows = dict(parser[feature])
+        loss = rows.pop("loss")
+        for key, members in rows.items():
+            owner, _, releases = key.partition(" ")
+            for match in _MEMBER.finditer(members):
+                member, listed = match.groups()
+                parameters = None if listed is None else tuple(listed.replace(",", " ").split())
+                names.append(Name(feature, loss, owner, member, releases, parameters))
+    return names
 
 
 def require(feature: str) -> None:
-    """Raise `UnsupportedRay` if Ray lacks a name that the feature needs of every release."""
-    needed = (name for name in table() if name.feature == feature and not name.releases)
-    if missing := [str(name) for name in needed if not name.is_present()]:
-        raise unsupported(missing)
+    """Raise `UnsupportedRay` if Ray lacks or has changed a name that the feature needs of every release."""
+    _require([name for name in table() if name.feature == feature and not name.releases])
+
+
+def require_member(owner: object, member: str) -> None:
+    """Raise `UnsupportedRay` if an object lacks a member, or has it with other parameters than the table."""
+    if not has_member(owner, member):
+        raise unsupported([member])
+    _require([name for name in table() if name.member == member and name.belongs_to(owner)])
+
+
+def require_row(target: str) -> None:
+    """Raise `UnsupportedRay` if "module:path" has changed, or a function in its row, which it works with."""
+    named = _named(target)
+    row = [name for name in table() if name.owner == named.owner and name.feature == named.feature]
+    _require([name for name in row if name.parameters is not None and name.is_present()])
+
+
+def _require(names: list[Name]) -> None:
+    if faults := [fault for name in names if (fault := name.fault())]:
+        raise unsupported(faults)
 
 
 def loss_without(target: str) -> str | None:
@@ -105,6 +157,41 @@ def explained(error: Exception) -> ResumeError:
     result = unsupported([f"something ({error})"]) if is_rays else result
     result.__cause__ = error
     return result
+
+
+def _is_ours(function: object) -> bool:
+    """Tell whether this is a patch of ours. What it stands in for was checked when it was applied."""
+    defined = getattr(function, "func", function)  # of a partial
+    return str(getattr(defined, "__module__", "")).startswith("tune_resume.")
+
+
+def _signature(owner: object, member: str) -> inspect.Signature:
+    """Return a function's parameters as its callers see them, without annotations."""
+    found = list(inspect.signature(getattr(owner, member)).parameters.values())
+    is_method = isinstance(owner, type) and isinstance(inspect.getattr_static(owner, member), FunctionType)
+    if is_method and found[0].kind != found[0].VAR_POSITIONAL:
+        del found[0]
+    own = [one for one in found if one.name != _TRACING]
+    return inspect.Signature([one.replace(annotation=one.empty) for one in own])
+
+
+def _fits(found: inspect.Signature, listed: tuple[str, ...]) -> bool:
+    """Tell whether a function takes the listed parameters in their order, and no others unless allowed."""
+    wanted = [name for name in listed if name != _MORE]
+    given = list(found.parameters.values())
+    if any(one.kind == one.VAR_POSITIONAL for one in given):  # which stands for those that it does not name
+        given = [one for one in given if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+        wanted = wanted[: sum(one.kind != one.KEYWORD_ONLY for one in given)]
+    if [_as_listed(one) for one in given[: len(wanted)]] != wanted:
+        return False
+    others = given[len(wanted) :]
+    if _MORE not in listed:
+        return not others
+    return all(one.default is not one.empty or one.kind == one.VAR_KEYWORD for one in others)
+
+
+def _as_listed(parameter: inspect.Parameter) -> str:
+    return f"{parameter.name}=" if parameter.kind == parameter.KEYWORD_ONLY else parameter.name
 
 
 def _module_of(owner: object) -> str:

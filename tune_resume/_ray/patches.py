@@ -20,9 +20,11 @@ _lock = threading.RLock()  # experiments in other threads share modules
 
 
 def patch(owner: object, name: str, change: Callable[[Any], object]) -> None:
-    """Replace an attribute with what `change` makes of it. Raises `UnsupportedRay` if there is none."""
-    if not contract.has_member(owner, name):
-        raise contract.unsupported([name])
+    """Replace an attribute with what `change` makes of it.
+
+    Raises `UnsupportedRay` if there is none, or if it has other parameters than the contract table lists.
+    """
+    contract.require_member(owner, name)
     setattr(owner, name, change(getattr(owner, name, None)))
 
 
@@ -48,6 +50,7 @@ def patch_on_import(target: str, change: Callable[[Any], object]) -> None:
 
     def apply(module: ModuleType) -> None:
         try:
+            contract.require_row(target)
             owner = functools.reduce(getattr, owners, module)
             original: Any = getattr(owner, name, None)
             patch(owner, name, change)

@@ -73,10 +73,10 @@ def register_checkpoints(trial: Trial, results: Iterable[object]) -> None:
     """Register each in turn. To place one by its score, Tune would work out all the other scores again."""
     scores: list[Any] = []
 
-    def insert(tunes: Function, ranked: list[object], item: object, key: Function) -> None:
-        if len(scores) != len(ranked):  # it has dropped one, so few are kept
+    def insert(tunes: Function, ranked: list[object], item: object, key: Function, **more: object) -> None:
+        if more or len(scores) != len(ranked):  # it has dropped one, so few are kept
             scores.clear()
-            tunes(ranked, item, key=key)
+            tunes(ranked, item, key=key, **more)
         else:
             at = bisect.bisect_right(scores, score := key(item))
             scores.insert(at, score)

@@ -9,6 +9,7 @@ import limits  # noqa: F401 (it registers an env, which the setup hook brings to
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray import tune
 from ray._private.runtime_env import setup_hook
+from ray.tune.execution.tune_controller import TuneController
 
 from tune_resume import RegistryCallback
 from tune_resume._run import capture
@@ -69,6 +70,23 @@ with mock.patch.dict(vars(setup_hook)):
     del setup_hook.load_and_execute_setup_hook
     out["lacking"] = summary(run("lacking"))
     out["strict lacking"] = refusal(run, "strict lacking", strict=True)
+
+rays_process_result = TuneController._process_trial_result
+
+
+def process_with_new_argument(self, trial, result, is_last=False):
+    return rays_process_result(self, trial, result)
+
+
+def process_results(self, trial, results):
+    for result in results:
+        self._process_trial_result(trial, result, is_last=True)
+
+
+with mock.patch.multiple(
+    TuneController, _process_trial_result=process_with_new_argument, _process_trial_results=process_results
+):
+    out["changed"] = summary(run("changed"))
 
 Path(os.environ["LAB"], "fail-5-2").touch()
 try:

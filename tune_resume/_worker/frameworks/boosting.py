@@ -29,27 +29,29 @@ def count_rounds_on(board: Board, callback_class: type) -> None:
     """Have the callback count on from the rounds that it had seen before the interruption."""
 
     def starting(original: Function) -> Function:
-        def before_training(callback: object, model: object) -> object:
+        def before_training(callback: object, model: object, *args: object, **options: object) -> object:
             with contained(LOSS):
                 vars(callback).update({_DONE: _rounds_done(model, board), _HAS_BOOSTED: False})
-            return original(callback, model)
+            return original(callback, model, *args, **options)
 
         return before_training
 
     def counting(original: Function) -> Function:
-        def after_iteration(callback: object, model: object, epoch: int, evals_log: object) -> object:
+        def after_iteration(
+            callback: object, model: object, epoch: int, *args: object, **options: object
+        ) -> object:
             done, vars(callback)[_HAS_BOOSTED] = vars(callback).get(_DONE, 0), True
             if done and not epoch:
                 with contained("Sampling that XGBoost cannot repeat goes unnoticed"):
                     _name_sampling(model)
-            return original(callback, model, done + epoch, evals_log)
+            return original(callback, model, done + epoch, *args, **options)
 
         return after_iteration
 
     def ending(original: Function) -> Function:
-        def after_training(callback: object, model: object) -> object:
+        def after_training(callback: object, model: object, *args: object, **options: object) -> object:
             is_saved = vars(callback).get(_DONE) and not vars(callback)[_HAS_BOOSTED]
-            return model if is_saved else original(callback, model)
+            return model if is_saved else original(callback, model, *args, **options)
 
         return after_training
 
