@@ -81,7 +81,7 @@ test-slurm: .venv/.ready
 	.venv/bin/python -m pytest -m slurm
 
 test-stores: .venv-stores/.ready .venv-azurite/.ready
-	.venv-stores/bin/python -m pytest tests/e2e/test_stores.py
+	.venv-stores/bin/python -m pytest tests/e2e/test_stores.py tests/e2e/test_gcs.py
 
 test-gpu: .venv/.ready
 	$(GPU_PYTHON) -m pytest -m gpu
@@ -136,7 +136,7 @@ endef
 		sqlalchemy alembic wandb cryptography -e .)
 
 .venv-stores/.ready: pyproject.toml Makefile
-	$(call install,$(PYTHON),pytest "moto[server]" s3fs adlfs -e .)
+	$(call install,$(PYTHON),pytest "moto[server]" s3fs adlfs gcp-storage-emulator -e .)
 
 # Azurite needs Node 22. Where PATH has none that new, conda-forge's is put beside it.
 .venv-azurite/.ready: Makefile

@@ -16,7 +16,7 @@ LAUNCH = """
 import long_runs
 start()
 saving = tune.CheckpointConfig({checkpoints})
-callbacks = [RegistryCallback(), long_runs.InterruptAt({results})]
+callbacks = [RegistryCallback(save_within_s=0), long_runs.InterruptAt({results})]
 run = tune.RunConfig("exp", str(RESULTS), callbacks=callbacks, checkpoint_config=saving, verbose=0)
 tune.Tuner({trainable}, param_space={space}, run_config=run).fit()
 """

@@ -102,7 +102,7 @@ def status(folder: Path, rounds: int) -> Iterator[str]:
 
 def _grown(folder: Path, size: int, is_ours: bool, exits: contextlib.ExitStack) -> Lab:
     lab = exits.enter_context(contextlib.closing(Lab(folder)))
-    code = SEED.format(size=size, callback="RegistryCallback()" if is_ours else "")
+    code = SEED.format(size=size, callback="RegistryCallback(save_within_s=0)" if is_ours else "")
     launch(lab, code, env={"SEEDING": "1"}).finish()
     grow(lab.experiment, size)
     shutil.copytree(

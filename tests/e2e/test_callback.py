@@ -46,7 +46,7 @@ def test_the_clock_checkpoints_class_trainables_and_keeps_the_newest_two(ran):
 def test_a_checkpoint_that_the_user_did_not_ask_for_cannot_fail_a_trial(ran):
     _, out, log = ran
     assert [(r["value"], r["error"]) for r in out["cannot save"]] == [(expected(1, 3), None)]
-    assert log.count("gets no more extra checkpoints") == 1
+    assert log.count("failed to save") == 1
 
 
 def test_a_scheduler_that_does_not_pickle_gets_a_warning(ran):

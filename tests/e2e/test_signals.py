@@ -1,6 +1,7 @@
-"""SIGTERM and SIGUSR1, sent to the driver alone or to every process of the job."""
+"""SIGTERM, SIGUSR1 and Ctrl-C, sent to the driver alone or to every process of the job."""
 
 import json
+import os
 import signal
 
 import pytest
@@ -57,6 +58,62 @@ def test_a_signal_saves_at_the_end_of_the_step_and_respects_the_users_handler(la
     assert_finishes(lab, repeated=[])
 
 
+def press_ctrl_c(job):
+    os.killpg(job.process.pid, signal.SIGINT)  # a terminal signals the whole group
+
+
+@pytest.mark.slow
+@pytest.mark.every_ray
+@pytest.mark.promise
+def test_ctrl_c_saves_and_a_second_one_stops_at_once(lab):
+    job, marker = reach_step_70(lab)
+    press_ctrl_c(job)
+    job.wait_until(lambda: "Press Ctrl-C again" in job.output)
+    later = hold(lab, 75)
+    marker.unlink()
+    assert "to be run again" not in job.finish().output
+
+    job = start_resume(lab)
+    job.wait_until(lambda: 75 in steps(lab))
+    assert steps(lab) == list(range(1, 76))
+    press_ctrl_c(job)
+    job.wait_until(lambda: "Press Ctrl-C again" in job.output)
+    press_ctrl_c(job)
+    job.finish(expect=None)
+    assert "KeyboardInterrupt" in job.output and "Not saved after SIGINT" in job.output
+    assert not (lab.experiment / "tune_resume/lease.json").exists()
+    later.unlink()
+
+
+@pytest.mark.slow
+def test_ctrl_c_saves_a_loop_which_may_catch_it_and_go_on(lab):
+    job = lab.run(PROJECTS / "signals/interrupted_loop.py")
+    assert job.answer == {"saved when caught": [2], "saved when left": [2, 4], "own handler": [1, 6]}
+    assert "Press Ctrl-C again" in job.output
+
+
+@pytest.mark.slow
+@pytest.mark.promise
+def test_a_save_that_fails_is_tried_again_and_leaves_nothing_behind(lab):
+    marker = hold(lab, 4)
+    job = launch(lab, PROJECTS / "signals/full_disk.py")
+    job.wait_until(lambda: 4 in steps(lab))
+    [trial] = trial_folders(lab.experiment)
+    assert [path.name for path in sorted(trial.glob("checkpoint_*"))] == [
+        "checkpoint_000000",
+        "checkpoint_000001",
+    ]
+
+    (lab.root / "full").touch()
+    job.signal_driver(signal.SIGTERM)
+    job.wait_until(lambda: "Stopping." in job.output)
+    marker.unlink()
+    assert job.finish(143).output.count("failed to save") == 2
+    assert "to be run again" not in job.output
+    assert not list(trial.rglob("half"))
+    assert json.loads((trial / "checkpoint_000002/state.json").read_text()) == {"value": expected(1, 4)}
+
+
 @pytest.mark.slow
 def test_trials_that_die_of_a_sigterm_to_the_whole_job_are_unfinished_not_failed(lab):
     job, marker = reach_step_70(lab, {"checkpoint_frequency": 4})
@@ -74,7 +131,7 @@ def test_a_stop_does_not_wait_for_a_step_that_never_ends(lab, number, exit_code)
     job.signal_driver(number)
     job.finish(exit_code)
     marker.unlink()
-    assert ("within 20 s of SIGTERM" in job.output) == (number == signal.SIGTERM)
+    assert f"within 20 s of {number.name}" in job.output
     assert_finishes(lab, repeated=[70])
 
 

@@ -17,9 +17,9 @@ from tune_resume._run.unsaved import UnsavedWork
     ("given", "stored"),
     [
         (None, {}),
-        (0, {"SIGTERM": 0, "SIGUSR1": 0}),
-        (numpy.int64(50), {"SIGTERM": 50, "SIGUSR1": 50}),
-        (timedelta(minutes=1), {"SIGTERM": 60, "SIGUSR1": 60}),
+        (0, {"SIGTERM": 0, "SIGUSR1": 0, "SIGINT": 0}),
+        (numpy.int64(50), {"SIGTERM": 50, "SIGUSR1": 50, "SIGINT": 50}),
+        (timedelta(minutes=1), {"SIGTERM": 60, "SIGUSR1": 60, "SIGINT": 60}),
         ({signal.SIGTERM: 5, "usr1": timedelta(minutes=4)}, {"SIGTERM": 5, "SIGUSR1": 240}),
         *(({key: 2.5}, {"SIGTERM": 2.5}) for key in ("SIGTERM", "TERM", "sigterm", 15, "15")),
     ],
@@ -36,7 +36,7 @@ def test_patience_is_taken_as_people_type_it(given, stored):
         *((value, "is no duration") for value in ("2m", -1, True, float("nan"), float("inf"), [20, 100])),
         ({"SIGTERM": None}, "save_within_s['SIGTERM']=None is no duration"),
         ({"SIGUSR2": 5}, "Did you mean 'SIGUSR1'?"),
-        *(({key: 5}, "Use 'SIGTERM' or 'SIGUSR1'") for key in (signal.SIGINT, 999, None)),
+        *(({key: 5}, "Use 'SIGTERM', 'SIGUSR1' or 'SIGINT'") for key in (signal.SIGHUP, 999, None)),
         ({"TERM": 5, 15: 6}, "two values for SIGTERM"),
     ],
 )

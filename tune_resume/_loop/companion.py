@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import sys
+import time
 from collections.abc import Iterator
 
 from tune_resume._common import generators
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 @contextlib.contextmanager
 def accompanied(session: LoopSession) -> Iterator[Algorithm]:
     """Yield a session's algorithm. However the block ends, the journal hears of it."""
-    session.stop.listen(exits_on_any_signal=True)
+    session.stop.listen(is_loop=True)
     try:
         keeper = AlgorithmKeeper(session)
     except BaseException as error:
@@ -50,7 +51,7 @@ class _Companion:
             vars(self._algorithm).pop(name, None)
         if error is None:
             session.lease.check()
-            self._save_if_whole(is_extra=False)
+            self._save_last(is_extra=False)
         if self._failure and error in (None, self._failure) and not session.stop.is_requested:
             session.failed(self._failure)
         elif error or self._is_unsaved or self._is_half_done:
@@ -77,7 +78,7 @@ class _Companion:
         """Save while RLlib's actors still live, unless an exception has cut the body short."""
         if sys.exc_info()[0] is None:
             self._session.lease.check()
-            self._save_if_whole(is_extra=False)
+            self._save_last(is_extra=False)
         self._is_half_done |= self._is_unsaved
         return stop(*args, **options)
 
@@ -91,7 +92,7 @@ class _Companion:
         if is_asked or session.checkpoints.is_due(session.trial):
             self._save_if_whole(is_extra)
         if session.stop.is_requested:
-            self._save_if_whole(is_extra)
+            self._save_last(is_extra)
             logger.warning("Stopped at iteration %s. To go on, run the script again.", iteration)
             session.stop.raise_if_requested()
             raise SystemExit(0)
@@ -99,15 +100,26 @@ class _Companion:
         with session.contained("A signal that kills RLlib's actors too may leave a partial checkpoint"):
             self._actors = remote_owners(self._algorithm)
 
-    def _save_if_whole(self, is_extra: bool) -> None:
+    def _save_last(self, is_extra: bool) -> None:
+        """Save where no later save would make up for a failure, so try a few times."""
+        checkpoints = self._session.checkpoints
+        trial = self._session.trial
+        while self._save_if_whole(is_extra) and self._is_unsaved and checkpoints.delays_stop(trial):
+            while not checkpoints.is_due(trial):
+                time.sleep(0.05)
+
+    def _save_if_whole(self, is_extra: bool) -> bool:
+        """Return whether a save was tried."""
         if not self._is_unsaved:
-            return
+            return False
         if self._is_half_done:
             self._keeper.say_unsaved("an exception has left the work after it half done")
         elif self._session.stop.is_requested and not all_answer(self._actors):  # the whole job was signalled
             self._keeper.say_unsaved("some of RLlib's actors have died with their state")
         else:
             self._is_unsaved = not self._keeper.save(is_extra)
+            return True
+        return False
 
 
 def _through(ours: Function, original: Function) -> Function:

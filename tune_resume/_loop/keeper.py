@@ -57,10 +57,9 @@ class AlgorithmKeeper:
                 self._session.saved(self._stored(), is_extra)
         except Exception as error:
             logger.debug("Cannot save.", exc_info=True)
-            self.say_unsaved(f"saving fails with {error!r}")
+            if self._session.checkpoints.note_failure(self._trial):
+                self.say_unsaved(f"saving fails with {error!r}")
             return False
-        finally:
-            self._session.checkpoints.start_clock(self._trial)
         return True
 
     def say_unsaved(self, cause: str) -> None:

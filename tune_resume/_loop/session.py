@@ -85,8 +85,7 @@ class LoopSession(Session):
 
     def commit(self) -> None:
         self.recorder.commit([self.trial])
-        if self.lease.is_ours():
-            self.checkpoints.delete_outdated(self.journal)
+        self.delete_outdated_checkpoints()
 
     def finished(self) -> None:
         self._logs.end(self.trial)

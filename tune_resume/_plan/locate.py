@@ -15,11 +15,10 @@ _MOST_NAMED = 10
 
 
 def is_experiment(folder: Folder) -> bool:
-    names = folder.names()
-    ours = (folder / RECORD).names() if RECORD in names else []
-    if any(name.startswith(("manifest.", "experiment-", FORKING)) for name in ours):
+    names = folder.shallow_names()  # it may be a whole bucket
+    if "tuner.pkl" in names or any(map(is_state_file, names)):
         return True
-    return "tuner.pkl" in names or any(map(is_state_file, names))
+    return any(name.startswith(("manifest.", "experiment-", FORKING)) for name in (folder / RECORD).names())
 
 
 def _experiments_in(folder: Folder) -> list[Folder]:

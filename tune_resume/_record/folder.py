@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import itertools
 import os
@@ -12,7 +13,7 @@ import re
 import shutil
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -20,13 +21,14 @@ from urllib.parse import unquote
 import pyarrow.fs
 
 from tune_resume._record.addresses import address_of, options_of
-from tune_resume._record.listings import fsspec_of, listing, uncached
+from tune_resume._record.listings import fsspec_of, listing, lists_folders, uncached
 from tune_resume.errors import DamagedRecord, ExperimentNotFound, ResumeError
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _CHUNK = 1 << 20
 _REREAD_AFTER_S = (0.05, 0.1, 0.2)
 _QUICK_FAILURE_S = 2.0  # a slower one is an outage, which trying again would only make longer
+_NOT_WRITTEN = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
 LARGEST_READ = 4 << 30
 
 
@@ -81,16 +83,29 @@ class Folder:
         return posixpath.join(self.root, name) if name else self.root
 
     def exists(self, name: str = "") -> bool:
-        return bool(self._info(name).type != pyarrow.fs.FileType.NotFound)
+        return bool(self._type(name) != pyarrow.fs.FileType.NotFound)
 
     def is_folder(self, name: str) -> bool:
-        return bool(self._info(name).type == pyarrow.fs.FileType.Directory)
+        return bool(self._type(name) == pyarrow.fs.FileType.Directory)
+
+    def _type(self, name: str) -> pyarrow.fs.FileType:
+        found = self._info(name).type
+        if found == pyarrow.fs.FileType.NotFound and not lists_folders(self.filesystem):
+            return pyarrow.fs.FileType.Directory if (self / name).names() else found
+        return found
 
     def names(self) -> list[str]:
         """Return the names of the files and folders directly inside."""
+        return self._names(recursive=not lists_folders(self.filesystem))
+
+    def shallow_names(self) -> list[str]:
+        """Return the same without ever listing what lies deeper, so on some stores only the files."""
+        return self._names(recursive=False)
+
+    def _names(self, recursive: bool) -> list[str]:
         if self.is_local:
             return sorted(entry.name for entry in _scan(self.root))
-        found = listing(self.filesystem, self.root, recursive=False)
+        found = listing(self.filesystem, self.root, recursive)
         return sorted({name.partition("/")[0] for name in found})  # adlfs lists every depth regardless
 
     def sizes(self) -> dict[str, int]:
@@ -165,6 +180,15 @@ class Folder:
         with self.create(name) as stream:
             stream.write(data)
 
+    def flush(self, names: Iterable[str]) -> None:
+        """Make files, and the folders down to them, outlast a power cut. A store has seen to that."""
+        if not self.is_local:
+            return
+        files = list(map(Path, names))
+        folders = {folder for file in files for folder in file.parents}
+        for path in (*files, *folders):
+            _flush(self.root / path)
+
     def try_writing(self) -> None:
         """Raise now if the storage is read-only or full."""
         name = f".tune_resume-{os.urandom(4).hex()}"
@@ -179,8 +203,14 @@ class Folder:
             uncached(self.filesystem).delete_file(self.path(name))
 
     def delete_tree(self) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        try:
             uncached(self.filesystem).delete_dir(self.root)
+        except OSError as error:
+            if not lists_folders(self.filesystem):  # it may fail over a folder that no object marks
+                for name in self.sizes():
+                    self.delete(name)
+            elif not isinstance(error, FileNotFoundError):
+                raise
 
     def move(self, name: str, destination: Folder) -> None:
         """Move a file, or on a disk a folder, under `destination` if it exists. A link is not followed."""
@@ -212,6 +242,18 @@ def _path_in(uri: str, filesystem: pyarrow.fs.FileSystem) -> str:
     if store.startswith("abfs:") and (uri.startswith(store) or filesystem.type_name == "abfs"):
         return Folder.at(uri).root  # the container has several places in such a URI
     return str(getattr(fsspec_of(filesystem), "_strip_protocol", str)(uri))
+
+
+def _flush(path: Path) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno in _NOT_WRITTEN:  # otherwise it is gone, or this system cannot flush such a thing
+            raise
 
 
 def _scan(folder: str) -> list[os.DirEntry[str]]:

@@ -6,6 +6,7 @@ neighbours and compressed. The loose files share a folder, which takes few reque
 
 import json
 import logging
+import posixpath
 import re
 import threading
 import time
@@ -58,6 +59,8 @@ class JournalWriter:
         self._sending = threading.RLock()  # guards the rest
         self._stored = self._packed = self._summarized = self.next_entry - 1
         self._unpacked: list[bytes] = []
+        self._unflushed: list[str] = []  # by their names within the experiment
+        self._must_list_files = True  # as `_unflushed` does not have them all
         stored = record.snapshots.names()
         self._snapshots = {
             kind: [name for name in stored if re.fullmatch(rf"\d+-\d+{re.escape(suffix)}", name)]
@@ -119,6 +122,18 @@ class JournalWriter:
         if self._retry_at is None:
             wait(self._sends, timeout_s)
 
+    def flush(self) -> None:
+        """Make the stored entries, and all that a resume needs to use them, outlast a power cut."""
+        folder = self._record.folder
+        if not folder.is_local:
+            return
+        with self._sending:
+            if self._must_list_files:
+                self._unflushed += self._record.files_in_use()
+                self._must_list_files = False
+            folder.flush(self._unflushed)
+            self._unflushed = []
+
     def summarize_earlier_attempts(self) -> None:
         self._housekeeper.submit(self._summarize, self._record.latest.first_entry - 1)
 
@@ -161,11 +176,12 @@ class JournalWriter:
     def _write(self, lines: list[bytes], snapshots: dict[type[Snapshot], tuple[str, bytes]]) -> bool:
         started = time.monotonic()
         try:
+            self._must_list_files |= bool(self._record.blobs.unsaved)
             self._record.blobs.save()
             for name, data in snapshots.values():
-                self._record.snapshots.write(name, data)
+                self._write_file(self._record.snapshots, name, data)
             name = self._file_name(self._stored + 1, self._stored + len(lines)) + ".log"
-            self._loose_folder().write(name, b"".join(lines))
+            self._write_file(self._loose_folder(), name, b"".join(lines))
         except Exception as error:  # a custom filesystem may raise anything
             if self._retry_at is None:
                 logger.warning(
@@ -182,12 +198,20 @@ class JournalWriter:
         self._retry_at, self.write_s = None, time.monotonic() - started
         return True
 
+    def _write_file(self, folder: Folder, name: str, data: bytes) -> None:
+        folder.write(name, data)
+        if folder.is_local:
+            self._unflushed.append(posixpath.relpath(folder.path(name), self._record.folder.root))
+
     def _pack(self) -> None:
         loose, lines, last = self._loose_folder(), self._unpacked, self._stored
         name, self._unpacked = self._file_name(last - len(lines) + 1, last) + PACKED, []
+        self._unflushed = []
+        self._must_list_files = True
 
         def replace_loose_files() -> None:  # if this fails they stay, and are read as before
             self._record.journal.write(name, compressed(b"".join(lines)))
+            self._record.journal.flush([name])
             loose.delete_tree()
             self._packed = last
             if time.monotonic() >= self._summary_at:

@@ -21,6 +21,13 @@ def uncached(filesystem: FileSystem) -> FileSystem:
     return filesystem
 
 
+def lists_folders(filesystem: FileSystem) -> bool:
+    """Tell whether a listing is known to show a folder that no object marks. That of GCS does not."""
+    while isinstance(filesystem, SubTreeFileSystem):
+        filesystem = filesystem.base_fs
+    return filesystem.type_name in ("local", "s3", "abfs", "hdfs") or fsspec_of(filesystem) is not None
+
+
 def listing(filesystem: FileSystem, root: str, recursive: bool) -> dict[str, FileInfo]:
     """Return what is in a folder, by its name within that. A missing folder is empty."""
     try:

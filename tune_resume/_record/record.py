@@ -92,6 +92,13 @@ class Record:
     def _own(self) -> Folder:
         return self.folder / RECORD / f"experiment-{self.generation}"
 
+    def files_in_use(self) -> list[str]:
+        """Return the files that a resume reads, by their names within the experiment."""
+        own = f"{RECORD}/experiment-{self.generation}"
+        folders = BLOBS, f"{own}/attempts", f"{own}/journal", f"{own}/snapshots"
+        files = [f"{folder}/{name}" for folder in folders for name in (self.folder / folder).sizes()]
+        return [*files, f"{RECORD}/{_MANIFEST}"]
+
     def next_number(self) -> int:
         return self.latest.number + 1 if self.attempts else 1
 

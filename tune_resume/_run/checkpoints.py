@@ -2,14 +2,16 @@
 
 import contextlib
 import logging
+import math
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 
 from pyarrow.fs import FileSystem
 from ray import tune
 from ray.tune.trainable import FunctionTrainable
 
 from tune_resume._plan.carried import free_pieces
+from tune_resume._plan.checkpoint_names import PIECES, index_of
 from tune_resume._ray import trials
 from tune_resume._ray.protocols import Checkpoint, Trial
 from tune_resume._record.folder import Folder
@@ -18,6 +20,7 @@ from tune_resume._record.journal import JournalWriter
 logger = logging.getLogger(__name__)
 
 EXTRAS_KEPT = 2
+TRIES_BEFORE_A_STOP = 4
 
 
 def relative_path(checkpoint: Checkpoint) -> str:
@@ -36,6 +39,8 @@ class CheckpointKeeper:
         self._experiment = experiment
         self._every_s = every_s
         self._last_save: dict[str, float] = {}
+        self._failures = Counter[str]()  # of each trial's saves in a row
+        self._flushed: dict[str, dict[str, int]] = {}  # the files in each trial's folder, with their sizes
         self._extras: dict[str, list[str]] = defaultdict(list)
         self._can_save: dict[str, bool] = {}
         self._outdated: list[Folder] = []
@@ -44,7 +49,7 @@ class CheckpointKeeper:
         self.saving_extra: set[str] = set()
 
     def can_save(self, trial: Trial) -> bool:
-        """Tell whether a trial is a class that can save and load, and has not failed to."""
+        """Tell whether a trial is a class that can save and load."""
         name = trial.trainable_name
         if name not in self._can_save:
             cls = trial.get_trainable_cls()
@@ -58,15 +63,25 @@ class CheckpointKeeper:
         self._last_save[trial.trial_id] = time.monotonic()
 
     def is_due(self, trial: Trial) -> bool:
-        if self._every_s is None or trial.checkpoint_freq:
-            return False
-        return time.monotonic() - self._last_save[trial.trial_id] >= self._every_s
+        """Tell whether a save is due by the clock. One that has failed is due again after a pause."""
+        wait_s = math.inf if self._every_s is None or trial.checkpoint_freq else self._every_s
+        if failures := self._failures[trial.trial_id]:
+            wait_s = min(wait_s, 2 ** (failures - 1))
+        return time.monotonic() - self._last_save[trial.trial_id] >= wait_s
 
-    def give_up(self, trial: Trial, error: Exception) -> None:
-        """Take no more extra checkpoints after one has failed. That must not be the trial's failure."""
-        self.saving_extra.discard(trial.trial_id)
-        self._can_save[trial.trainable_name] = False
-        logger.warning("Trial %s failed to save, so it gets no more extra checkpoints: %s", trial, error)
+    def note_save(self, trial: Trial) -> None:
+        self.start_clock(trial)
+        del self._failures[trial.trial_id]
+
+    def note_failure(self, trial: Trial) -> bool:
+        """Count a save of ours that has failed, and tell whether it is the first in a row."""
+        self.start_clock(trial)
+        self._failures[trial.trial_id] += 1
+        return self._failures[trial.trial_id] == 1
+
+    def delays_stop(self, trial: Trial) -> bool:
+        """Tell whether a trial's last save has failed, and a stop should wait for another try."""
+        return 0 < self._failures[trial.trial_id] < TRIES_BEFORE_A_STOP
 
     def add_extra(self, trial: Trial, path: str) -> None:
         extras = self._extras[trial.trial_id]
@@ -92,8 +107,25 @@ class CheckpointKeeper:
         while self._doomed and journal.has_stored(self._doomed[0][0]):
             _, folder = self._doomed.popleft()
             try:
+                self._flush_others(folder)
+                journal.flush()
                 folder.delete_tree()
                 if self._has_pieces:
                     free_pieces(folder.parent)
             except Exception as error:  # a custom filesystem may raise anything
                 logger.warning("Cannot delete the old checkpoint %s: %s", folder, error)
+
+    def _flush_others(self, outdated: Folder) -> None:
+        """Flush the checkpoints and pieces that stay, so that a power cut cannot take them with this one."""
+        if not outdated.is_local:
+            return
+        trial = outdated.parent
+        staying = [name for name in trial.names() if index_of(name) >= 0 and name != outdated.name]
+        sizes = {
+            f"{trial.name}/{folder}/{name}": size
+            for folder in (*staying, PIECES)
+            for name, size in (trial / folder).sizes().items()
+        }
+        before = self._flushed.get(trial.name, {})
+        trial.parent.flush(name for name in sizes if sizes[name] != before.get(name))
+        self._flushed[trial.name] = sizes

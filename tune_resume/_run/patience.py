@@ -13,6 +13,7 @@ from tune_resume.errors import did_you_mean
 DEFAULTS = {
     "SIGTERM": 20.0,  # Kubernetes and SLURM kill 30 s after it
     "SIGUSR1": 100.0,  # advance notice, which the SLURM example asks for 120 s before its time limit
+    "SIGINT": 20.0,
 }
 
 Patience = float | timedelta | Mapping[Any, float | timedelta] | None
@@ -36,7 +37,7 @@ def seconds_by_signal(given: Patience, problems: list[str]) -> dict[str, float]:
         if name not in DEFAULTS:
             problems.append(
                 f"save_within_s names {key!r}, which is not a signal that trials save on."
-                f"{did_you_mean(name, DEFAULTS)} Use 'SIGTERM' or 'SIGUSR1'."
+                f"{did_you_mean(name, DEFAULTS)} Use 'SIGTERM', 'SIGUSR1' or 'SIGINT'."
             )
         elif seconds is None:
             problems.append(f"save_within_s[{key!r}]={value!r} is no duration. Pass seconds.")

@@ -83,6 +83,7 @@ class Recorder:
         self._rows_wait_s = 0.0
         self._tracks: dict[str, _Track] = {}
         self._touched: dict[Trial, None] = {}
+        self._unjournaled: dict[Trial, None] = {}  # their last point has failed, and is tried again
         self._next_ordinal = 0
         self._is_urgent = False
         self._committed_at = time.monotonic()
@@ -204,6 +205,10 @@ class Recorder:
         is_late = is_waiting and time.monotonic() - self._committed_at > self._rows_wait_s
         return self._is_urgent or is_late or self._journal.uncommitted_bytes > COMMIT_BYTES
 
+    @property
+    def lacks_points(self) -> bool:
+        return bool(self._unjournaled)
+
     def entry_of(self, trial: Trial) -> int:
         """Return the number of the entry that has, or will have, a trial's last point."""
         return track.entry if (track := self._tracks.get(trial.trial_id)) else 0
@@ -215,7 +220,8 @@ class Recorder:
         """Write an entry. Call it between Tune's events, when the trials and the search agree."""
         began, search = time.monotonic(), self._search_state
         # A scheduler can give any trial a new config or checkpoint, and tells no one.
-        for trial in [*self._touched, *(live_trials if search and search.needs_snapshots else ())]:
+        others = live_trials if search and search.needs_snapshots else ()
+        for trial in [*self._touched, *self._unjournaled, *others]:
             if trial not in left_out:
                 self._add_changes(trial)
         self._touched.clear()
@@ -231,7 +237,8 @@ class Recorder:
     @_harmless
     def _add_changes(self, trial: Trial) -> None:
         track = self._tracks[trial.trial_id]
-        if trial.config is not track.config or trial.latest_checkpoint_result is not track.latest:
+        has_changed = trial.config is not track.config or trial.latest_checkpoint_result is not track.latest
+        if has_changed or trial in self._unjournaled:
             track.latest = trial.latest_checkpoint_result
             self._add_point(trial, track.latest, is_new=False)
         if trial.status != track.status:
@@ -249,11 +256,17 @@ class Recorder:
     @_harmless
     def _add_point(self, trial: Trial, result: TrainingResult | None, is_new: bool = True) -> None:
         track, checksums = self._tracks[trial.trial_id], None
+        self._unjournaled.pop(trial, None)
         point = Point(track.serial, trial.experiment_tag, self._dump_config(trial), extra=track.is_extra)
         if result and result.checkpoint:
             upload = uploads.take_description(result.checkpoint)
             path = relative_path(result.checkpoint)
-            point = self._at_checkpoint(point, trial, path, result.metrics, upload)
+            try:
+                point = self._at_checkpoint(point, trial, path, result.metrics, upload)
+            except OSError as error:
+                if not isinstance(error, FileNotFoundError):  # the storage may recover
+                    self._unjournaled[trial] = None
+                raise
             if not is_new or point.iteration != track.iteration:
                 point = replace(point, metrics=without_config(result.metrics))
             if is_new:  # a callback may have rewritten a file since

@@ -10,7 +10,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, HyperBandScheduler, TrialScheduler
 from ray.tune.utils import flatten_dict
 
-from tune_resume._common.containment import contained
+from tune_resume._common.containment import Containment, contained
 from tune_resume._common.progress import counted
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.rows import Row
@@ -66,6 +66,7 @@ class SearchState:
         self.tap = SchedulerTap(controller.tunes.scheduler_alg)
         controller.wrap_scheduler(self.tap)
         self._unpicklable: set[str] = set(record.latest.unrecorded)
+        self._warnings = Containment()
         self._has_suggested = False
         self._calls = SearcherCalls(self._search)
 
@@ -111,11 +112,10 @@ class SearchState:
             return None
         try:
             return dumps(member, self._record)
-        except Exception as error:
-            self._unpicklable.add(name)
+        except Exception as error:  # the next snapshot tries again
             outcome = "be told its trials again" if name == "searcher" else "start without its memory"
-            text = "The %s %s cannot be pickled (%s), so at a resume it will %s."
-            logger.warning(text, name, type(member).__name__, error, outcome)
+            text = f"The {name} {type(member).__name__} cannot be pickled ({error})"
+            self._warnings.warn_once(name, f"{text}, so at a resume it will {outcome}.")
             return None
 
     def restore(
@@ -156,6 +156,8 @@ class SearchState:
         try:
             return loads(members[name], self._record, trials) if name in members else None
         except Exception as error:
+            if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
+                raise  # it may load at the next try
             logger.warning("The saved %s cannot be loaded: %r", name, error)
             return None
 

@@ -123,9 +123,15 @@ class Session:
         """Journal a checkpoint that the trial has registered."""
         assert result.checkpoint
         self.unsaved.forget(trial)
+        self.checkpoints.note_save(trial)
         if is_extra:
             self.checkpoints.add_extra(trial, relative_path(result.checkpoint))
         self.recorder.saved(trial, result, is_extra)
+
+    def delete_outdated_checkpoints(self) -> None:
+        """Call this after a commit."""
+        if self.lease.is_ours() and not self.recorder.lacks_points:
+            self.checkpoints.delete_outdated(self.journal)
 
     def report_missed_saves(self) -> None:
         """Warn of the work that a signal has cost, and journal that. The run ends here."""

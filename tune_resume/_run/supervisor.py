@@ -4,6 +4,7 @@ Callbacks are not enough: none is called when a trial is created or paused, none
 and none can hold a trial's next step until its checkpoint is in the journal.
 """
 
+import logging
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,8 @@ from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL, RUNNING
 from tune_resume._run.stop_keys import StopKeys
 from tune_resume._run.tune_session import TuneSession
+
+logger = logging.getLogger(__name__)
 
 # When a whole job is signalled or killed, its workers can die a moment before the driver hears of it.
 SIGNAL_GRACE_S = 2.0
@@ -39,6 +42,7 @@ class Supervisor:
         self._after_commit: dict[Trial, None] = {}  # their next step waits for the journal
         self._offered = 0  # the last entry that a commit has tried to make
         self._idle: set[Trial] = set()  # they need nothing more before the stop
+        self._to_save_again: set[Trial] = set()  # their save before the stop has failed
         self._cut: list[Trial] | None = None  # collects the trials that a stop of the whole experiment ends
         self._cut_by_failure: set[Trial] = set()
         self._last_death = -SIGNAL_GRACE_S
@@ -53,12 +57,16 @@ class Supervisor:
             self._stop.announce()
             self._session.lease.check()
             self._is_stopping = self._stop.is_requested
+            for trial in [trial for trial in self._to_save_again if self._keeper.is_due(trial)]:
+                self._save_extra(trial)
             with self._backlog.worked_off_after():
                 tunes()
             running = self._controller.running_trials
             if self._is_stopping and (self._stop.is_overdue or not any(map(self._is_awaited, running))):
                 self._session.call.interrupt.set()
+                self._stop.pass_interrupt_on()
         except (SystemExit, KeyboardInterrupt):  # Tune skips its clean-up for these
+            self._session.report_missed_saves()
             self._session.close()
             raise
         except Exception as error:
@@ -84,8 +92,8 @@ class Supervisor:
             del self._after_commit[trial]
             if trial.status == RUNNING and trial in self._controller.actors:
                 self._controller.train(trial)
+        self._session.delete_outdated_checkpoints()
         if self._session.lease.is_ours():
-            self._keeper.delete_outdated(self._journal)
             if force:
                 self._backlog.finish()
             if not self._backlog:
@@ -127,6 +135,7 @@ class Supervisor:
         else:
             self._session.unsaved.forget(trial)
             self._after_commit.pop(trial, None)
+            self._to_save_again.discard(trial)
         if trial.is_finished():
             self._session.log_marker.forget(trial)
         if self._cut is not None:
@@ -152,7 +161,9 @@ class Supervisor:
     def train(self, tunes: Turn, trial: Trial) -> None:
         """Begin a step. During a stop only a function does, on its way to its next checkpoint."""
         self._after_commit.pop(trial, None)
-        if self._is_stopping and (trial not in self._session.unsaved or self._keeper.can_save(trial)):
+        if self._is_stopping and self._keeper.delays_stop(trial):
+            self._to_save_again.add(trial)
+        elif self._is_stopping and (trial not in self._session.unsaved or self._keeper.can_save(trial)):
             self._idle.add(trial)
         elif self._awaits_journal(trial):
             self._after_commit[trial] = None
@@ -193,8 +204,12 @@ class Supervisor:
         with self._session.contained(_NO_EXTRAS):
             is_wanted = self._is_stopping or self._keeper.is_due(trial)
             if is_wanted and not trial.is_saving and trials.has_actor(trial) and self._keeper.can_save(trial):
-                self._keeper.saving_extra.add(trial.trial_id)
-                self._controller.save(trial)
+                self._save_extra(trial)
+
+    def _save_extra(self, trial: Trial) -> None:
+        self._to_save_again.discard(trial)
+        self._keeper.saving_extra.add(trial.trial_id)
+        self._controller.save(trial)
 
     def process_save(self, tunes: Turn, trial: Trial, checkpoint_value: TrainingResult) -> None:
         is_extra = trial.trial_id in self._keeper.saving_extra
@@ -203,7 +218,6 @@ class Supervisor:
         with self._keeper.registering(trial, is_extra):
             tunes(trial, checkpoint_value)
         if checkpoint_value.checkpoint and self._is_recording:
-            self._keeper.start_clock(trial)
             self._session.take_checkpoint(trial, checkpoint_value, is_extra)
             self._session.marks.saved(trial.relative_logdir, checkpoint_value.metrics)
 
@@ -213,13 +227,15 @@ class Supervisor:
         if is_death and time.monotonic() - self._last_death > SIGNAL_GRACE_S:
             self._stop.wait(SIGNAL_GRACE_S)
             self._last_death = time.monotonic()
-        if self._stop.is_requested:  # it stays unfinished, and the searcher and the scheduler hear nothing
-            self._idle.add(trial)
-        elif trial.trial_id in self._keeper.saving_extra and isinstance(exception, RayTaskError):
-            self._keeper.give_up(trial, exception)
+        is_our_save = trial.trial_id in self._keeper.saving_extra and isinstance(exception, RayTaskError)
+        self._keeper.saving_extra.discard(trial.trial_id)
+        if is_our_save and not (is_death and self._stop.is_requested):
+            if self._keeper.note_failure(trial):
+                logger.warning("Trial %s failed to save. It goes on, and tries again: %s", trial, exception)
             self._controller.go_on_without_save(trial)
+        elif self._stop.is_requested:  # it stays unfinished, and the searcher and the scheduler hear nothing
+            self._idle.add(trial)
         else:
-            self._keeper.saving_extra.discard(trial.trial_id)
             self._last_failure = exception
             if self._controller.raises_on_failure:  # Tune leaves at once, and never marks the trial
                 self._commit()

@@ -36,9 +36,12 @@ class UnsavedWork:
         if stop.is_overdue:  # as it also is when Ray has died, and can no longer tell us that trials have
             when = f"within {stop.patience_s:g} s of"
             option = f" If the job gets more notice than that, raise save_within_s for {stop.signal_name}."
+        note = f"Not saved {when} {stop.signal_name}, and so to be run again: {lost}.{option}"
+        if stop.signal_name == "SIGINT":  # which Ray's processes block
+            return note
         return (
-            f"Not saved {when} {stop.signal_name}, and so to be run again: {lost}.{option} If the signal "
-            "reaches Ray's own processes too, no wait helps: send it to the driver alone, or save more often."
+            f"{note} If the signal reaches Ray's own processes too, no wait helps: "
+            "send it to the driver alone, or save more often."
         )
 
 

@@ -4,6 +4,7 @@ On remote storage the journal costs one request for each checkpoint. In return t
 files, and the worker writes small ones to S3 in one request each.
 """
 
+import contextlib
 import functools
 from typing import Any, NamedTuple
 
@@ -40,12 +41,17 @@ def _upload(storage: Any, persist: Function, *args: Any, **options: object) -> o
     filesystem = writer = storage.storage_filesystem
     with contained("Checkpoints are written to S3 in as many requests as under plain Ray"):
         writer = for_writing(filesystem)
-    if writer is filesystem:
-        uploaded = persist(storage, *args, **options)
-    else:
-        with patched(storage, "storage_filesystem", lambda _: writer):
+    try:
+        if writer is filesystem:
             uploaded = persist(storage, *args, **options)
-        uploaded.filesystem = filesystem
+        else:
+            with patched(storage, "storage_filesystem", lambda _: writer):
+                uploaded = persist(storage, *args, **options)
+            uploaded.filesystem = filesystem
+    except Exception:
+        if not is_in_train_worker():  # whose checkpoint has the parts of other workers too
+            _take_back(storage)
+        raise
     with contained(_LOSS):
         at_hand = uploaded if filesystem.type_name == "local" else args[0]
         folder = Folder.at(at_hand.path, at_hand.filesystem)
@@ -54,3 +60,13 @@ def _upload(storage: Any, persist: Function, *args: Any, **options: object) -> o
             checksums = {name: folder.checksum(name) for name in sizes if name != _METADATA}
             setattr(uploaded, _NOTE, (sizes, checksums))
     return uploaded
+
+
+def _take_back(storage: Any) -> None:
+    """Free the room and the number of a checkpoint that was not stored. The driver never counts it."""
+    from tune_resume._record.folder import Folder
+
+    partial = Folder(storage.storage_filesystem, storage.checkpoint_fs_path)
+    storage.current_checkpoint_index -= 1
+    with contextlib.suppress(Exception):  # the next save writes over it
+        partial.delete_tree()

@@ -19,7 +19,7 @@ def last_words():
 options = json.loads(os.environ["OPTIONS"])
 signals.CLEAN_UP_S, signals.LAST_WORDS_S = 0.05, 0.3
 stop = signals.StopRequest({}, options["save_within_s"], last_words)
-stop.listen(exits_on_any_signal=options.get("is_loop", False))
+stop.listen(is_loop=options.get("is_loop", False))
 for name in sys.argv[1:]:
     signal.raise_signal(signal.Signals[name])
 if options.get("has_ended"):

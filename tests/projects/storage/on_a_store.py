@@ -24,7 +24,7 @@ class HoldBeforeJournal(tune.Callback):
 
 
 def connect(kind, options):
-    if kind in ("S3FileSystem", "AzureFileSystem"):
+    if kind in ("S3FileSystem", "AzureFileSystem", "GcsFileSystem"):
         return getattr(pyarrow.fs, kind)(**options)
     import fsspec
 
