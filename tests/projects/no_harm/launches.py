@@ -50,7 +50,7 @@ def look(config):
     return {
         "value": config["seed"],
         "limits": limits.AT_IMPORT,
-        "hook": [k for k in os.environ if "HOOK" in k],
+        "hook": [k for k in os.environ if k.endswith("PROCESS_SETUP_HOOK_ENV_VAR")],
     }
 
 
