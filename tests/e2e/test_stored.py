@@ -1,19 +1,21 @@
 """Experiments that earlier code recorded still open and resume.
 
 Each `format-N.tar.gz` was made by the `launch.py` in its own source, under Python 3.11 and Ray 2.8.0, and
-killed at step 4. The archives that name a Ray were made by tests/stored/record.py, from commit 4586809.
+killed at step 4. The archives that name a Ray were made by tests/stored/record.py: those of format 1 from
+commit 4586809, and those of format 2 from commit 39cdf03. They resume only under that Ray.
 """
 
+import contextlib
 import importlib.metadata
 import shutil
 import sys
-import warnings
 
 import pytest
 
 import tune_resume
 from tests.counting import csv_rows, elsewhere, expected, history, steps, tensorboard_points, trial_folders
-from tests.lab import CHECKOUT, PROJECTS, json_lines
+from tests.lab import CHECKOUT, PROJECTS, Lab, SharedRay, json_lines
+from tests.stored.record import SAME_ARITHMETIC
 from tune_resume import IncompatibleRecord, safe_restore
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._plan.reading import read_experiment
@@ -45,24 +47,30 @@ def test_a_stored_experiment_opens_and_resumes_or_names_the_ray_that_it_needs(la
     assert [result["value"] for result in results] == [expected(10 * x, 6) for x in (1, 2, 3)]
 
 
+@pytest.fixture(scope="module")
+def shared_ray(_own_machine, tmp_path_factory):
+    """A Ray whose workers round as those did that recorded the experiments."""
+    with contextlib.closing(Lab(tmp_path_factory.mktemp("shared_ray"))) as lab:
+        lab.env |= SAME_ARITHMETIC
+        yield SharedRay(lab)
+
+
 def unpack(lab, name):
-    """Unpack the experiment that was recorded under this Ray and this Python, or skip with a warning."""
-    archive = STORED / f"format-1-{name}-ray-{RAY}.tar.gz"
-    if not IS_THEIR_MACHINE and not (archive.exists() and sys.version_info[:2] == (3, 11)):
-        reason = (
-            f"No {name} experiment is stored for Ray {RAY} and Python {sys.version.split()[0]}, so none is "
-            "resumed here. Under Python 3.11, tests/stored/record.py records one."
-        )
-        warnings.warn(reason, stacklevel=2)
-        pytest.skip(reason)
-    shutil.unpack_archive(archive, lab.results)
+    """Unpack the experiment that was recorded under this Ray and this Python."""
+    archives = list(STORED.glob(f"format-?-{name}-ray-{RAY}.tar.gz"))
+    assert archives and sys.version_info[:2] == (3, 11), "This needs an environment of `make test-stored`."
+    shutil.unpack_archive(*archives, lab.results)
 
 
 def run(lab, driver, folder):
     """Run a driver in the folder, and check that it and its workers had the tune_resume under test."""
     answer = lab.run(DRIVERS / driver, cwd=folder).answer
-    assert {line["code"] for line in json_lines(lab.root / "imports.jsonl")} == {tune_resume.__file__}
+    assert_ran_this_code(lab)
     return answer
+
+
+def assert_ran_this_code(lab):
+    assert {line["code"] for line in json_lines(lab.root / "imports.jsonl")} == {tune_resume.__file__}
 
 
 def assert_whole(folder, values):
@@ -131,3 +139,30 @@ def test_a_stored_asha_experiment_opens_with_plain_tuner_restore(lab):
         "configs": [{"x": "3"}] if STATE_LAGS else [{"x": "3"}, {"x": "1"}],
         "checkpoints": ["checkpoint_000000"] if STATE_LAGS else ["checkpoint_000002", "checkpoint_000000"],
     }
+
+
+def assert_repeats_from(lab, iteration):
+    """Check that the iterations after this one came out as they had before the kill, bit for bit."""
+    before = json_lines(lab.results / "outcomes.jsonl")
+    assert len({outcome["weights"] for outcome in before}) == 9, "it must learn in each iteration"
+    assert json_lines(lab.root / "outcomes.jsonl") == before[iteration:], lab.jobs[-1].output
+
+
+@pytest.mark.every_ray
+@pytest.mark.parametrize("name", ["whole-ppo", "whole-dqn"])
+def test_a_stored_experiment_with_carried_state_resumes_bit_for_bit(shared_lab, name):
+    unpack(shared_lab, name)
+    run(shared_lab, "resume.py", shared_lab.empty)
+    assert_repeats_from(shared_lab, 6)
+
+
+@pytest.mark.every_ray
+def test_a_stored_loop_resumes_bit_for_bit(shared_lab):
+    unpack(shared_lab, "whole-loop")
+    shared_lab.copy("stored_state/project.py")
+    shared_lab.copy(
+        "stored_state/launch.py"
+    )  # which the record has too, so that its loss is a change of code
+    shared_lab.run(PROJECTS / "stored_state/loop.py", env=SAME_ARITHMETIC)
+    assert_ran_this_code(shared_lab)
+    assert_repeats_from(shared_lab, 6)

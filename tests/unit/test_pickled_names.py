@@ -1,4 +1,4 @@
-"""The names that format 1 pickles hold stay importable, as plain Ray loads them too.
+"""The names that stored pickles hold stay importable, as plain Ray loads them too.
 
 The stored experiments are read without unpickling them, so these tests run on every Ray and Python.
 """
@@ -46,7 +46,7 @@ OTHER_NAMES = {
     "tune_resume.errors:UnsupportedRay",
 }
 # These are in the checkpoints of RLlib's trials.
-OTHER_NAMES |= {
+STATE_NAMES = {
     f"tune_resume._rllib.state.{name}"
     for names in (
         (
@@ -103,15 +103,15 @@ def our_names_in(archive):
     return {name for pickle in pickles for name in names_in(pickle) if name.startswith("tune_resume")}
 
 
-@pytest.mark.parametrize("name", sorted(STORED_NAMES | OTHER_NAMES))
-def test_a_name_of_format_1_is_importable_at_its_old_path(name):
+@pytest.mark.parametrize("name", sorted(STORED_NAMES | OTHER_NAMES | STATE_NAMES))
+def test_a_stored_name_is_importable_at_its_old_path(name):
     assert callable(pkgutil.resolve_name(name))
 
 
 @pytest.mark.parametrize("archive", ARCHIVES)
 def test_every_name_of_ours_in_a_stored_experiment_resolves(archive):
     names = our_names_in(archive)
-    assert "tune_resume.callback:RegistryCallback" in names
+    assert names
     for name in names:
         assert callable(pkgutil.resolve_name(name)), name
 
@@ -119,3 +119,10 @@ def test_every_name_of_ours_in_a_stored_experiment_resolves(archive):
 def test_the_experiments_of_the_pinned_ray_hold_the_names_of_format_1():
     found = our_names_in("format-1-ppo-ray-2.8.tar.gz") | our_names_in("format-1-asha-ray-2.8.tar.gz")
     assert found == STORED_NAMES
+
+
+@pytest.mark.parametrize("ray", ["2.8", "2.61"])
+def test_the_experiments_with_carried_state_hold_all_of_its_names(ray):
+    archives = (f"format-2-whole-{name}-ray-{ray}.tar.gz" for name in ("ppo", "dqn", "loop"))
+    found = {name for archive in archives for name in our_names_in(archive)}
+    assert {name for name in found if name.startswith("tune_resume._rllib.state.")} == STATE_NAMES
