@@ -17,6 +17,7 @@ from tests.counting import csv_rows, elsewhere, expected, history, steps, tensor
 from tests.lab import CHECKOUT, PROJECTS, Lab, SharedRay, json_lines
 from tests.stored.record import SAME_ARITHMETIC
 from tune_resume import IncompatibleRecord, safe_restore
+from tune_resume._plan.checkpoint_names import PIECES
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._plan.reading import read_experiment
 from tune_resume._record.folder import Folder
@@ -165,4 +166,21 @@ def test_a_stored_loop_resumes_bit_for_bit(shared_lab):
     )  # which the record has too, so that its loss is a change of code
     shared_lab.run(PROJECTS / "stored_state/loop.py", env=SAME_ARITHMETIC)
     assert_ran_this_code(shared_lab)
+    assert_repeats_from(shared_lab, 6)
+
+
+@pytest.mark.every_ray
+def test_a_torn_piece_costs_only_the_steps_since_the_checkpoint_before(shared_lab):
+    unpack(shared_lab, "whole-dqn")
+    max(shared_lab.experiment.glob(f"*/{PIECES}/000001-*")).write_bytes(b"")
+    run(shared_lab, "resume.py", shared_lab.empty)
+    assert_repeats_from(shared_lab, 3)
+
+
+@pytest.mark.every_ray
+def test_a_trial_fails_or_waits_for_its_pieces_and_never_trains_without_them(shared_lab):
+    unpack(shared_lab, "whole-dqn")
+    [error], later_errors, failures_left = run(shared_lab, "resume_in_trouble.py", shared_lab.empty)
+    assert "The token has expired" in error
+    assert (later_errors, failures_left) == ([], 0)
     assert_repeats_from(shared_lab, 6)

@@ -17,7 +17,7 @@ from tune_resume._record.folder import Folder
 from tune_resume._rllib.state.buffers import BufferStore
 from tune_resume._rllib.state.columns import Columns
 from tune_resume._rllib.state.kinds import all_attributes
-from tune_resume._rllib.state.pieces import PieceWriter, read_piece
+from tune_resume._rllib.state.pieces import LostPiece, PieceWriter, read_piece
 
 pytestmark = [pytest.mark.every_ray, pytest.mark.lengthy]
 
@@ -147,16 +147,25 @@ def test_a_smaller_buffer_gets_the_newest_items(tmp_path, kind):
 
 
 @STACKS
-def test_a_damaged_piece_is_named_and_leaves_the_buffer_empty(tmp_path, kind):
+@pytest.mark.parametrize(("holds", "left"), [("items", 500), ("priorities", 800)])
+def test_a_damaged_piece_is_named_and_costs_only_what_it_holds(tmp_path, kind, holds, left):
     trial, old, new = Folder.at(tmp_path), kind(1000), kind(1000)
-    store = BufferStore(old.buffer)
-    old.feed(numpy.random.default_rng(0), 500)
-    saved = checkpoint(store, trial, 0)
-    largest = max((tmp_path / PIECES).iterdir(), key=lambda file: file.stat().st_size)
-    largest.write_bytes(bytes(largest.stat().st_size))
-    with pytest.raises(FileNotFoundError, match=f"{largest.name} is damaged"):
-        BufferStore(new.buffer).load(saved, trial, is_own=True)
-    assert len(new.buffer) == 0
+    store, again = BufferStore(old.buffer), BufferStore(new.buffer)
+    for index, steps in enumerate([500, 300]):
+        old.feed(numpy.random.default_rng(index), steps)
+        saved = checkpoint(store, trial, index)
+    [items] = {file.name for file in (tmp_path / PIECES).glob("000001-*")} - set(saved.chain)
+    piece = tmp_path / PIECES / (items if holds == "items" else saved.chain[0])
+    piece.write_bytes(bytes(piece.stat().st_size))
+    with pytest.raises(LostPiece, match=f"{piece.name} is missing or damaged"):
+        again.load(saved, trial, is_own=True)
+
+    again.salvage(saved, trial)
+    assert len(new.buffer) == left
+    new.feed(numpy.random.default_rng(2), 100)
+    third = kind(1000)
+    assert BufferStore(third.buffer).load(checkpoint(again, trial, 2), trial, is_own=True)
+    assert len(third.buffer) == left + 100
 
 
 def test_the_pieces_of_kept_checkpoints_and_of_a_save_under_way_are_not_freed(tmp_path):

@@ -3,6 +3,7 @@
 import re
 
 PIECES = "tune_resume_pieces"
+BESIDE = f"../{PIECES}/"  # how a piece's name begins among the checksums of a checkpoint's files
 
 
 def index_of(path: str) -> int:

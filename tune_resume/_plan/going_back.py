@@ -100,4 +100,9 @@ def chosen_point(
             f"{experiment.folder / saved.path} is damaged: {file} is not what was written. "
             "Choose another one with checkpoint=."
         )
+    if piece := inspection.lost_piece(saved.path, saved.point.files):
+        raise DamagedRecord(
+            f"{experiment.folder / saved.path} needs {piece}, and that is missing or damaged. "
+            "Choose another one with checkpoint=."
+        )
     return experiment.trials[entry.id], saved.point

@@ -5,7 +5,11 @@ import zlib
 from collections.abc import Collection, Mapping
 from typing import BinaryIO
 
+from tune_resume._plan.carried import MANIFEST, read_manifest, read_piece
+from tune_resume._plan.checkpoint_names import BESIDE, PIECES, generators_piece, index_of
 from tune_resume._record.folder import Folder
+from tune_resume._record.outages import patiently
+from tune_resume.errors import DamagedRecord
 
 # A file of these formats never begins with nothing but zeros.
 _STRUCTURED = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".json", ".npy", ".npz", ".h5", ".msgpack", ".txt")
@@ -24,6 +28,9 @@ class Inspection:
     def damaged_file(self, checkpoint: str, names: Collection[str]) -> str | None:
         return None
 
+    def lost_piece(self, checkpoint: str, names: Collection[str]) -> str | None:
+        return None
+
     def is_tunes_events(self, path: str) -> bool:
         return True
 
@@ -37,9 +44,22 @@ class ReadingInspection(Inspection):
     def __init__(self, experiment: Folder, checksums: Mapping[str, Mapping[str, int]]) -> None:
         self._experiment, self._checksums = experiment, checksums
         self._is_damaged = functools.cache(self._check)
+        self._piece_checksum = functools.cache(self._read_piece_checksum)
 
     def damaged_file(self, checkpoint: str, names: Collection[str]) -> str | None:
         return next((name for name in sorted(names) if self._is_damaged(checkpoint, name)), None)
+
+    def lost_piece(self, checkpoint: str, names: Collection[str]) -> str | None:
+        """Return a piece that is missing or damaged, among those of a checkpoint with these files."""
+        try:
+            pieces = patiently(self._experiment / checkpoint, lambda: self._pieces_of(checkpoint, names))
+        except DamagedRecord:  # without a checksum, only reading it shows that
+            return MANIFEST
+        for name, expected in pieces.items():
+            found = self._piece_checksum(checkpoint.rpartition("/")[0], name)
+            if found is None or expected not in (None, found):
+                return f"{PIECES}/{name}"
+        return None
 
     def is_tunes_events(self, path: str) -> bool:
         """Tell Tune's TensorBoard files from a trainable's own, which have names of the same form."""
@@ -52,6 +72,25 @@ class ReadingInspection(Inspection):
     def _check(self, checkpoint: str, name: str) -> bool:
         folder, checksum = self._experiment / checkpoint, self._checksums.get(checkpoint, {}).get(name)
         if checksum is not None:
-            return folder.checksum(name) != checksum
+            return patiently(folder / name, lambda: folder.checksum(name)) != checksum
+        if not name.endswith(_STRUCTURED):
+            return False
         # Without a checksum, only what a power cut leaves can be told.
-        return name.endswith(_STRUCTURED) and set(folder.head(name, 4096)) == {0}
+        return set(patiently(folder / name, lambda: folder.head(name, 4096))) == {0}
+
+    def _pieces_of(self, checkpoint: str, names: Collection[str]) -> dict[str, int | None]:
+        """Return the pieces that a checkpoint needs, each with its checksum if the journal has one."""
+        folder = self._experiment / checkpoint
+        if MANIFEST in names:
+            if (manifest := read_manifest(folder)) is None:
+                raise FileNotFoundError(MANIFEST)
+            return dict.fromkeys(manifest.pieces)
+        generators = generators_piece(index_of(checkpoint))
+        checksum = self._checksums.get(checkpoint, {}).get(BESIDE + generators)
+        if checksum is not None or (folder.parent / PIECES).exists(generators):
+            return {generators: checksum}
+        return {}
+
+    def _read_piece_checksum(self, trial: str, name: str) -> int | None:
+        data = read_piece(self._experiment / trial, name)
+        return None if data is None else zlib.crc32(data)

@@ -138,12 +138,10 @@ def _plan_trial(
     in_place: bool,
 ) -> TrialPlan:
     complete = [point for point in trial.points if is_complete(point, files)]
-    newest, fault = trial.points[-1], "is missing or incomplete"
-    while _action(trial, complete, choices)[0] == "resume":
-        if not (file := inspection.damaged_file(str(complete[-1].checkpoint), complete[-1].files)):
-            break
-        if complete.pop() is newest:
-            fault = f"is damaged: {file} is not what was written"
+    newest = trial.points[-1]
+    faults: dict[str | None, str] = {}
+    if _action(trial, complete, choices)[0] == "resume":
+        complete, faults = _up_to_the_soundest(complete, inspection)
     action, note = _action(trial, complete, choices)
     if action not in ("resume", "start"):
         is_intact = trial.logs is not None and all(own.get(n) == size for n, size in trial.logs.items())
@@ -155,7 +153,14 @@ def _plan_trial(
     point = complete[-1] if action == "resume" else _start_of(trial, keep_changes=not trial.has_failed)
     if newest.checkpoint and newest not in complete and (choices.resume_errored or not trial.has_failed):
         fallback = f"goes on from iteration {point.iteration}" if point.checkpoint else "starts again"
+        fault = faults.get(newest.checkpoint, "is missing or incomplete")
         note = f"Trial {trial.name} {fallback}, because {newest.checkpoint} {fault}."
+    if point.checkpoint in faults:
+        loss = (
+            f"Trial {trial.name} has no whole checkpoint. It goes on from {point.checkpoint}, which "
+            f"{faults[point.checkpoint]}. What that held begins anew."
+        )
+        note = f"{note} {loss}" if note else loss
     # Ray would merge new checkpoints into later folders, and append to the logs.
     errors, logs = [name for name in _ERRORS if name in own], plan_logs(trial, point.rows, own, inspection)
     later = [] if _has_only_its_own(trial, own) else stale_after(point.index, own, in_place)
@@ -163,6 +168,29 @@ def _plan_trial(
     kept = tuple(complete if action == "resume" else ())
     last_kept = -1 if later and not in_place else last_kept_in_place(own, later)  # a move frees the numbers
     return TrialPlan(trial, action, point, kept, stale, logs, note, last_kept)
+
+
+def _up_to_the_soundest(
+    complete: list[Point], inspection: Inspection
+) -> tuple[list[Point], dict[str | None, str]]:
+    """Return the points up to the one to go on from, and the fault of each checkpoint that was looked at.
+
+    That is the newest whole one. Checkpoints share pieces, so none may be whole. Then it is the newest that
+    lacks only pieces, since it still has the weights.
+    """
+    faults: dict[str | None, str] = {}
+    second_best: list[Point] = []
+    for count in range(len(complete), 0, -1):
+        point = complete[count - 1]
+        path = str(point.checkpoint)
+        if file := inspection.damaged_file(path, point.files):
+            faults[path] = f"is damaged: {file} is not what was written"
+        elif piece := inspection.lost_piece(path, point.files):
+            faults[path] = f"needs {piece}, and that is missing or damaged"
+            second_best = second_best or complete[:count]
+        else:
+            return complete[:count], faults
+    return second_best, faults
 
 
 def _has_only_its_own(trial: TrialState, own: Collection[str]) -> bool:

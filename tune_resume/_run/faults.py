@@ -7,17 +7,19 @@ from collections.abc import Iterable, Mapping
 from tune_resume._common.containment import Containment
 from tune_resume._plan.trial import TrialState, precedes_reseeding
 from tune_resume._ray.hook import Board
+from tune_resume._record.outages import StorageOutage
 from tune_resume._worker.reseeding import failure_topic, seed_topic
 
 # Ray calls an actor unavailable until it notices that the node is gone. A crash it notices at once.
 _NOT_ITS_FAULT = re.compile(
     r"node (has|was) (died|terminated|preempted)|NodeDiedError|actor \w+ is unavailable|receives a SIGTERM"
+    rf"|{StorageOutage.__name__}"
 )
 _LOSS = "A trial that has failed, or was to be reseeded, may be restored with the same randomness"
 
 
 def is_lost_node(error: Exception) -> bool:
-    """Tell whether a trial has failed because its node died or was preempted."""
+    """Tell whether a trial has failed because its node died, was preempted or could not reach the storage."""
     return bool(getattr(error, "preempted", False) or _NOT_ITS_FAULT.search(str(error) or repr(error)))
 
 

@@ -270,7 +270,7 @@ class Recorder:
             if not is_new or point.iteration != track.iteration:
                 point = replace(point, metrics=without_config(result.metrics))
             if is_new:  # a callback may have rewritten a file since
-                same = (name for name in upload.checksums if point.files.get(name) == upload.sizes[name])
+                same = (name for name in upload.checksums if point.files.get(name) == upload.sizes.get(name))
                 checksums = {name: upload.checksums[name] for name in same}
         event = replace(point_reached(trial, track.ordinal, point), checksums=checksums)
         if trial.config is not track.config:

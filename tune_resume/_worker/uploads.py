@@ -6,6 +6,7 @@ files, and the worker writes small ones to S3 in one request each.
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tune_resume._common.containment import contained
@@ -15,6 +16,8 @@ from tune_resume._ray.train import PERSIST_CHECKPOINT, is_in_train_worker
 _METADATA = ".metadata.json"  # which `Checkpoint.set_metadata` may rewrite at any time
 _NOTE = "_tune_resume_files"
 _LOSS = "Checkpoints get no checksums, so a resume may not notice damage to them"
+
+_more_checksums: dict[str, int] = {}  # of the save that is under way
 
 
 class Upload(NamedTuple):
@@ -28,6 +31,20 @@ class Upload(NamedTuple):
 def describe_uploads() -> None:
     """Have this worker attach an `Upload` to each checkpoint that it stores."""
     patch_on_import(PERSIST_CHECKPOINT, lambda persist: functools.partialmethod(_upload, persist))
+
+
+@contextlib.contextmanager
+def with_more_files() -> Iterator[None]:
+    """Surround a save that may call `add_file`."""
+    try:
+        yield
+    finally:
+        _more_checksums.clear()
+
+
+def add_file(name: str, checksum: int) -> None:
+    """Have the checkpoint's checksums cover a file that it needs, and that lies outside its folder."""
+    _more_checksums[name] = checksum
 
 
 def take_description(checkpoint: object) -> Upload:
@@ -58,7 +75,7 @@ def _upload(storage: Any, persist: Function, *args: Any, **options: object) -> o
         if folder.is_local and not is_in_train_worker():
             sizes = folder.sizes()
             checksums = {name: folder.checksum(name) for name in sizes if name != _METADATA}
-            setattr(uploaded, _NOTE, (sizes, checksums))
+            setattr(uploaded, _NOTE, (sizes, checksums | _more_checksums))
     return uploaded
 
 

@@ -1,4 +1,7 @@
-"""What the actor of an RLlib trial adds to Tune's saves and restores. It never fails the trial."""
+"""What the actor of an RLlib trial adds to Tune's saves and restores.
+
+It fails the trial only where going on would give up a state that is still in storage.
+"""
 
 import contextlib
 import logging
@@ -13,6 +16,7 @@ from tune_resume._ray import trainables
 from tune_resume._ray.hook import Board
 from tune_resume._ray.patches import Function, patched
 from tune_resume._record.folder import Folder
+from tune_resume._record.outages import contained_unless_passing
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
 from tune_resume._rllib.state import internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
@@ -80,7 +84,7 @@ class AlgorithmTrial(ClassTrial):
         def around(load: Function) -> Function:
             def load_checkpoint(folder: object) -> None:
                 state, terms, reasons = None, None, list[str]()
-                with contained(NOT_RESTORED):
+                with contained_unless_passing(NOT_RESTORED):
                     state = read_state(Path(folder)) if isinstance(folder, str) else None
                     if state and self._carrier:
                         terms, reasons = self._terms(state, self._carrier)

@@ -22,8 +22,19 @@ def version_of(item: Any) -> Hashable:
     return (item.id_, item.t_started, item.t, item.is_done) if is_a(item, "SingleAgentEpisode") else None
 
 
+def id_of(item: Any) -> Hashable:
+    """Return what all versions of an episode share, and no two batches that are alive."""
+    return item.id_ if version_of(item) else id(item)
+
+
 def may_grow(item: Any) -> bool:
     return version_of(item) is not None and not item.is_done
+
+
+def end_growth(item: Any) -> None:
+    """Keep a buffer from joining more steps to an episode, as it fails if some between them are missing."""
+    if may_grow(item):
+        item.id_ += "-ended"
 
 
 def is_segment_tree(value: object) -> bool:

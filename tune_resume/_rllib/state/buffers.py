@@ -1,11 +1,12 @@
 """A replay buffer, stored by increments. Each episode or batch is written once, into a shared piece."""
 
 import collections
+import contextlib
 import io
 import pickle
 import random
 import weakref
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy
@@ -17,7 +18,7 @@ from tune_resume._rllib.hints import ReplayBuffer
 from tune_resume._rllib.state import buffer_internals
 from tune_resume._rllib.state.columns import Columns, Layout
 from tune_resume._rllib.state.kinds import all_attributes, assign
-from tune_resume._rllib.state.pieces import PieceWriter, read_piece
+from tune_resume._rllib.state.pieces import LostPiece, PieceWriter, read_piece
 
 PIECE_SIZE = 4 << 20  # before compression; it bounds the memory that a save takes
 _LONG = 256
@@ -115,25 +116,27 @@ class BufferStore:
         """
         columns = Columns(saved.chain, (read_piece(trial, name) for name in saved.chain))
         fits = saved.settings == self._settings
-        target, made = (self.buffer if fits else Stub()), dict[int, object]()
-
-        def make(layout: Layout) -> object:
-            if layout == ("buffer",):
-                return target
-            if layout[-1] not in made:
-                made[layout[-1]] = self._get(layout[:-1], columns, trial)
-            return made[layout[-1]]
-
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, pickled: bytes) -> object:
-                return make(pickle.loads(pickled))
-
-        for name, value in Unpickler(io.BytesIO(saved.pickled)).load().items():
-            assign(target, name, value)
+        target = self.buffer if fits else Stub()
+        _fill(target, saved, lambda layout: self._get(layout, columns, trial))
         if not fits:
             buffer_internals.pour(target, self.buffer)
         self._columns, self._places = (columns, self._places) if fits and is_own else (Columns(), {})
         return fits
+
+    def salvage(self, saved: SavedBuffer, trial: Folder) -> None:
+        """Give the buffer the items in those pieces that are intact, after `load` has met a lost one."""
+
+        def get(layout: Layout) -> object:
+            if layout[0] != "items":
+                return None
+            _, container, names, _ = layout
+            return _filled(container, _intact_items(names, trial))
+
+        remains = Stub()
+        _fill(remains, saved, get)
+        buffer_internals.pour(remains, self.buffer)
+        self._columns = Columns()
+        self._places = {}
 
     def reseed(self, seed: str) -> None:
         generators.reseed(all_attributes(self.buffer).values(), random.Random(seed))
@@ -180,6 +183,36 @@ class _Identity(weakref.ref[object]):
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, _Identity) and self() is other() is not None)
+
+
+def _fill(target: object, saved: SavedBuffer, get: Callable[[Layout], object]) -> None:
+    """Give `target` the attributes of a saved buffer, or none. `get` makes the value of a layout."""
+    made: dict[int, object] = {}
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, pickled: bytes) -> object:
+            layout = pickle.loads(pickled)
+            if layout == ("buffer",):
+                return target
+            if layout[-1] not in made:
+                made[layout[-1]] = get(layout[:-1])
+            return made[layout[-1]]
+
+    for name, value in Unpickler(io.BytesIO(saved.pickled)).load().items():
+        assign(target, name, value)
+
+
+def _intact_items(names: list[str], trial: Folder) -> list[object]:
+    """Return what these pieces hold, the oldest first. Of an episode that grew, the last version counts."""
+    items = {}
+    for name in names:
+        with contextlib.suppress(LostPiece):
+            for pickled in pickle.loads(read_piece(trial, name)):
+                item = pickle.loads(pickled)
+                items[buffer_internals.id_of(item)] = item
+    for item in items.values():
+        buffer_internals.end_growth(item)
+    return list(items.values())
 
 
 def _key(item: object) -> Hashable:

@@ -18,11 +18,12 @@ from ray import cloudpickle
 
 from tune_resume._plan.carried import MANIFEST, STATE, Manifest
 from tune_resume._record.folder import Folder
+from tune_resume._record.outages import PASSING, patiently
 from tune_resume._rllib.hints import Algorithm
 from tune_resume._rllib.state import buffer_internals, episode_ids, owner_internals, tensors
 from tune_resume._rllib.state.actors import Place, on_actors
 from tune_resume._rllib.state.buffers import BufferStore, SavedBuffer
-from tune_resume._rllib.state.pieces import PieceWriter, read_piece
+from tune_resume._rllib.state.pieces import LostPiece, PieceWriter, read_piece
 from tune_resume._rllib.state.process import Process, SavedProcess, role_of
 from tune_resume._rllib.state.revival import Outcome, Revival, Terms
 
@@ -136,8 +137,8 @@ class Carrier:
     def restore(self, state: SavedState, trial: Folder, terms: Terms) -> Outcome:
         """Bring the state back, after RLlib has loaded its checkpoint. `trial` has saved it."""
         outcome, actors = Outcome(), owner_internals.remote_owners(self._algorithm)
-        self._read_large(state, trial)
-        self._large = dict(state.large) if terms.is_own else {}
+        intact = _read_large(state, trial)
+        self._large = intact if terms.is_own else {}
         held = self._held(actors)
         terms = dataclasses.replace(terms, held=held, timestep=owner_internals.steps_sampled(self._algorithm))
         if state.late_evaluations and terms.seed is None:
@@ -186,22 +187,22 @@ class Carrier:
     def _restore_buffers(self, state: SavedState, trial: Folder, terms: Terms) -> Outcome:
         outcome = Outcome()
         for name in self._buffers.keys() & state.buffers.keys():
+            store = self._buffers[name]
             try:
-                if not self._buffers[name].load(state.buffers[name], trial, terms.is_own):
-                    outcome.anew.append(f"the priorities in the {name}")
+                try:
+                    if not store.load(state.buffers[name], trial, terms.is_own):
+                        outcome.anew.append(f"the priorities in the {name}")
+                except LostPiece as error:
+                    store.salvage(state.buffers[name], trial)
+                    outcome.lost.append(f"a part of the {name}, and its priorities ({error})")
                 if terms.seed:
-                    self._buffers[name].reseed(f"{terms.seed}/{name}")
+                    store.reseed(f"{terms.seed}/{name}")
+            except PASSING:
+                raise
             except Exception as error:
                 logger.debug("Cannot load %s.", name, exc_info=True)
                 outcome.lost.append(f"the {name} ({error!r})")
         return outcome
-
-    def _read_large(self, state: SavedState, trial: Folder) -> None:
-        read = functools.cache(functools.partial(read_piece, trial))
-        for saved in state.processes.values():
-            for digest in saved.snapshot.large:
-                with contextlib.suppress(OSError):  # the attribute that needs it is named
-                    saved.snapshot.large[digest] = read(state.large[digest])
 
     def _held(self, actors: Mapping[Place, object]) -> dict[str, tensors.Packed]:
         if self._source in self.here.owners:
@@ -213,7 +214,23 @@ class Carrier:
 def read_state(checkpoint: Path) -> SavedState | None:
     """Return the state that a checkpoint carries, or None if it carries none."""
     file = checkpoint / STATE
-    return pickle.loads(file.read_bytes()) if file.exists() else None
+
+    def read() -> bytes | None:
+        return file.read_bytes() if file in checkpoint.iterdir() else None
+
+    data = patiently(file, read)
+    return None if data is None else pickle.loads(data)
+
+
+def _read_large(state: SavedState, trial: Folder) -> dict[str, str]:
+    """Put the large values into the state, and return the pieces of those that are intact, by digest."""
+    contents = {}
+    for digest, name in state.large.items():
+        with contextlib.suppress(LostPiece):  # the attribute that needs it is named
+            contents[digest] = read_piece(trial, name)
+    for saved in state.processes.values():
+        saved.snapshot.large = {digest: contents.get(digest, b"") for digest in saved.snapshot.large}
+    return {digest: state.large[digest] for digest in contents}
 
 
 def _nearest(state: SavedState, place: Place) -> SavedProcess | None:

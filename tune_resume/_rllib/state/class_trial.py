@@ -1,18 +1,26 @@
-"""What the actor of any class trainable adds to Tune's saves and restores. It never fails the trial."""
+"""What the actor of any class trainable adds to Tune's saves and restores.
+
+It fails the trial only where going on would give up a state that is still in storage.
+"""
 
 import contextlib
 import pickle
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from tune_resume._common import generators
 from tune_resume._common.containment import contained
-from tune_resume._plan.checkpoint_names import PIECES, generators_piece, index_of
+from tune_resume._plan.carried import read_piece
+from tune_resume._plan.checkpoint_names import BESIDE, generators_piece, index_of
 from tune_resume._ray import trainables
 from tune_resume._ray.hook import Board
 from tune_resume._ray.patches import Function, patched
 from tune_resume._record.folder import Folder
+from tune_resume._record.outages import contained_unless_passing
 from tune_resume._rllib.hints import Trainable
+from tune_resume._rllib.state.pieces import write_piece
+from tune_resume._worker import uploads
 from tune_resume._worker.reseeding import failure_topic, seed_topic
 
 
@@ -47,7 +55,7 @@ class ClassTrial:
 
             return save_and_add
 
-        with patched(trainable, "save_checkpoint", adding):
+        with patched(trainable, "save_checkpoint", adding), uploads.with_more_files():
             yield
 
     def add_to(self, checkpoint: Path) -> None:
@@ -57,15 +65,16 @@ class ClassTrial:
             if pickle.dumps(states) != self._unused:
                 folder, index = trainables.next_checkpoint(self._trainable)
                 data = pickle.dumps((self._name, self._trainable.iteration, states))
-                (Folder.at(*folder) / PIECES).write(generators_piece(index), data)
+                write_piece(Folder.at(*folder), generators_piece(index), data)
+                uploads.add_file(BESIDE + generators_piece(index), zlib.crc32(data))
 
     @contextlib.contextmanager
     def restoring(self, place: trainables.Location) -> Iterator[None]:
         """Surround Tune's restore of the trainable."""
         yield
-        with contained("The random generators are not restored"):
+        with contained_unless_passing("The random generators are not restored"):
             checkpoint = Folder.at(*place)
-            data = (checkpoint.parent / PIECES).read(generators_piece(index_of(checkpoint.name)))
+            data = read_piece(checkpoint.parent, generators_piece(index_of(checkpoint.name)))
             *saver, states = pickle.loads(data) if data else ({},)
             # A clone, and a trial that has failed, go on as under plain Ray.
             if saver == [self._name, self._trainable.iteration] and not self._has_failed():

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tune_resume._common import generators
-from tune_resume._common.containment import contained
 from tune_resume._common.wording import in_short
 from tune_resume._ray.patches import Function, patched
 from tune_resume._record.folder import Folder
+from tune_resume._record.outages import contained_unless_passing
 from tune_resume._rllib.hints import Algorithm
 from tune_resume._rllib.state import owner_internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
@@ -32,7 +32,7 @@ def restoring_whole(
     outcome, pending = Outcome(), [state]
 
     def restore() -> None:
-        with contained(NOT_RESTORED):
+        with contained_unless_passing(NOT_RESTORED):
             if pending:
                 restored = carrier.restore(pending.pop(), checkpoint.parent, terms)
                 outcome.anew += restored.anew
@@ -46,7 +46,7 @@ def restoring_whole(
 
         return loading
 
-    with contained(NOT_RESTORED):
+    with contained_unless_passing(NOT_RESTORED):
         outcome.lost += carrier.reshape(state, terms.changed).lost
     with patched(algorithm, owner_internals.inner_restore(algorithm), then_restore):
         yield outcome
@@ -59,7 +59,7 @@ def bringing_back_what_was_learned(
 ) -> Iterator[None]:
     """Surround the loading of a checkpoint in the user's own process, whose generators stay the user's."""
     restoring: contextlib.AbstractContextManager[Outcome] = contextlib.nullcontext(Outcome())
-    with contained(NOT_RESTORED):
+    with contained_unless_passing(NOT_RESTORED):
         if state := read_state(local_copy):
             carrier = Carrier(algorithm, {}, keeps_buffers=True, will_save=False)
             terms = Terms(frozenset({*changed, "the process"}), state.token, owns_process=False)

@@ -1,13 +1,15 @@
 """The files beside a trial's checkpoints, which hold what is too large to write into each of them."""
 
 import functools
-import hashlib
 from collections.abc import Collection
 
 import pyarrow
 
+from tune_resume._plan import carried
 from tune_resume._plan.checkpoint_names import PIECES, piece_name
 from tune_resume._record.folder import Folder
+from tune_resume._record.outages import patiently
+from tune_resume.errors import DamagedRecord
 
 
 def compressed(data: object) -> bytes:
@@ -21,34 +23,41 @@ def decompressed(data: bytes) -> bytes:
     return bytes(pyarrow.CompressedInputStream(pyarrow.BufferReader(data), "zstd").read())
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:12]
+class LostPiece(DamagedRecord):
+    """A piece is proved missing or damaged, so what it held may be given up."""
 
 
 def read_piece(trial: Folder, name: str) -> bytes:
-    """Return a piece's content, or raise if it is not what was written."""
-    data = (trial / PIECES).read(name)
-    if data is None or not name.endswith(_digest(data)):
-        raise FileNotFoundError(f"{trial / PIECES / name} is {'missing' if data is None else 'damaged'}")
+    """Return a piece's content. Raises `LostPiece` or `StorageOutage`."""
+    data = carried.read_piece(trial, name)
+    if data is None:
+        raise LostPiece(f"{trial / PIECES / name} is missing or damaged")
     return decompressed(data)
+
+
+def write_piece(trial: Folder, name: str, data: bytes) -> None:
+    """Store a piece's bytes. A checkpoint without them could take the place of the last whole one."""
+    patiently(trial / PIECES / name, lambda: (trial / PIECES).write(name, data))
 
 
 class PieceWriter:
     """Writes the pieces of one checkpoint, and collects the names of all that it needs."""
 
     def __init__(self, trial: Folder, index: int) -> None:
-        self._folder, self._index = trial / PIECES, index
+        self._trial = trial
+        self._index = index
         self.used: set[str] = set()
 
     @functools.cached_property
     def present(self) -> Collection[str]:
         """The pieces that were there before this save."""
-        return set(self._folder.names())
+        pieces = self._trial / PIECES
+        return set(patiently(pieces, pieces.names))
 
     def add(self, content: bytes) -> str:
         """Store a piece, and return its name."""
         data = compressed(content)
-        name = piece_name(self._index, _digest(data))
-        self._folder.write(name, data)
+        name = piece_name(self._index, carried.piece_digest(data))
+        write_piece(self._trial, name, data)
         self.used.add(name)
         return name
