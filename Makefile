@@ -5,19 +5,21 @@ PINS = "numpy<2" "pyarrow<15" "pandas<2.2" "setuptools<80" "pydantic<2" "protobu
 OLD_RAY = "ray[tune,rllib]==$(1)" $(PINS) pytest hypothesis -e .
 # 2.10 moved Tune's staging, 2.40 made the new API stack the default, and 2.43 moved RunConfig to ray.tune.
 RAYS = 2.8.0 2.20.0 2.44.1
+# What recorded the newer experiments in tests/stored, with Python 3.11. The older ones need Ray 2.8.0.
+STORED = torch==2.13.0 "ray[tune,rllib]==2.61.0" numpy==2.4.6 scipy==1.17.1 pandas==3.1.2 pyarrow==27.0.0
 PYTHONS = 3.10 3.13
 WITHOUT_RLLIB = tests/e2e/test_kills.py tests/e2e/test_restore.py $(patsubst %,tests/unit/test_%.py,environment \
 	handles lease pickling portability recorded_code recovery_properties repairs selection source)
 # Tests with one of these markers have a target of their own.
 MAIN = not slow and not tensorflow and not install and not releases and not jobs and not differential \
-	and not matrix and not trackers and not supervised and not slurm and not stores and not gpu
+	and not matrix and not trackers and not supervised and not slurm and not stores and not gpu and not stored
 ON_OLD_RAY = every_ray and not matrix
 # The tests marked `gpu` skip unless this Python has a CUDA build of torch and sees a GPU.
 GPU_PYTHON ?= .venv/bin/python
 
 .PHONY: demo test-fast test test-slow test-contract test-oldest test-tensorflow test-jobs test-differential \
 	test-install test-releases test-matrix test-trackers test-supervised test-slurm test-stores test-gpu \
-	test-all chaos bench picture lint
+	test-stored test-all chaos bench picture lint
 .PRECIOUS: .venv-ray-%/.ready .venv-python-%/.ready
 .NOTPARALLEL:
 
@@ -52,7 +54,11 @@ test-releases: .venv/.ready $(patsubst %,.venv-ray-%/.ready,$(RAYS) 2.8.1 2.38.0
 
 test-all: test test-slow $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-releases test-differential \
 	test-jobs test-tensorflow test-install test-matrix test-matrix-$(firstword $(RAYS)) test-trackers \
-	test-supervised test-slurm test-stores test-gpu
+	test-supervised test-slurm test-stores test-gpu test-stored
+
+test-stored: .venv-stored/.ready .venv-ray-2.8.0/.ready
+	.venv-stored/bin/python -m pytest -m stored tests/e2e/test_stored.py
+	.venv-ray-2.8.0/bin/python -m pytest -m stored tests/e2e/test_stored.py
 
 test-matrix: .venv/.envs
 	.venv/bin/python -m pytest -m matrix
@@ -119,6 +125,9 @@ endef
 
 .venv-ray-%/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),$(TORCH) $(call OLD_RAY,$*))
+
+.venv-stored/.ready: pyproject.toml Makefile
+	$(call install,python3.11,$(STORED) pytest -e .)
 
 # Too new for PINS.
 .venv-ray-2.60.0/.ready: pyproject.toml Makefile

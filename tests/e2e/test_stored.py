@@ -84,7 +84,7 @@ def assert_whole(folder, values):
     assert tensorboard_points(folder) == list(zip(axis, values, strict=True))
 
 
-@pytest.mark.every_ray
+@pytest.mark.stored
 def test_a_stored_ppo_experiment_resumes_with_its_env_its_handles_and_its_warm_start(shared_lab):
     unpack(shared_lab, "ppo")
     assert run(shared_lab, "resume.py", shared_lab.empty) == [[4, 52], [4, 92]]
@@ -101,7 +101,7 @@ def test_a_stored_ppo_experiment_resumes_with_its_env_its_handles_and_its_warm_s
         assert history(folder, "weights_before")[1:] == history(folder, "weights_after")[:-1]
 
 
-@pytest.mark.slow
+@pytest.mark.stored
 def test_a_fork_of_a_stored_ppo_experiment_has_its_env_and_its_handles(shared_lab):
     unpack(shared_lab, "ppo")
     original = shared_lab.experiment.rename(shared_lab.root / "original")
@@ -112,7 +112,7 @@ def test_a_fork_of_a_stored_ppo_experiment_has_its_env_and_its_handles(shared_la
     assert_whole(*trial_folders(shared_lab.experiment), [52] * 4)
 
 
-@pytest.mark.every_ray
+@pytest.mark.stored
 def test_a_stored_asha_experiment_resumes_with_what_its_scheduler_had_learned(shared_lab):
     unpack(shared_lab, "asha")
     assert run(shared_lab, "resume.py", shared_lab.empty) == [[6, 18], [4, 4], [4, 8]]
@@ -121,7 +121,7 @@ def test_a_stored_asha_experiment_resumes_with_what_its_scheduler_had_learned(sh
         assert_whole(folder, [x * step for step in range(1, last + 1)])
 
 
-@pytest.mark.every_ray
+@pytest.mark.stored
 def test_a_stored_ppo_experiment_opens_with_plain_tuner_restore(lab):
     unpack(lab, "ppo")
     lab.copy("stored_ppo/project.py")
@@ -132,7 +132,7 @@ def test_a_stored_ppo_experiment_opens_with_plain_tuner_restore(lab):
     }
 
 
-@pytest.mark.every_ray
+@pytest.mark.stored
 def test_a_stored_asha_experiment_opens_with_plain_tuner_restore(lab):
     unpack(lab, "asha")
     lab.copy("stored_asha/project.py")
@@ -149,7 +149,7 @@ def assert_repeats_from(lab, iteration):
     assert json_lines(lab.root / "outcomes.jsonl") == before[iteration:], lab.jobs[-1].output
 
 
-@pytest.mark.every_ray
+@pytest.mark.stored
 @pytest.mark.parametrize("name", ["whole-ppo", "whole-dqn"])
 def test_a_stored_experiment_with_carried_state_resumes_bit_for_bit(shared_lab, name):
     unpack(shared_lab, name)
@@ -157,7 +157,7 @@ def test_a_stored_experiment_with_carried_state_resumes_bit_for_bit(shared_lab, 
     assert_repeats_from(shared_lab, 6)
 
 
-@pytest.mark.every_ray
+@pytest.mark.stored
 def test_a_stored_loop_resumes_bit_for_bit(shared_lab):
     unpack(shared_lab, "whole-loop")
     shared_lab.copy("stored_state/project.py")
@@ -169,7 +169,7 @@ def test_a_stored_loop_resumes_bit_for_bit(shared_lab):
     assert_repeats_from(shared_lab, 6)
 
 
-@pytest.mark.every_ray
+@pytest.mark.stored
 def test_a_torn_piece_costs_only_the_steps_since_the_checkpoint_before(shared_lab):
     unpack(shared_lab, "whole-dqn")
     max(shared_lab.experiment.glob(f"*/{PIECES}/000001-*")).write_bytes(b"")
@@ -177,7 +177,7 @@ def test_a_torn_piece_costs_only_the_steps_since_the_checkpoint_before(shared_la
     assert_repeats_from(shared_lab, 3)
 
 
-@pytest.mark.every_ray
+@pytest.mark.stored
 def test_a_trial_fails_or_waits_for_its_pieces_and_never_trains_without_them(shared_lab):
     unpack(shared_lab, "whole-dqn")
     [error], later_errors, failures_left = run(shared_lab, "resume_in_trouble.py", shared_lab.empty)

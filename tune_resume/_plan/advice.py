@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 
 from tune_resume._plan.carried import MANIFEST, Manifest, read_manifest
-from tune_resume._plan.checkpoint_names import PIECES
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.needs import Need, needs_of
 from tune_resume._plan.problems import Problem, missing_name, unset_variables
@@ -107,8 +106,6 @@ def _not_carried(experiment: Experiment, trial: TrialState) -> Iterator[str]:
     with contextlib.suppress(DamagedRecord):  # the plan passes such a checkpoint over, and says so
         manifest = read_manifest(checkpoint) or Manifest()
         yield from map(str, manifest.not_carried)
-        if manifest.pieces and (missing := set(manifest.pieces) - set((checkpoint.parent / PIECES).names())):
-            yield f"{trial.folder}/{PIECES} lacks {min(missing)}, which a resume needs."
 
 
 def _loses_buffer(trainable: str, trial: TrialState) -> bool:
