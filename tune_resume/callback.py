@@ -26,6 +26,7 @@ from tune_resume.errors import ExperimentInUse, ResumeError, UnsupportedRay, did
 if TYPE_CHECKING:
     from tune_resume._ray.run import TuneCall
     from tune_resume._record.attempt import Options
+    from tune_resume._run.launch import Launch
     from tune_resume.registry import ResumeRegistry
 
 logger = logging.getLogger(__name__)
@@ -104,15 +105,36 @@ class RegistryCallback(Callback):  # type: ignore[misc]
             if call := _unsupervised_call():
                 self._on_resume(call)
             return
-        try:
+        with self._giving_up_on_failure():
             refuse_ray_client()
-            from tune_resume._run.launch import Launch
-            from tune_resume._worker.bundle import Bundle
+            call = _unsupervised_call()
+            if call and call.was_asked_to_resume:  # trials are restored into callbacks that are set up
+                call.controller.after_other_setups(self._go_on)
+            elif call:
+                with leaving_on_sigterm(self._handlers):
+                    self._launch_of(call).record_and_supervise()
 
-            with leaving_on_sigterm(self._handlers):
-                if call := _unsupervised_call():
-                    bundle = self.registry._bundle if self.registry else Bundle()
-                    Launch(call, bundle, self.options, self._handlers, self.strict).record_and_supervise()
+    def _go_on(self) -> None:
+        """Join a run that Ray itself was asked to resume."""
+        with self._giving_up_on_failure(), leaving_on_sigterm(self._handlers):
+            from tune_resume._resume.plain import resume_from_journal
+
+            if call := _unsupervised_call():
+                launch = self._launch_of(call)
+                if not resume_from_journal(launch):
+                    launch.record_and_supervise()
+
+    def _launch_of(self, call: TuneCall) -> Launch:
+        from tune_resume._run.launch import Launch
+        from tune_resume._worker.bundle import Bundle
+
+        bundle = self.registry._bundle if self.registry else Bundle()
+        return Launch(call, bundle, self.options, self._handlers, self.strict)
+
+    @contextlib.contextmanager
+    def _giving_up_on_failure(self) -> Iterator[None]:
+        try:
+            yield
         except (Refusal, ExperimentInUse):
             raise
         except Exception as error:

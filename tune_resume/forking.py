@@ -14,6 +14,7 @@ def fork(
     path: str | os.PathLike[str],
     to: str | os.PathLike[str],
     *,
+    launch: int | None = None,
     trial: str | None = None,
     checkpoint: str | int = "latest",
     metric: str | None = None,
@@ -28,6 +29,7 @@ def fork(
     Args:
         path: The experiment's folder or URI.
         to: A folder or URI that is new or empty.
+        launch: Which launch, in a folder that was launched into again. It defaults to the one that ran last.
         trial: A trial's id, or "best", which is the default if a metric and a mode are known.
         checkpoint: "latest", "best" or an iteration.
         metric: The result that says what is best. It defaults to the experiment's.
@@ -43,5 +45,5 @@ def fork(
         DamagedRecord: If a file that the fork needs is missing or damaged.
     """
     choice = CheckpointChoice(trial, checkpoint, metric, mode)
-    write_fork(find_experiment(path, storage_filesystem), Folder.at(to, to_filesystem), choice)
+    write_fork(find_experiment(path, storage_filesystem), Folder.at(to, to_filesystem), choice, launch)
     return os.fspath(to)

@@ -15,6 +15,7 @@ from tune_resume._rllib.loading.selection import select
 def load_algorithm(
     path: str | os.PathLike[str],
     *,
+    launch: int | None = None,
     trial: str | None = None,
     checkpoint: str | int = "latest",
     metric: str | None = None,
@@ -26,6 +27,7 @@ def load_algorithm(
 
     Args:
         path: An experiment, a trial's folder or a checkpoint's folder, as a local path or a URI.
+        launch: Which launch, in a folder that was launched into again. It defaults to the one that ran last.
         trial: A trial's id, or "best", which is the default if a metric and a mode are known.
         checkpoint: "latest", "best" or an iteration.
         metric: The result that says what is best. It defaults to the experiment's.
@@ -42,7 +44,7 @@ def load_algorithm(
         DamagedRecord: If the checkpoint is incomplete.
         ResumeError: If the arguments do not choose one RLlib checkpoint, or an override cannot take effect.
     """
-    selected = select(path, trial, checkpoint, metric, mode, storage_filesystem)
+    selected = select(path, trial, checkpoint, metric, mode, storage_filesystem, launch)
     return building.build_algorithm(selected, config or {})
 
 
@@ -50,6 +52,7 @@ def load_policy(
     path: str | os.PathLike[str],
     policy_id: str | None = None,
     *,
+    launch: int | None = None,
     trial: str | None = None,
     checkpoint: str | int = "latest",
     metric: str | None = None,
@@ -67,7 +70,7 @@ def load_policy(
     Raises:
         ResumeError: As `load_algorithm` does, and if `policy_id` is unknown, or is needed and missing.
     """
-    selected = select(path, trial, checkpoint, metric, mode, storage_filesystem)
+    selected = select(path, trial, checkpoint, metric, mode, storage_filesystem, launch)
     return building.build_policy(selected, policy_id)
 
 
@@ -76,6 +79,7 @@ def load_agent(
     policy_id: str | None = None,
     *,
     agent_id: object = None,
+    launch: int | None = None,
     trial: str | None = None,
     checkpoint: str | int = "latest",
     metric: str | None = None,
@@ -94,13 +98,14 @@ def load_agent(
     Raises:
         ResumeError: As `load_policy` does, and if the agent is unknown or the filters were not stored.
     """
-    selected = select(path, trial, checkpoint, metric, mode, storage_filesystem)
+    selected = select(path, trial, checkpoint, metric, mode, storage_filesystem, launch)
     return building.build_agent(selected, policy_id, agent_id)
 
 
 def policy_ids(
     path: str | os.PathLike[str],
     *,
+    launch: int | None = None,
     trial: str | None = None,
     checkpoint: str | int = "latest",
     metric: str | None = None,
@@ -115,4 +120,4 @@ def policy_ids(
     Raises:
         ResumeError: If the arguments do not choose one RLlib checkpoint.
     """
-    return building.list_policies(select(path, trial, checkpoint, metric, mode, storage_filesystem))
+    return building.list_policies(select(path, trial, checkpoint, metric, mode, storage_filesystem, launch))

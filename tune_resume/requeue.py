@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from typing import Any
+from typing import Any, cast
 
 from ray import tune
 
@@ -47,7 +47,7 @@ def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
             "Set RunConfig(name=...)."
         )
     folder, arguments = Folder.at(view.storage_path, view.filesystem) / view.name, view.arguments()
-    record = Record.read(folder)
+    record = Record.read(folder, cast("int | None", restore_options.get("launch")))
     fallbacks = arguments | {"keys": keys_of(view.callbacks), "save_within_s": patience_among(view.callbacks)}
     options: dict[str, Any] = {"storage_filesystem": folder.filesystem, "_fallbacks": fallbacks}
     if record:

@@ -7,6 +7,7 @@ import datetime
 import logging
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 from pyarrow.fs import FileSystem
@@ -24,6 +25,7 @@ from tune_resume._ray.job import refuse_ray_client, start_ray
 from tune_resume._ray.registry import is_rllib
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease, refuse_if_running_here
+from tune_resume._record.record import Record
 from tune_resume._resume.callbacks import Callbacks
 from tune_resume._resume.changes import Changes
 from tune_resume._resume.checks import check_fit
@@ -32,7 +34,9 @@ from tune_resume._resume.execution import Execution
 from tune_resume._resume.other_ray.first_step import try_first_steps
 from tune_resume._resume.preparation import PreparedResume, prepare
 from tune_resume._resume.request import Code, Request
+from tune_resume._resume.results import results_so_far
 from tune_resume._run.arguments import StopRule
+from tune_resume._run.shared_folders import SharedFolders
 from tune_resume._run.signals import leaving_on_sigterm, users_handlers
 from tune_resume._run.surroundings import ResumedSurroundings
 from tune_resume._worker.bundle import Bundle
@@ -52,6 +56,7 @@ def safe_restore(
     param_space: object = None,
     storage_filesystem: FileSystem | None = None,
     *,
+    launch: int | None = None,
     registry: ResumeRegistry | None = None,
     code: Code = "recorded",
     stop: StopRule | None = None,
@@ -82,6 +87,7 @@ def safe_restore(
         restart_errored: Failed trials start again.
         param_space: The same space, where it could not be recorded or should follow an edit.
         storage_filesystem: The filesystem that `path` is on.
+        launch: Which launch, in a folder that was launched into again. It defaults to the one that ran last.
         registry: Registrations that win over the recorded ones.
         code: Run the "recorded" source, or the "current" project, which is then recorded.
         stop: A new stopping rule. Trials that only the old one stopped go on.
@@ -125,6 +131,7 @@ def safe_restore(
         going_back,
         _allowed(allow_other_ray, allow_missing),
         patience_among(callbacks or ()) or (_fallbacks or {}).get("save_within_s", {}),
+        launch,
     )
     return RestoredTuner(request)
 
@@ -211,7 +218,9 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         with leaving_on_sigterm(self._handlers), contextlib.ExitStack() as exits:
             with storage_errors(experiment):
                 lease = Lease(experiment)
-            exits.callback(lease.release)
+                exits.callback(lease.release)
+                if record := Record.read(experiment, self._request.launch):
+                    SharedFolders(record).take_back()
             prepared = self._prepare(exits, dry=False)  # again: another driver may have run meanwhile
             configs = self._configs_for(prepared)
             execution = Execution(
@@ -222,23 +231,12 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         return self._results
 
     def get_results(self) -> tune.ResultGrid:
-        """Return the results of `fit()`, or before it those that Tune last saved, if that is readable."""
+        """Return the results of `fit()`, or before it those so far. That needs no cluster."""
         if self._results is not None:
             return self._results
-        with contextlib.ExitStack() as exits:
-            settings, folder = self._prepare(exits, dry=True).arguments.settings, self._request.folder
-            try:
-                analysis = tune.ExperimentAnalysis(
-                    folder.root,
-                    storage_filesystem=folder.filesystem,
-                    default_metric=settings.metric,
-                    default_mode=settings.mode,
-                )
-            except Exception as error:  # as broad as Tune's, since a damaged state fails in many ways
-                raise ResumeError(
-                    f"Tune's state in {folder} is missing or damaged. Call fit(), which repairs it."
-                ) from error
-            return tune.ResultGrid(analysis)
+        with contextlib.ExitStack() as exits, storage_errors(self._request.folder):
+            as_it_is = replace(self._request, going_back=GoingBack())
+            return results_so_far(prepare(as_it_is, exits, dry=True))
 
     def _shown_configs(self) -> Configs:
         if not self._configs:

@@ -31,7 +31,7 @@ def test_a_launch_into_a_used_folder_warns_and_keeps_the_two_apart(ran):
     assert history(results / "used/only", "value") == [2, 6]
     assert len(list((results / "used/only").glob("checkpoint_*"))) == 2
     assert [attempt["space"]["x"] for attempt in attempts(results / "used")] == ["1", "2"]
-    assert history(results / "used/tune_resume/experiment-2/replaced/1/only", "value") == [1, 3, 6]
+    assert history(results / "used/tune_resume/experiment-1/displaced/only", "value") == [1, 3, 6]
 
 
 def test_the_clock_checkpoints_class_trainables_and_keeps_the_newest_two(ran):

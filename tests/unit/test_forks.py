@@ -69,7 +69,7 @@ def went_back(path, **choice):
     wish = GoingBack.of(
         **{"trial": "a", "reseed": False, "metric": None, "mode": None, "once": False} | choice
     )
-    return experiment, wish.take(experiment, files, has_changes=False), files
+    return experiment, wish.take(experiment, has_changes=False), files
 
 
 def test_status_lists_the_checkpoints_of_a_trial(original):

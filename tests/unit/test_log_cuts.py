@@ -38,7 +38,7 @@ def attempt(root, steps, in_place=False):
     plan = make_plan(experiment, record.folder.sizes(), Choices(), ReadingInspection(record.folder, {}))
     record.add(Attempt(record.next_number(), first_entry=experiment.last_entry + 1))
     journal, [own] = JournalWriter(record, 0, lambda: True), plan.trials
-    roll_back(SimpleNamespace(experiment=experiment, journal=journal), plan, [])
+    roll_back(SimpleNamespace(experiment=experiment, journal=journal), plan)
     with tempfile.TemporaryDirectory() as staging:
         staging = str(root / "a") if in_place else staging
         storage = storage_at(str(root.parent), root.name, pyarrow.fs.LocalFileSystem())

@@ -99,6 +99,7 @@ def test_a_file_that_is_edited_during_a_launch_runs_as_recorded_also_in_children
     assert worker(PROGRAMS / "ask_a_child.py", is_launch=True).answer == ["recorded"] * 2
 
 
+@pytest.mark.contained("Workers import the project as it is")
 def test_a_launch_whose_copy_cannot_be_made_goes_on_with_the_disk_and_one_warning(lab, worker):
     edit(lab)
     next(filter(zipfile.is_zipfile, (lab.root / "blobs").iterdir())).unlink()

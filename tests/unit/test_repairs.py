@@ -9,7 +9,6 @@ import pytest
 
 from tests.synthetic import ended, point, row, run, write
 from tune_resume import DamagedRecord, ResumeError
-from tune_resume._plan.catch_up import catch_up
 from tune_resume._plan.reading import read_experiment
 from tune_resume._record.folder import Folder
 from tune_resume._run.continuation import Position, position_of
@@ -119,13 +118,12 @@ def test_a_gap_in_the_journal_is_filled_from_result_json(tmp_path):
     write(tmp_path, [point("a"), row("a", 1), row("a", 4), *saved(5)])
     store(tmp_path, 5)
     log(tmp_path, range(1, 6))
-    found = read_experiment(folder := Folder.at(tmp_path))
 
-    added, notes = catch_up(found, folder.sizes())
+    found = read_experiment(Folder.at(tmp_path))
 
     rows = sorted(found.trials["a"].rows.items(), key=lambda pair: (pair[1].clock, pair[0]))
     assert [row.values["training_iteration"] for _, row in rows] == [1, 2, 3, 4, 5]
-    assert (len(added), notes) == (2, [])
+    assert (len(found.caught_up), found.notes_on_files) == (2, [])
 
 
 def test_only_what_tune_wrote_is_set_aside(tmp_path):

@@ -16,7 +16,6 @@ from tests.synthetic import failed, point, row, run, write
 from tune_resume import fork
 from tune_resume._plan.carried import free_pieces
 from tune_resume._plan.catalog import Catalog, trial_from_files
-from tune_resume._plan.catch_up import catch_up
 from tune_resume._plan.checkpoint_names import PIECES, folder_name
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._plan.reading import read_experiment
@@ -43,10 +42,9 @@ def saved(step, index):
 
 
 def planned(folder, **choices):
-    experiment, files = read_experiment(folder), folder.sizes()
-    notes = catch_up(experiment, files)[1]
-    plan = make_plan(experiment, files, Choices(**choices))
-    return plan, " ".join([*notes, *plan.notes])
+    experiment = read_experiment(folder)
+    plan = make_plan(experiment, experiment.files, Choices(**choices))
+    return plan, " ".join([*experiment.notes_on_files, *plan.notes])
 
 
 def repair(root, killed_after=None, **choices):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tune_resume._cli.options import attempt_numbered
-from tune_resume._cli.refusals import json_option, reading, reported
+from tune_resume._cli.refusals import json_option, launch_option, reading, reported
 from tune_resume._cli.screen import Screen, counted, print_json, short_path
 from tune_resume._plan.locate import find_record
 
@@ -20,6 +20,7 @@ _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 @click.command()
 @click.argument("path")
+@launch_option
 @click.option("--from", "old", type=int, metavar="ATTEMPT", help="The recorded side. Default: the newest.")
 @click.option(
     "--to", "new", type=int, metavar="ATTEMPT", help="The other side. Default: the project on disk."
@@ -37,7 +38,13 @@ _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 )
 @json_option
 def diff(
-    path: str, old: int | None, new: int | None, project: Path | None, destination: Path | None, as_json: bool
+    path: str,
+    launch: int | None,
+    old: int | None,
+    new: int | None,
+    project: Path | None,
+    destination: Path | None,
+    as_json: bool,
 ) -> None:
     """Compare the recorded source with the project, or export it."""
     from tune_resume._code.comparison import compare, export  # here, so that `status` starts sooner
@@ -47,7 +54,7 @@ def diff(
     if new is not None and old is None:
         raise click.UsageError("--to needs --from: name both attempts.")
     with reported(as_json), reading(path):
-        record = find_record(path)
+        record = find_record(path, launch)
         attempt = record.latest if old is None else attempt_numbered(record, old, "--from")
         if destination:
             destination = destination.expanduser().resolve()

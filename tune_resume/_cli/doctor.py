@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tune_resume._cli.options import allowed_options, choices_options
-from tune_resume._cli.refusals import PROBLEM, all_option, json_option, reading, reported
+from tune_resume._cli.refusals import PROBLEM, all_option, json_option, launch_option, reading, reported
 from tune_resume._cli.screen import MOST_ROWS, Screen, counted, print_json, short_path, short_time, with_flags
 from tune_resume._plan.locate import find_experiment
 from tune_resume._plan.plan import Choices
@@ -40,12 +40,14 @@ _ACTIONS = {
 
 @click.command()
 @click.argument("path")
+@launch_option
 @choices_options
 @allowed_options
 @all_option
 @json_option
 def doctor(
     path: str,
+    launch: int | None,
     choices: Choices,
     allow_other_ray: bool,
     allow_missing: tuple[str, ...],
@@ -58,7 +60,7 @@ def doctor(
 
     with reported(as_json), reading(path):
         diagnosis = diagnose(
-            Progress.read(find_experiment(path)), choices, Allowed(allow_other_ray, allow_missing)
+            Progress.read(find_experiment(path), launch), choices, Allowed(allow_other_ray, allow_missing)
         )
         if as_json:
             print_json(diagnosis)

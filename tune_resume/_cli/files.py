@@ -2,7 +2,7 @@
 
 import click
 
-from tune_resume._cli.refusals import json_option, reading, reported
+from tune_resume._cli.refusals import json_option, launch_option, reading, reported
 from tune_resume._cli.screen import Screen, counted, print_json, short_path
 from tune_resume._code.source import Source
 from tune_resume._plan.locate import find_record
@@ -10,11 +10,12 @@ from tune_resume._plan.locate import find_record
 
 @click.command()
 @click.argument("path")
+@launch_option
 @json_option
-def files(path: str, as_json: bool) -> None:
+def files(path: str, launch: int | None, as_json: bool) -> None:
     """List the recorded files, and those that were left out."""
     with reported(as_json), reading(path):
-        record = find_record(path)
+        record = find_record(path, launch)
         sources = [Source.read(digest, record.blobs) for digest in dict.fromkeys(record.latest.sources)]
         if as_json:
             print_json({"from": record.latest.number, "sources": list(map(_fields, sources))})

@@ -4,7 +4,7 @@ import click
 
 from tune_resume import forking
 from tune_resume._cli.options import checkpoint_options
-from tune_resume._cli.refusals import json_option, reading, reported
+from tune_resume._cli.refusals import json_option, launch_option, reading, reported
 from tune_resume._cli.screen import Screen, print_json
 from tune_resume._cli.status import show_overview
 from tune_resume._plan.overview import overview
@@ -15,10 +15,12 @@ from tune_resume._record.folder import Folder
 @click.command()
 @click.argument("path")
 @click.argument("to")
+@launch_option
 @checkpoint_options
 @json_option
 def fork(
     path: str,
+    launch: int | None,
     to: str,
     trial: str | None,
     checkpoint: str | int | None,
@@ -32,6 +34,6 @@ def fork(
     """
     with reported(as_json), reading(path):
         chosen = "latest" if checkpoint is None else checkpoint
-        forking.fork(path, to, trial=trial, checkpoint=chosen, metric=metric, mode=mode)
+        forking.fork(path, to, launch=launch, trial=trial, checkpoint=chosen, metric=metric, mode=mode)
         seen = overview(Progress.read(Folder.at(to)), metric)
     print_json(seen) if as_json else show_overview(Screen(), seen)

@@ -26,7 +26,7 @@ def _progress_of(context: click.Context | None) -> Progress | None:
     """Read the command's experiment. Return None if that fails, which the command itself then explains."""
     if context and "path" in context.params:
         with contextlib.suppress(ResumeError):
-            return Progress.read(find_experiment(context.params["path"]))
+            return Progress.read(find_experiment(context.params["path"]), context.params.get("launch"))
     return None
 
 

@@ -13,6 +13,13 @@ from tune_resume.errors import ExperimentNotFound, ResumeError
 PROBLEM, WRONG_USAGE = 1, 2  # exit codes
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+launch_option = click.option(
+    "--launch",
+    type=click.IntRange(1),
+    metavar="N",
+    is_eager=True,  # --config and --stop are read against it
+    help="Which launch, in a folder that was launched into again. Default: the one that ran last.",
+)
 all_option = click.option("--all", "show_all", is_flag=True, help="List everything, even in a large sweep.")
 
 

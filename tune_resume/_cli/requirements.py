@@ -3,20 +3,21 @@
 import click
 
 from tune_resume._cli.options import attempt_numbered
-from tune_resume._cli.refusals import reading, reported
+from tune_resume._cli.refusals import launch_option, reading, reported
 from tune_resume._cli.screen import Screen
 from tune_resume._plan.locate import find_record
 
 
 @click.command()
 @click.argument("path")
+@launch_option
 @click.option("--from", "number", type=int, metavar="ATTEMPT", help="Whose packages. Default: the newest's.")
-def requirements(path: str, number: int | None) -> None:
+def requirements(path: str, launch: int | None, number: int | None) -> None:
     """Print the packages that it ran with, for pip or uv to install."""
     from tune_resume._code.requirements import requirements_of  # here, so that `status` starts sooner
 
     with reported(), reading(path):
-        record = find_record(path)
+        record = find_record(path, launch)
         attempt = record.latest if number is None else attempt_numbered(record, number, "--from")
         lines = list(requirements_of(attempt))
     click.echo("\n".join(lines))

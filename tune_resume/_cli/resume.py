@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from tune_resume._cli import options
-from tune_resume._cli.refusals import PROBLEM, reading, reported
+from tune_resume._cli.refusals import PROBLEM, launch_option, reading, reported
 from tune_resume._cli.screen import Screen, with_flags
 from tune_resume._cli.status import show_overview
 from tune_resume._plan.locate import find_experiment
@@ -38,6 +38,7 @@ def _check_address(context: object, option: object, address: str | None) -> str 
 
 @click.command()
 @click.argument("path", is_eager=True)  # --config and --stop are read against the experiment
+@launch_option
 @options.choices_options
 @options.allowed_options
 @click.option(
@@ -88,6 +89,7 @@ def _check_address(context: object, option: object, address: str | None) -> str 
 )
 def resume(
     path: str,
+    launch: int | None,
     choices: Choices,
     no_callbacks: bool,
     modules: tuple[str, ...],
@@ -113,6 +115,7 @@ def resume(
             path,
             address,
             registry,
+            launch=launch,
             trainable=trainable and _find_trainable(trainable),
             callbacks=[] if no_callbacks else None,
             resume_unfinished=choices.resume_unfinished,

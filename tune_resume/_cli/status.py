@@ -1,12 +1,20 @@
 """`tune-resume status` shows the trials and attempts of an experiment, or a line for each of many."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import click
 from rich import filesize
 
-from tune_resume._cli.refusals import PROBLEM, all_option, error_fields, json_option, reading, reported
+from tune_resume._cli.refusals import (
+    PROBLEM,
+    all_option,
+    error_fields,
+    json_option,
+    launch_option,
+    reading,
+    reported,
+)
 from tune_resume._cli.screen import MOST_ROWS, STYLES, Screen, counted, print_json, short_path, short_time
 from tune_resume._plan.checkpoint_list import CheckpointList, list_checkpoints
 from tune_resume._plan.locate import find_experiment, is_experiment
@@ -23,11 +31,14 @@ _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-=+*#@"
 
 @click.command()
 @click.argument("path")
+@launch_option
 @click.option("--metric", metavar="KEY", help="The metric to show, such as env_runners/episode_return_mean.")
 @click.option("--trial", metavar="ID", help="List this trial's checkpoints, or those of the 'best'.")
 @all_option
 @json_option
-def status(path: str, metric: str | None, trial: str | None, show_all: bool, as_json: bool) -> None:
+def status(
+    path: str, launch: int | None, metric: str | None, trial: str | None, show_all: bool, as_json: bool
+) -> None:
     """Show whether it runs, its trials and its attempts.
 
     On a folder of experiments, show one line for each.
@@ -35,7 +46,8 @@ def status(path: str, metric: str | None, trial: str | None, show_all: bool, as_
     with reported(as_json), reading(path):
         folder = Folder.at(path)
         if trial is not None:
-            listing, is_fine = list_checkpoints(Progress.read(find_experiment(path)), trial, metric), True
+            listing = list_checkpoints(Progress.read(find_experiment(path), launch), trial, metric)
+            is_fine = True
             print_json(listing) if as_json else _show_checkpoints(Screen(), listing)
         elif not is_experiment(folder) and (outcomes := _read_experiments(folder, metric)):
             is_fine = all(isinstance(outcome, Overview) and outcome.is_fine for outcome in outcomes.values())
@@ -44,7 +56,7 @@ def status(path: str, metric: str | None, trial: str | None, show_all: bool, as_
             else:
                 _show_experiments(Screen(), outcomes)
         else:
-            seen = overview(Progress.read(find_experiment(path), verify=False), metric)
+            seen = overview(Progress.read(find_experiment(path), launch, verify=False), metric)
             is_fine = seen.is_fine
             if as_json:
                 print_json(seen)
@@ -71,6 +83,7 @@ def show_overview(screen: Screen, seen: Overview, show_all: bool = False) -> Non
     _show_trials(screen, seen, show_all)
     _show_attempts(screen, seen, show_all)
     _show_repeats(screen, seen, show_all)
+    _show_launches(screen, seen, show_all)
     if seen.set_aside_bytes:
         screen.say()
         screen.say(f"Resumes have set {filesize.decimal(seen.set_aside_bytes)} aside, which `clean` deletes.")
@@ -86,7 +99,8 @@ def show_overview(screen: Screen, seen: Overview, show_all: bool = False) -> Non
             )
             screen.verbatim(f"Next: {step}")
         else:
-            screen.verbatim(f"Next: tune-resume {'doctor' if needs_doctor else 'resume'} {path}")
+            launch = f" --launch {seen.launch}" if seen.other_launches else ""
+            screen.verbatim(f"Next: tune-resume {'doctor' if needs_doctor else 'resume'} {path}{launch}")
 
 
 def _show_checkpoints(screen: Screen, listing: CheckpointList) -> None:
@@ -146,6 +160,17 @@ def _show_attempts(screen: Screen, seen: Overview, show_all: bool) -> None:
     screen.table(("#", "kind", "began", "host", "code", "changes" * has_changes), rows, 0)
 
 
+def _show_launches(screen: Screen, seen: Overview, show_all: bool) -> None:
+    others = seen.other_launches if show_all else seen.other_launches[-_MOST_ATTEMPTS:]
+    if not others:
+        return
+    screen.heading(f"This is launch {seen.launch}. --launch N reaches the folder's others")
+    rows = [(o.number, short_time(o.time), o.state, _in_words(o.counts), o.iteration) for o in others]
+    screen.table(("#", "began", "state", "trials", "iter"), rows, 0, 4)
+    if rest := len(seen.other_launches) - len(others):
+        screen.say(f"--all lists the other {rest:,}.", indent=2)
+
+
 def _show_repeats(screen: Screen, seen: Overview, show_all: bool) -> None:
     """Say how the steps that ran again compare with their first run: differences first, then the newest."""
     repeats = [(trial.id, repeat) for trial in seen.trials for repeat in trial.repeats]
@@ -194,7 +219,10 @@ def _show_experiments(screen: Screen, outcomes: dict[str, Overview | ResumeError
 
 
 def _counts(seen: Overview) -> str:
-    counts = {**seen.counts, "to create": seen.trials_to_create}
+    return _in_words({**seen.counts, "to create": seen.trials_to_create})
+
+
+def _in_words(counts: Mapping[str, int | None]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "none"
 
 

@@ -31,19 +31,19 @@ _OF_ONE_RUN = (
 _TUNES_MARKER = ".validate_storage_marker"  # it keeps the folder out of the source of a project around it
 
 
-def write_fork(original: Folder, target: Folder, choice: CheckpointChoice) -> None:
+def write_fork(original: Folder, target: Folder, choice: CheckpointChoice, launch: int | None = None) -> None:
     """Write the fork. The original is only read, and needs no lease."""
     with storage_errors(target):
         _refuse_target(original, target)
-    experiment = read_experiment(original)
+    experiment = read_experiment(original, launch)
     if experiment.tune_state:
         raise ResumeError(
             f"{original} has no record, or one that is behind Tune's own state, so a fork would lack its "
             "code or its history. Resume it once with safe_restore(), which records it."
         )
     with storage_errors(original):
-        sizes = original.sizes()
-        trial, chosen = chosen_point(choice, experiment, sizes)
+        sizes = experiment.files
+        trial, chosen = chosen_point(choice, experiment)
         # Its first point has the config that it was saved with, and a later one that of a resume.
         end = next(point for point in trial.points if point.checkpoint == chosen.checkpoint)
         for name in (trial.folder, *(point.checkpoint for point in trial.points if point.checkpoint)):
@@ -55,7 +55,7 @@ def write_fork(original: Folder, target: Folder, choice: CheckpointChoice) -> No
         needed = [*checkpoint_files(experiment, end, sizes), *blobs]
     total = sum({file.name: file.size for files in (needed, *earlier.values()) for file in files}.values())
     with storage_errors(target), _whole_or_absent(target), progress_bar("Forking", total) as advance:
-        copier = Copier(original, target, advance)
+        copier = Copier(experiment.folder, target, advance)
         copier.copy(needed)  # first, since a running experiment deletes its old checkpoints
         for point in points[1:-1]:
             try:

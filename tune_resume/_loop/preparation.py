@@ -6,7 +6,6 @@ from tune_resume._common.wording import listed
 from tune_resume._loop.request import LoopRequest
 from tune_resume._loop.settings import Settings, refuse_fixed
 from tune_resume._plan.carried import STATE
-from tune_resume._plan.catch_up import catch_up
 from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.going_back import WentBack
@@ -17,7 +16,6 @@ from tune_resume._plan.problems import problems_of, refuse_over
 from tune_resume._plan.reading import read_experiment
 from tune_resume._plan.tune_state import is_state_file
 from tune_resume._record.attempt import Attempt
-from tune_resume._record.events import Event
 from tune_resume._record.folder import Folder, malformed_as_damage
 from tune_resume._record.record import Record
 from tune_resume._rllib.internals import build_config
@@ -37,7 +35,6 @@ class PreparedLoop:
     settings: Settings
     changed: dict[str, str]  # a line for each setting that differs from the checkpoint's, by its path
     went_back: WentBack
-    caught_up: list[Event]
     plan: Plan
     starting_point: Folder | None  # a checkpoint from elsewhere, while the loop has none of its own
     notes: list[str]  # for the user
@@ -77,9 +74,8 @@ def prepare(request: LoopRequest) -> PreparedLoop:
     folder, settings = request.folder, Settings.of(request.config)
     experiment = read_experiment(folder) if Record.read(folder) else Experiment(Record.new(folder))
     refuse_over(problems := list(problems_of(experiment)))
-    files, last = folder.sizes() if experiment.latest else {}, experiment.latest or Attempt()
-    went_back = request.going_back.take(experiment, files, has_changes=settings.values != last.space)
-    caught_up, notes_on_files = catch_up(experiment, files)
+    files, last = experiment.files if experiment.latest else {}, experiment.latest or Attempt()
+    went_back = request.going_back.take(experiment, has_changes=settings.values != last.space)
     choices = Choices(resume_errored=True, reopen=experiment.trials.keys())
     plan = make_plan(experiment, files, choices, ReadingInspection(folder, experiment.checksums))
     changed, starting_point = dict[str, str](), None
@@ -91,10 +87,10 @@ def prepare(request: LoopRequest) -> PreparedLoop:
     notes += [
         *went_back.notes,
         *(f"Changed {line}" for line in changed.values()),
-        *notes_on_files,
+        *experiment.notes_on_files,
         *plan.notes,
     ]
-    return PreparedLoop(experiment, settings, changed, went_back, caught_up, plan, starting_point, notes)
+    return PreparedLoop(experiment, settings, changed, went_back, plan, starting_point, notes)
 
 
 def _changes_since_own(request: LoopRequest, settings: Settings, plan: TrialPlan) -> dict[str, str]:

@@ -31,7 +31,7 @@ class LoopSession(Session):
         settings = prepared.settings.dumps()
         super().__init__(prepared.experiment, lease, request.handlers, start, lambda _: settings)
         try:
-            roll_back(self, prepared.plan, prepared.caught_up)
+            roll_back(self, prepared.plan)
             self._begin_trial(storage)
             self._set_processes_up(setup)
         except BaseException:
@@ -49,7 +49,8 @@ class LoopSession(Session):
             request.cls, request.config.to_dict(), trial_id, folder, storage, self._logs.local_path, **keeping
         )
         if plan:
-            restore_past(self, trial, plan)
+            with self.checkpoints.restoring(trial, plan):
+                restore_past(self.experiment.folder, trial, plan)
             self.recorder.follow(trial, plan.trial)
         else:
             self.recorder.created(trial)

@@ -1,20 +1,20 @@
 """An experiment's trials and their complete checkpoints, with or without a record."""
 
-import contextlib
-import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import is_complete
+from tune_resume._plan.reading import read_experiment
+from tune_resume._plan.rows import read_rows
 from tune_resume._plan.stale import marked_in
-from tune_resume._plan.summary import read_journal
 from tune_resume._plan.tune_state import TuneState
 from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder
+from tune_resume._record.paths import stays_inside
 from tune_resume._record.record import Record
 
 
@@ -47,18 +47,22 @@ class Catalog:
     mode: str | None = None
 
     @classmethod
-    def read(cls, experiment: Folder) -> "Catalog":
-        """Read an experiment's record, or else its trials' folders."""
-        if record := Record.read(experiment):
-            return cls.of(read_journal(record), experiment.sizes())
-        saved, _ = TuneState.newest(experiment, experiment.names())
-        folders = (experiment / name for name in experiment.names())
-        trials = [trial_from_files(folder) for folder in folders if "result.json" in folder.names()]
-        return cls(experiment, trials, saved.metric if saved else None)
+    def read(cls, folder: Folder, launch: int | None = None) -> "Catalog":
+        """Read an experiment as a resume does, or without a record its trials' folders."""
+        if not Record.read(folder, launch):
+            saved, _ = TuneState.newest(folder, folder.names())
+            return cls(folder, _trials_in(folder, folder.names()), saved.metric if saved else None)
+        experiment = read_experiment(folder, launch)
+        catalog = cls.of(experiment)
+        if not experiment.tune_state:
+            return catalog
+        names = [trial.folder for trial in experiment.tune_state.trials if trial.folder]
+        return replace(catalog, trials=_trials_in(folder, names))
 
     @classmethod
-    def of(cls, experiment: Experiment, files: Mapping[str, int]) -> "Catalog":
-        """List what the journal has. `files` has the size of every file of the experiment."""
+    def of(cls, experiment: Experiment) -> "Catalog":
+        """List the trials that an experiment has, with the checkpoints that its folder still holds."""
+        files = experiment.files
         trials, last = [], experiment.latest
         for trial in experiment.in_order():
             points = (point for point in trial.points if is_complete(point, files))
@@ -70,13 +74,9 @@ class Catalog:
         return cls(experiment.folder, trials, last.metric or None, last.mode or None)
 
 
-def read_rows(trial: Folder) -> list[dict[str, Any]]:
-    """Return the whole lines of result.json."""
-    rows = []
-    for line in (trial.read("result.json") or b"").splitlines():
-        with contextlib.suppress(ValueError):
-            rows.append(json.loads(line))
-    return [row for row in rows if isinstance(row, dict)]
+def _trials_in(experiment: Folder, names: list[str]) -> list[TrialEntry]:
+    folders = (experiment / name for name in names if stays_inside(name))
+    return [trial_from_files(folder) for folder in folders if "result.json" in folder.names()]
 
 
 def trial_from_files(trial: Folder) -> TrialEntry:

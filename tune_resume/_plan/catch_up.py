@@ -7,10 +7,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from tune_resume._plan.catalog import read_rows
 from tune_resume._plan.checkpoint_names import folder_name, index_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import by_folder, is_complete
+from tune_resume._plan.rows import read_rows
 from tune_resume._plan.stale import last_kept_in_place
 from tune_resume._plan.trial import TrialState
 from tune_resume._record import events
@@ -21,15 +21,16 @@ _SIZE_TOLERANCE = 0.9  # a checkpoint that is smaller than this share of the one
 Listing = Mapping[str, int]
 
 
-def catch_up(experiment: Experiment, files: Listing) -> tuple[list[Event], list[str]]:
-    """Add the rows and checkpoints that would be lost. Returns them as events to journal, and notes."""
-    added, notes = list[Event](), list[str]()
+def catch_up(experiment: Experiment) -> None:
+    """Add the rows and checkpoints that would be lost, and keep them for a resume to journal."""
+    files = experiment.files
+    notes = experiment.notes_on_files
     folders, last = by_folder(files), experiment.latest or Attempt()
 
     def add(new: Iterator[Event]) -> None:
         found = list(new)  # all of them first, since each changes the trial
         experiment.apply(found, last.number)
-        added.extend(found)
+        experiment.caught_up += found
 
     for trial in experiment.in_order():
         is_stranded = not (trial.was_concluded or trial.has_finished or is_complete(trial.points[-1], files))
@@ -54,7 +55,6 @@ def catch_up(experiment: Experiment, files: Listing) -> tuple[list[Event], list[
             notes.append(
                 f"The history of trial {trial.name} lacks {trial.missing_rows} rows that no file holds."
             )
-    return added, notes
 
 
 def identity_of(row: Mapping[str, object]) -> str:

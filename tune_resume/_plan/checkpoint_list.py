@@ -34,11 +34,11 @@ class CheckpointList:
 def list_checkpoints(progress: Progress, trial_id: str, metric: str | None = None) -> CheckpointList:
     """List a trial's checkpoints with `metric`, or with the experiment's own."""
     experiment, metric = progress.experiment, metric or default_metric(progress.experiment)
-    files, sizes = experiment.folder.sizes(), Counter[str]()
+    files, sizes = experiment.files, Counter[str]()
     for name, size in files.items():
         sizes["/".join(name.split("/")[:2])] += size
     # Without a journal, only the trials' folders tell which metrics go with which checkpoint.
-    catalog = Catalog.of(experiment, files) if experiment.latest else Catalog.read(experiment.folder)
+    catalog = Catalog.of(experiment) if experiment.latest else Catalog.read(experiment.folder)
     entry = CheckpointChoice(trial_id, metric=metric).trial_in(catalog)
     listed = [
         ListedCheckpoint(

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from tune_resume._code.source import Source
 from tune_resume._plan.advice import advice_on
-from tune_resume._plan.catch_up import catch_up
 from tune_resume._plan.failures import FailureGroup, failure_groups
 from tune_resume._plan.inspection import Inspection, ReadingInspection
 from tune_resume._plan.plan import Choices, TrialPlan, make_plan
@@ -56,8 +55,8 @@ def diagnose(progress: Progress, choices: Choices, allowed: Allowed = NOTHING_AL
     choices = dataclasses.replace(choices, reopen=set(experiment.unacted.reopens))
     if experiment.loop:
         choices = Choices(resume_errored=True)  # as its script does
-    files = experiment.folder.sizes()
-    notes = catch_up(experiment, files)[1] if is_verified else []
+    files = experiment.files
+    notes = list(experiment.notes_on_files)
     notes += [run_it_again(experiment)] if experiment.loop else []
     # A live driver may delete a checkpoint while it is being read.
     reading = ReadingInspection(experiment.folder, experiment.checksums)

@@ -1,11 +1,13 @@
 """An experiment, as the journal's events add up to it."""
 
+import functools
 import json
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tune_resume._plan.checkpoint_names import index_of
+from tune_resume._plan.stale import MARK
 from tune_resume._plan.trial import TrialState
 from tune_resume._plan.tune_state import TuneState
 from tune_resume._record import events
@@ -37,6 +39,8 @@ class Experiment:
     unsummarized: int = 0  # the bytes of journal that were read after the summary
     notes: list[str] = field(default_factory=list)  # for the user
     tune_state: TuneState | None = None  # set if the trials must be taken from it, and not from the journal
+    caught_up: list[events.Event] = field(default_factory=list)  # what only the trials' folders knew
+    notes_on_files: list[str] = field(default_factory=list)  # for the user, of the same
 
     def take_in(self, journal: JournalReader, last_attempt: int) -> None:
         """Add the entries that follow, up to the end of an attempt. A baseline replaces all before it."""
@@ -77,6 +81,15 @@ class Experiment:
     @property
     def folder(self) -> Folder:
         return self.record.folder
+
+    @functools.cached_property
+    def files(self) -> dict[str, int]:
+        """The size of every file in the folder, as it is first asked for."""
+        files = self.folder.sizes()
+        if self.record.other_launches:  # on an object store, they mark the checkpoints that are in their way
+            for point in (point for trial in self.trials.values() for point in trial.points):
+                files.pop(f"{point.checkpoint}/{MARK}", None)
+        return files
 
     @property
     def latest(self) -> Attempt | None:

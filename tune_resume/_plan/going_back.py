@@ -1,7 +1,6 @@
 """Take a trial back to a checkpoint that the user has chosen. The plan then repairs its folder as usual."""
 
 import uuid
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tune_resume._plan.catalog import Catalog
@@ -50,7 +49,7 @@ class GoingBack:
         is_asked = trial is not None or checkpoint is not None or reseed
         return cls(choice if is_asked else None, bool(reseed), once)
 
-    def take(self, experiment: Experiment, files: Mapping[str, int], has_changes: bool) -> WentBack:
+    def take(self, experiment: Experiment, has_changes: bool) -> WentBack:
         """Rewind the chosen trial in memory. `has_changes` says whether its config or code are new."""
         if not self.choice:
             return WentBack()
@@ -67,7 +66,7 @@ class GoingBack:
             raise ResumeError(
                 'reseed=True has nothing to replace, as state="off" carries no randomness. Leave it out.'
             )
-        trial, point = chosen_point(choice, experiment, files)
+        trial, point = chosen_point(choice, experiment)
         rewind = Rewind(trial=trial.id, serial=point.serial, seed=uuid.uuid4().hex if self.reseed else "")
         change = f"iteration of {trial.id}: {trial.iteration} -> {point.iteration}"
         changes = (change, "randomness: new") if self.reseed else (change,)
@@ -88,11 +87,9 @@ class GoingBack:
         return f"{text}. {moves}{'' if has_changes else same}"
 
 
-def chosen_point(
-    choice: CheckpointChoice, experiment: Experiment, files: Mapping[str, int]
-) -> tuple[TrialState, Point]:
+def chosen_point(choice: CheckpointChoice, experiment: Experiment) -> tuple[TrialState, Point]:
     """Return the chosen trial and its point. A damaged checkpoint is refused, and not passed over."""
-    entry, saved = choice.checkpoint_in(Catalog.of(experiment, files))
+    entry, saved = choice.checkpoint_in(Catalog.of(experiment))
     assert saved.point
     inspection = ReadingInspection(experiment.folder, experiment.checksums)
     if file := inspection.damaged_file(saved.path, saved.point.files):

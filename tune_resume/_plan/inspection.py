@@ -13,13 +13,16 @@ from tune_resume.errors import DamagedRecord
 
 # A file of these formats never begins with nothing but zeros.
 _STRUCTURED = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".json", ".npy", ".npz", ".h5", ".msgpack", ".txt")
-_MARKED_BYTES = 256
+_CHUNK = 8 << 20
+_OLD_MARK_BYTES = 256  # the marks of format 2 cover only so many of the last bytes
 
 
-def mark_of(file: BinaryIO, size: int) -> int:
-    """Return the checksum of the last bytes of a file's first `size`."""
-    file.seek(max(size - _MARKED_BYTES, 0))
-    return zlib.crc32(file.read(min(size, _MARKED_BYTES)))
+def checksum_of(file: BinaryIO, start: int, end: int, before: int = 0) -> int:
+    """Return the CRC-32 of a range of a file's bytes, which goes on from that of those `before`."""
+    file.seek(start)
+    for offset in range(start, end, _CHUNK):
+        before = zlib.crc32(file.read(min(_CHUNK, end - offset)), before)
+    return before
 
 
 class Inspection:
@@ -67,7 +70,8 @@ class ReadingInspection(Inspection):
 
     def has_mark(self, path: str, size: int, mark: int) -> bool:
         with self._experiment.open_to_seek(path) as file:
-            return mark_of(file, size) == mark
+            starts = 0, max(size - _OLD_MARK_BYTES, 0)
+            return any(checksum_of(file, start, size) == mark for start in starts)
 
     def _check(self, checkpoint: str, name: str) -> bool:
         folder, checksum = self._experiment / checkpoint, self._checksums.get(checkpoint, {}).get(name)

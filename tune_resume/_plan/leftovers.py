@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tune_resume._plan.checkpoint_names import PIECES, index_of, writer_of
 from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.launches import other_experiments
 from tune_resume._plan.stale import MARK
 from tune_resume._plan.trial import TrialState
 from tune_resume._record.folder import Folder
@@ -38,9 +39,11 @@ def leftovers_of(experiment: Experiment) -> list[Leftover]:
         if _is_inside(replaced / name, folder)
     ]
     if experiment.latest and not folder.is_local:
-        has_had_others = record.generation > 1 or record.attempts[0].superseded
-        trials = (trial for trial in experiment.in_order() if trial.was_rewound or has_had_others)
-        found += (leftover for trial in trials for leftover in _marked(folder, trial))
+        has_had_others = record.other_launches or record.attempts[0].superseded
+        trials = [trial for trial in experiment.in_order() if trial.was_rewound or has_had_others]
+        theirs = [trial for other in other_experiments(record) for trial in other.in_order()]
+        used = {point.checkpoint for trial in (*trials, *theirs) for point in trial.points}
+        found += (leftover for trial in trials for leftover in _marked(folder, trial, used))
     return found
 
 
@@ -60,9 +63,9 @@ def _size_of(folder: Folder) -> int:
     return sum(os.lstat(file).st_size for file in files)  # `sizes` would follow links
 
 
-def _marked(experiment: Folder, trial: TrialState) -> Iterator[Leftover]:
+def _marked(experiment: Folder, trial: TrialState, used: set[str | None]) -> Iterator[Leftover]:
     check_stays_inside(trial.folder)
-    stored, used = experiment / trial.folder, {point.checkpoint for point in trial.points}
+    stored = experiment / trial.folder
     unused = [name for name in stored.names() if index_of(name) >= 0 and f"{trial.folder}/{name}" not in used]
     pieces = (stored / PIECES).sizes() if unused else {}
     for name in unused:

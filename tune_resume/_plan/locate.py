@@ -53,9 +53,9 @@ def find_experiment(path: str | os.PathLike[str], filesystem: FileSystem | None 
     raise ExperimentNotFound(listed(f"{folder} {fault}.{hint} Pass one of these:", nearby, _MOST_NAMED))
 
 
-def find_record(path: str) -> Record:
+def find_record(path: str, launch: int | None = None) -> Record:
     experiment = find_experiment(path)
-    if record := Record.read(experiment):
+    if record := Record.read(experiment, launch):
         return record
     raise ResumeError(
         f"{experiment} has no record, so its source is unknown. "

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from tune_resume._plan.inspection import Inspection
 from tune_resume._plan.trial import TrialState
+from tune_resume._record.events import LogMarks
 
 TABLES = ("result.json", "progress.csv")
 EVENTS = "events.out.tfevents."
@@ -51,6 +52,21 @@ def _rows_held(trial: TrialState, most_rows: int, own: Mapping[str, int], inspec
             and not lacks_earlier
             and all(own.get(name, -1) >= size for name, (size, _) in marks.items())
         ):
-            ends = ((f"{trial.folder}/{name}", size, crc) for name, (size, crc) in marks.items())
-            return rows if all(inspection.has_mark(*end) for end in ends) else 0  # someone has edited it
+            all_marks = _marks_of_closed(trial, rows) | marks
+            ends = ((f"{trial.folder}/{name}", size, crc) for name, (size, crc) in all_marks.items())
+            return rows if all(inspection.has_mark(*end) for end in ends) else 0  # it is edited or damaged
     return 0
+
+
+def _marks_of_closed(trial: TrialState, rows: int) -> LogMarks:
+    """Return the last marks of the files that were begun within so many rows, such as TensorBoard's."""
+    sizes = {name: size for name, (since, size) in trial.log_ends.items() if since <= rows}
+    return {name: mark for name, mark in trial.log_marks.items() if mark[0] == sizes.get(name)}
+
+
+def are_logs_whole(trial: TrialState, own: Mapping[str, int], inspection: Inspection) -> bool:
+    """Tell whether the logs of a trial that has ended are as they were written."""
+    if trial.logs is None or any(own.get(name) != size for name, size in trial.logs.items()):
+        return False
+    checksums = trial.log_checksums.items()
+    return all(inspection.has_mark(f"{trial.folder}/{name}", own[name], crc) for name, crc in checksums)

@@ -3,7 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.glance import default_metric, glance_at, sample_result
+from tune_resume._plan.launches import other_experiments
 from tune_resume._plan.leftovers import leftovers_of
 from tune_resume._plan.progress import Progress
 from tune_resume._plan.repeats import Repeat, repeats_of
@@ -37,6 +39,17 @@ class AttemptOverview:
 
 
 @dataclass(frozen=True)
+class LaunchOverview:
+    """Another launch into the same folder."""
+
+    number: int
+    time: str
+    state: str
+    counts: dict[str, int]
+    iteration: int  # the highest of its trials
+
+
+@dataclass(frozen=True)
 class Overview:
     """All that `status` has to say of an experiment."""
 
@@ -55,6 +68,8 @@ class Overview:
     forked_from: dict[str, object] | None
     loop: str | None  # the script, if it is a hand-written loop
     set_aside_bytes: int  # what `clean` would delete
+    launch: int | None  # its number, if it is recorded
+    other_launches: list[LaunchOverview]
 
     @property
     def is_fine(self) -> bool:
@@ -92,6 +107,21 @@ def overview(progress: Progress, metric: str | None = None) -> Overview:
         forked_from={key: value for key, value in experiment.origin.items() if key != "launch"} or None,
         loop=experiment.loop or None,
         set_aside_bytes=sum(leftover.bytes for leftover in leftovers_of(progress.journaled)),
+        launch=experiment.record.generation if last else None,
+        other_launches=[_launch(other) for other in other_experiments(experiment.record)],
+    )
+
+
+def _launch(experiment: Experiment) -> LaunchOverview:
+    progress = Progress(experiment, experiment, None)
+    trials = experiment.in_order()
+    counts = Counter(map(progress.condition_of, trials))
+    return LaunchOverview(
+        number=experiment.record.generation,
+        time=experiment.record.attempts[0].time,
+        state=_state(progress, counts),
+        counts=dict(counts),
+        iteration=max((trial.iteration for trial in trials), default=0),
     )
 
 

@@ -9,7 +9,7 @@ from tune_resume._common.progress import counted
 from tune_resume._common.wording import in_short
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.inspection import Inspection
-from tune_resume._plan.logs import LogPlan, plan_logs
+from tune_resume._plan.logs import LogPlan, are_logs_whole, plan_logs
 from tune_resume._plan.stale import MARK, folders_after, last_kept_in_place, stale_after
 from tune_resume._plan.trial import TrialState
 from tune_resume._record.events import (
@@ -56,6 +56,12 @@ class TrialPlan:
         return max(self.point.index, self.last_kept)
 
     @property
+    def own_checkpoints(self) -> list[Point]:
+        """The last point of each of its checkpoints, without those that PBT has lent it."""
+        points = {str(point.checkpoint): point for point in self.checkpoints}
+        return [point for path, point in points.items() if path.startswith(f"{self.trial.folder}/")]
+
+    @property
     def runs(self) -> bool:
         return self.action in ("resume", "start")
 
@@ -82,7 +88,7 @@ class Plan:
         """
         for trial in (p.trial for p in self.trials if p.action == "finished" and not p.trial.was_concluded):
             yield StatusChanged(trial.id, trial.status, BY_RULE, trial.pickled_result)
-            yield LogsWritten(trial.id, trial.logs)
+            yield LogsWritten(trial.id, trial.logs, trial.log_checksums)
 
 
 def make_plan(
@@ -90,8 +96,10 @@ def make_plan(
 ) -> Plan:
     """Plan a resume. `files` has the size of every file of the experiment."""
     folders, in_place = by_folder(files), not experiment.folder.is_local
+    # An object store keeps checksums of its own, but another launch may have written to the same names.
+    trusts_store = in_place and not experiment.record.other_launches
     plans = [
-        _plan_trial(trial, files, folders[trial.folder], choices, inspection, in_place)
+        _plan_trial(trial, files, folders[trial.folder], choices, inspection, in_place, trusts_store)
         for trial in counted("Checking the trials' files", experiment.in_order())
     ]
     notes = [plan.note for plan in plans if plan.note]
@@ -136,6 +144,7 @@ def _plan_trial(
     choices: Choices,
     inspection: Inspection,
     in_place: bool,
+    trusts_store: bool,
 ) -> TrialPlan:
     complete = [point for point in trial.points if is_complete(point, files)]
     newest = trial.points[-1]
@@ -144,7 +153,7 @@ def _plan_trial(
         complete, faults = _up_to_the_soundest(complete, inspection)
     action, note = _action(trial, complete, choices)
     if action not in ("resume", "start"):
-        is_intact = trial.logs is not None and all(own.get(n) == size for n, size in trial.logs.items())
+        is_intact = are_logs_whole(trial, own, _TRUSTING if trusts_store else inspection)
         # The last row is written again in any case, as TensorBoard's summary of the trial is made from it.
         cut = None if is_intact else plan_logs(trial, max(trial.rows, default=0), own, inspection)
         stale = tuple(f"{trial.folder}/{name}" for name in cut.dropped) if cut else ()

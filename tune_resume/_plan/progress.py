@@ -5,16 +5,17 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from tune_resume._plan.catalog import read_rows, trial_from_files
+from tune_resume._plan.catalog import trial_from_files
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.reading import read_experiment
-from tune_resume._plan.rows import Row
+from tune_resume._plan.rows import Row, read_rows
 from tune_resume._plan.trial import TrialState
 from tune_resume._plan.tune_state import TuneState, TuneTrial
 from tune_resume._record.events import PAUSED, PENDING, SKIPPED, Point
 from tune_resume._record.folder import Folder
 from tune_resume._record.lease import Holder
 from tune_resume._record.paths import check_stays_inside
+from tune_resume._record.record import Record
 
 _ENDLESS = 10**9  # Tune's total for num_samples=-1 is beyond this
 
@@ -28,11 +29,18 @@ class Progress:
     driver: Holder | None  # if one is alive
 
     @classmethod
-    def read(cls, folder: Folder, *, verify: bool = True) -> Progress:
+    def read(cls, folder: Folder, launch: int | None = None, *, verify: bool = True) -> Progress:
         # The lease first: a driver that ends meanwhile must not make its trials look interrupted.
         holder = Holder.read(folder)
         driver = holder if holder and holder.seems_alive else None
-        found = read_experiment(folder, verify=verify)
+        found = read_experiment(folder, launch, verify=verify)
+        if (
+            driver
+            and launch is not None
+            and (running := Record.read(folder))
+            and running.generation != launch
+        ):
+            driver = None
         return cls(_estimate(found, found.tune_state) if found.tune_state else found, found, driver)
 
     @property

@@ -1,5 +1,6 @@
 """Read an experiment's folder, and decide whether to believe the journal or Tune's own state."""
 
+from tune_resume._plan.catch_up import catch_up
 from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.summary import read_journal
@@ -12,14 +13,20 @@ from tune_resume.errors import DamagedRecord, ResumeError
 _FILES = (".json", ".pkl", ".txt", "_marker")  # Tune's, beside the trials' folders
 
 
-def read_experiment(folder: Folder, *, verify: bool = True) -> Experiment:
+def read_experiment(folder: Folder, launch: int | None = None, *, verify: bool = True) -> Experiment:
     """Read an experiment without unpickling anything. Raises `ResumeError` if it has no trials to recover.
 
-    Without `verify`, damage to the journal behind its summary is noticed only when a row from there is used.
+    Without `verify`, damage to the journal behind its summary is noticed only when a row from there is used,
+    and the trials' folders are looked at only if the journal has gaps.
     """
     with storage_errors(folder), malformed_as_damage(folder):
-        record, names = Record.read(folder), folder.names()
-        return _recorded(read_journal(record, verify=verify), names) if record else _unrecorded(folder, names)
+        record, names = Record.read(folder, launch), folder.names()
+        if not record:
+            return _unrecorded(folder, names)
+        experiment = _recorded(read_journal(record, verify=verify), names)
+        if not experiment.tune_state and (verify or experiment.lost_entries):
+            catch_up(experiment)
+        return experiment
 
 
 def _recorded(experiment: Experiment, names: list[str]) -> Experiment:
@@ -31,6 +38,9 @@ def _recorded(experiment: Experiment, names: list[str]) -> Experiment:
     strays = _unknown_trial_folders(experiment, names)
     is_whole = bool(experiment.trials) and not lost
     candidates = [name for name in names if is_state_file(name) and name not in record.latest.superseded]
+    if not ours.issuperset(candidates):
+        theirs = {attempt.state_file for other in record.others() for attempt in other.attempts}
+        candidates = [name for name in candidates if name in ours or name not in theirs]
     saved, unreadable = TuneState.newest(
         experiment.folder, [name for name in candidates if strays or not is_whole or name not in ours]
     )
@@ -63,7 +73,7 @@ def _recorded(experiment: Experiment, names: list[str]) -> Experiment:
 def _unknown_trial_folders(experiment: Experiment, names: list[str]) -> list[str]:
     """Return the folders with checkpoints that belong to no journaled trial."""
     record, trials = experiment.record, experiment.trials
-    if record.generation > 1 or record.attempts[0].superseded:  # then they are an earlier experiment's
+    if record.other_launches or record.attempts[0].superseded:  # then they are another experiment's
         return []
     lender = experiment.origin.get("checkpoint", "").partition("/")[0]  # under PBT, another trial's folder
     unknown = sorted(set(names) - {RECORD, lender, *(trial.folder for trial in trials.values())})

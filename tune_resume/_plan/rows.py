@@ -1,12 +1,15 @@
-"""A trial's results, as the journal has them."""
+"""A trial's results, as the journal has them, and as its own log does."""
 
 import bisect
+import contextlib
 import itertools
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tune_resume._record.events import LogMarks, ResultReported
+from tune_resume._record.folder import Folder
 
 
 @dataclass(slots=True, eq=False)  # not frozen, which would slow the reading of a large journal
@@ -98,3 +101,12 @@ class StoredRows(Mapping[int, Row]):
 
     def __len__(self) -> int:
         return sum(len(run.places) for run in self._runs)
+
+
+def read_rows(trial: Folder) -> list[dict[str, Any]]:
+    """Return the whole lines of result.json."""
+    rows = []
+    for line in (trial.read("result.json") or b"").splitlines():
+        with contextlib.suppress(ValueError):
+            rows.append(json.loads(line))
+    return [row for row in rows if isinstance(row, dict)]

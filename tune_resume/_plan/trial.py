@@ -41,12 +41,15 @@ class TrialState:
     created: int = 0
     ended: int = 0
     told: int = 0  # when the searcher was told that it had ended, which happens once
+    was_told_as_failed: bool = False
     points: list[Point] = field(default_factory=list)
     rows: MutableMapping[int, Row] = field(default_factory=dict)  # by position; damage leaves holes
     undone: list[Row] = field(default_factory=list)  # rolled back while the trial was unfinished
     failures: list[tuple[int, events.TrialFailed]] = field(default_factory=list)  # each with its attempt
     failed_since_checkpoint: bool = False  # through its own fault, whether or not it was retried
     logs: dict[str, int] | None = None  # the sizes of its log files when it ended
+    log_checksums: dict[str, int] = field(default_factory=dict)  # of the same
+    staged: list[str] = field(default_factory=list)  # the files that callbacks write beside its logs
     pickled_result: str | None = None
     is_paused: bool = False  # also after a stop of the whole experiment, as its scheduler still thinks so
     cut: dict[int, Row] = field(default_factory=dict)  # rolled back, until it reports again
@@ -59,6 +62,7 @@ class TrialState:
     savers: dict[str, int] = field(default_factory=dict)  # checkpoint -> the attempt that wrote it
     result_keys: set[str] = field(default_factory=set)  # at the top of any of its results
     log_ends: dict[str, tuple[int, int]] = field(default_factory=dict)  # log -> its first row, its size
+    log_marks: events.LogMarks = field(default_factory=dict)  # the last of each log
     was_rewound: bool = False
     glance: Glance | None = None  # from a summary, until the trial changes
 
@@ -139,6 +143,11 @@ class TrialState:
                 self._set_status(event, clock)
             case events.LogsWritten():
                 self.logs = event.sizes
+                self.log_checksums = event.checksums or {}
+            case events.FilesStaged():
+                self.staged = sorted({*self.staged, *event.names})
+            case events.SearcherTold():
+                self._note_told(clock)
             case events.LogsCut():
                 self.log_ends = {name: end for name, end in self.log_ends.items() if end[0] <= event.rows}
                 self._note_log_sizes(event.rows, event.sizes)
@@ -169,6 +178,7 @@ class TrialState:
         self.rows[event.position] = row
         self.result_keys.update(row.values)
         if event.logs:
+            self.log_marks |= event.logs
             self._note_log_sizes(event.position + 1, {name: size for name, (size, _) in event.logs.items()})
 
     def _note_log_sizes(self, rows: int, sizes: Mapping[str, int]) -> None:
@@ -195,8 +205,14 @@ class TrialState:
         if self.reason not in _WHOLE_EXPERIMENT:
             self.is_paused = self.status == PAUSED
         self.pickled_result, self.logs, self.ended = event.result, None, clock
-        if self.was_concluded and not self.told:
+        is_withheld = self.reason == events.NODE_LOST and self.failures and self.failures[-1][1].is_withheld
+        if self.was_concluded and not is_withheld:
+            self._note_told(clock)
+
+    def _note_told(self, clock: int) -> None:
+        if not self.told:
             self.told = clock
+            self.was_told_as_failed = self.status != TERMINATED
 
     def _rewind(self, point: Point) -> None:
         self.points = [*(earlier for earlier in self.points if earlier.serial < point.serial), point]

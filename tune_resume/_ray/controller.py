@@ -34,6 +34,18 @@ _TURNS = {
 }
 
 
+class _Last(Callback):  # type: ignore[misc]
+    """Stands at the end of a list of callbacks until its `setup`."""
+
+    def __init__(self, callbacks: list[Callback], setup: Callable[[], None]) -> None:
+        self._list = callbacks
+        self._setup = setup
+
+    def setup(self, **info: object) -> None:
+        self._list.remove(self)
+        self._setup()
+
+
 class Controller:
     """A `TuneController`, with names of ours for its private members. `tunes` has the public ones."""
 
@@ -86,6 +98,19 @@ class Controller:
         """Add a finished trial without looking at it. The scheduler is not told."""
         self.tunes._trials.append(trial)
         self.tunes._stopped_trials.add(trial)
+
+    def forget_trials(self) -> None:
+        """Take out the trials that Tune has restored, of which none has started."""
+        tunes = self.tunes
+        by_status = tunes._pending_trials, tunes._paused_trials, tunes._stopped_trials, tunes._failed_trials
+        queues = tunes._pending_trials_list, tunes._resources_to_pending_trials
+        to_save = tunes._trials_to_cache, tunes._trial_metadata
+        for trials in (tunes._trials, tunes._live_trials, *by_status, *queues, *to_save):
+            trials.clear()
+
+    def after_other_setups(self, setup: Callable[[], None]) -> None:
+        """From a callback's `setup`, have this called once the callbacks after it are set up too."""
+        self.callbacks.append(_Last(self.callbacks, setup))
 
     def serialize(self, trial: Trial) -> None:
         """Have Tune turn a trial into text now, which it keeps for its state file."""

@@ -62,10 +62,27 @@ class TuneCall:
         return None if is_supported else "it has a SearchAlgorithm of its own"
 
     @property
+    def resume_choices(self) -> tuple[bool, bool, bool] | None:
+        """What Tune was asked to resume, as `Tuner.restore`'s three flags. None if they cannot say it."""
+        if config := self._locals.get("resume_config"):
+            unfinished, errored = config.unfinished.value, config.errored.value
+            if config.finished.value != "skip" or unfinished == "restart":
+                return None
+            return unfinished == "resume", errored == "resume", errored == "restart"
+        asked = str(self._locals["resume"])  # older releases have only texts, such as "AUTO+ERRORED_ONLY"
+        restarts = "RESTART_ERRORED" in asked or asked == "ERRORED_ONLY"
+        return not asked.endswith("ONLY"), "ERRORED" in asked and not restarts, restarts
+
+    @property
     def staging(self) -> Path:
         """The folder on the driver's machine that Tune writes to, and uploads from."""
         storage = self._storage
         return Path(getattr(storage, "experiment_driver_staging_path", None) or storage.experiment_local_path)
+
+    @property
+    def shares_staging_with_trials(self) -> bool:
+        """Whether trials on this machine work in their staging folders, as under Ray 2.8."""
+        return not hasattr(type(self._storage), "experiment_driver_staging_path")
 
     def arguments(self) -> dict[str, Any]:
         """Return enough to call `tune.run` again."""

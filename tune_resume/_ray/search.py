@@ -64,6 +64,36 @@ def limiter_of(search_alg: SearchAlgorithm) -> ConcurrencyLimiter | None:
     return searcher
 
 
+def metric_of(search_alg: SearchGenerator) -> Any:
+    """Return the innermost searcher's metric, since a wrapper copies it before Tune has set it."""
+    searcher = search_alg.searcher
+    while hasattr(searcher, "searcher"):
+        searcher = searcher.searcher
+    return searcher.metric
+
+
+def limits_itself(search_alg: SearchAlgorithm) -> bool:
+    """Tell whether the searcher has taken over the limiter's job of counting the running trials."""
+    limiter = limiter_of(search_alg)
+    return limiter is not None and not limiter._limit_concurrency
+
+
+def free_place(search_alg: SearchAlgorithm, trial_id: str) -> None:
+    """Make a limiter stop counting a trial. A batch keeps it, since that waits for all of its results."""
+    limiter = limiter_of(search_alg)
+    if limiter and not limiter.batch and trial_id in limiter.live_trials:
+        limiter.live_trials.remove(trial_id)
+        limiter.num_unfinished_live_trials -= 1
+
+
+def take_place(search_alg: SearchAlgorithm, trial_id: str) -> None:
+    """Make a limiter count a trial, without which it does not pass on its end."""
+    limiter = limiter_of(search_alg)
+    if limiter and limiter._limit_concurrency and trial_id not in limiter.live_trials:
+        limiter.live_trials.add(trial_id)
+        limiter.num_unfinished_live_trials += 1
+
+
 def takes_late_results(search_alg: SearchGenerator) -> bool:
     """Tell whether results may follow a trial's end. BOHB would count the trial as running for ever."""
     from ray.tune.search.bohb import TuneBOHB  # only now: it imports its library, if that is installed
@@ -110,8 +140,27 @@ def next_variant(grid: BasicVariantGenerator, wanted: bool) -> Trial | None:
         return next(iterator, None)
 
 
+def variants_made(grid: BasicVariantGenerator) -> int:
+    return int(grid._iterators[-1].counter)
+
+
+def spec_of(search_alg: SearchAlgorithm) -> dict[str, Any] | None:
+    """Return the spec from which a search makes its trials, or None if Tune has restored it without one."""
+    if suggests(search_alg):
+        return dict(search_alg._experiment.spec) if search_alg._experiment else None
+    return dict(search_alg._iterators[0].unresolved_spec) if search_alg._iterators else None
+
+
+def share_state(given: object, restored: object) -> None:
+    """Make a searcher or scheduler of the user's, and those inside it, one with the restored copy."""
+    while given is not restored and given is not None and type(given) is type(restored):
+        inner = vars(given).get("searcher")
+        given.__dict__ = vars(restored)
+        given, restored = inner, vars(restored).get("searcher")
+
+
 def count_as_live(grid: BasicVariantGenerator, trial_ids: set[str]) -> None:
-    grid._live_trials |= trial_ids
+    grid._live_trials = trial_ids
 
 
 def set_searcher(search_alg: SearchGenerator, searcher: object, suggested: int) -> None:

@@ -14,7 +14,7 @@ BY_FORK = "fork"  # closes the search for good: a fork holds one trial
 SKIPPED = "skipped"  # by resume_unfinished=False
 
 LogMarks = dict[str, list[int]]
-"""Where log files end: for each name, the size and the CRC-32 of the last bytes."""
+"""Where log files end: for each name, the size and the CRC-32 of the bytes up to there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +85,16 @@ class LogsWritten:
     type: ClassVar = "logs"
     trial: str
     sizes: dict[str, int] | None
+    checksums: dict[str, int] | None = None  # file -> CRC-32
+
+
+@dataclass(frozen=True, slots=True)
+class FilesStaged:
+    """Callbacks write these files in the trial's staging folder, so a resume puts them there again."""
+
+    type: ClassVar = "staged"
+    trial: str
+    names: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +116,15 @@ class TrialFailed:
     time: str
     text: str
     node_lost: bool = False  # and so it is not the trial's fault
+    is_withheld: bool = False  # from the searcher, which then hears how the trial ends after a resume
+
+
+@dataclass(frozen=True, slots=True)
+class SearcherTold:
+    """The searcher was told of a withheld failure after all, since it would not go on without that."""
+
+    type: ClassVar = "told"
+    trial: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,7 +207,9 @@ TrialEvent = (
     | StatusChanged
     | LogsWritten
     | LogsCut
+    | FilesStaged
     | TrialFailed
+    | SearcherTold
     | TrialRewound
     | TrialRealigned
     | StepRepeated

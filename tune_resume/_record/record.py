@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import numbers
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
+from tune_resume._record.displaced import seen_with
 from tune_resume._record.folder import Folder, storage_errors
-from tune_resume.errors import DamagedRecord, IncompatibleRecord
+from tune_resume.errors import DamagedRecord, IncompatibleRecord, ResumeError
 
 FORMAT = 2
 RECORD = "tune_resume"
 BLOBS = f"{RECORD}/blobs"
 _MANIFEST = "manifest.json"
 _SPARE_MANIFEST = "manifest.new.json"  # stands in while that of an older format is written over
+_CURRENT = "current.json"  # names the launch that ran last, where that is not the newest
 _REPLACED = "replaced"
 FORKING = "forking"  # a file that is there from the first write of a fork until after its manifest
 LARGEST_NOTE = 1 << 20  # the manifest and the lease
@@ -27,8 +32,9 @@ class Record:
     """The files that we keep of one experiment. A folder that was launched into again holds several."""
 
     folder: Folder  # the experiment's
-    generation: int
+    generation: int  # the number of its launch
     attempts: list[Attempt] = field(default_factory=list)
+    other_launches: list[int] = field(default_factory=list)  # their generations
     blobs: Blobs = field(init=False)
 
     def __post_init__(self) -> None:
@@ -36,32 +42,49 @@ class Record:
 
     @classmethod
     def new(cls, experiment: Folder) -> Record:
-        return cls(experiment, max(_generations(experiment), default=0) + 1)
+        generations = _generations((experiment / RECORD).names())
+        return cls(experiment, max(generations, default=0) + 1, other_launches=generations)
 
     @classmethod
-    def read(cls, experiment: Folder) -> Record | None:
-        """Return the newest record in a folder, or None if none was ever completed."""
+    def read(cls, experiment: Folder, launch: int | None = None) -> Record | None:
+        """Return the record of a launch, by default the one that ran last. None if none was completed."""
+        if launch is not None and (not isinstance(launch, numbers.Integral) or isinstance(launch, bool)):
+            raise ResumeError(f"launch={launch!r} is no number. Pass one that `tune-resume status` lists.")
         with storage_errors(experiment):
-            return cls._read(experiment)
+            record = cls._read(experiment, launch)
+            if launch is not None and not record:
+                raise _no_such_launch(experiment, launch)
+            return record
 
     @classmethod
-    def _read(cls, experiment: Folder) -> Record | None:
+    def _read(cls, experiment: Folder, launch: int | None) -> Record | None:
         has_manifest = any(_format_in(experiment / RECORD, name) for name in (_MANIFEST, _SPARE_MANIFEST))
-        if not has_manifest and (experiment / RECORD).exists(FORKING):
+        names = (experiment / RECORD).names()
+        if not has_manifest and FORKING in names:
             raise DamagedRecord(
                 f"{experiment} is a fork that was cut short, or is still being written. "
                 "Delete the folder and fork again."
             )
-        for generation in sorted(_generations(experiment), reverse=True):
-            record = cls(experiment, generation)
+        generations = _generations(names)
+        for generation in _by_last_run(experiment, names) if launch is None else [int(launch)]:
+            record = cls(experiment, generation, other_launches=[n for n in generations if n != generation])
             record._read_attempts()
             if record.attempts and has_manifest:
+                if record.other_launches:
+                    record.folder = seen_with(experiment, record.displaced)
                 return record
             if record.journal.names():
                 raise _damaged(experiment / RECORD, _MANIFEST)
-        if has_manifest:
+        if has_manifest and launch is None:
             raise _damaged(experiment / RECORD, "experiment-*/attempts")
         return None
+
+    def others(self) -> Iterator[Record]:
+        """Yield the records of the folder's other launches. One that is damaged must not stop this one."""
+        for generation in self.other_launches:
+            with contextlib.suppress(DamagedRecord):
+                if record := self._read(Folder(self.folder.filesystem, self.folder.root), generation):
+                    yield record
 
     @property
     def latest(self) -> Attempt:
@@ -83,9 +106,14 @@ class Record:
     def replaced(self) -> Folder:
         return self._own / _REPLACED / str(self.latest.number)
 
+    @property
+    def displaced(self) -> Folder:
+        """Where its trials' files wait while another launch uses the names of their folders."""
+        return self._own / "displaced"
+
     def all_replaced(self) -> list[Folder]:
         """Return where the repairs of this experiment, and of earlier ones in its folder, have put files."""
-        generations = sorted(_generations(self.folder))
+        generations = sorted([self.generation, *self.other_launches])
         return [Record(self.folder, generation)._own / _REPLACED for generation in generations]
 
     @property
@@ -114,6 +142,9 @@ class Record:
             folder.write(_MANIFEST, manifest)
             if stored or self.attempts:
                 folder.delete(_SPARE_MANIFEST)
+        if self.attempts and self.other_launches:
+            newest = max(self.generation, *self.other_launches)
+            folder.write(_CURRENT, json.dumps({"launch": self.generation, "newest": newest}).encode())
         self.attempts.append(attempt)
 
     def set_aside(self, name: str) -> None:
@@ -140,9 +171,28 @@ def _attempt_file(number: int) -> str:
     return f"attempts/{number:06d}.json"
 
 
-def _generations(experiment: Folder) -> list[int]:
-    names = (experiment / RECORD).names()
-    return [int(match[1]) for name in names if (match := re.fullmatch(r"experiment-(\d+)", name))]
+def _generations(names: list[str]) -> list[int]:
+    return sorted(int(match[1]) for name in names if (match := re.fullmatch(r"experiment-(\d+)", name)))
+
+
+def _by_last_run(experiment: Folder, names: list[str]) -> list[int]:
+    """Return the generations from the newest on, after any that has been resumed since that was launched."""
+    generations = _generations(names)[::-1]
+    if _CURRENT in names:
+        with contextlib.suppress(ValueError, TypeError, LookupError):  # a kill has torn it
+            current = json.loads((experiment / RECORD).read(_CURRENT, LARGEST_NOTE) or b"")
+            if current["newest"] == generations[0]:
+                generations.sort(key=lambda generation: generation != current["launch"])
+    return generations
+
+
+def _no_such_launch(experiment: Folder, launch: int) -> ResumeError:
+    record = Record.read(experiment)
+    known = sorted(one.generation for one in (record, *record.others())) if record else []
+    choices = (
+        f"Choose from {', '.join(map(str, known))}." if known else "It has no record, so leave that out."
+    )
+    return ResumeError(f"{experiment} has no launch {launch}. {choices}")
 
 
 def _format_in(folder: Folder, manifest: str) -> int | None:

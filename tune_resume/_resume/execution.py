@@ -84,7 +84,7 @@ class Execution:
             session.set_workers_up(setup, prepared.surroundings.for_workers())
             reopened = [plan.trial.id for plan in plans if plan.runs and plan.trial.id in prepared.concluded]
             reopening = [*prepared.plan.conclusions(), SearchClosed(None)] if prepared.reopens_search else []
-            roll_back(session, prepared.plan, prepared.caught_up, reopening)
+            roll_back(session, prepared.plan, reopening)
 
             if arguments.random:
                 search.set_random_state(arguments.random)
@@ -97,14 +97,10 @@ class Execution:
                 search.set_concurrency(controller.search_alg, new_limit, live)
             self.show_search(controller.search_alg, session.search_state.tap.scheduler)
             controller.tunes.update_max_pending_trials()
-            session.backlog.begin(list(trials.values()), partial(self._replace_tunes_state, session))
+            session.backlog.begin(
+                list(trials.values()), partial(session.replace_tunes_state, self.callbacks.tuner_file)
+            )
         self.has_started()
-
-    def _replace_tunes_state(self, session: TuneSession) -> None:
-        if session.start.plans:  # first, so that Tune's files are valid at every instant
-            session.call.controller.tunes.checkpoint(force=True, wait=True)
-        with session.contained("Ray's own restore may take an earlier attempt's state for this one's"):
-            session.retire_old_state(self.callbacks.tuner_file)
 
     def _record_attempt(self, call: TuneCall) -> Setup:
         """Add this resume to the record, and return what its workers install."""

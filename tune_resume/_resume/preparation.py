@@ -19,7 +19,6 @@ from tune_resume._plan.problems import Problem, problems_of, refuse_over, run_it
 from tune_resume._plan.reading import read_experiment
 from tune_resume._ray import contract
 from tune_resume._record.attempt import Attempt
-from tune_resume._record.events import Event
 from tune_resume._resume import checks
 from tune_resume._resume.arguments import apply_changes, describe_changes, load_parts
 from tune_resume._resume.code import CurrentCode, RecordedCode
@@ -47,7 +46,6 @@ class PreparedResume:
     code: RecordedCode | CurrentCode
     surroundings: ResumedSurroundings
     baseline: str  # its hash, if the trials come from Tune's state
-    caught_up: list[Event]  # what the trials' folders knew and the journal did not
     went_back: WentBack
     changes: list[str]
     concluded: set[str]  # the trials of whose end the search has heard
@@ -65,7 +63,7 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
     """
     contract.require("recording")
     contract.require("resuming")
-    experiment, changes = read_experiment(request.folder), request.changes
+    experiment, changes = read_experiment(request.folder, request.launch), request.changes
     if experiment.loop:
         raise ResumeError(f"{experiment.folder} cannot be resumed from its path. {run_it_again(experiment)}")
     last, in_process = experiment.latest or Attempt(), Registrations.capture()
@@ -97,6 +95,7 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
     if experiment.tune_state:
         request.bundle.apply_here()
         parts, baseline, learned = take_over(experiment, experiment.tune_state, store, parts)
+        catch_up(experiment)
         notes += learned
     recorded, arguments = Registrations(store.registrations(dry=dry)), RunArguments.of(parts)
     request.bundle.apply_here()
@@ -108,20 +107,19 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
     registrations = worth_recording(combined, arguments.trainable, name)
     registrations.apply()
 
-    files, concluded = request.folder.sizes(), {t.id for t in experiment.in_order() if t.was_concluded}
-    went_back = request.going_back.take(experiment, files, bool(changes.config) or request.code == "current")
+    concluded = {t.id for t in experiment.in_order() if t.was_concluded}
+    went_back = request.going_back.take(experiment, bool(changes.config) or request.code == "current")
     if went_back.reopens:
         changes.check_budget(experiment)
-    caught_up, notes_on_files = catch_up(experiment, files)
     changed = describe_changes(changes, arguments, experiment)
     arguments = apply_changes(changes, arguments, experiment, store)
     reopens = {*changes.reopened(experiment), *went_back.reopens}
     reopens_search = changes.reopens_search(experiment)
     # Checkpoints can be large, so they are read only for the plan that is carried out.
-    inspection = Inspection() if dry else ReadingInspection(request.folder, experiment.checksums)
-    plan = make_plan(experiment, files, replace(request.choices, reopen=reopens), inspection)
+    inspection = Inspection() if dry else ReadingInspection(experiment.folder, experiment.checksums)
+    plan = make_plan(experiment, experiment.files, replace(request.choices, reopen=reopens), inspection)
     notes += [*went_back.notes, *(f"Changed {change}" for change in changed)]
-    notes += [*store.warnings, *notes_on_files, *plan.notes]
+    notes += [*store.warnings, *experiment.notes_on_files, *plan.notes]
     configs = checks.configs_to_run(experiment, plan, arguments, not experiment.closed or reopens_search)
     notes += _warnings(checks.missing_names(experiment, arguments.trainable, configs))
     return PreparedResume(
@@ -134,7 +132,6 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
         code=code,
         surroundings=surroundings,
         baseline=baseline,
-        caught_up=caught_up,
         went_back=went_back,
         changes=[
             *went_back.changes,

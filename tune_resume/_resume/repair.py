@@ -12,19 +12,20 @@ from tune_resume._plan.trial import TrialState
 from tune_resume._ray import trials
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.events import ERROR, Event, Point
+from tune_resume._record.folder import Folder
 from tune_resume._run import results
 from tune_resume._run.checkpoints import checkpoint_at
 from tune_resume._run.session import Session
 from tune_resume.errors import ResumeError
 
 
-def roll_back(session: Session, plan: Plan, caught_up: Sequence[Event], more: Sequence[Event] = ()) -> None:
+def roll_back(session: Session, plan: Plan, more: Sequence[Event] = ()) -> None:
     """Journal the plan and then set files aside, so that after a kill in between the folder plans the same.
 
-    The experiment has taken in the events that it `caught_up` with, and not yet any `more`.
+    The experiment has taken in the events that it has caught up with, and not yet any `more`.
     """
     record, events = session.experiment.record, [*plan.rewinds(), *plan.cuts(), *more]
-    for event in (*caught_up, *events):
+    for event in (*session.experiment.caught_up, *events):
         session.journal.add(event)
     session.journal.commit()
     if session.journal.is_behind:
@@ -39,10 +40,13 @@ def roll_back(session: Session, plan: Plan, caught_up: Sequence[Event], more: Se
             record.folder.copy_part(f"{trial.trial.folder}/{name}", record.replaced, size)
 
 
-def restore_past(session: Session, trial: Trial, plan: TrialPlan) -> None:
-    """Give a new `Trial` the last result and the checkpoints that its plan keeps."""
+def restore_past(experiment: Folder, trial: Trial, plan: TrialPlan) -> None:
+    """Give a new `Trial` the last result and the checkpoints that its plan keeps.
+
+    Tune deletes the checkpoints that it finds too many, so call it where that is held back.
+    """
     _restore_result(trial, plan.trial)
-    _restore_checkpoints(session, trial, plan)
+    _restore_checkpoints(experiment, trial, plan)
     trial.storage.current_checkpoint_index = plan.last_index
 
 
@@ -59,19 +63,14 @@ def _restore_result(trial: Trial, known: TrialState) -> None:
     trials.forget_location(trial)
 
 
-def _restore_checkpoints(session: Session, trial: Trial, plan: TrialPlan) -> None:
+def _restore_checkpoints(experiment: Folder, trial: Trial, plan: TrialPlan) -> None:
     def result_at(point: Point) -> object:
         metrics = results.reported(plan.trial.row_at(point))
         if point == plan.point:  # Tune makes these the trial's last result
             metrics["config"] = merged(metrics.get("config") or {}, trial.config)
-        return trials.TrainingResult(checkpoint_at(session.experiment.folder, str(point.checkpoint)), metrics)
+        return trials.TrainingResult(checkpoint_at(experiment, str(point.checkpoint)), metrics)
 
-    points = {str(point.checkpoint): point for point in plan.checkpoints}
-    own = {path: point for path, point in points.items() if path.startswith(f"{plan.trial.folder}/")}
-    ranked = [point for point in own.values() if not point.extra]
-    for path in (path for path, point in own.items() if point.extra):
-        session.checkpoints.add_extra(trial, path)
-    with session.checkpoints.registering(trial):
-        trials.register_checkpoints(trial, map(result_at, ranked))
+    ranked = [point for point in plan.own_checkpoints if not point.extra]
+    trials.register_checkpoints(trial, map(result_at, ranked))
     if plan.checkpoints and plan.checkpoints[-1] not in ranked[-1:]:
         trials.set_latest_checkpoint(trial, result_at(plan.checkpoints[-1]))

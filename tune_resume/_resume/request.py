@@ -29,6 +29,7 @@ class Request:
     going_back: GoingBack = field(default_factory=GoingBack)
     allowed: Allowed = field(default_factory=Allowed)
     save_within_s: dict[str, float] = field(default_factory=dict)  # if any, in place of the recorded
+    launch: int | None = None  # by default the one that ran last
 
     @property
     def keys(self) -> dict[str, str]:

@@ -50,9 +50,7 @@ def restore_trials_into(session: TuneSession, reopened: list[str], changes: Chan
         session.add_new_trial(trial, ordinal)
     if session.experiment.closed:
         controller.search_alg.set_finished()
-    for name in folder.names():  # PBT appends to these
-        if name.startswith("pbt_") and name.endswith(".txt"):
-            (session.call.staging / name).write_bytes(folder.read(name) or b"")
+    session.staged_files.put_back(plan.trial for plan in plans if plan.runs)
     return restored
 
 
@@ -70,7 +68,8 @@ def _advance_grid(search_alg: SearchAlgorithm, plans: Sequence[TrialPlan]) -> di
         return {}
     ordinals = {plan.trial.ordinal for plan in plans}
     count = max(ordinals, default=-1) + 1
-    variants = {n: search.next_variant(search_alg, wanted=n not in ordinals) for n in range(count)}
+    to_skip = range(search.variants_made(search_alg), count)  # Ray's own restore has skipped some
+    variants = {n: search.next_variant(search_alg, wanted=n not in ordinals) for n in to_skip}
     lost = {ordinal: trial for ordinal, trial in variants.items() if trial}
     running = {plan.trial.id for plan in plans if plan.runs}
     search.count_as_live(search_alg, running | {trial.trial_id for trial in lost.values()})
@@ -106,5 +105,6 @@ def _build(session: TuneSession, plan: TrialPlan) -> Trial:
     if plan.runs:
         session.apply_overrides(trial)
     replay_results(trial, known)
-    restore_past(session, trial, plan)
+    with session.checkpoints.restoring(trial, plan):
+        restore_past(session.experiment.folder, trial, plan)
     return trial

@@ -9,12 +9,11 @@ from typing import Any
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.utils import flatten_dict
 
-from tune_resume._plan.catalog import read_rows
 from tune_resume._plan.catch_up import identity_of
 from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import by_folder
-from tune_resume._plan.rows import Row
+from tune_resume._plan.rows import Row, read_rows
 from tune_resume._plan.stale import last_kept_in_place
 from tune_resume._plan.trial import TrialState
 from tune_resume._ray.protocols import Trial

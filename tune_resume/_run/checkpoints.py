@@ -12,6 +12,7 @@ from ray.tune.trainable import FunctionTrainable
 
 from tune_resume._plan.carried import free_pieces
 from tune_resume._plan.checkpoint_names import PIECES, index_of
+from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import trials
 from tune_resume._ray.protocols import Checkpoint, Trial
 from tune_resume._record.folder import Folder
@@ -96,6 +97,13 @@ class CheckpointKeeper:
         """
         self._has_pieces |= self.can_save(trial)
         return trials.registering(trial, not is_extra, self._hold)
+
+    def restoring(self, trial: Trial, plan: TrialPlan) -> contextlib.AbstractContextManager[None]:
+        """Take over a trial's extra checkpoints, and hold deletions while the others are registered."""
+        for point in plan.own_checkpoints:
+            if point.extra:
+                self.add_extra(trial, str(point.checkpoint))
+        return self.registering(trial)
 
     def _hold(self, fs: FileSystem, fs_path: str) -> None:
         self._outdated.append(Folder(fs, fs_path))

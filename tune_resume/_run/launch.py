@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shlex
 from dataclasses import dataclass, replace
 
 from tune_resume._code.source import Source
@@ -71,18 +72,14 @@ class Launch:
         with refusing_obstacles(self.is_strict):
             registrations = Registrations.capture() | self.bundle.registrations
             if experiment.latest:
-                attempt, sources = _carried_over(call, experiment, experiment.latest), {}
+                attempt, sources = plain_attempt(call, experiment, experiment.latest), {}
             else:
                 attempt, source = self._first_attempt(experiment, registrations, tuner_file)
                 sources = dict.fromkeys(attempt.sources, True)
         if call.has_resumed:
             attempt = replace(attempt, kind="plain", baseline=_adopt_tunes_trials(call, experiment))
-        elif record.generation > 1 or attempt.superseded:
-            logger.warning(
-                "%s holds an earlier experiment. "
-                "This one starts afresh; the earlier one's trial folders and record are kept.",
-                folder,
-            )
+        elif record.other_launches or attempt.superseded:
+            _say_it_starts_afresh(folder)
         start = Start(used_folders=() if call.has_resumed else set(folder.names()))
         write_attempt(record, attempt)
         if source:
@@ -123,6 +120,15 @@ class Launch:
         return with_this_process(attempt, store, trainable, param_space, registrations, self.bundle)
 
 
+def _say_it_starts_afresh(folder: Folder) -> None:
+    text = f"{folder} holds an earlier experiment. This one starts afresh, and the earlier one is kept."
+    with contextlib.suppress(ResumeError):  # a damaged record does not concern this launch
+        if (earlier := Record.read(folder)) and not earlier.latest.loop:
+            command = f"tune-resume resume {shlex.quote(str(folder))} --launch {earlier.generation}"
+            text += f" To go on with that instead, stop this one and run:\n  {command}"
+    logger.warning("%s", text)
+
+
 def _refuse_silent_restart(folder: Folder) -> None:
     has_state = any(map(is_state_file, folder.names()))
     if has_state or ((record := Record.read(folder)) and read_journal(record).trials):
@@ -132,13 +138,13 @@ def _refuse_silent_restart(folder: Folder) -> None:
         )
 
 
-def _carried_over(call: TuneCall, experiment: Experiment, last: Attempt) -> Attempt:
+def plain_attempt(call: TuneCall, experiment: Experiment, last: Attempt) -> Attempt:
     """Return the attempt for Ray's own restore, which replaces only the searcher that it has loaded."""
     store = PickleStore(experiment.record.blobs, dict(last.parts), dict(last.unrecorded))
     if search.suggests(call.controller.search_alg):
         store.put("searcher", search.pristine(call.controller.search_alg))
     kept = {name: getattr(last, name) for name in (*_CARRIED_OVER, *SURROUNDINGS, "budget_start_s")}
-    return replace(describe_attempt(call, experiment, store), **kept)
+    return replace(describe_attempt(call, experiment, store), kind="plain", **kept)
 
 
 def _adopt_tunes_trials(call: TuneCall, experiment: Experiment) -> str:

@@ -21,7 +21,7 @@ from tune_resume._record.record import Record
 from tune_resume._run import results
 from tune_resume._run.checkpoints import relative_path
 from tune_resume._run.faults import is_lost_node
-from tune_resume._run.history import staged_sizes
+from tune_resume._run.history import logs_written
 from tune_resume._run.search_state import SearchState
 from tune_resume._run.tallies import TALLY_EVERY, tally_of
 from tune_resume._run.trial_events import point_reached, status_changed, without_config
@@ -153,6 +153,15 @@ class Recorder:
         self._journal.add(event)
 
     @_harmless
+    def staged(self, event: events.FilesStaged) -> None:
+        self._journal.add(event)
+
+    @_harmless
+    def searcher_told(self, trial_id: str) -> None:
+        self._journal.add(events.SearcherTold(trial_id))
+        self._is_urgent = True
+
+    @_harmless
     def noted(self, text: str) -> None:
         """Journal a note for `status`, `doctor` and the next resume to repeat."""
         self._journal.add(events.NoteTaken(text))
@@ -180,9 +189,10 @@ class Recorder:
         self._add_point(trial, result)
 
     @_harmless
-    def failed(self, trial: Trial, error: Exception) -> None:
+    def failed(self, trial: Trial, error: Exception, is_withheld: bool = False) -> None:
         node_lost = is_lost_node(error)
-        self._journal.add(events.TrialFailed(trial.trial_id, utc_now(), str(error) or repr(error), node_lost))
+        text = str(error) or repr(error)
+        self._journal.add(events.TrialFailed(trial.trial_id, utc_now(), text, node_lost, is_withheld))
         self.will_end(trial, NODE_LOST if node_lost else None)
         self._is_urgent = True
 
@@ -251,7 +261,7 @@ class Recorder:
 
     @_harmless
     def logs_written(self, trial: Trial) -> None:
-        self._journal.add(events.LogsWritten(trial.trial_id, staged_sizes(trial)))
+        self._journal.add(logs_written(trial))
 
     @_harmless
     def _add_point(self, trial: Trial, result: TrainingResult | None, is_new: bool = True) -> None:

@@ -1,5 +1,6 @@
 """What searchers, schedulers and stoppers remember. Tune saves only searchers, and not with its trials."""
 
+import contextlib
 import functools
 import logging
 import pickle
@@ -17,7 +18,7 @@ from tune_resume._plan.rows import Row
 from tune_resume._plan.trial import TrialState
 from tune_resume._ray import schedulers, search
 from tune_resume._ray.controller import Controller
-from tune_resume._ray.patches import patch
+from tune_resume._ray.patches import Function, patch
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.blobs import digest_of
 from tune_resume._record.entries import read_snapshot
@@ -25,6 +26,7 @@ from tune_resume._record.events import ERROR, PAUSED, PENDING, Snapshot
 from tune_resume._record.record import Record
 from tune_resume._run import results
 from tune_resume._run.allocations import Allocations
+from tune_resume._run.lost_trials import LostTrials
 from tune_resume._run.searcher_calls import SearcherCalls, make_again
 from tune_resume._run.snapshots import dumps, loads
 
@@ -69,6 +71,7 @@ class SearchState:
         self._warnings = Containment()
         self._has_suggested = False
         self._calls = SearcherCalls(self._search)
+        self.lost_trials = LostTrials(controller, self._save_whole_next)
 
     @property
     def needs_snapshots(self) -> bool:
@@ -77,6 +80,11 @@ class SearchState:
     def note_suggestion(self, trial: Trial) -> None:
         self._has_suggested = True
         self._calls.note_suggestion(trial)
+
+    def _save_whole_next(self) -> None:
+        """Note a change of the searcher that a resume could not make again from the journal."""
+        self._has_suggested = True
+        self._calls.start_from("")
 
     def bracket_of(self, trial: Trial) -> int | None:
         return schedulers.bracket_of(self.tap.scheduler, trial.trial_id)
@@ -130,7 +138,7 @@ class SearchState:
         snapshots = [(clock, members) for clock, members in readable if members]
         known = [trial for trial in experiment.in_order() if trial.id in trials]
         if search.suggests(self._search):
-            self._restore_searcher(experiment, known, snapshots)
+            self._restore_searcher(experiment, known, snapshots, trials)
         # An older snapshot could keep trials paused for ever, or repeat random draws.
         newest = snapshots[0][1] if snapshots and snapshots[0][0] == experiment.snapshots[-1][0] else {}
         if type(self.tap.scheduler) in _REPLAYED:
@@ -170,7 +178,11 @@ class SearchState:
         return searcher
 
     def _restore_searcher(
-        self, experiment: Experiment, known: list[TrialState], snapshots: list[tuple[int, dict[str, bytes]]]
+        self,
+        experiment: Experiment,
+        known: list[TrialState],
+        snapshots: list[tuple[int, dict[str, bytes]]],
+        trials: Mapping[str, Trial],
     ) -> None:
         loaded = ((clock, self._load_searcher(experiment, members)) for clock, members in snapshots)
         recorded = 0 if "searcher" in self._unpicklable else experiment.baseline_clock, self._search.searcher
@@ -180,17 +192,38 @@ class SearchState:
             if clock > since and event == "suggest":
                 searcher.suggest(trial.id)
             elif clock > since:
-                has_failed = trial.status == ERROR
+                has_failed = trial.was_told_as_failed
                 result = None if has_failed else _flat(trial.last_row) or None
                 searcher.on_trial_complete(trial.id, result=result, error=has_failed)
         search.set_searcher(self._search, searcher, len(known))
         if limiter := search.limiter_of(self._search):  # a trial that the journal lost must not hold a place
             limiter.live_trials &= {trial.id for trial in known}
+        for trial in (trial for trial in known if not trial.told):
+            if trial.status == ERROR:
+                self.lost_trials.add(trial.id)
+            elif not trial.has_finished:
+                search.take_place(self._search, trial.id)
         told = {trial.id for trial in known if trial.told}
         failed = {trial.id for trial in known if trial.failures}  # Tune's own restore passes their results on
         heard = failed if search.takes_late_results(self._search) else set()
         patch(self._search, "on_trial_result", lambda tell: functools.partial(_pass_on, told, heard, tell))
-        patch(self._search, "on_trial_complete", lambda tell: functools.partial(_pass_on, told, (), tell))
+        without_value = {trial.id: trials[trial.id] for trial in known if trial.was_told_as_failed}
+
+        def complete(tell: Function, trial_id: str, result: Any = None, **news: object) -> None:
+            if trial_id not in told:
+                tell(trial_id, result, **news)
+            elif trial_id in without_value and result:
+                self._add_point(without_value.pop(trial_id), result)
+
+        patch(self._search, "on_trial_complete", lambda tell: functools.partial(complete, tell))
+
+    def _add_point(self, trial: Trial, result: Mapping[str, object]) -> None:
+        """Give the final result of a trial that the searcher takes for failed as that of a new point."""
+        searcher = self._search.searcher
+        loss = "The searcher does not learn how a trial ends that is resumed after a failure"
+        with contained(loss), contextlib.suppress(NotImplementedError):
+            searcher.add_evaluated_point(dict(trial.evaluated_params), result[search.metric_of(self._search)])
+            self._save_whole_next()
 
     def _replay_scheduler(self, known: list[TrialState], trials: Mapping[str, Trial]) -> None:
         scheduler, controller = self.tap.scheduler, self._controller.for_scheduler()

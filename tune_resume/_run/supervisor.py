@@ -14,6 +14,7 @@ from ray.exceptions import RayActorError, RayTaskError
 from tune_resume._ray import stoppers, trials
 from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL, RUNNING
+from tune_resume._run.faults import is_lost_node
 from tune_resume._run.stop_keys import StopKeys
 from tune_resume._run.tune_session import TuneSession
 
@@ -36,6 +37,8 @@ class Supervisor:
         self._session, self._controller = session, session.call.controller
         self._recorder, self._keeper, self._stop = session.recorder, session.checkpoints, session.stop
         self._stop_keys = StopKeys(session)
+        self._lost_trials = session.search_state.lost_trials
+        self._lost_trials.on_telling = self._recorder.searcher_told
         self._is_stopping = False  # read once per step, so that a step sees one answer
         self._is_recording = True
         self._journal, self._backlog = session.journal, session.backlog
@@ -136,6 +139,7 @@ class Supervisor:
             self._session.unsaved.forget(trial)
             self._after_commit.pop(trial, None)
             self._to_save_again.discard(trial)
+            self._session.staged_files.note(trial)
         if trial.is_finished():
             self._session.log_marker.forget(trial)
         if self._cut is not None:
@@ -218,6 +222,7 @@ class Supervisor:
         with self._keeper.registering(trial, is_extra):
             tunes(trial, checkpoint_value)
         if checkpoint_value.checkpoint and self._is_recording:
+            self._session.staged_files.note(trial)
             self._session.take_checkpoint(trial, checkpoint_value, is_extra)
             self._session.marks.saved(trial.relative_logdir, checkpoint_value.metrics)
 
@@ -240,17 +245,22 @@ class Supervisor:
             if self._controller.raises_on_failure:  # Tune leaves at once, and never marks the trial
                 self._commit()
                 self._recorder.aborted(exception, trial)
+                tunes(trial, exception)
+            elif is_lost_node(exception) and self._lost_trials.can_wait:
+                self._note_failure(trial, exception, is_withheld=True)
+                with self._lost_trials.withholding():
+                    tunes(trial, exception)
             else:
                 self._note_failure(trial, exception)
-            tunes(trial, exception)
+                tunes(trial, exception)
 
     def stop_trial(self, tunes: Turn, trial: Trial, exception: Exception | None = None) -> None:
         if exception is not None and exception is not self._last_failure:  # such as a failed reuse
             self._note_failure(trial, exception)
         tunes(trial, exception=exception)
 
-    def _note_failure(self, trial: Trial, exception: Exception) -> None:
-        self._recorder.failed(trial, exception)
+    def _note_failure(self, trial: Trial, exception: Exception, is_withheld: bool = False) -> None:
+        self._recorder.failed(trial, exception, is_withheld)
         self._session.marks.failed(trial.relative_logdir, exception)
 
     def _commit(self, in_background: bool = False) -> None:
@@ -258,6 +268,9 @@ class Supervisor:
         if self._session.search_state.needs_snapshots:  # the scheduler already counts on these checkpoints
             for trial in [trial for trial in self._controller.running_trials if trial.is_saving]:
                 self._controller.finish_save(trial, 0 if self._stop.is_overdue else SAVE_PATIENCE_S)
+        if self._session.lease.is_ours():
+            with self._session.contained("A kill may cost the end of error files and of PBT's policies"):
+                self._session.staged_files.store(with_policies=self._session.search_state.needs_snapshots)
         self._recorder.commit(self._controller.tunes.get_live_trials(), self._cut_by_failure, in_background)
 
     def _awaits_journal(self, trial: Trial) -> bool:

@@ -16,11 +16,13 @@ from tune_resume._run.backlog import Backlog
 from tune_resume._run.callbacks.keeper import CallbackKeeper
 from tune_resume._run.callbacks.keys import keys_of
 from tune_resume._run.callbacks.past import Past
-from tune_resume._run.history import LogMarker, set_earlier_files_aside
+from tune_resume._run.history import LogMarker
 from tune_resume._run.realignment import Realignment
 from tune_resume._run.search_state import SearchState
 from tune_resume._run.session import Session, Start
+from tune_resume._run.shared_folders import SharedFolders
 from tune_resume._run.signals import Handlers
+from tune_resume._run.staged_files import StagedFiles
 from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._worker.setup import Setup
 
@@ -46,12 +48,14 @@ class TuneSession(Session):
         )
         self.recorder.keep_snapshots(CallbacksSaved, self.callbacks.snapshot, "The callbacks")
         plans = () if record.latest.rllib else start.plans  # RLlib's state is in Tune's checkpoints alone
-        if not call.has_resumed:  # Ray's own restore starts from the uploaded logs
+        if start.plans or not call.has_resumed:  # Tune's own trials start from the uploaded logs
             with self.contained("The logs of a trial that is paused may lose rows, as under plain Ray"):
                 protect_logs(controller.callbacks)
                 self.log_marker = LogMarker(controller.callbacks)
         self.realignment = Realignment(controller, self, plans)
         self.backlog = Backlog(controller)
+        self.staged_files = StagedFiles(call, experiment.folder, self.recorder)
+        self._shared_folders = SharedFolders(record)
 
     def set_workers_up(self, setup: Setup, variables: Mapping[str, str]) -> None:
         """Have this attempt's actors install `setup`, with RLlib's steps, and get the variables."""
@@ -67,8 +71,7 @@ class TuneSession(Session):
         trial.init_local_path()  # names its folder
         if trial.relative_logdir in self.start.used_folders:
             with self.contained("A trial shares its folder with the files of an earlier experiment"):
-                last_index = set_earlier_files_aside(self.experiment.record, trial.relative_logdir)
-                trial.storage.current_checkpoint_index = last_index
+                trial.storage.current_checkpoint_index = self._shared_folders.clear(trial.relative_logdir)
         self.recorder.created(trial, ordinal)
 
     def apply_overrides(self, trial: Trial) -> None:
@@ -79,6 +82,13 @@ class TuneSession(Session):
             }
         if self.start.resources is not None:
             resources.force(trial, self.start.resources)
+
+    def replace_tunes_state(self, tuner_file: bytes | None) -> None:
+        """Have Tune save the trials that a resume has brought, and retire its earlier files."""
+        if self.start.plans:  # first, so that Tune's files are valid at every instant
+            self.call.controller.tunes.checkpoint(force=True, wait=True)
+        with self.contained("Ray's own restore may take an earlier attempt's state for this one's"):
+            self.retire_old_state(tuner_file)
 
     def retire_old_state(self, tuner_file: bytes | None) -> None:
         """Set aside the files of earlier attempts that Tune could take for this one's."""

@@ -13,6 +13,7 @@ from pyarrow.fs import FileSystem
 
 from tune_resume._plan.catalog import Catalog, trial_from_files
 from tune_resume._plan.choice import CheckpointChoice
+from tune_resume._plan.launches import launch_of_trial
 from tune_resume._plan.locate import enclosing_experiment, find_experiment, is_experiment
 from tune_resume._plan.summary import read_journal
 from tune_resume._record.attempt import Attempt
@@ -31,6 +32,7 @@ class Selected:
 
     folder: Folder
     experiment: Folder | None
+    launch: int | None = None
 
     @contextlib.contextmanager
     def directory(self) -> Iterator[Path]:
@@ -68,7 +70,7 @@ class Selected:
         return trainable if isinstance(trainable, type) else None
 
     def _recorded(self) -> tuple[Attempt, Blobs] | None:
-        if not (record := self.experiment and Record.read(self.experiment)):
+        if not (record := self.experiment and Record.read(self.experiment, self.launch)):
             return None
         if not record.latest.loop:  # which spares reading the journal
             return record.latest, record.blobs
@@ -83,24 +85,30 @@ def select(
     metric: str | None = None,
     mode: str | None = None,
     storage_filesystem: FileSystem | None = None,
+    launch: int | None = None,
 ) -> Selected:
     """Find the checkpoint that the arguments of `load_algorithm` choose."""
     choice = CheckpointChoice(trial, checkpoint, metric, mode)
     folder = Folder.at(path, storage_filesystem)
     names = folder.names()
     if is_checkpoint(names) or (names and re.fullmatch(r"checkpoint_\d+", folder.name)):
-        if trial is not None or checkpoint != "latest":
+        if trial is not None or checkpoint != "latest" or launch is not None:
             raise ResumeError(
-                f"{folder} is one checkpoint, so trial= and checkpoint= have nothing to choose from. "
-                "Pass the experiment's folder."
+                f"{folder} is one checkpoint, so launch=, trial= and checkpoint= have nothing to choose "
+                "from. Pass the experiment's folder."
             )
-        return Selected(folder, enclosing_experiment(folder))
+        experiment = enclosing_experiment(folder)
+        return Selected(
+            folder, experiment, launch_of_trial(experiment, folder.parent.name) if experiment else None
+        )
     has_results = any(name == "result.json" or name.startswith("checkpoint_") for name in names)
     is_trial = has_results and not is_experiment(folder)
     experiment = enclosing_experiment(folder) if is_trial else find_experiment(path, storage_filesystem)
-    catalog = Catalog.read(experiment) if experiment else Catalog(folder, [])
+    if is_trial and experiment and launch is None:
+        launch = launch_of_trial(experiment, folder.name)
+    catalog = Catalog.read(experiment, launch) if experiment else Catalog(folder.parent, [])
+    root = folder.parent if is_trial and folder.parent != experiment else catalog.folder
     if is_trial:
         own = [entry for entry in catalog.trials if entry.folder == folder.name] or [trial_from_files(folder)]
         catalog = replace(catalog, folder=folder, trials=own)
-    root = folder.parent if is_trial else folder
-    return Selected(root / choice.checkpoint_in(catalog)[1].path, experiment)
+    return Selected(root / choice.checkpoint_in(catalog)[1].path, experiment, launch)

@@ -15,7 +15,7 @@ from tune_resume.handles import artifact_of
 
 logger = logging.getLogger(__name__)
 
-_OPTIONS = ("path", "policy_id", "trial", "checkpoint", "metric", "mode", "storage_filesystem")
+_OPTIONS = ("path", "policy_id", "launch", "trial", "checkpoint", "metric", "mode", "storage_filesystem")
 
 
 def configure(config: Any, sources: Mapping[str, object], frozen: list[str]) -> Any:

@@ -23,7 +23,7 @@ class Past:
         self.plans = {plan.trial.id: plan for plan in plans}
         self.contained = contained
         self.is_launch = attempts[-1].kind == "launch"
-        self._is_plain = attempts[-1].kind == "plain"
+        self._is_plain = attempts[-1].kind == "plain" and bool(attempts[-1].baseline)
         self.is_fork = bool(experiment.origin)
         self.uid = next(attempt.uid for attempt in attempts if attempt.uid)
         # An older release or plain Ray ran it first, and gave its runs no tags.

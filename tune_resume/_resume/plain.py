@@ -1,0 +1,157 @@
+"""Ray's own restore, `Tuner.restore` or `tune.run(resume=...)`, with the journal's trials in place of Tune's.
+
+Tune has by now restored a state that may be minutes old. The script's code, callbacks and stopping rule stay
+as Tune has set them up, and the trials, their logs and the search are brought up to the journal.
+"""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tune_resume._common.containment import Refusal, contained
+from tune_resume._pickles.store import PickleStore
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.inspection import ReadingInspection
+from tune_resume._plan.plan import Choices, Plan, make_plan
+from tune_resume._plan.reading import read_experiment
+from tune_resume._ray import contract, registry, search, space
+from tune_resume._ray.run import TuneCall
+from tune_resume._record.folder import Folder, storage_errors
+from tune_resume._record.lease import Lease
+from tune_resume._record.record import Record
+from tune_resume._resume.changes import Changes
+from tune_resume._resume.repair import roll_back
+from tune_resume._resume.stopping import restore_stopper, show_later_rows
+from tune_resume._resume.trials import restore_trials_into, skip_trials
+from tune_resume._run.capture import write_attempt
+from tune_resume._run.descriptions import describe_space
+from tune_resume._run.launch import Launch, plain_attempt
+from tune_resume._run.session import Start
+from tune_resume._run.supervisor import Supervisor
+from tune_resume._run.trial_events import ConfigPickler
+from tune_resume._run.tune_session import TuneSession
+from tune_resume._worker.registrations import Registrations
+from tune_resume._worker.setup import Setup
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """What has been read and decided before anything changes."""
+
+    experiment: Experiment
+    plan: Plan
+    spec: dict[str, Any]  # from which the trials are built
+    objects: dict[str, object]  # of `param_space`, to which their configs refer
+
+
+def resume_from_journal(launch: Launch) -> bool:
+    """Go on from the journal. Returns False, with nothing changed, where only Tune's own state will do."""
+    call = launch.call
+    folder = Folder.at(*call.location)
+    if call.limitation or not Record.read(folder):
+        return False
+    registry.follow_current_job()
+    launch.bundle.apply_here()
+    with storage_errors(folder):
+        lease = Lease(folder, call.is_active)
+    prepared = None
+    with contained("The run goes on from Tune's own state, which may be older than the journal"):
+        prepared = _prepare(call, folder)
+    if not prepared:
+        lease.release()
+        return False
+    try:
+        _restore(launch, prepared, lease)
+    except Exception as error:  # the controller is no longer plain Tune's
+        lease.release()
+        advice = f"Resume it with tune_resume.safe_restore({folder.as_arguments})."
+        raise Refusal(f"{folder} could not be restored: {error!r}. {advice}") from error
+    return True
+
+
+def _prepare(call: TuneCall, folder: Folder) -> _Prepared | None:
+    for feature in ("resuming", "plain resume"):
+        contract.require(feature)
+    experiment = read_experiment(folder)
+    record = experiment.record
+    store = PickleStore(record.blobs, record.latest.parts)
+    spec = search.spec_of(call.controller.search_alg)
+    choices = call.resume_choices
+    if not (
+        spec and choices and _is_the_same_run(call, experiment) and _knows_search(call, experiment, store)
+    ):
+        return None
+    plan = make_plan(
+        experiment, experiment.files, Choices(*choices), ReadingInspection(folder, experiment.checksums)
+    )
+    resolvers = call.controller.resolvers or space.resolvers_of(store.get("param_space", dry=True))
+    configs = ConfigPickler(resolvers, record.blobs)
+    for text in {trial.point.pickled_config for trial in plan.trials}:
+        configs.loads(text, dry=True)
+    spec["storage"] = call.spec["storage"]
+    spec["resources_per_trial"] = call.spec["resources_per_trial"] or spec["resources_per_trial"]
+    return _Prepared(experiment, plan, spec, configs.objects)
+
+
+def _is_the_same_run(call: TuneCall, experiment: Experiment) -> bool:
+    if experiment.loop or experiment.tune_state or experiment.record.displaced.names():
+        return False
+    if call.has_resumed:
+        return any(trial.trial_id in experiment.trials for trial in call.controller.tunes.get_trials())
+    last = experiment.record.latest  # Tune had no state to restore, and would run the script's arguments
+    return last.trainable == call.spec["run"] and last.space == describe_space(
+        call.arguments()["param_space"]
+    )
+
+
+def _knows_search(call: TuneCall, experiment: Experiment, store: PickleStore) -> bool:
+    """Tell whether the journal has the memory of this call's searcher and scheduler."""
+    if not experiment.snapshots or not {"searcher", "scheduler"} <= store.digests.keys():
+        return False
+    recorded = store.get("scheduler", dry=True)
+    is_same_kind = search.suggests(store.get("searcher", dry=True)) == search.suggests(
+        call.controller.search_alg
+    )
+    return is_same_kind and type(recorded).__name__ == type(call.controller.tunes.scheduler_alg).__name__
+
+
+def _restore(launch: Launch, prepared: _Prepared, lease: Lease) -> None:
+    call, experiment, plan = launch.call, prepared.experiment, prepared.plan
+    controller, record = call.controller, experiment.record
+    given_searcher = getattr(controller.search_alg, "searcher", None)
+    given_scheduler = controller.tunes.scheduler_alg
+    seen = {
+        trial.trial_id: trial.last_result.get("training_iteration", 0)
+        for trial in controller.tunes.get_trials()
+    }
+    for note in (*experiment.notes_on_files, *plan.notes):
+        logger.warning("%s", note)
+
+    write_attempt(record, plain_attempt(call, experiment, record.latest))
+    if not call.has_resumed:
+        call.use_own_staging()
+    call.spec = prepared.spec
+    controller.forget_trials()
+    used = set(experiment.folder.names()) - {trial.trial.folder for trial in plan.trials}
+    session = TuneSession(call, experiment, lease, launch.handlers, Start(used, plan.trials))
+    session.configs.objects |= prepared.objects
+    Supervisor(session)
+    with session.contained("Workers get neither the recorded source and names, nor the metric guard"):
+        registrations = Registrations.capture() | launch.bundle.registrations
+        setup = Setup.of(record.latest, record.blobs, {})
+        session.set_workers_up(replace(setup, registrations=registrations), {})
+
+    reopened = [trial.trial.id for trial in plan.trials if trial.runs and trial.trial.was_concluded]
+    roll_back(session, plan)
+    trials = restore_trials_into(session, reopened, Changes())
+    session.callbacks.go_on(trials, with_states=bool(experiment.callback_snapshots))
+    skip_trials(session, trials)
+    if call.has_resumed:
+        show_later_rows(controller.stopper, experiment, seen)
+    else:
+        restore_stopper(controller.stopper, experiment)
+    search.share_state(given_searcher, getattr(controller.search_alg, "searcher", None))
+    search.share_state(given_scheduler, session.search_state.tap.scheduler)
+    session.backlog.begin(list(trials.values()), lambda: session.replace_tunes_state(None))

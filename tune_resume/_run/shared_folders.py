@@ -1,0 +1,53 @@
+"""Trials of several launches can ask for the same folder. Tune would then mix their files."""
+
+import functools
+
+from tune_resume._plan.checkpoint_names import PIECES, index_of
+from tune_resume._plan.launches import owners_of_folders
+from tune_resume._plan.stale import last_kept_in_place, set_aside, stale_after
+from tune_resume._record.folder import Folder
+from tune_resume._record.record import Record
+from tune_resume._run.history import logs_in
+
+_TUNES_OTHER_FILES = ("params.json", "params.pkl", "error.txt", "error.pkl")
+
+
+class SharedFolders:
+    """Clears trials' folders for the launch of `record`, in such a way that the others can still resume."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._folder = Folder(record.folder.filesystem, record.folder.root)  # as it really is
+
+    def clear(self, trial: str) -> int:
+        """Clear a trial's folder of Tune's files. Returns the number after which its checkpoints come."""
+        stored = self._folder / trial
+        names = stored.names()
+        others = [f"{trial}/{name}" for name in names if name in _TUNES_OTHER_FILES]
+        small = [*logs_in(self._folder, trial), *others]
+        if not stored.is_local:  # the other launch writes these again from its journal
+            files = stored.sizes()
+            checkpoints = stale_after(-1, files, in_place=True)
+            for name in (*small, *(f"{trial}/{name}" for name in checkpoints)):
+                set_aside(self._record, name)
+            return last_kept_in_place(files, checkpoints)
+        owner = self._owners.get(trial)
+        saved = [f"{trial}/{name}" for name in names if index_of(name) >= 0 or name == PIECES]
+        for name in (*saved, *small):
+            self._folder.move(name, owner.displaced if owner else self._record.replaced)
+        return -1
+
+    def take_back(self) -> None:
+        """Put this launch's files back where another one has displaced them."""
+        displaced = self._record.displaced
+        for trial in displaced.names():
+            if trial in self._owners:
+                self.clear(trial)
+            for name in (displaced / trial).names():
+                self._folder.move(f"{trial}/{name}", self._record.replaced)  # which nobody owns
+                displaced.move(f"{trial}/{name}", self._folder)
+            (displaced / trial).delete_tree()
+
+    @functools.cached_property
+    def _owners(self) -> dict[str, Record]:
+        return owners_of_folders(self._record)
