@@ -23,8 +23,8 @@ def test_the_path_of_an_earlier_state_file_still_opens_and_the_folder_shows_the_
     assert seen["iterations"] == [2, 4]
 
 
-def test_get_results_refuses_a_state_that_is_json_but_not_tunes(seen):
-    assert "missing or damaged. Call fit()" in seen["no_results"]
+def test_get_results_does_not_need_tunes_state(seen):
+    assert seen["without_state"] == 4
 
 
 def test_a_searcher_hears_a_failed_trial_go_on_and_may_have_forgotten_it(shared_lab):

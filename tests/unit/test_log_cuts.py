@@ -1,5 +1,6 @@
 """Logs from Tune's own loggers are cut and completed, however far their upload came. No Ray is started."""
 
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from ray import tune
 
 from tests.counting import csv_rows, history, tensorboard_points
-from tests.synthetic import point, write
+from tests.synthetic import ended, point, row, run, write
 from tune_resume._common.containment import Containment
 from tune_resume._plan.inspection import ReadingInspection
 from tune_resume._plan.plan import Choices, make_plan
@@ -20,7 +21,7 @@ from tune_resume._plan.summary import read_journal
 from tune_resume._ray.history import LOGGERS, protect_logs
 from tune_resume._ray.standalone import StandaloneTrial, storage_at
 from tune_resume._record.attempt import Attempt
-from tune_resume._record.events import from_json
+from tune_resume._record.events import from_json, to_json
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
@@ -130,3 +131,31 @@ def test_a_log_that_was_edited_is_set_aside_whole_and_written_again(tmp_path):
     assert attempt(root, 1).logs.rows == 0
     assert (root / "tune_resume/experiment-1/replaced/3/a/progress.csv").read_bytes() == edited
     assert_whole(root, 7)
+
+
+@pytest.mark.parametrize("pattern", ["result.json", "progress.csv", "events.*.2000.*", "events.*.3000.*"])
+def test_a_log_with_the_right_size_and_a_wrong_byte_is_written_again(tmp_path, pattern):
+    root = write(tmp_path / "exp", [point("a")])
+    attempt(root, 30)
+    attempt(root, 30)
+    [file] = root.glob(f"a/{pattern}")
+    data = bytearray(file.read_bytes())
+    data[len(data) // 3] ^= 1
+    file.write_bytes(data)
+
+    assert attempt(root, 1).logs.rows == 0
+    assert_whole(root, 61)
+
+
+def test_the_logs_of_a_finished_trial_are_checked_by_their_bytes(tmp_path):
+    (tmp_path / "a").mkdir()
+    (log := tmp_path / "a/result.json").write_text('{"value": 1}\n')
+    written = logs.logs_written(SimpleNamespace(trial_id="a", local_path=tmp_path / "a"))
+    write(tmp_path, [point("a"), row("a", 1), ended("a"), to_json(written)])
+
+    def is_rewritten():
+        return json.loads(run("doctor", tmp_path, "--json"))["plan"][0]["rewrite_logs"]
+
+    assert not is_rewritten()
+    log.write_text('{"value": 7}\n')
+    assert is_rewritten()

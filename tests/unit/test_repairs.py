@@ -7,10 +7,12 @@ import zlib
 import pyarrow.fs
 import pytest
 
+from tests.counting import history
 from tests.synthetic import ended, point, row, run, write
-from tune_resume import DamagedRecord, ResumeError
+from tune_resume import DamagedRecord, ResumeError, fork
 from tune_resume._plan.reading import read_experiment
 from tune_resume._record.folder import Folder
+from tune_resume._rllib.loading.selection import select
 from tune_resume._run.continuation import Position, position_of
 
 STATE = b"some weights"
@@ -212,3 +214,18 @@ def series(**columns):
 )
 def test_the_first_result_tells_where_a_trial_has_gone_on_from(earlier, new, position):
     assert position_of(new, earlier) == position
+
+
+def test_a_fork_status_and_the_loaders_have_the_rows_that_only_result_json_holds(tmp_path):
+    root = write(tmp_path / "exp", [point("a"), *saved(1)])
+    write(root, [row("a", 2), row("a", 3)])
+    write(root, [point("a", step=3, files={"state.pkl": len(STATE)}), *saved(4)])
+    next(root.glob("tune_resume/*/journal/000002-*")).write_bytes(b"")
+    store(root, 1, 3, 4)
+    log(root, range(1, 5), score=lambda step: step % 4)
+
+    fork(root, tmp_path / "copy")
+
+    assert history(tmp_path / "copy/a") == [1, 2, 3, 4]
+    assert select(root, checkpoint="best", metric="score", mode="max").folder.name == "checkpoint_000002"
+    assert json.loads(run("status", root, "--metric", "score", "--json"))["trials"][0]["trend"][1:3] == [2, 3]

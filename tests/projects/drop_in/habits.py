@@ -24,5 +24,5 @@ safe_restore(EXP, Counter, param_space={"x": 1}, stop={"training_iteration": 4})
 seen["iterations"] = [iteration_in(first_state), iteration_in(EXP)]
 
 max(Path(EXP).glob("experiment_state-*.json")).write_text("{}")
-seen["no_results"] = refusal(safe_restore(EXP).get_results)
+seen["without_state"] = safe_restore(EXP).get_results()[0].metrics["training_iteration"]
 answer(seen)
