@@ -19,7 +19,7 @@ GPU_PYTHON ?= .venv/bin/python
 
 .PHONY: demo test-fast test test-slow test-contract test-oldest test-tensorflow test-jobs test-differential \
 	test-install test-releases test-matrix test-trackers test-supervised test-slurm test-stores test-gpu \
-	test-stored test-all chaos bench picture lint
+	test-stored test-promises slurm-packages test-all chaos bench picture lint
 .PRECIOUS: .venv-ray-%/.ready .venv-python-%/.ready
 .NOTPARALLEL:
 
@@ -56,6 +56,14 @@ test-all: test test-slow $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-re
 	test-jobs test-tensorflow test-install test-matrix test-matrix-$(firstword $(RAYS)) test-trackers \
 	test-supervised test-slurm test-stores test-gpu test-stored
 
+# What `make test` leaves of the README's promises: one case of each, in the environment of its tier.
+test-promises: $(patsubst %,.venv%/.ready,-differential -stores -azurite -jobs -ray-2.8.0) .venv/.ready slurm-packages
+	.venv/bin/python -m pytest -m "promise and (slow or matrix or install or releases or slurm)"
+	.venv-differential/bin/python -m pytest -m "promise and (differential or trackers or supervised)" \
+		$(patsubst %,tests/e2e/test_%.py,differential trackers supervised)
+	.venv-stores/bin/python -m pytest -m promise tests/e2e/test_stores.py tests/e2e/test_gcs.py
+	.venv-jobs/bin/python -m pytest -m promise tests/e2e/test_kuberay.py
+
 test-stored: .venv-stored/.ready .venv-ray-2.8.0/.ready
 	.venv-stored/bin/python -m pytest -m stored tests/e2e/test_stored.py
 	.venv-ray-2.8.0/bin/python -m pytest -m stored tests/e2e/test_stored.py
@@ -81,10 +89,12 @@ test-trackers: .venv-differential/.ready
 test-supervised: .venv-differential/.ready
 	.venv-differential/bin/python -m pytest -m supervised tests/e2e/test_supervised.py
 
-test-slurm: .venv/.ready
+test-slurm: .venv/.ready slurm-packages
+	.venv/bin/python -m pytest -m slurm
+
+slurm-packages:
 	test -x /usr/sbin/slurmctld -a -x /usr/sbin/munged -a -x /usr/sbin/ip || \
 		{ apt-get update && apt-get install --yes --no-install-recommends slurm-wlm munge iproute2; }
-	.venv/bin/python -m pytest -m slurm
 
 test-stores: .venv-stores/.ready .venv-azurite/.ready
 	.venv-stores/bin/python -m pytest tests/e2e/test_stores.py tests/e2e/test_gcs.py

@@ -44,8 +44,8 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         state: "whole" adds to checkpoints what they leave out, so that a resume is exact. "no_buffer"
             leaves out RLlib's replay buffer, and "off" adds nothing.
         strict: Fail the launch over anything that would stand in a resume's way, instead of warning.
-        save_within_s: How long trials have to save after a signal: seconds for both, or a dict such as
-            {"SIGUSR1": 280}. The defaults are 20 for SIGTERM and 100 for SIGUSR1.
+        save_within_s: How long trials have to save after a signal: seconds for all, or a dict such as
+            {"SIGUSR1": 280}. The defaults are 20 for SIGTERM and SIGINT, and 100 for SIGUSR1.
 
     Raises:
         ResumeError: If an argument cannot be used, with every such argument.

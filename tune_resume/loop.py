@@ -72,6 +72,7 @@ def resume_or_build(
     Raises:
         ResumeError: If an argument cannot be used, or the run cannot go on with this config.
         SystemExit: From `train()`, once it has saved after a signal: 143 for SIGTERM, and 0 for SIGUSR1.
+        KeyboardInterrupt: From `train()`, once it has saved after Ctrl-C.
     """
     refuse_ray_client()
     for feature in ("recording", "resuming", "loop"):

@@ -34,6 +34,7 @@ def iterations(results):
 @pytest.mark.every_ray
 @pytest.mark.slow
 class TestGoingFurther:
+    @pytest.mark.promise
     def test_five_iterations_extended_to_twelve_are_twelve_at_once(self, longer):
         lab, out, log = longer
         folder = trial_folders(lab.results / "longer")[0]
@@ -42,6 +43,7 @@ class TestGoingFurther:
         assert [row["done"] for row in csv_rows(folder)] == ["False"] * 11 + ["True"]
         assert "stop: {'training_iteration': 5} -> {'training_iteration': 12}" in log
 
+    @pytest.mark.promise
     def test_changes_stay_in_force_and_overrides_reach_only_trials_that_run(self, longer):
         lab, out, _ = longer
         assert [result["value"] for result in out["more"]] == [expected(1, 12), expected(10, 12)]
@@ -58,6 +60,7 @@ class TestGoingFurther:
         assert "stop=5 cannot be used" in out["nonsense"]
         assert "num_samples=0 cannot be used" in out["nonsense"]
 
+    @pytest.mark.promise
     def test_an_optuna_study_grows_from_four_trials_to_the_eight_that_it_would_have_made(self, longer):
         _, out, _ = longer
         assert len(out["grown"]) == 8

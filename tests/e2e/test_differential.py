@@ -71,7 +71,12 @@ def run(lab, name, is_recorded):
     return outcome, job.output
 
 
-@pytest.mark.parametrize("name", sorted(path.parent.name for path in SCRIPTS.glob("*/main.py")))
+NAMES = sorted(path.parent.name for path in SCRIPTS.glob("*/main.py"))
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.promise] * (name == "optuna_asha")) for name in NAMES]
+)
 def test_the_callback_changes_nothing(lab, name):
     plain, _ = run(lab, name, is_recorded=False)
     recorded, output = run(lab, name, is_recorded=True)

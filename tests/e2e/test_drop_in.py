@@ -19,6 +19,7 @@ def test_without_a_record_a_space_with_other_keys_is_refused(seen):
     assert "param_space has other keys than the launch's: x, y." in seen["other_keys"]
 
 
+@pytest.mark.promise
 def test_the_path_of_an_earlier_state_file_still_opens_and_the_folder_shows_the_newest(seen):
     assert seen["iterations"] == [2, 4]
 

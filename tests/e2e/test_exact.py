@@ -37,6 +37,7 @@ if not HAS_NEW_STACK:  # newer releases cannot build the old stack's buffers
         "SAC old plain",
     ]
 MARKS = [[pytest.mark.every_ray], *[[pytest.mark.matrix]] * (len(GROUPS) - 1)]
+MARKS[-2] = [pytest.mark.matrix, pytest.mark.promise]  # DQN, for its replay buffer
 CASES = [
     pytest.param(group, name, id=name.replace(" ", "-"), marks=marks)
     for group, marks in zip(GROUPS, MARKS, strict=True)

@@ -103,6 +103,7 @@ def test_resumed_twice_in_other_time_zones_after_a_move_and_a_torn_checkpoint(la
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_a_second_driver_is_refused_while_the_first_lives(shared_lab):
     marker = hold(shared_lab, 3)
     first = launch(shared_lab, PROGRAMS / "second_driver.py").finish()

@@ -24,6 +24,7 @@ def hook_of_head():
     return container["lifecycle"]["preStop"]["exec"]["command"]
 
 
+@pytest.mark.promise
 def test_the_hook_has_the_driver_save_and_leaves_a_failed_job_for_kuberay_to_retry(lab):
     lab.copy("counting.py")
     lab.copy("signals/patient.py")

@@ -27,6 +27,7 @@ def outcome(results):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.promise
 def test_a_resumed_search_ends_with_the_trials_of_the_uninterrupted_one(runs, name):
     lab, whole, resumed = runs
     assert outcome(resumed[name]) == outcome(whole[name])

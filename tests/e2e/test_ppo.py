@@ -10,7 +10,7 @@ PROGRAMS = PROJECTS / "ppo"
 
 @pytest.mark.parametrize(
     "new_stack",
-    [True, pytest.param(False, marks=pytest.mark.every_ray)],
+    [pytest.param(True, marks=pytest.mark.promise), pytest.param(False, marks=pytest.mark.every_ray)],
     ids=["new", "old"],
 )
 @pytest.mark.slow

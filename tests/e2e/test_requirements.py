@@ -87,6 +87,7 @@ def printed(server, tmp_path_factory):
 
 
 @pytest.mark.parametrize("tool", ["pip", "uv"])
+@pytest.mark.promise
 def test_the_file_installs_as_it_is_and_fetches_no_look_alike(server, printed, tmp_path, tool):
     python = environment(tmp_path / "venv")
     uv = shutil.which("uv", path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]))

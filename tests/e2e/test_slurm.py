@@ -101,6 +101,7 @@ def test_ray_takes_the_cpus_that_slurm_gives(uninterrupted):
     assert len(uninterrupted.history) == ITERATIONS
 
 
+@pytest.mark.promise
 def test_before_its_time_limit_the_job_saves_and_requeues_itself(example, uninterrupted):
     example.submit()
     with example.in_the_middle_of_a_step():

@@ -28,6 +28,7 @@ def test_a_killed_experiment_on_s3_resumes_from_its_uri(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_repairs_on_s3_copy_read_and_delete_nothing_of_a_stale_checkpoint(lab):
     with s3.bucket() as bucket:
         stores.use_store(lab, "S3FileSystem", bucket.options)

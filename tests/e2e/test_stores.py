@@ -59,6 +59,9 @@ def store(request, servers):
 through_fsspec = pytest.mark.parametrize("store", ["az", "s3"], indirect=True)
 
 
+@pytest.mark.parametrize(
+    "store", [pytest.param("AzureFileSystem", marks=pytest.mark.promise), "az", "s3"], indirect=True
+)
 def test_a_killed_experiment_resumes_and_rewinds_without_moving_a_checkpoint(lab, store):
     stores.use_store(lab, store.kind, store.options)
     stores.kill_with_a_stale_checkpoint(lab)

@@ -96,6 +96,7 @@ def boosted(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", [case for case in XGBOOST if case not in ("unseeded_guide", "sampled")])
+@pytest.mark.promise
 def test_xgboost_ends_with_the_history_and_the_trees_of_plain_ray(boosted, case):
     ours, plain = boosted.experiment / case, boosted.results / "plain" / case
     assert history(ours) == history(plain) and len(history(plain)) in (9, 10)
@@ -129,6 +130,7 @@ def lit(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", LIGHTNING)
+@pytest.mark.promise
 def test_lightning_ends_with_the_history_and_the_weights_of_plain_ray(lit, case):
     ours, plain = lit.experiment / case, lit.results / "plain" / case
     expected = history(plain)
@@ -180,6 +182,7 @@ def raced(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", RACES)
+@pytest.mark.promise
 def test_train_gives_tune_the_results_that_only_train_had_stored(raced, case):
     trial, expected = raced.experiment / case, losses(1) + losses(2) * (case == "two_runs")
     assert_uninterrupted(trial, expected)

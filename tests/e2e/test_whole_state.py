@@ -67,6 +67,7 @@ def test_a_clone_has_what_its_source_learned_and_is_no_twin(lab):
 
 @pytest.mark.slow
 @pytest.mark.every_ray
+@pytest.mark.promise
 def test_a_seeded_run_has_the_same_weights_with_the_callback(shared_lab):
     job = project(shared_lab).run(PROGRAMS / "harmless.py", WITH_BUFFER, "plain", "whole")
     assert job.answer["whole"]["weights"] == job.answer["plain"]["weights"]
