@@ -13,14 +13,18 @@ from typing import Any
 
 from ray import cloudpickle
 
+from tune_resume._code import environment
 from tune_resume._code.project import capture_project
+from tune_resume._code.withholding import Hider, find_secrets
 from tune_resume._pickles.store import PickleStore, refuse_unpicklable
 from tune_resume._plan.locate import find_experiment
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs, digest_of
 from tune_resume._record.folder import Folder
+from tune_resume._record.permissions import create_restricted
 from tune_resume._record.record import FORMAT, Record
 from tune_resume._rllib.state import filters
+from tune_resume._secrets import references
 from tune_resume._worker.bundle import Bundle
 from tune_resume._worker.registrations import SETUP, Registrations
 from tune_resume._worker.setup import Setup
@@ -78,16 +82,26 @@ class ResumeRegistry:
         """
         file = Path(path).expanduser()
         store = PickleStore(Blobs(Folder.at(file)))
-        store.put_registrations(self._registrations.entries)
+        with references.using(references.Secrets()) as secrets:
+            store.put_registrations(self._registrations.entries)
         for warning in store.warnings:
             logger.warning("%s", warning)
         sources = self._bundle.copy_sources(store.blobs)
         if not sources and (source := capture_project(store.blobs, skip=[file.absolute()])):
             sources = [store.blobs.add(source.to_json())]
-        python = platform.python_version()
-        manifest = {"format": FORMAT, "python": python, "parts": store.digests, "sources": sources}
+        variables = environment.SourceText.of(sources, store.blobs).storable(environment.set_by_script())
+        attempt = Attempt(parts=store.digests, sources=sources, driver_variables=variables)
+        find_secrets(attempt, store.blobs, secrets)
+        manifest = {
+            "format": FORMAT,
+            "python": platform.python_version(),
+            "parts": Hider(store.blobs, secrets).attempt(attempt).parts,
+            "sources": sources,
+            "secrets": secrets.places,
+        }
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
+            create_restricted(Folder.at(file.parent), file.name, store.blobs.denied)
             with zipfile.ZipFile(file, "w") as archive:
                 for name, data in {
                     **store.blobs.unsaved,
@@ -105,10 +119,12 @@ class ResumeRegistry:
         """Return the registry in a file from `save`, or that of the recorded experiment at `path`.
 
         Raises:
-            ResumeError: If there is none, or it is damaged or from another Python or Ray.
+            ResumeError: If there is none, it is damaged or from another Python or Ray, or it holds a secret
+                that this process does not have.
         """
         file, registry = Path(path).expanduser(), cls(capture=False)
-        bundle = Bundle.of(*(_read_file(file) if file.is_file() else _read_experiment(path)))
+        attempt, blobs = _read_file(file) if file.is_file() else _read_experiment(path)
+        bundle = Bundle.of(attempt, blobs, needed=["registry"])
         registry._registrations, registry._origin = bundle.registrations, bundle.origin
         return registry
 
@@ -158,7 +174,8 @@ def _read_file(file: Path) -> tuple[Attempt, Blobs]:
                 raise IncompatibleRecord(f"{file} was saved by a newer tune_resume. Upgrade tune_resume.")
             for name in archive.namelist():
                 blobs.add(archive.read(name))
-        return Attempt(python=manifest["python"], parts=manifest["parts"], sources=manifest["sources"]), blobs
+        stored = {name: manifest[name] for name in ("python", "parts", "sources")}
+        return Attempt(**stored, secrets=manifest.get("secrets", {})), blobs
     except IncompatibleRecord:  # which is a ValueError too
         raise
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError) as error:

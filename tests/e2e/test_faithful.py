@@ -54,7 +54,8 @@ def resumed(tmp_path_factory):
         [newest] = lab.experiment.glob(f"*x={ZEROED}*/checkpoint_000002/state.json")
         newest.write_bytes(bytes(newest.stat().st_size))
         shutil.copytree(lab.experiment, lab.root / "killed")
-        second = elsewhere(lab, PROGRAMS / "resume.py", env={"SCALE": "9", "DROPPED": "inherited"})
+        shell = {"SCALE": "9", "DROPPED": "inherited", "API_TOKEN": "rotated"}
+        second = elsewhere(lab, PROGRAMS / "resume.py", env=shell)
     finally:
         lab.close()
     lab.folders = dict(enumerate(trial_folders(lab.experiment), 1))
@@ -102,10 +103,9 @@ def test_values_keys_and_the_sampling_go_on_as_they_were(resumed):
 def test_trials_and_their_children_get_the_launchs_variables_folder_and_code(resumed):
     lab, at_launch, at_resume, out = resumed
     last = json_lines(lab.folders[UNSAVED] / "result.json")[-1]
-    assert last["variables"] == ["4", "fast", None, "0.5", None, None]
+    assert last["variables"] == ["4", "fast", None, "0.5", "rotated", None]
     assert (last["child"], last["relative"], out["left"]) == ("recorded", "recorded", "9")
     assert "only their names are recorded: API_TOKEN." in at_launch
-    assert "are unset now: API_TOKEN." in at_resume
     assert "SCALE is '4' as at the launch" in at_resume
     assert attempts(lab.experiment)[1]["driver_variables"]["LATE"] == "1"
     assert "CUDA_VISIBLE_DEVICES" not in attempts(lab.experiment)[0]["driver_variables"]
@@ -121,11 +121,12 @@ def test_a_copy_that_was_made_while_it_ran_goes_on_from_the_checkpoint_that_it_h
 
 
 @pytest.mark.parametrize("number", [errno.EROFS, errno.ENOSPC])
-def test_storage_that_is_read_only_or_full_is_refused_before_ray_starts(resumed, number):
+def test_storage_that_is_read_only_or_full_is_refused_before_ray_starts(resumed, number, monkeypatch):
     class Refusing(FSSpecHandler):
         def open_output_stream(self, path, metadata):
             raise OSError(number, os.strerror(number))
 
+    monkeypatch.setenv("API_TOKEN", "rotated")
     folder = resumed[0].root / "killed"
     before = contents(folder)
     tuner = safe_restore(folder, storage_filesystem=PyFileSystem(Refusing(fsspec.filesystem("file"))))

@@ -97,10 +97,10 @@ def resume(head, runtime_env):
     ]
 
 
-def test_a_job_with_a_runtime_env_is_resumed_by_one_without(lab, head):
+def test_a_job_with_a_runtime_env_is_resumed_by_one_with_only_the_withheld_variable(lab, head):
     launch_and_stop(head, write_project(lab, 1, "libraries"), "launch.py")
-    assert resume(head, {}) == [("mint", "yes", 1, "3")] * 2 + [(None, None, 1, "3")] * 3
-    assert "are unset now: FLAVOUR" in lab.jobs[-1].output
+    rows = resume(head, {"env_vars": {"FLAVOUR": "mint"}})
+    assert rows == [("mint", "yes", 1, "3")] * 2 + [("mint", None, 1, "3")] * 3
     assert "runtime_env had worker_process_setup_hook" in lab.jobs[-1].output
 
 

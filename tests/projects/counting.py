@@ -16,8 +16,13 @@ from ray import train, tune
 api = tune if hasattr(tune, "RunConfig") else train  # Ray 2.8 has these in ray.train
 
 
+def this_lab():
+    """Tests resume copies in other labs. A variable that is spelled out would come back from the record."""
+    return Path(os.environ["lab".upper()])
+
+
 def work(config, step, value):
-    lab = Path(os.environ["LAB"])
+    lab = this_lab()
     with open(lab / "steps.jsonl", "a") as log:
         log.write(json.dumps({"x": config.get("x"), "step": step}) + "\n")
     while (lab / f"hold-{step}").exists() or (lab / f"hold-{config.get('x')}-{step}").exists():

@@ -1,6 +1,5 @@
 """A callback's state across attempts, and the keys that stay out of the record."""
 
-import pickle
 import random
 
 import pytest
@@ -8,8 +7,6 @@ from ray import tune
 
 from tests.listening import Attempt
 from tests.synthetic import failed, point, row, write
-from tune_resume._code.secrets import holding_keys
-from tune_resume._pickles.store import is_masked, masked
 from tune_resume._plan.summary import read_journal
 from tune_resume._ray.trials import Checkpoint
 from tune_resume._record.folder import Folder
@@ -131,23 +128,3 @@ def test_only_a_restart_on_purpose_begins_a_new_run(tmp_path, back_to, has_faile
     rewind = {"type": "rewind", "trial": "a", "point": point("a", step=back_to)["point"]}
     write(tmp_path, [point("a"), row("a", 1), point("a", step=1), *failed("a", "boom") * has_failed, rewind])
     assert read_journal(Record.read(Folder.at(tmp_path))).trials["a"].branch == branch
-
-
-@pytest.mark.parametrize("key", ["k", "a" * 40, "tök" * 100])
-def test_a_key_is_masked_in_a_pickle_within_a_pickle_and_nothing_else_is(key):
-    inner = pickle.dumps({"api_key": key, "note": f"{key} and more"})
-    data = masked(pickle.dumps(inner), [key])
-    assert pickle.loads(pickle.loads(data)) == {"api_key": "*" * len(key.encode()), "note": f"{key} and more"}
-    assert is_masked(data)
-    assert not is_masked(inner)
-
-
-def test_files_are_searched_for_given_keys_and_the_environments_but_not_for_placeholders(
-    tmp_path, monkeypatch
-):
-    monkeypatch.setenv("WANDB_API_KEY", "e" * 40)
-    texts = {"given.py": f"KEY = '{'g' * 40}'", "set.sh": f"export K={'e' * 40}", "plain.py": "test = 1"}
-    for name, text in texts.items():
-        (tmp_path / name).write_text(text)
-    files = [tmp_path / name for name in (*texts, "gone.py")]
-    assert [file.name for file in holding_keys(files, ["g" * 40, "test"])] == ["given.py", "set.sh"]

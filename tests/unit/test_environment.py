@@ -1,12 +1,15 @@
 """Which environment variables are stored. Ray is not started."""
 
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 
 from tests.lab import PROJECTS
 from tune_resume._code import environment
 from tune_resume._code.environment import SourceText
+from tune_resume._ray import job
 
 SOURCE = b"""
 os.environ["MODE"] = "fast"
@@ -27,7 +30,8 @@ print(os.getenv('CUDA_VISIBLE_DEVICES'), "hunter22")
         ("DEMO_TOKEN", "published", True),
         ("MODE", "slow", False),
         ("SERVICE", "hunter2", False),
-        ("DATA_DIR", "/mnt/data", False),
+        ("DATA_DIR", "/not/on/this/machine", False),
+        ("DATA_DIR", os.path.dirname(__file__), True),
         ("DB_PASSWORD", "admin", False),
         ("DB_PASSWORD", "123456", False),
         ("ACCOUNT", "4111111111111111", False),
@@ -49,6 +53,37 @@ def test_the_machines_variables_and_the_caches_of_libraries_are_not_recorded():
 def test_the_audio_driver_is_recorded_only_if_the_user_chose_it_and_not_gymnasium():
     assert environment.portable({"SDL_AUDIODRIVER": "dsp"}) == {}
     assert environment.portable({"SDL_AUDIODRIVER": "dummy"}) == {"SDL_AUDIODRIVER": "dummy"}
+
+
+def test_the_backend_that_jupyter_sets_is_not_recorded():
+    assert environment.portable({"MPLBACKEND": "module://matplotlib_inline.backend_inline"}) == {}
+    assert environment.portable({"MPLBACKEND": "Agg"}) == {"MPLBACKEND": "Agg"}
+
+
+@pytest.mark.parametrize(
+    ("executable", "unrecorded"),
+    [("/opt/bin/uv run --python 3.11.7 python", []), ("python -X dev", ["py_executable"])],
+)
+def test_the_executable_that_ray_sets_under_uv_run_is_no_obstacle(monkeypatch, executable, unrecorded):
+    monkeypatch.setenv("UV_RUN_RECURSION_DEPTH", "1")
+    monkeypatch.setattr(job, "_runtime_env", lambda: {"py_executable": executable})
+    assert job.unrecorded_settings() == unrecorded
+
+
+def test_a_name_counts_as_read_however_it_reaches_the_environment():
+    helper = b"def setting(name): return os.environ[name]"
+    assert environment.names_read([helper, b"setting('SCALE'), 'HOME'"], {"LEVEL", "x"}) == {"SCALE", "LEVEL"}
+    assert environment.names_read([b"print('SCALE')"], {"LEVEL"}) == set()
+
+
+def test_on_windows_the_scripts_variables_are_told_by_pythons_first_copy_in_any_letter_case(monkeypatch):
+    with monkeypatch.context() as windows:
+        windows.setitem(sys.modules, "nt", SimpleNamespace(environ={**os.environ, "Kept": "1"}))
+        windows.setenv("KEPT", "1")
+        windows.setenv("NEW", "1")
+        new = {name for name in environment.set_by_script() if name.isupper()}
+        used = SourceText([b"os.getenv('Scale')"]).names_used()
+    assert (new, used) == ({"NEW"}, {"SCALE"})
 
 
 def test_what_the_script_set_is_told_from_what_it_inherited(lab):

@@ -7,7 +7,6 @@ import pytest
 from tests.listening import Attempt, new_trial
 from tests.synthetic import point, row, write
 from tune_resume import ResumeError
-from tune_resume._pickles.store import masked
 from tune_resume._run.callbacks.keys import give_keys_back, keys_of
 
 pytestmark = pytest.mark.trackers
@@ -131,7 +130,9 @@ def test_an_address_with_a_password_must_come_from_the_environment(monkeypatch, 
 
     address = f"postgresql://{part}"
     given = [MLflowLoggerCallback(address, registry_uri="sqlite:///models.db")]
-    [recorded] = pickle.loads(masked(cloudpickle.dumps(given), keys_of(given)))
+    assert keys_of(given) == {address: "MLFLOW_TRACKING_URI"}
+    asterisks = b"*" * len(address)  # as a record of format 2 has it
+    [recorded] = pickle.loads(cloudpickle.dumps(given).replace(address.encode(), asterisks))
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     with pytest.raises(ResumeError, match="Set the environment variable MLFLOW_TRACKING_URI"):
         give_keys_back([recorded], {})

@@ -5,11 +5,14 @@ import fnmatch
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import psutil
 
-from tune_resume._code.secrets import is_secret_variable
+from tune_resume._code.source import Source
+from tune_resume._record.blobs import Blobs
+from tune_resume._secrets.recognition import is_path, is_secret_name
 
 Variables = dict[str, str | None]  # None stands for a value that is withheld
 
@@ -21,9 +24,15 @@ _OF_THE_MACHINE = """
     SLURM* PBS_* LSB_* KUBERNETES_* MASTER_ADDR MASTER_PORT RANK *_RANK WORLD_SIZE *_WORLD_SIZE
     RAY_ADDRESS RAY_TMPDIR RAY_JOB_* RAY_AUTH_* RAY_CLIENT_MODE RAY_NODE_* RAY_RAYLET_*
     TUNE_ORIG_WORKING_DIR TUNE_RESUME_* WANDB_SERVICE
+    USERNAME USERPROFILE HOMEDRIVE HOMEPATH *APPDATA COMPUTERNAME SYSTEMROOT COMSPEC PATHEXT PROGRAMFILES*
 """
 _SET_BY_RAYS_IMPORTS = "CRC32C_SW_MODE PYGAME_HIDE_SUPPORT_PROMPT PYTHONBREAKPOINT"
-_SET_BY_GYMNASIUM = ("SDL_AUDIODRIVER", "dsp")  # as old releases are imported; another value is the user's
+# By old releases of gymnasium, and by Jupyter's kernel. Another value is the user's.
+_SET_BY_TOOLS = {
+    ("SDL_AUDIODRIVER", "dsp"),
+    ("MPLBACKEND", "module://matplotlib_inline.backend_inline"),
+    ("MPLBACKEND", "module://ipykernel.pylab.backend_inline"),
+}
 _NOT_PORTABLE = re.compile(
     "|".join(map(fnmatch.translate, (_OF_THE_MACHINE + _SET_BY_RAYS_IMPORTS).split())), re.IGNORECASE
 )
@@ -32,15 +41,19 @@ _BOOLEAN = re.compile(r"|true|false|yes|no|on|off|0|1", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d{1,10}(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
 _MOST_MATCHES = 100
 _ACCESS = re.compile(rb"""(?:environ(?:\.\w+)?[\[(]|getenv\()\s*["'](\w+)["']""")
+_CAPITALS = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
+_READERS = ("environ", "getenv")
 
 
 def portable(variables: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that describe the experiment, and not the machine that it runs on."""
-    return {n: v for n, v in variables.items() if not _NOT_PORTABLE.match(n) and (n, v) != _SET_BY_GYMNASIUM}
+    return {n: v for n, v in variables.items() if not _NOT_PORTABLE.match(n) and (n, v) not in _SET_BY_TOOLS}
 
 
 def at_start() -> dict[str, str]:
     """Return the environment that this process started with, or the present one if that is unknown."""
+    if windows := sys.modules.get("nt"):  # there psutil gives the live one, and `os` has changed only a copy
+        return {name.upper(): value for name, value in windows.environ.items()}
     try:
         return dict(psutil.Process().environ())
     except (psutil.Error, OSError):
@@ -52,31 +65,56 @@ def set_by_script() -> dict[str, str]:
     return portable({name: value for name, value in os.environ.items() if inherited.get(name) != value})
 
 
+def names_read(code: Iterable[bytes], texts: Collection[str] = ()) -> set[str]:
+    """Return the variables that modules, or pickles with these `texts`, may read.
+
+    A name can reach `os.environ` by any way, so every text in capitals counts once something reads there.
+    """
+    code = list(code)
+    if not any(reader in texts or any(reader.encode() in data for data in code) for reader in _READERS):
+        return set()
+    names = {name.decode() for data in code for name in (*_ACCESS.findall(data), *_CAPITALS.findall(data))}
+    names.update(text for text in texts if _CAPITALS.fullmatch(repr(text).encode(errors="replace")))
+    return as_in_environ(names)
+
+
+def as_in_environ(names: Iterable[str]) -> set[str]:
+    """Return the names that describe the experiment, as `os.environ` lists them: on Windows in capitals."""
+    spell = str.upper if "nt" in sys.modules else str
+    return {spell(name) for name in names if not _NOT_PORTABLE.match(name)}
+
+
 class SourceText:
     """Searches the recorded source. A value that is written there can be stored without disclosing more."""
 
     def __init__(self, archives: Sequence[bytes]) -> None:
         self._archives = archives  # they are not compressed
 
+    @classmethod
+    def of(cls, sources: Iterable[str], blobs: Blobs) -> "SourceText":
+        return cls([blobs.get(Source.read(digest, blobs).archive, "the source") for digest in sources])
+
+    def has(self, text: str) -> bool:
+        return bool(self._lines_with(text))
+
     def names_used(self) -> set[str]:
         """Return the variables that the code reads or changes by name."""
-        found = (name.decode() for archive in self._archives for name in _ACCESS.findall(archive))
-        return {name for name in found if not _NOT_PORTABLE.match(name)}
+        return as_in_environ(name.decode() for archive in self._archives for name in _ACCESS.findall(archive))
 
-    def storable(self, variables: Mapping[str, str]) -> Variables:
+    def storable(self, variables: Mapping[str, str], read: Collection[str] = ()) -> Variables:
         """Withhold possible secrets, and drop paths that only libraries use, such as those of caches."""
         return {
             name: value if self._may_store(name, value) else None
             for name, value in variables.items()
-            if not os.path.isabs(value) or self._lines_with(name)
+            if not os.path.isabs(value) or name in read or self.has(name)
         }
 
     def _may_store(self, name: str, value: str) -> bool:
         if _BOOLEAN.fullmatch(value):
             return True
-        if is_secret_variable(name):  # the same word somewhere else does not say that it is the password
+        if is_secret_name(name):  # the same word somewhere else does not say that it is the password
             return any(os.fsencode(name) in line for line in self._lines_with(value))
-        return bool(_NUMBER.fullmatch(value) or self._lines_with(value))
+        return bool(_NUMBER.fullmatch(value)) or is_path(value) or self.has(value)
 
     def _lines_with(self, text: str) -> list[bytes]:
         encoded = re.escape(os.fsencode(text))

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tune_resume._code import modules
 from tune_resume._code.packages import editable_metadata, editable_modules
-from tune_resume._code.secrets import holding_keys
 from tune_resume._code.selection import MOST_DATA_FILES, Depth, Files, Selection, is_shared, top_of
 from tune_resume._code.source import Reason, Source, is_code
+from tune_resume._code.withholding import holders_of_keys
 from tune_resume._common.containment import obstacle
 from tune_resume._common.wording import listed
 from tune_resume._record.blobs import Blobs
@@ -41,12 +41,13 @@ def capture_project(
     selection = Selection(include, exclude)
     files = _select(selection, roots, [place for places in located.values() for place in places])
     files |= selection.imported(imported.values(), roots)
+    files = {p: size for p, size in files.items() if selection.left_out.get(p) is not Reason.IGNORED_KEY}
     files = {p: size for p, size in files.items() if is_code(p) or not any(map(p.is_relative_to, skip))}
     too_large = _over_size_limit(files)
     passed_over = ((path, why) for path, why in selection.left_out.items() if path not in files)
     left_out = {path: why for path, why in passed_over if not any(map(path.is_relative_to, skip))}
     left_out |= dict.fromkeys(too_large, Reason.TOO_LARGE)
-    left_out |= dict.fromkeys(holding_keys(files.keys() - too_large.keys(), keys), Reason.KEY)
+    left_out |= dict.fromkeys(holders_of_keys(files.keys() - too_large.keys(), left_out, keys), Reason.KEY)
     source = _pack(files.keys() - left_out.keys(), left_out, roots, located, known, blobs)
     if source or not known:
         _warn_of(left_out, too_large, imported.values())
@@ -184,7 +185,8 @@ def _over_size_limit(files: Files) -> Files:
 
 def _warn_of(left_out: Mapping[Path, Reason], too_large: Files, imported: Collection[Path]) -> None:
     for path in sorted(left_out.keys() & set(imported)):
-        remedy = " To record it, name it in include=." if left_out[path] is Reason.PRIVATE else ""
+        can_be_named = left_out[path] in (Reason.PRIVATE, Reason.IGNORED_KEY)
+        remedy = " To record it, name it in include=." if can_be_named else ""
         obstacle(f"{path} is imported but {left_out[path].value}, so a resume needs it importable.{remedy}")
     remedy = "A resume needs them in the same place. To store them, use {}; to say that you know, exclude=."
     if data_sets := [str(path) for path, why in left_out.items() if why is Reason.DATA_SET]:

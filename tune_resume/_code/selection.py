@@ -14,8 +14,9 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from tune_resume._code.ignores import Checkout, Ignores
-from tune_resume._code.secrets import is_secret_file
 from tune_resume._code.source import Reason, is_code
+from tune_resume._secrets.finding import has_key
+from tune_resume._secrets.recognition import is_secret_file
 
 MOST_DATA_FILES = 2000  # more than this under one folder are a data set
 _MOST_SEARCHED = 10 * MOST_DATA_FILES  # entries without any code, before a folder is given up
@@ -88,14 +89,20 @@ class Selection:
         return self.under(top, Depth.NAMED) if self._include.patterns else {}
 
     def imported(self, modules: Iterable[Path], roots: Collection[Path]) -> Files:
-        """Return the files of imported modules, which are recorded even where git ignores them."""
+        """Return the files of imported modules. Git's ignoring one counts only if it holds a key."""
         files = {}
         for path in modules:
             if self._matches(self._exclude, str(path)):
                 self.left_out[path] = Reason.EXCLUDED
+            elif self._is_ignored(path) and not self._is_named(str(path)) and has_key(path):
+                self.left_out[path] = Reason.IGNORED_KEY
             elif self.left_out.get(path) is not Reason.PRIVATE and any(map(path.is_relative_to, roots)):
                 files[path] = path.stat().st_size
         return files
+
+    def _is_ignored(self, path: Path) -> bool:
+        reasons = (self.left_out.get(place) for place in (path, *path.parents))
+        return any(reason in (Reason.IGNORED, Reason.SECRET) for reason in reasons)
 
     def _walk(self, folder: str, walk: _Walk, only: str | None = None) -> Files:
         entries, is_root = _entries(folder), len(walk.real_paths) == 1

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from tune_resume._record.blobs import Blobs, digest_of
 from tune_resume._record.paths import check_stays_inside
+from tune_resume._record.permissions import denied_by
 from tune_resume.errors import DamagedRecord
 
 CODE_SUFFIXES = (".py", ".so", ".pyd")
@@ -26,7 +27,8 @@ class Reason(str, enum.Enum):
     EXCLUDED = "excluded"
     IGNORED = "ignored by git"
     SECRET = "named like a secret"
-    KEY = "the holder of a tracker's key"
+    KEY = "the holder of a key"
+    IGNORED_KEY = "ignored by git, and the holder of a key"
     PRIVATE = "more private than the code"
     DATA_SET = "a data set"
     TOO_LARGE = "over the size limit"
@@ -65,6 +67,8 @@ class Source:
                 info.external_attr = (0o755 if executable else 0o644) << 16
                 archive.writestr(info, data)
                 files[name] = len(data), digest_of(data)
+        paths = {path for name in files for path in (Path(name), *Path(name).parents) if path.name}
+        blobs.denied |= denied_by(origin / path for path in paths)
         return cls(str(origin), files, modules, blobs.add(buffer.getvalue()), home)
 
     @classmethod

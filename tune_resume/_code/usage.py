@@ -5,11 +5,12 @@ import importlib.metadata
 import importlib.util
 import itertools
 import re
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tune_resume._code import modules
+from tune_resume._code import environment, modules
 from tune_resume._code.imports import ANYWHERE, Block, Outline
 from tune_resume._code.origins import EDITABLE
 from tune_resume._code.packages import canonical
@@ -34,6 +35,8 @@ class Usage:
     attempt: Attempt
     needed: dict[str, str] = field(default_factory=dict)  # module -> what imports it
     named: set[str] = field(default_factory=set)  # also where the import is optional, or may never run
+    code: list[bytes] = field(default_factory=list)  # of the project's modules that are imported
+    texts: set[str] = field(default_factory=set)  # in the pickles
 
     def packages(self) -> set[str]:
         """Return the recorded packages that bear on the results: those named, and what they require."""
@@ -71,8 +74,22 @@ def usage_of(attempt: Attempt, blobs: Blobs, parts: Iterable[str], runs_recorded
     if attempt.rllib:
         walk.need("tensorflow" if texts & {"tf", "tf2"} and "torch" not in texts else "torch", "RLlib")
     walk.follow(texts)
+    walk.usage.texts = texts
     walk.usage.named.update(attempt.script_imports.get(ANYWHERE, ()))
     return walk.usage
+
+
+def variables_of_trials(attempt: Attempt, blobs: Blobs) -> tuple[set[str], set[str]]:
+    """Return the environment variables that a resume's code reads, and with them all that it might read.
+
+    The script's top level does not run again. Modules that nothing imports by name might be imported.
+    """
+    usage = usage_of(attempt, blobs, attempt.parts, runs_recorded_code=True)
+    named = environment.SourceText.of(attempt.sources, blobs).names_used()
+    read = environment.names_read(usage.code, usage.texts) | (named & usage.texts)
+    script = Path(modules.file_of(sys.modules.get("__main__")) or "").name
+    files = _project_files(attempt, blobs, is_recorded=True).values()
+    return read, read | environment.names_read(text for name, text in files if Path(name).name != script)
 
 
 class _Walk:
@@ -105,6 +122,7 @@ class _Walk:
             self.usage.needed.setdefault(names[0], where)
         for name in (name for name in names if name in self._files and name not in self._visited):
             self._visited.add(name)
+            self.usage.code.append(self._files[name][1])
             file, outline = self._files[name][0], self._outline(name)
             self.usage.named.update(imported.partition(".")[0] for imported in outline.modules)
             self._pending.append((file, outline.top))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from tune_resume._fork.contents import File
 from tune_resume._record.folder import Folder
 from tune_resume._record.paths import check_stays_inside
+from tune_resume._record.permissions import create_restricted, denied_by
 from tune_resume.errors import DamagedRecord
 
 _CHUNK = 1 << 20
@@ -39,6 +40,8 @@ class Copier:
             stream = self._source.open(file.name)
         except FileNotFoundError:
             return "is missing"
+        if self._source.is_local:
+            create_restricted(self._target, file.name, denied_by([self._source.path(file.name)]))
         with stream, self._target.create(file.name) as copy:
             while chunk := stream.read(_CHUNK):
                 copy.write(chunk)

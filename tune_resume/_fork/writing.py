@@ -8,6 +8,7 @@ from dataclasses import replace
 from tune_resume._common.progress_bar import progress_bar
 from tune_resume._fork.contents import File, blob_files, checkpoint_files
 from tune_resume._fork.copying import Copier
+from tune_resume._fork.hiding import ForkHider
 from tune_resume._fork.history import baseline_of, result_log
 from tune_resume._plan.choice import CheckpointChoice
 from tune_resume._plan.experiment import Experiment
@@ -52,24 +53,23 @@ def write_fork(original: Folder, target: Folder, choice: CheckpointChoice, launc
         earlier = dict(_earlier_checkpoints(experiment, trial, end, sizes))
         points = [start, *(p for p in trial.points if p.serial in earlier), end]
         blobs = blob_files(attempt, points, experiment.record.blobs, sizes)
-        needed = [*checkpoint_files(experiment, end, sizes), *blobs]
+        hider = ForkHider(experiment, attempt, points, sizes)
+        needed = hider.to_copy([*checkpoint_files(experiment, end, sizes), *blobs])
     total = sum({file.name: file.size for files in (needed, *earlier.values()) for file in files}.values())
     with storage_errors(target), _whole_or_absent(target), progress_bar("Forking", total) as advance:
         copier = Copier(experiment.folder, target, advance)
         copier.copy(needed)  # first, since a running experiment deletes its old checkpoints
         for point in points[1:-1]:
             try:
-                copier.copy(earlier[point.serial])
+                copier.copy(hider.to_copy(earlier[point.serial]))
             except DamagedRecord:
                 logger.warning("The fork lacks the earlier %s, which is gone or damaged.", point.checkpoint)
                 (target / str(point.checkpoint)).delete_tree()
                 points.remove(point)
-        target.write(f"{trial.folder}/result.json", result_log(trial, end))
+        target.write(f"{trial.folder}/result.json", hider.log(result_log(trial, end)))
         target.write(_TUNES_MARKER, b"")
-        record = Record.new(target)
-        record.add(
-            replace(attempt, baseline=record.blobs.add(baseline_of(trial, points, experiment.checksums)))
-        )
+        points = [hider.write_state(point, target) for point in points]
+        hider.complete(Record.new(target), baseline_of(trial, points, hider.checksums))
 
 
 def _refuse_target(original: Folder, target: Folder) -> None:

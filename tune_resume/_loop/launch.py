@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 
 from tune_resume._code.source import Source
+from tune_resume._code.withholding import secrets_of
 from tune_resume._common import generators
 from tune_resume._common.containment import refusing_obstacles
 from tune_resume._common.wording import listed
@@ -14,16 +15,21 @@ from tune_resume._loop.request import LoopRequest
 from tune_resume._loop.session import LoopSession
 from tune_resume._loop.source import changed_files
 from tune_resume._pickles.store import PickleStore
+from tune_resume._plan.lacking_secrets import lacking_secrets
+from tune_resume._plan.problems import refuse_over
 from tune_resume._ray import registry
 from tune_resume._ray.job import start_ray
 from tune_resume._ray.standalone import storage_at
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease, refuse_if_running_here
+from tune_resume._record.record import Record
 from tune_resume._rllib.internals import is_multi_agent
 from tune_resume._run.attempts import next_attempt
 from tune_resume._run.capture import say_what_is_recorded, with_this_process, write_attempt
 from tune_resume._run.signals import leaving_on_sigterm
+from tune_resume._run.surroundings import changed_by_the_shell
+from tune_resume._secrets import references
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup
 
@@ -41,7 +47,9 @@ def begin(request: LoopRequest) -> LoopSession:
         with leaving_on_sigterm(request.handlers), storage_errors(folder):
             lease = Lease(folder)
             try:
-                return _record_and_repair(request, lease)
+                record = Record.read(folder)
+                with references.using(secrets_of(record.latest if record else Attempt(), folder)):
+                    return _record_and_repair(request, lease)
             except BaseException:
                 lease.release()
                 raise
@@ -50,6 +58,10 @@ def begin(request: LoopRequest) -> LoopSession:
 def _record_and_repair(request: LoopRequest, lease: Lease) -> LoopSession:
     prepared, folder = prepare(request), request.folder
     record, last = prepared.experiment.record, prepared.experiment.latest
+    points = [trial.point for trial in prepared.plan.trials]
+    refuse_over(lacking_secrets(prepared.experiment, references.current(), points))
+    if last:
+        refuse_over(changed_by_the_shell(last, record.blobs))
     storage = storage_at(folder.parent.root, folder.name, folder.filesystem)  # before the project is packed
     registry.follow_current_job()
     request.bundle.apply_here()
@@ -94,7 +106,7 @@ def _attempt(
         rewind_asked=went_back.asked,
         loop=os.path.abspath(script) if script else "<interactive>",
     )
-    return with_this_process(attempt, store, request.cls, config, registrations, request.bundle)
+    return with_this_process(attempt, store, request.cls, config, registrations, request.bundle, {})
 
 
 def _limits(request: LoopRequest) -> list[str]:

@@ -22,6 +22,7 @@ from tune_resume._rllib.internals import build_config
 from tune_resume._rllib.loading import internals
 from tune_resume._rllib.loading.building import opened_checkpoint
 from tune_resume._rllib.loading.selection import select
+from tune_resume._run.descriptions import differences
 from tune_resume.errors import ResumeError
 
 _START_FROM = "Pass a new folder as the path, and this one as start_from=."
@@ -75,7 +76,8 @@ def prepare(request: LoopRequest) -> PreparedLoop:
     experiment = read_experiment(folder) if Record.read(folder) else Experiment(Record.new(folder))
     refuse_over(problems := list(problems_of(experiment)))
     files, last = experiment.files if experiment.latest else {}, experiment.latest or Attempt()
-    went_back = request.going_back.take(experiment, has_changes=settings.values != last.space)
+    has_changes = bool(differences(last.space, settings.values))
+    went_back = request.going_back.take(experiment, has_changes)
     choices = Choices(resume_errored=True, reopen=experiment.trials.keys())
     plan = make_plan(experiment, files, choices, ReadingInspection(folder, experiment.checksums))
     changed, starting_point = dict[str, str](), None

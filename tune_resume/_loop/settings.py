@@ -18,6 +18,7 @@ from tune_resume._rllib.internals import spellings
 from tune_resume._rllib.overrides.internals import why_fixed
 from tune_resume._rllib.state.internals import is_a, settings_of
 from tune_resume._run.descriptions import describe, describe_space
+from tune_resume._secrets import references
 from tune_resume.errors import ResumeError
 from tune_resume.handles import in_essence
 
@@ -51,7 +52,8 @@ class Settings:
 
     def dumps(self) -> str:
         """Return the text that a loop's points hold in place of a pickled config."""
-        return base64.b64encode(json.dumps(self.values).encode()).decode()
+        values = references.current().keys.hide_texts(self.values)
+        return base64.b64encode(json.dumps(values).encode()).decode()
 
     def is_left_open(self, path: str) -> bool:
         """Tell whether this is a setting that the user has not given, and that building fills in."""
@@ -60,7 +62,8 @@ class Settings:
     def changed_since(self, old: "Settings") -> dict[str, str]:
         """Return a line for each path that differs, in the form of a resume's changes."""
         pairs = ((path, old._at(path), self._at(path)) for path in old.values | self.values)
-        return {path: f"config[{path.lstrip('_')}]: {was} -> {now}" for path, was, now in pairs if was != now}
+        changed = ((path, was, now) for path, was, now in pairs if not references.agrees(was, now))
+        return {path: f"config[{path.lstrip('_')}]: {was} -> {now}" for path, was, now in changed}
 
     def _at(self, path: str) -> str:
         return self.values.get(path, "None")

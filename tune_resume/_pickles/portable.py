@@ -1,4 +1,4 @@
-"""Pickles that outlive the cluster: data in Ray's object store is saved with them."""
+"""Pickles that outlive the cluster: data in Ray's object store is saved with them, and secrets are not."""
 
 import io
 import pickle
@@ -13,6 +13,7 @@ from ray import cloudpickle
 
 from tune_resume._ray.registry import ParameterRegistry, class_of_actor
 from tune_resume._record.blobs import Blobs
+from tune_resume._secrets import references
 
 Id = tuple[str, str | None]  # stands for an object in a pickle: its kind and its name
 DATA_LIMIT = 100 * 10**6
@@ -38,7 +39,7 @@ def dumps(value: object, blobs: Blobs, identify: Callable[[object], Id | None] =
     """Pickle a value, with its data from the object store in `blobs`. `identify` gives objects ids."""
     buffer = io.BytesIO()
     _dump(value, buffer, lambda item: identify(item) or _id_of(item, blobs))
-    return buffer.getvalue()
+    return references.current().hide(buffer.getvalue())
 
 
 def dumps_alone(value: object, limit: int | None = None) -> bytes:
@@ -73,7 +74,7 @@ def loads(
             assert look_up
             return look_up(key)
 
-    return Unpickler(io.BytesIO(data)).load()
+    return Unpickler(io.BytesIO(references.current().fill(data))).load()
 
 
 def has_ids(data: bytes) -> bool:

@@ -2,8 +2,6 @@
 
 import copy
 import pickle
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,9 +17,6 @@ from tune_resume._ray.registry import Entries
 from tune_resume._record.blobs import Blobs
 from tune_resume.errors import MissingRegistration, ResumeError
 
-_WITH_CALLBACKS = ("tuner", "callbacks")
-_MASKED = re.compile(rb"(\x8c.|X....)\*+\x94", re.DOTALL)  # a string of asterisks, as pickle writes it
-
 
 @dataclass
 class PickleStore:
@@ -31,15 +26,13 @@ class PickleStore:
     digests: dict[str, str] = field(default_factory=dict)
     unrecorded: dict[str, str] = field(default_factory=dict)  # name -> why
     warnings: list[str] = field(default_factory=list)
-    keys: dict[str, str] = field(default_factory=dict)  # its keys are secrets that the callbacks hold
 
     def put(self, name: str, value: object) -> None:
         """Record `value`, or warn now that a resume will need it again."""
         self.digests.pop(name, None)
         self.unrecorded.pop(name, None)
         try:
-            data = portable.dumps(value, self.blobs)
-            self.digests[name] = self.blobs.add(masked(data, self.keys) if name in _WITH_CALLBACKS else data)
+            self.digests[name] = self.blobs.add(portable.dumps(value, self.blobs))
         except Exception as error:
             self.unrecorded[name] = self._why(name, value, error)
             self.warnings.append(f"{name} cannot be recorded: {self.unrecorded[name]}. {how_to_supply(name)}")
@@ -101,20 +94,6 @@ class PickleStore:
             except Exception as fault:
                 places.append(f"{subscripted(name, path)} holds {fault}")
         return "; ".join(places) or f"it holds {error}"
-
-
-def masked(data: bytes, secrets: Iterable[str]) -> bytes:
-    """Return a pickle with asterisks for these strings. Loading it would redefine its classes."""
-    for secret in secrets:
-        text = secret.encode()
-        pickled = pickle.dumps(secret, protocol=4)
-        header = pickled[: pickled.rindex(text)][-2 if len(text) < 256 else -5 :]  # the opcode and the length
-        data = data.replace(header + text, header + b"*" * len(text))
-    return data
-
-
-def is_masked(data: bytes) -> bool:
-    return bool(_MASKED.search(data))
 
 
 def refuse_unsendable(param_space: Any) -> None:

@@ -5,8 +5,10 @@ import os
 import re
 from collections.abc import Iterator
 
+from tune_resume._code.withholding import secrets_of
 from tune_resume._plan.carried import MANIFEST, Manifest, read_manifest
 from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.lacking_secrets import lacking_secrets
 from tune_resume._plan.needs import Need, needs_of
 from tune_resume._plan.problems import Problem, missing_name, unset_variables
 from tune_resume._plan.trial import TrialState
@@ -22,7 +24,7 @@ def advice_on(experiment: Experiment, will_run: bool) -> Iterator[Problem]:
     trials = experiment.in_order()
     if last := experiment.latest:
         yield from _unresolved_names(experiment, last, will_run)
-        yield from unset_variables(last.withheld_variables, os.environ)
+        yield from _environment(experiment, last, will_run)
     else:
         yield from _without_record(experiment.trainable, trials)
     if experiment.tune_state:
@@ -31,6 +33,16 @@ def advice_on(experiment: Experiment, will_run: bool) -> Iterator[Problem]:
     yield from _lost_paths(trials, experiment.record.attempts)
     if last.rllib if last else any("env" in trial.config for trial in trials):
         yield from _rllib_state(experiment, trials)
+
+
+def _environment(experiment: Experiment, last: Attempt, will_run: bool) -> Iterator[Problem]:
+    secrets = secrets_of(last, experiment.folder)
+    named: list[str] = []
+    if will_run and not last.loop:  # a loop's script brings its own
+        points = [trial.points[-1] for trial in experiment.in_order() if not trial.has_finished]
+        yield from lacking_secrets(experiment, secrets, points)
+        named = last.needed_variables
+    yield from unset_variables(last.withheld_variables, {*os.environ, *secrets.values, *named})
 
 
 def _unresolved_names(experiment: Experiment, last: Attempt, will_run: bool) -> Iterator[Problem]:

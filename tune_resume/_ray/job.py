@@ -1,6 +1,8 @@
 """The Ray job: how this process is connected to it, and what it gives its workers."""
 
 import contextlib
+import os
+import re
 import time
 from collections.abc import Iterator
 
@@ -12,6 +14,7 @@ from tune_resume.errors import UnsupportedRay
 
 # The parts of a runtime_env that the record does not stand in for.
 _UNRECORDED = ("pip", "conda", "uv", "container", "image_uri", "py_executable", "worker_process_setup_hook")
+_UV_RUN = re.compile(r"(.*[/\\])?uv(\.exe)?'? run ")
 _OUTPUT_LAG_S = 0.2  # Ray reads its workers' log files ten times a second
 
 
@@ -58,13 +61,20 @@ def variables() -> dict[str, str]:
 
 
 def unrecorded_settings() -> list[str]:
-    return [key for key in _UNRECORDED if _runtime_env().get(key)]
+    settings = _runtime_env()
+    if _is_under_uv_run() and _UV_RUN.match(str(settings.get("py_executable"))):
+        del settings["py_executable"]  # Ray's own, which only gives workers the driver's packages
+    return [key for key in _UNRECORDED if settings.get(key)]
+
+
+def _is_under_uv_run() -> bool:
+    return "UV_RUN_RECURSION_DEPTH" in os.environ or "UV" in os.environ
 
 
 def inherited_by_workers() -> dict[str, str]:
-    """Return the environment of the moment at which this process started Ray. On a cluster it is empty."""
-    raylet = _own_raylet()
+    """Return the environment that Ray was started with on this node. It is empty if that cannot be seen."""
     with contextlib.suppress(psutil.Error):
+        raylet = _own_raylet() or _raylet_of_cluster()
         return dict(raylet.environ()) if raylet else {}
     return {}
 
@@ -81,6 +91,11 @@ def workers_directory() -> str | None:
 
 def _runtime_env() -> dict[str, dict[str, str]]:
     return dict(ray.get_runtime_context().runtime_env) if ray.is_initialized() else {}
+
+
+def _raylet_of_cluster() -> psutil.Process | None:
+    argument = f"--raylet_socket_name={ray._private.worker._global_node.raylet_socket_name}"
+    return next((p for p in psutil.process_iter(["cmdline"]) if argument in (p.info["cmdline"] or ())), None)
 
 
 def _own_raylet() -> psutil.Process | None:

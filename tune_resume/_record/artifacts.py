@@ -9,6 +9,7 @@ from typing import IO
 from tune_resume._common.progress_bar import progress_bar
 from tune_resume._record.blobs import Blobs, is_digest
 from tune_resume._record.paths import check_stays_inside
+from tune_resume._record.permissions import create_restricted, denied_by
 from tune_resume.errors import ResumeError
 
 _CHUNK = 1 << 20
@@ -38,6 +39,8 @@ def store(path: Path, index: bytes, blobs: Blobs) -> None:
         if stored.get(digest) == size:
             continue
         file = path.parent / name
+        folders = (path.parent / folder for folder in Path(name).parents if folder.name)
+        create_restricted(blobs.folder, digest, denied_by([file, *folders]))
         with file.open("rb") as stream, blobs.folder.create(digest) as destination:
             written = _copy(stream, destination, size, f"Storing {name}")
         if written != digest:

@@ -10,6 +10,7 @@ from datetime import datetime, timezone
 from typing import Literal, TypedDict
 
 from tune_resume._common.nested import from_known_fields
+from tune_resume._secrets.references import Place
 
 # Every stored attempt has these. Any other field may be missing, and then has its default.
 _REQUIRED = frozenset(
@@ -107,7 +108,10 @@ class Attempt:
     driver_variables: dict[str, str | None] = field(default_factory=dict)
     worker_variables: dict[str, str | None] = field(default_factory=dict)
     removed_variables: list[str] = field(default_factory=list)
-    inherited_variables: list[str] = field(default_factory=list)  # those that the source names
+    inherited_variables: list[str] = field(default_factory=list)  # from the shell, and read by the code
+    absent_variables: list[str] = field(default_factory=list)  # that the trials may read, and were unset
+    needed_variables: list[str] = field(default_factory=list)  # that the trials read, and are withheld
+    secrets: dict[str, Place] = field(default_factory=dict)  # where each can be found again
     directory: str = ""  # where the workers started; only a hint
     runtime_env: list[str] = field(default_factory=list)  # the job's settings that are not recorded
 

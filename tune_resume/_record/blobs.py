@@ -6,6 +6,7 @@ import hashlib
 import re
 from typing import TYPE_CHECKING
 
+from tune_resume._record.permissions import create_restricted
 from tune_resume.errors import DamagedRecord
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ def is_digest(text: object) -> bool:
 
 class Blobs:
     """Stores blobs in a folder. New ones wait in memory until `save`, so that planning writes nothing."""
+
+    denied = 0  # the permissions that the files which they were made from do not give
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -57,5 +60,6 @@ class Blobs:
         stored = self.folder.sizes()
         for digest, data in list(self.unsaved.items()):
             if stored.get(digest) != len(data):  # a write that was cut short has the wrong size
+                create_restricted(self.folder, digest, self.denied)
                 self.folder.write(digest, data)
             del self.unsaved[digest]

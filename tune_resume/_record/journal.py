@@ -19,6 +19,8 @@ from tune_resume._record.entries import PACKED, line_of
 from tune_resume._record.events import CallbacksSaved, Event, SearcherSaved, Snapshot, SnapshotSaved, to_json
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
+from tune_resume._secrets import references
+from tune_resume._secrets.events import with_hidden_pickles, with_hidden_texts
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +50,7 @@ class JournalWriter:
         summarize: Callable[[int], float] = lambda up_to: 0,
     ) -> None:
         self._record, self._may_write, self._summarize = record, may_write, summarize
+        self._secrets = references.current()
         self._clock_zero = time.monotonic() - elapsed_s
         self.next_entry = record.latest.first_entry
         self.uncommitted_bytes = 0
@@ -89,8 +92,14 @@ class JournalWriter:
         return not self.has_stored(entry) and self._retry_at is None
 
     def add(self, event: Event, encoder: type[json.JSONEncoder] | None = None) -> None:
-        self._events.append(json.dumps(to_json(event), cls=encoder, separators=(",", ":"), skipkeys=True))
-        self.uncommitted_bytes += len(self._events[-1])
+        fields = to_json(event)
+        if self._secrets.hides_any:
+            fields = with_hidden_pickles(fields, self._secrets.hide)
+        text = json.dumps(fields, cls=encoder, separators=(",", ":"), skipkeys=True)
+        if self._secrets.keys.occur_in(text.encode()):
+            text = json.dumps(with_hidden_texts(json.loads(text), self._secrets), separators=(",", ":"))
+        self._events.append(text)
+        self.uncommitted_bytes += len(text)
 
     def drop_uncommitted(self) -> None:
         self._events, self._new_snapshots, self.uncommitted_bytes = [], {}, 0

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from ray import tune
 from ray.tune.callback import CallbackList
 
-from tune_resume._pickles.store import is_masked
 from tune_resume._plan.tune_state import session_of
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.tuner import TunerFile
 from tune_resume._resume.preparation import PreparedResume
-from tune_resume._run.callbacks.keys import give_keys_back, keys_of
+from tune_resume._run.callbacks.keys import give_keys_back, is_masked, keys_of
 from tune_resume._run.tune_session import TuneSession
+from tune_resume._secrets import references
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,10 @@ class Callbacks:
         callbacks = list(given or of_launch or [])
         give_keys_back(callbacks, prepared.request.keys)
         # Ray's file has the keys: ours would lose them, and setting Ray's aside would put them in the record.
-        if keys_of(callbacks) or prepared.store.keys or is_masked(tuner_file or b""):
+        has_references = references.has_references(references.current().hide(tuner_file or b""))
+        if keys_of(callbacks) or prepared.request.keys or is_masked(tuner_file or b""):
+            tuner_file = None
+        if has_references and prepared.experiment.folder.exists("tuner.pkl"):
             tuner_file = None
         if not any(isinstance(callback, our_callback) for callback in callbacks):
             callbacks.append(our_callback(**prepared.last.options))
@@ -44,7 +47,7 @@ class Callbacks:
                     tuner_file = TunerFile(tuner_file).with_callbacks(callbacks)
                 except Exception:  # it holds a callback that no longer loads, and that was replaced
                     tuner_file = None
-        return cls(callbacks, tuner_file)
+        return cls(callbacks, tuner_file and references.current().hide(tuner_file))
 
     def go_on(self, prepared: PreparedResume, session: TuneSession, trials: Mapping[str, Trial]) -> None:
         """Bring their states back, unless the caller has put new callbacks in the recorded ones' place."""

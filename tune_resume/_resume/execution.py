@@ -8,6 +8,7 @@ from functools import partial
 
 from ray import tune
 
+from tune_resume._code.withholding import credentials_of
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import search
 from tune_resume._ray.run import TuneCall
@@ -21,6 +22,7 @@ from tune_resume._resume.stopping import restore_stopper
 from tune_resume._resume.trials import restore_trials_into, skip_trials
 from tune_resume._run.attempts import describe_attempt, store_artifacts
 from tune_resume._run.callbacks.keys import keys_of
+from tune_resume._run.capture import fit_to_store
 from tune_resume._run.session import Start
 from tune_resume._run.signals import Handlers
 from tune_resume._run.supervisor import Supervisor
@@ -108,7 +110,9 @@ class Execution:
         blobs, surroundings = experiment.record.blobs, prepared.surroundings
         prepared.store.put_registrations(prepared.registrations.entries)
         stored, places = store_artifacts(prepared.store, last)
-        sources = prepared.code.sources(stored, prepared.store.keys | keys_of(self.callbacks.loaded))
+        keys = prepared.request.keys | keys_of(self.callbacks.loaded)
+        credentials = [each.value for each in credentials_of(blobs.folder)]
+        sources = prepared.code.sources(stored, [*keys, *credentials])
         patience = prepared.request.save_within_s or last.options["save_within_s"]
         has_new_budget = prepared.request.changes.time_budget_s is not None
         attempt = replace(
@@ -130,7 +134,7 @@ class Execution:
             rewind_asked=prepared.went_back.asked,
         )
         surrounded = surroundings.carried_into if experiment.latest else with_surroundings
-        experiment.record.add(surrounded(attempt, blobs))
+        experiment.record.add(fit_to_store(surrounded(attempt, blobs), blobs, keys))
         return replace(
             Setup.of(attempt, blobs, sources, resumed_at=time.time()),
             registrations=prepared.registrations,

@@ -8,16 +8,18 @@ from ray import tune
 
 from tune_resume._code import environment
 from tune_resume._code.packages import has_met_other_ray, other_ray
+from tune_resume._code.withholding import secrets_of
 from tune_resume._common.wording import listed
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.catch_up import catch_up
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.going_back import WentBack
 from tune_resume._plan.inspection import Inspection, ReadingInspection
+from tune_resume._plan.lacking_secrets import lacking_secrets
 from tune_resume._plan.plan import Plan, make_plan
 from tune_resume._plan.problems import Problem, problems_of, refuse_over, run_it_again
 from tune_resume._plan.reading import read_experiment
-from tune_resume._ray import contract
+from tune_resume._ray import contract, job
 from tune_resume._record.attempt import Attempt
 from tune_resume._resume import checks
 from tune_resume._resume.arguments import apply_changes, describe_changes, load_parts
@@ -29,6 +31,7 @@ from tune_resume._resume.takeover import take_over
 from tune_resume._run.arguments import RunArguments
 from tune_resume._run.attempts import worth_recording
 from tune_resume._run.surroundings import ResumedSurroundings
+from tune_resume._secrets import references
 from tune_resume._worker.registrations import Registrations, undone_afterwards
 from tune_resume.errors import ResumeError
 
@@ -69,11 +72,14 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
     last, in_process = experiment.latest or Attempt(), Registrations.capture()
     supplied = request.supplied(last.unrecorded)
     problems = problems_of(experiment, supplied, request.code == "recorded", request.allowed)
-    notes = _warnings([*problems, *checks.foreign_arguments(experiment, request.passed)])
+    chosen = environment.portable(job.variables()) | {name: key for key, name in request.keys.items()}
+    secrets = exits.enter_context(references.using(secrets_of(last, request.folder, chosen)))
+    is_finished = all(trial.has_finished for trial in experiment.trials.values())  # then it may need none
+    lacking = () if is_finished else lacking_secrets(experiment, secrets, supplied=supplied)
+    notes = _warnings([*problems, *lacking, *checks.foreign_arguments(experiment, request.passed)])
 
     code = _choose_code(request, experiment, supplied, in_process)
     store = PickleStore(experiment.record.blobs, dict(last.parts), dict(last.unrecorded))
-    store.keys = request.keys
     for name, value in supplied.items():  # while the caller's modules are imported, or they would not pickle
         store.put(name, value)
     surroundings = ResumedSurroundings(last)
@@ -121,6 +127,9 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
     notes += [*went_back.notes, *(f"Changed {change}" for change in changed)]
     notes += [*store.warnings, *experiment.notes_on_files, *plan.notes]
     configs = checks.configs_to_run(experiment, plan, arguments, not experiment.closed or reopens_search)
+    if configs:
+        points = [trial.point for trial in plan.trials if trial.runs]
+        refuse_over(lacking_secrets(experiment, secrets, points, supplied))
     notes += _warnings(checks.missing_names(experiment, arguments.trainable, configs))
     return PreparedResume(
         request=request,

@@ -16,6 +16,7 @@ from tune_resume._record.folder import Folder
 from tune_resume._run import results
 from tune_resume._run.checkpoints import checkpoint_at
 from tune_resume._run.session import Session
+from tune_resume._secrets import references
 from tune_resume.errors import ResumeError
 
 
@@ -55,7 +56,8 @@ def _restore_result(trial: Trial, known: TrialState) -> None:
     trial.run_metadata.last_result = result
     if known.pickled_result:
         with contextlib.suppress(Exception):  # the row says the same, in JSON's types
-            result.update(pickle.loads(base64.b64decode(known.pickled_result)))
+            data = base64.b64decode(known.pickled_result)
+            result.update(pickle.loads(references.current().fill(data)))
     if result:
         result["config"] = merged(result.get("config") or {}, trial.config)
         trial.run_metadata.last_result_time = result.get("timestamp", 0)

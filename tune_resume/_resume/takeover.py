@@ -13,7 +13,6 @@ from tune_resume._ray.tuner import TunerFile
 from tune_resume._resume import adoption
 from tune_resume._run.arguments import RunArguments
 from tune_resume._run.baseline import store_baseline
-from tune_resume._run.callbacks.keys import keys_of
 from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._worker import names
 from tune_resume.errors import MissingRegistration, ResumeError
@@ -47,7 +46,6 @@ def take_over(
     learned: dict[str, object] = {}
     if not experiment.latest:
         learned, notes = adoption.reconstruct_launch(folder, state, trials, tuner, parts.get("param_space"))
-        store.keys |= keys_of(tuner.run_config.callbacks if tuner else ())
         learned |= {"trainable": experiment.trainable} | ({"tuner": tuner_file} if tuner else {})
         learned = {name: value for name, value in learned.items() if name not in parts}
     elif search.suggests(parts["searcher"]):

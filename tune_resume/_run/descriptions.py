@@ -10,6 +10,7 @@ from typing import Any
 from ray.tune.search.sample import Categorical, Domain, Function
 
 from tune_resume._common.nested import flattened, is_grid
+from tune_resume._secrets.references import agrees
 
 _LONGEST = 100_000  # a whole data set can sit in a list
 
@@ -25,7 +26,7 @@ def _shortened(text: str) -> str:
 
 def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     """Return a line for each path at which two described spaces differ."""
-    changed = (path for path in {**old, **new} if old.get(path) != new.get(path))
+    changed = (path for path in {**old, **new} if not agrees(old.get(path, ""), new.get(path, "")))
     return [f"  {path}: {old.get(path, '(absent)')} -> {new.get(path, '(absent)')}" for path in changed]
 
 

@@ -6,6 +6,7 @@ import shlex
 from dataclasses import dataclass, replace
 
 from tune_resume._code.source import Source
+from tune_resume._code.withholding import secrets_of
 from tune_resume._common.containment import Refusal, refusing_obstacles
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.experiment import Experiment
@@ -21,13 +22,14 @@ from tune_resume._record.record import Record
 from tune_resume._run.attempts import describe_attempt
 from tune_resume._run.baseline import store_baseline
 from tune_resume._run.callbacks.keys import keys_of
-from tune_resume._run.capture import say_what_is_recorded, with_this_process, write_attempt
+from tune_resume._run.capture import fit_to_store, say_what_is_recorded, with_this_process, write_attempt
 from tune_resume._run.session import Start
 from tune_resume._run.signals import Handlers
 from tune_resume._run.supervisor import Supervisor
 from tune_resume._run.surroundings import SURROUNDINGS
 from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._run.tune_session import TuneSession
+from tune_resume._secrets import references
 from tune_resume._worker.bundle import Bundle
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup
@@ -60,14 +62,16 @@ class Launch:
         with storage_errors(folder):
             lease = Lease(folder, self.call.is_active)
             try:
-                self._begin(folder, lease)
+                record = (self.call.has_resumed and Record.read(folder)) or Record.new(folder)
+                with references.using(secrets_of(record.latest if record.attempts else Attempt(), folder)):
+                    self._begin(record, lease)
             except BaseException:
                 lease.release()
                 raise
 
-    def _begin(self, folder: Folder, lease: Lease) -> None:
+    def _begin(self, record: Record, lease: Lease) -> None:
+        folder = record.folder
         call, tuner_file, source = self.call, self._tuner_file(folder), None
-        record = (call.has_resumed and Record.read(folder)) or Record.new(folder)
         experiment = read_journal(record) if record.attempts else Experiment(record)
         with refusing_obstacles(self.is_strict):
             registrations = Registrations.capture() | self.bundle.registrations
@@ -78,6 +82,7 @@ class Launch:
                 sources = dict.fromkeys(attempt.sources, True)
         if call.has_resumed:
             attempt = replace(attempt, kind="plain", baseline=_adopt_tunes_trials(call, experiment))
+            attempt = fit_to_store(attempt, record.blobs, keys_of(call.controller.callbacks))
         elif record.other_launches or attempt.superseded:
             _say_it_starts_afresh(folder)
         start = Start(used_folders=() if call.has_resumed else set(folder.names()))
@@ -110,14 +115,15 @@ class Launch:
     def _first_attempt(
         self, experiment: Experiment, registrations: Registrations, tuner_file: bytes | None
     ) -> tuple[Attempt, Source | None]:
-        store = PickleStore(experiment.record.blobs, keys=keys_of(self.call.controller.callbacks))
+        store = PickleStore(experiment.record.blobs)
         arguments = self.call.arguments()
         arguments |= {"tuner": tuner_file} if tuner_file else {"callbacks": self.call.users_callbacks()}
         for name, value in arguments.items():
             store.put(name, value)
         attempt = replace(describe_attempt(self.call, experiment, store), options=self.options)
         trainable, param_space = arguments["trainable"], arguments["param_space"]
-        return with_this_process(attempt, store, trainable, param_space, registrations, self.bundle)
+        keys = keys_of(self.call.controller.callbacks)
+        return with_this_process(attempt, store, trainable, param_space, registrations, self.bundle, keys)
 
 
 def _say_it_starts_afresh(folder: Folder) -> None:

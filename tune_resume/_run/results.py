@@ -20,6 +20,7 @@ from ray.tune.logger.json import SafeFallbackEncoder
 from tune_resume._common.containment import contained
 from tune_resume._pickles import portable
 from tune_resume._plan.rows import Row
+from tune_resume._secrets import references
 
 LARGEST_CONFIG_VALUE = 1 << 16  # a larger one comes back from the trial's own config
 _ARRAY = "__ndarray__"
@@ -68,7 +69,8 @@ def exact_config(result: dict[str, object]) -> str:
 
 def reported(row: Row) -> dict[str, Any]:
     """Return the result as the trial reported it. The caller may change the dict."""
-    mend, result = row.exact is None, dict(row.values)
+    mend = row.exact is None
+    result = dict(_filled(row.values))
     for key in (key for key, value in row.values.items() if type(value) is dict or mend):
         result[key] = _decoded(result[key], mend and key != "config")
     exact = row.exact or ""
@@ -88,13 +90,20 @@ def reported(row: Row) -> dict[str, Any]:
     return result
 
 
+def _filled(values: dict[str, Any]) -> dict[str, Any]:
+    """Return a row's values with their keys. Only an experiment that has hidden some is searched."""
+    secrets = references.current()
+    has_references = secrets.keys.hides_any and references.has_references(as_json(values).encode())
+    return dict(secrets.fill_texts(values)) if has_references else values
+
+
 def packed(value: object) -> str:
     """Return a compressed pickle as text."""
     return _as_text([portable.dumps_alone(value, None)])
 
 
 def unpacked(text: str) -> Any:
-    return pickle.loads(zlib.decompress(base64.b64decode(text)))
+    return pickle.loads(references.current().fill(zlib.decompress(base64.b64decode(text))))
 
 
 @functools.lru_cache(maxsize=8)  # it is the same from row to row, and so takes no room in a pack

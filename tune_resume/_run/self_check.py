@@ -17,6 +17,7 @@ from tune_resume._record.record import Record
 from tune_resume._run import results
 from tune_resume._run.recorder import Recorder
 from tune_resume._run.trial_events import without_config
+from tune_resume._secrets import references
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class SelfCheck:
         if not (comparison := self._open.get(trial_id)):
             return
         row = json.loads(results.as_json(without_config(result)))
+        row = references.current().keys.hide_texts(row)  # as the journal has its first run
         iteration, rows, standing = row["training_iteration"], comparison.rows, comparison.plan.trial.rows
         while rows and (rows[0][0] in standing or rows[0][1].iteration < iteration):
             rows.popleft()

@@ -28,6 +28,7 @@ from tune_resume._run.search_state import SearchState
 from tune_resume._run.self_check import SelfCheck
 from tune_resume._run.signals import Handlers, StopRequest
 from tune_resume._run.unsaved import UnsavedWork
+from tune_resume._secrets import references
 from tune_resume._worker.setup import Setup
 
 logger = logging.getLogger(__name__)
@@ -72,6 +73,7 @@ class Session:
             self.journal.summarize_earlier_attempts()
         self.log_marker = LogMarker(())
         self._exits = contextlib.ExitStack()
+        self._exits.enter_context(references.using(references.current()))
         for step in (lease.release, self.stop.put_back, self.journal.close):
             self._exits.callback(step)
         self.board = hook.Board(f"tune_resume-{uuid.uuid4().hex[:12]}")

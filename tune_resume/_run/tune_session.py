@@ -14,7 +14,6 @@ from tune_resume._record.events import CallbacksSaved, SearcherSaved, SnapshotSa
 from tune_resume._record.lease import Lease
 from tune_resume._run.backlog import Backlog
 from tune_resume._run.callbacks.keeper import CallbackKeeper
-from tune_resume._run.callbacks.keys import keys_of
 from tune_resume._run.callbacks.past import Past
 from tune_resume._run.history import LogMarker
 from tune_resume._run.realignment import Realignment
@@ -24,6 +23,7 @@ from tune_resume._run.shared_folders import SharedFolders
 from tune_resume._run.signals import Handlers
 from tune_resume._run.staged_files import StagedFiles
 from tune_resume._run.trial_events import ConfigPickler
+from tune_resume._secrets import references
 from tune_resume._worker.setup import Setup
 
 logger = logging.getLogger(__name__)
@@ -95,8 +95,9 @@ class TuneSession(Session):
         folder, record = self.experiment.folder, self.experiment.record
         for name in misleading_state(folder.names(), record.latest.state_file):
             record.set_aside(name)
-        if tuner_file and folder.read("tuner.pkl") != tuner_file:
-            if not keys_of(self.call.controller.callbacks):  # an earlier launch's has them too
+        if tuner_file and (present := folder.read("tuner.pkl")) != tuner_file:
+            has_secrets = references.current().occur_in(tuner_file + (present or b""))
+            if not has_secrets:  # an earlier launch's has them too, if perhaps with other values
                 record.set_aside("tuner.pkl")
             folder.write("tuner.pkl", tuner_file)
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from tune_resume._code.edits import sources_for_loading
 from tune_resume._code.importer import keep_as_last_resort
 from tune_resume._code.packages import check_compatible
 from tune_resume._code.source import Source
+from tune_resume._code.withholding import secrets_of
 from tune_resume._pickles.store import PickleStore
+from tune_resume._plan.lacking_secrets import holders_among, problems_with
+from tune_resume._plan.problems import refuse_over
 from tune_resume._ray import hook
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
+from tune_resume._secrets import references
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup
 
@@ -26,11 +30,17 @@ class Bundle:
     origin: Setup | None = None
 
     @classmethod
-    def of(cls, attempt: Attempt, blobs: Blobs) -> Bundle:
-        """Load the registrations and the source of an attempt. Refuses one from another Python or Ray."""
+    def of(cls, attempt: Attempt, blobs: Blobs, needed: Collection[str] = ()) -> Bundle:
+        """Load the registrations and the source of an attempt.
+
+        Refuses one from another Python or Ray, and one whose `needed` parts lack a secret here.
+        """
         check_compatible(attempt)
+        secrets = secrets_of(attempt, blobs.folder)
+        holders = holders_among(attempt, blobs, secrets, attempt.parts.keys() & set(needed))
+        refuse_over(problems_with(holders, secrets))
         origin = Setup.of(attempt, blobs, sources_for_loading(attempt, blobs))
-        with origin.code.active():
+        with origin.code.active(), references.using(secrets):
             return cls(Registrations(PickleStore(blobs, attempt.parts).registrations()), origin)
 
     def apply_here(self) -> None:

@@ -20,6 +20,7 @@ from tune_resume._common.containment import contained
 from tune_resume._ray import hook
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
+from tune_resume._secrets import references
 from tune_resume._worker import uploads
 from tune_resume._worker.checkpoint_use import watch_checkpoint_use
 from tune_resume._worker.frameworks import watch_frameworks
@@ -58,6 +59,7 @@ class Setup:
     resumed_at: float = 0.0
     directory: str = ""  # where the launch's workers started
     unset: tuple[str, ...] = ()  # environment variables that the launch had removed
+    secrets: references.Secrets | None = None  # only on the way to workers
 
     @classmethod
     def of(cls, attempt: Attempt, blobs: Blobs, sources: dict[str, bool], resumed_at: float = 0.0) -> Setup:
@@ -83,7 +85,7 @@ class Setup:
         """Return the pickle that the hook installs. Tune's own registry reaches workers through Ray."""
         sources = (self.code.blobs.get(digest, "the index of the source") for digest in self.sources)
         ready = dataclasses.replace(self, registrations=self.registrations.local, indexes=tuple(sources))
-        return pickle.dumps(ready)
+        return pickle.dumps(dataclasses.replace(ready, secrets=references.current().for_workers()))
 
     def install(self) -> None:
         """Set this worker up. This is the worker setup hook.
@@ -92,6 +94,8 @@ class Setup:
         """
         board = hook.Board(self.registry_prefix)
         contained.is_first = board.is_first
+        if self.secrets:
+            references.use_in_worker(self.secrets)
         for name in self.unset:
             os.environ.pop(name, None)
         finder = _keep(_installed, self.code)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pyarrow.fs import FileSystem
 
+from tune_resume._code.withholding import secrets_of
 from tune_resume._plan.catalog import Catalog, trial_from_files
 from tune_resume._plan.choice import CheckpointChoice
 from tune_resume._plan.launches import launch_of_trial
@@ -23,6 +24,7 @@ from tune_resume._record.paths import check_stays_inside
 from tune_resume._record.record import Record
 from tune_resume._rllib.loading.internals import is_checkpoint
 from tune_resume._rllib.state import filters
+from tune_resume._secrets import references
 from tune_resume.errors import ResumeError
 
 
@@ -55,6 +57,11 @@ class Selected:
         recorded = self._recorded()
         return Bundle.of(*recorded).borrowed() if recorded else contextlib.nullcontext()
 
+    def with_secrets(self) -> contextlib.AbstractContextManager[object]:
+        """Have the experiment's secrets filled in for a block."""
+        attempt, _ = self._recorded() or (Attempt(), None)
+        return references.using(secrets_of(attempt, self.folder))
+
     def apply_record(self) -> type | None:
         """Put the recorded source, registrations and artifacts in force, and return the trainable's class."""
         from tune_resume._pickles.store import PickleStore
@@ -64,7 +71,7 @@ class Selected:
         if not (recorded := self._recorded()):
             return None
         attempt, blobs = recorded
-        Bundle.of(attempt, blobs).apply_everywhere(filters.keep_syncing)
+        Bundle.of(attempt, blobs, needed=("registry", "trainable")).apply_everywhere(filters.keep_syncing)
         trainable = PickleStore(blobs, attempt.parts).get("trainable", dry=True)
         trainable = trainable_class(trainable) if isinstance(trainable, str) else trainable
         return trainable if isinstance(trainable, type) else None

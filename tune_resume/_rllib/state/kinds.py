@@ -20,9 +20,9 @@ from typing import Any
 
 import numpy
 
-from tune_resume._code.secrets import is_secret_variable
 from tune_resume._common.generators import is_generator
 from tune_resume._rllib.state import internals
+from tune_resume._secrets.recognition import is_secret_name
 
 SCALARS = frozenset({int, float, bool, complex, str, bytes, type(None)})
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
@@ -158,7 +158,7 @@ def may_be_drawn(name: str, value: object) -> bool:
     if _OF_THIS_PROCESS.search(name):
         return False
     if isinstance(value, str):
-        return bool(_WORD.fullmatch(value)) and not is_secret_variable(name)
+        return bool(_WORD.fullmatch(value)) and not is_secret_name(name)
     if isinstance(value, Mapping):
         return all(may_be_drawn(str(key), item) for key, item in itertools.islice(value.items(), 100))
     if isinstance(value, CONTAINERS):

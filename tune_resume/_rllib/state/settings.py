@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 
 from tune_resume._rllib.state.kinds import SCALARS, is_users
+from tune_resume._secrets import references
 from tune_resume.handles import in_essence
 
 _DEEPEST = 8
@@ -21,6 +22,8 @@ def fingerprint(value: object) -> int:
 
 def _outline(value: Any, depth: int) -> object:
     value = in_essence(value)
+    if type(value) is str:  # a new key is no other setting
+        return references.current().keys_of_launch.hide_texts(value)
     if type(value) in SCALARS or isinstance(value, numpy.generic):
         return value
     if not depth:

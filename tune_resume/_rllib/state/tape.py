@@ -17,6 +17,7 @@ from tune_resume._common import generators
 from tune_resume._rllib.hints import Env
 from tune_resume._rllib.state.pieces import compressed, decompressed
 from tune_resume._rllib.state.snapshot import Snapshot
+from tune_resume._secrets import references
 
 LONGEST_EPISODE = 200_000  # steps
 LONGEST_HISTORY = 50_000
@@ -81,7 +82,8 @@ class Tape:
             return
         self._earlier_steps += len(self.recording.calls) if self.recording else LONGEST_HISTORY
         if self.recording and self._earlier_steps < LONGEST_HISTORY:
-            self._earlier.append(compressed(cloudpickle.dumps(replace(self.recording, earlier=None))))
+            data = cloudpickle.dumps(replace(self.recording, earlier=None))
+            self._earlier.append(compressed(references.current().hide(data)))
         else:
             self._earlier = None
 
@@ -130,7 +132,8 @@ class Tap:
 def replay(env: Env, recording: Recording, restore: Callable[[Snapshot], None]) -> None:
     """Play an episode again on a new env. Raises at the first observation that differs."""
     if recording.earlier is not None:
-        for episode in (*(pickle.loads(decompressed(data)) for data in recording.earlier), recording):
+        earlier = (references.current().fill(decompressed(data)) for data in recording.earlier)
+        for episode in (*map(pickle.loads, earlier), recording):
             _play(env, episode, restore)
         return
     for _ in range(_TRIES - 1):

@@ -1,0 +1,88 @@
+"""The secrets and withheld variables that a resume needs, and that this process does not have."""
+
+import base64
+import contextlib
+import os
+from collections.abc import Collection, Iterable, Iterator
+
+from tune_resume._code.withholding import secrets_named_in
+from tune_resume._plan.carried import STATE
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.problems import Problem
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.blobs import Blobs
+from tune_resume._record.entries import read_snapshot
+from tune_resume._record.events import Point, Snapshot
+from tune_resume._secrets.references import Secrets
+from tune_resume.errors import DamagedRecord
+
+_WITH_CALLBACKS = ("tuner", "callbacks")
+
+
+def lacking_secrets(
+    experiment: Experiment, secrets: Secrets, points: Collection[Point] = (), supplied: Collection[str] = ()
+) -> Iterator[Problem]:
+    """Yield a problem for each. Trials go on from `points`, and `supplied` names the caller's arguments."""
+    last = experiment.latest
+    if not last or secrets.places.keys() <= secrets.values.keys():
+        return
+    blobs = experiment.record.blobs
+    replaced = {*supplied, "tuner"} if "callbacks" in (*supplied, *last.parts) else set(supplied)
+    holders = holders_among(last, blobs, secrets, () if last.loop else last.parts.keys() - replaced)
+    stored = blobs.folder.sizes()
+    with contextlib.suppress(DamagedRecord):  # which is reported as such
+        for holder, data in _states(experiment, points, with_callbacks="callbacks" not in supplied):
+            holders = dict.fromkeys(secrets_named_in(data, blobs, stored), holder) | holders
+    holders |= dict.fromkeys(last.needed_variables, "the trials read it")
+    yield from problems_with(holders, secrets)
+
+
+def holders_among(attempt: Attempt, blobs: Blobs, secrets: Secrets, parts: Iterable[str]) -> dict[str, str]:
+    """Return the secrets that some of an attempt's parts need, each with the words for its holder."""
+    holders: dict[str, str] = {}
+    if secrets.places.keys() <= secrets.values.keys():
+        return holders
+    stored = {*blobs.unsaved, *blobs.folder.sizes()}
+    for part in sorted(parts):
+        with contextlib.suppress(DamagedRecord):  # which is reported as such
+            names = secrets_named_in(blobs.get(attempt.parts[part], part), blobs, stored)
+            if part in _WITH_CALLBACKS:
+                names = {name for name in names if not secrets.places.get(name, {}).get("is_optional")}
+            noun = "callbacks" if part == "tuner" else part
+            holders |= dict.fromkeys(names, f"it is in the recorded {noun}")
+    return holders
+
+
+def problems_with(holders: dict[str, str], secrets: Secrets) -> Iterator[Problem]:
+    """Yield a problem for each of these secrets that has no value."""
+    for name in sorted(holders.keys() - secrets.values.keys()):
+        place = secrets.places.get(name, {})
+        files = place.get("files", [])[:1]
+        remedy = f"Set the environment variable {name}"
+        if place.get("check"):
+            remedy += " to the value that it had"
+        if files:
+            remedy += f", or put {files[0]} back as it was"
+        if place.get("check") and (name in os.environ or any(map(os.path.exists, files))):
+            text = (
+                f"{name} has another value than it had, and {holders[name]}. {remedy}. "
+                "To change it on purpose, set it in os.environ in the script that resumes."
+            )
+        else:
+            text = f"The value of {name} is kept out of the record, and {holders[name]}. {remedy}."
+        yield Problem("problem", "environment", text)
+
+
+def _states(
+    experiment: Experiment, points: Collection[Point], with_callbacks: bool
+) -> Iterator[tuple[str, bytes]]:
+    for text in {point.pickled_config for point in points if not experiment.loop}:
+        yield "a trial's config holds it", base64.b64decode(text)
+    for checkpoint in {point.checkpoint for point in points if STATE in point.files}:
+        yield "a checkpoint holds it", experiment.folder.read(f"{checkpoint}/{STATE}") or b""
+    newest: list[Snapshot] = [snapshot for _, snapshot in experiment.snapshots[-1:]]
+    newest += experiment.searcher_snapshots[-1:]
+    for snapshot in newest:
+        yield "the search holds it", read_snapshot(experiment.record, snapshot) or b""
+    for snapshot in experiment.callback_snapshots[-1:] if with_callbacks else ():
+        yield "a callback's state holds it", read_snapshot(experiment.record, snapshot) or b""
