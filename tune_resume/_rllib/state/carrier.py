@@ -26,6 +26,7 @@ from tune_resume._rllib.state.buffers import BufferStore, SavedBuffer
 from tune_resume._rllib.state.pieces import LostPiece, PieceWriter, read_piece
 from tune_resume._rllib.state.process import Process, SavedProcess, role_of
 from tune_resume._rllib.state.revival import Outcome, Revival, Terms
+from tune_resume._secrets import references
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class SavedState:
     large: dict[str, str] = field(default_factory=dict)  # the pieces of large values, by digest
     buffers: dict[str, SavedBuffer] = field(default_factory=dict)
     late_evaluations: int = 0
+    secrets: str = ""  # references to those that its pieces may hold, for readers that open no piece
 
 
 class Carrier:
@@ -79,7 +81,9 @@ class Carrier:
         weights = sorted(key for key in keys if not key.startswith("optimizer "))
         digest = hashlib.sha256("".join(weights).encode()).hexdigest() if weights else ""
         manifest = Manifest(list(dict.fromkeys(not_carried)), digest, sorted(pieces.used))
-        (checkpoint / STATE).write_bytes(cloudpickle.dumps(state))
+        secrets = references.current()
+        state.secrets = secrets.references_used
+        (checkpoint / STATE).write_bytes(secrets.hide(cloudpickle.dumps(state)))
         (checkpoint / MANIFEST).write_text(json.dumps(dataclasses.asdict(manifest)))
         return manifest.not_carried
 
@@ -219,7 +223,7 @@ def read_state(checkpoint: Path) -> SavedState | None:
         return file.read_bytes() if file in checkpoint.iterdir() else None
 
     data = patiently(file, read)
-    return None if data is None else pickle.loads(data)
+    return None if data is None else pickle.loads(references.current().fill(data))
 
 
 def _read_large(state: SavedState, trial: Folder) -> dict[str, str]:

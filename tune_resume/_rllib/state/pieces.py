@@ -9,6 +9,7 @@ from tune_resume._plan import carried
 from tune_resume._plan.checkpoint_names import PIECES, piece_name
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import patiently
+from tune_resume._secrets import references
 from tune_resume.errors import DamagedRecord
 
 
@@ -32,7 +33,7 @@ def read_piece(trial: Folder, name: str) -> bytes:
     data = carried.read_piece(trial, name)
     if data is None:
         raise LostPiece(f"{trial / PIECES / name} is missing or damaged")
-    return decompressed(data)
+    return references.current().fill(decompressed(data))
 
 
 def write_piece(trial: Folder, name: str, data: bytes) -> None:
@@ -56,7 +57,7 @@ class PieceWriter:
 
     def add(self, content: bytes) -> str:
         """Store a piece, and return its name."""
-        data = compressed(content)
+        data = compressed(references.current().hide(content))
         name = piece_name(self._index, carried.piece_digest(data))
         write_piece(self._trial, name, data)
         self.used.add(name)
