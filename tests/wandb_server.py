@@ -8,6 +8,7 @@ import threading
 from base64 import b64decode
 from collections import defaultdict
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 _ENTITY = {"id": "1", "name": "team"}
@@ -16,6 +17,7 @@ _ENTITY = {"id": "1", "name": "team"}
 @dataclass
 class Run:
     lines: dict = field(default_factory=dict)  # of its history, by offset
+    summary: dict = field(default_factory=dict)
     is_complete: bool = False
 
     @property
@@ -32,10 +34,15 @@ class Handler(BaseHTTPRequestHandler):
         if credentials := self.headers.get("Authorization", "").removeprefix("Basic "):
             self.server.keys.add(b64decode(credentials).decode().removeprefix("api:"))
         if self.path == "/graphql":
-            return self.reply({"data": self.answer(request["query"], request.get("variables") or {})})
+            variables = request.get("variables") or {}
+            if "UpsertBucket" in request["query"] and variables.get("name") in self.server.deleted:
+                return self.send_error(HTTPStatus.CONFLICT, "run was previously created and deleted")
+            return self.reply({"data": self.answer(request["query"], variables)})
         run = self.server.runs[self.path.split("/")[-2]]
         if chunk := request.get("files", {}).get("wandb-history.jsonl"):
             run.lines.update(enumerate(chunk["content"], chunk["offset"]))
+        if chunk := request.get("files", {}).get("wandb-summary.json"):
+            run.summary = json.loads(chunk["content"][-1])
         run.is_complete |= bool(request.get("complete"))
         return self.reply({})
 
@@ -74,14 +81,16 @@ def _status(name, run):
     tail = [json.dumps(row) for row in run.history[-1:]]
     counts = {"historyLineCount": len(run.lines), "eventsLineCount": 0, "logLineCount": 0}
     texts = {"historyTail": json.dumps(tail), "eventsTail": "[]", "config": "{}", "wandbConfig": '{"t": 1}'}
-    return {"id": name, "name": name, "summaryMetrics": tail[0] if tail else "{}", **counts, **texts}
+    summary = json.dumps(run.summary | run.history[-1] if run.lines else {})
+    return {"id": name, "name": name, "summaryMetrics": summary, **counts, **texts}
 
 
 @contextlib.contextmanager
 def serving():
-    """Yield the server, with its `runs` by id and the `keys` that it was shown."""
+    """Yield the server, with its `runs` by id, the `keys` that it was shown and the ids of `deleted` runs."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.runs, server.keys = defaultdict(Run), set()
+        server.deleted = set()
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server

@@ -128,7 +128,7 @@ def test_a_failed_trial_goes_on_in_its_run_and_a_rewind_and_a_fork_get_their_own
     )
     runs, _ = mlflow_runs(lab)
     assert sorted(runs[:2]) == [(1, "FINISHED", curve(1)), (2, "FINISHED", curve(2))]
-    assert runs[2:] == [(1, "FINISHED", curve(1, range(7, 10))), (1, "FINISHED", curve(1, range(4, 10)))]
+    assert runs[2:] == [(1, "FINISHED", curve(1))] * 2
     assert sorted(offline_runs(lab).values()) == [*[curve(1)] * 3, curve(2)]
 
 

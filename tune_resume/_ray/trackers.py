@@ -37,6 +37,12 @@ def wandb_uploading(callback: Callback) -> list[Trial]:
     return list(callback._trial_logging_futures)
 
 
+def tell_wandb_actor(callback: Callback, trial: Trial, kind: str, content: object) -> None:
+    """Put an item of ours into the queue of a trial's actor, if it has one."""
+    if trial in callback._trial_queues:
+        callback._trial_queues[trial].put((kind, content))
+
+
 def change_wandb_actor(callback: Callback, change: Callable[[type], type]) -> None:
     """Change the class of the actors that log. Call it before the first trial starts."""
     patch(callback, "_logger_actor_cls", change)

@@ -111,7 +111,9 @@ class CallbackKeeper:
                 )
             elif trackers.is_wandb(callback):
                 contract.require("wandb")
-                outer = self._stand_ins[f"{name}'s runs"] = WandbRuns(callback, self._past)
+                outer = self._stand_ins[f"{name}'s runs"] = WandbRuns(
+                    callback, self._past, self._is_cut_short
+                )
         if is_stateful(callback):
             outer = self._stand_ins[name] = Stateful(outer, self._past, name)
         return outer

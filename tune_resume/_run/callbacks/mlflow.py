@@ -1,9 +1,13 @@
-"""One MLflow run for each trial. A run is tagged as it is made, so no kill can leave it unknown."""
+"""One MLflow run for each trial, with the values of its result.json.
+
+A run is tagged as it is made, so no kill can leave it unknown. Where it is gone, or holds steps that the
+trial has rolled back and does not take again, the trial gets a new one with its whole history.
+"""
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ray.tune import Callback
@@ -14,21 +18,14 @@ from tune_resume._ray import trackers
 from tune_resume._ray.patches import Function, patched
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.events import ERROR
+from tune_resume._run.callbacks.mlflow_run import ResumedRun, step_of
 from tune_resume._run.callbacks.past import Past
 from tune_resume._run.callbacks.stand_in import StandIn
 
 _EXPERIMENT, _RUN, _CHANGED = "tune_resume.experiment", "tune_resume.run", "tune_resume.changed."
 _SECOND_RUN = "A trial may get a second MLflow run"
 _STATUS = "MLflow may show the run of a trial that has ended as running"
-
-
-@dataclass
-class _Logged:
-    """What a run held when this attempt took it up."""
-
-    run_id: str
-    params: Mapping[str, str]
-    steps: Mapping[str, int]  # the last of each metric, until the trial has passed them all
+_VALUES = "MLflow may show other values than result.json"
 
 
 class MlflowRuns(StandIn):
@@ -37,40 +34,36 @@ class MlflowRuns(StandIn):
     def __init__(self, callback: Callback, past: Past, is_cut_short: Callable[[], bool]) -> None:
         super().__init__(callback, past)
         self._is_cut_short = is_cut_short
-        self._logged: dict[Trial, _Logged] = {}
+        self._resumed: dict[Trial, ResumedRun] = {}
         self._open: set[Trial] = set()
 
     def go_on(self, remembered: object, trials: Mapping[str, Trial]) -> None:
-        """End the runs that the interruption left open, and that no trial will take up."""
-        named = {self._past.run_name(trial_id): trial for trial_id, trial in trials.items()}
-        for status in ("RUNNING", "KILLED"):
-            for run in self._search(f"attributes.status = '{status}'", self._ours()):
-                trial = named.get(run.data.tags.get(_RUN))
-                if trial and trial.is_finished():
-                    self._end(run.info.run_id, "FAILED" if trial.status == ERROR else "FINISHED")
-                elif not trial and status == "RUNNING":
-                    self._end(run.info.run_id, "KILLED")
+        """See to the runs that no trial will take up: end those left open, and make deleted ones again."""
+        self._restore_experiment()
+        without_run = {self._past.run_name(trial_id): trial for trial_id, trial in trials.items()}
+        for run in self._search(self._ours()):
+            trial = without_run.pop(run.data.tags.get(_RUN), None)
+            if trial and trial.is_finished() and run.info.status in ("RUNNING", "KILLED"):
+                self._finish(trial)
+            elif not trial and run.info.status == "RUNNING":
+                self._end(run.info.run_id, "KILLED")
+        for trial in without_run.values():
+            if trial.is_finished() and not self._past.began_untagged and self._past.has_history(trial):
+                self._finish(trial)
 
     def on_trial_start(self, trial: Trial, **info: object) -> None:
-        self._take_up(trial)
-        with contextlib.ExitStack() as changes:
-            with self._past.contained(_SECOND_RUN):
-                tagging = functools.partial(functools.partial, _start_tagged_run, self._tags(trial))
-                changes.enter_context(patched(self.callback.mlflow_util, "start_run", tagging))
-            changes.enter_context(self._only_news(trial))
-            self.callback.on_trial_start(trial=trial, **info)
+        self._start(trial, functools.partial(self.callback.on_trial_start, trial=trial, **info))
         self._open.add(trial)
 
     def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: object) -> None:
-        if (logged := self._logged.get(trial)) and logged.steps:
-            with self._past.contained("Nothing says whether MLflow has other values than result.json"):
-                step = result.get("timesteps_total") or result["training_iteration"]
-                if step <= logged.steps.get("training_iteration", -1):
-                    self._past.warn_if_changed("MLflow", trial, result)
-                if step > max(logged.steps.values()):  # an earlier step is news from now on, as under PBT
-                    logged.steps = {}
+        with self._past.contained(_VALUES):
+            self._align(trial)
         with self._only_news(trial):
             self.callback.on_trial_result(trial=trial, result=result, **info)
+        with self._past.contained(_VALUES):
+            if (run := self._resumed.get(trial)) and run.has_abandoned_values():
+                run.heard.append(dict(result))
+                self._replace_if_abandoned(trial, step_of(result))
 
     def on_trial_complete(self, trial: Trial, **info: object) -> None:
         self._conclude(self.callback.on_trial_complete, trial, info)
@@ -84,43 +77,125 @@ class MlflowRuns(StandIn):
         with self._past.contained(_STATUS):
             runs = trackers.mlflow_runs(self.callback)
             for trial in self._open & runs.keys():
-                self._end(runs[trial], "KILLED" if self._is_cut_short() else "FINISHED")
+                if self._is_cut_short():
+                    self._end(runs[trial], "KILLED")
+                else:
+                    self._replace_if_abandoned(trial)
+                    self._end(runs[trial], "FINISHED")
 
     def _conclude(self, tell: Function, trial: Trial, info: Mapping[str, object]) -> None:
         """Pass a trial's end on. The callback would fail over a skipped trial that never had a run."""
         is_skipped = trial not in self._open and trial.trial_id in self._past.plans
         self._open.discard(trial)
-        if is_skipped:
-            self._take_up(trial)
-        if not is_skipped or trial in self._logged:
+        with self._past.contained(_VALUES):
+            if is_skipped:
+                self._reopen(trial)
+            self._replace_if_abandoned(trial)
+        if not is_skipped or trial in self._resumed:
             with self._only_news(trial):
                 tell(trial=trial, **info)
 
+    def _finish(self, trial: Trial) -> None:
+        """Give a trial that had ended a run with its history and its status."""
+        self._reopen(trial)
+        self._replace_if_abandoned(trial)
+        if self.callback.should_save_artifact:  # from a folder that this attempt has not made
+            trial.init_local_path()
+        with self._only_news(trial):
+            self.callback.log_trial_end(trial, failed=trial.status == ERROR)
+
+    def _reopen(self, trial: Trial) -> None:
+        """Open the run of a trial that does not run, if it has a run or a history."""
+        if self._past.has_history(trial) or self._run_of(trial):
+            self._start(trial, functools.partial(self.callback.log_trial_start, trial))
+
+    def _start(self, trial: Trial, start: Callable[[], None]) -> None:
+        """Have the callback `start` a trial, in its earlier run if it has one, and log what that lacks."""
+        is_first_start = not self._past.is_launch and trial not in self._resumed and trial not in self._open
+        if is_first_start:
+            with self._past.contained(_SECOND_RUN):
+                self._take_up(trial)
+        with self._tagging(trial), self._only_news(trial):
+            start()
+        if is_first_start and self._past.has_history(trial):
+            with self._past.contained(_VALUES):
+                if trial not in self._resumed:
+                    self._follow_new_run(trial)
+                self._catch_up(trial)
+
+    @contextlib.contextmanager
+    def _tagging(self, trial: Trial) -> Iterator[None]:
+        """Tag the run that a block makes for a trial."""
+        with contextlib.ExitStack() as changes:
+            with self._past.contained(_SECOND_RUN):
+                tagging = functools.partial(functools.partial, _start_tagged_run, self._tags(trial))
+                changes.enter_context(patched(self.callback.mlflow_util, "start_run", tagging))
+            yield
+
+    def _follow_new_run(self, trial: Trial) -> None:
+        run_id = trackers.mlflow_runs(self.callback)[trial]
+        self._resumed[trial] = ResumedRun(self._client, self._client.get_run(run_id))
+
     def _take_up(self, trial: Trial) -> None:
         """Give the callback the run that an earlier attempt made for a trial, if there is one."""
-        with self._past.contained(_SECOND_RUN):
-            runs = trackers.mlflow_runs(self.callback)
-            if self._past.is_launch or trial in runs or trial in self._open:
-                return
-            if not (run := self._run_of(trial)):
-                self._say_not_found(trial)
-                return
-            runs[trial] = run.info.run_id
-            steps = {metric.key: metric.step for metric in run.data.to_proto().metrics}
-            self._logged[trial] = _Logged(run.info.run_id, run.data.params, steps)
+        is_branch = self._past.is_fork or self._past.run_name(trial.trial_id) != trial.trial_id
+        if run := self._run_of(trial):
+            trackers.mlflow_runs(self.callback)[trial] = run.info.run_id
+            self._resumed[trial] = ResumedRun(self._client, run)
             self._client.update_run(run.info.run_id, status="RUNNING")
-            with self._only_news(trial):  # MLflow is behind only if it logs asynchronously
-                for result in self._past.history(trial, after=run.data.metrics.get("training_iteration", 0)):
-                    self.callback.log_trial_result(0, trial, result)
-
-    def _say_not_found(self, trial: Trial) -> None:
-        is_own_run = self._past.is_fork or self._past.run_name(trial.trial_id) != trial.trial_id
-        if not is_own_run and next(self._past.history(trial), None):
+        elif not is_branch and self._past.has_history(trial):
             self._past.contained.warn_once(
                 "no run",
-                f"MLflow has no earlier run of trial {trial}, so its new run lacks the steps so far. "
+                f"MLflow has no earlier run of trial {trial}, so it gets a new one with its history. "
                 "If it should have one, check that the tracking URI leads to the store of the launch.",
             )
+
+    def _catch_up(self, trial: Trial) -> None:
+        """Log the part of a trial's history that comes after its run's."""
+        self._log(trial, self._past.history(trial, after=self._resumed[trial].iteration))
+
+    def _log(self, trial: Trial, results: Iterable[dict[str, Any]]) -> None:
+        with self._only_news(trial):
+            for result in results:
+                self.callback.log_trial_result(0, trial, result)
+                self._resumed[trial].iteration = result["training_iteration"]
+
+    def _align(self, trial: Trial) -> None:
+        """Compare a run with its trial's history, which only the trial's first result makes certain."""
+        if (run := self._resumed.get(trial)) and not run.is_aligned:
+            last = self._past.last_result(trial)
+            run.align(step_of(last) if last else -1, functools.partial(self._past.has_reported, trial))
+            self._catch_up(trial)
+
+    def _replace_if_abandoned(self, trial: Trial, up_to_step: float = math.inf) -> None:
+        """Give a trial a new run if its own holds values that it has passed by."""
+        self._align(trial)
+        old = self._resumed.get(trial)
+        if not old or not old.has_abandoned_values(up_to_step):
+            return
+        self._past.contained.warn_once(
+            "abandoned run",
+            f"The MLflow run of trial {trial} has values that the resume has rolled back, and MLflow cannot "
+            "remove them. So the trial gets a new run with its history. The earlier one is marked abandoned.",
+        )
+        # After a kill from here on, a resume finds no run or the new one, and logs what is lacking.
+        self._client.set_tag(old.id, _RUN, "abandoned")
+        self._client.update_run(old.id, name=f"{trial} (abandoned)")
+        self._end(old.id, "KILLED")
+        del trackers.mlflow_runs(self.callback)[trial]
+        with self._tagging(trial):
+            self.callback.log_trial_start(trial)
+        self._follow_new_run(trial)
+        self._align(trial)
+        self._log(trial, old.heard)
+
+    def _restore_experiment(self) -> None:
+        """Take a deleted experiment out of the trash. It takes no runs there, and its name stays taken."""
+        experiment = self._client.get_experiment(self.callback.mlflow_util.experiment_id)
+        if experiment.lifecycle_stage == "deleted":
+            self._client.restore_experiment(experiment.experiment_id)
+            text = f"The MLflow experiment {experiment.name!r} was deleted. It is restored for this resume."
+            self._past.contained.warn_once(text, text)
 
     def _run_of(self, trial: Trial) -> Any:
         name = self._past.run_name(trial.trial_id)
@@ -135,24 +210,24 @@ class MlflowRuns(StandIn):
 
     @contextlib.contextmanager
     def _only_news(self, trial: Trial) -> Iterator[None]:
-        """Keep from MLflow, for a block, what a trial's run has. It cannot replace a metric or a param."""
-        if not (logged := self._logged.get(trial)):
+        """Keep from MLflow, for a block, the values that a run shows already, and the params that it has."""
+        if not (run := self._resumed.get(trial)):
             yield
             return
         util = self.callback.mlflow_util
         with (
-            patched(util, "log_params", lambda log: functools.partial(self._log_new_params, logged, log)),
-            patched(util, "log_metrics", lambda log: functools.partial(_log_new_metrics, logged, log)),
+            patched(util, "log_params", lambda log: functools.partial(self._log_new_params, run, log)),
+            patched(util, "log_metrics", lambda log: functools.partial(_log_new_metrics, run, log)),
         ):
             yield
 
     def _log_new_params(
-        self, logged: _Logged, log: Function, params_to_log: dict[str, object], run_id: str | None = None
+        self, run: ResumedRun, log: Function, params_to_log: dict[str, object], run_id: str | None = None
     ) -> None:
         params = flatten_dict(params_to_log)
-        for key in params.keys() & logged.params.keys() if run_id == logged.run_id else ():
+        for key in params.keys() & run.params.keys() if run_id == run.id else ():
             value = str(params.pop(key))
-            if without_addresses(value) != without_addresses(logged.params[key]):
+            if without_addresses(value) != without_addresses(run.params[key]):
                 with self._past.contained("MLflow does not show which params a resume has changed"):
                     self._client.set_tag(run_id, f"{_CHANGED}{key}", value)
         log(params_to_log=params, run_id=run_id)
@@ -191,14 +266,13 @@ def _start_tagged_run(
 
 
 def _log_new_metrics(
-    logged: _Logged,
+    run: ResumedRun,
     log: Function,
     step: int | None,
     metrics_to_log: dict[str, object],
     run_id: str | None = None,
 ) -> None:
-    """Go by each metric's own last step, since a kill can come in the middle of a result."""
-    if step is not None and run_id == logged.run_id:
-        metrics = flatten_dict(metrics_to_log).items()
-        metrics_to_log = {key: value for key, value in metrics if step > logged.steps.get(key, -1)}
-    log(step=step, metrics_to_log=metrics_to_log, run_id=run_id)
+    if step is not None and run_id == run.id:
+        run.log(int(step), metrics_to_log)
+    else:
+        log(step=step, metrics_to_log=metrics_to_log, run_id=run_id)

@@ -8,7 +8,7 @@ from typing import Any
 from tune_resume._common.containment import Containment
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._plan.repeats import comparable, first_difference
+from tune_resume._plan.repeats import Difference, comparable, first_difference
 from tune_resume._plan.rows import Row
 from tune_resume._ray.protocols import Trial
 from tune_resume._run import results
@@ -23,7 +23,8 @@ class Past:
         self.plans = {plan.trial.id: plan for plan in plans}
         self.contained = contained
         self.is_launch = attempts[-1].kind == "launch"
-        self._is_plain = attempts[-1].kind == "plain" and bool(attempts[-1].baseline)
+        self.attempt_number = attempts[-1].number
+        self.is_plain = attempts[-1].kind == "plain" and bool(attempts[-1].baseline)
         self.is_fork = bool(experiment.origin)
         self.uid = next(attempt.uid for attempt in attempts if attempt.uid)
         # An older release or plain Ray ran it first, and gave its runs no tags.
@@ -43,6 +44,25 @@ class Past:
             rows = [*itertools.takewhile(lambda row: row.iteration > after, reversed(rows))][::-1]
         return (results.reported(row) for row in rows if row.iteration > after)
 
+    def has_history(self, trial: Trial) -> bool:
+        return trial.trial_id in self.plans and self.plans[trial.trial_id].trial.has_rows
+
+    def has_run(self, trial: Trial) -> bool:
+        """Tell whether an earlier attempt had a result of a trial, even if that is rolled back."""
+        known = self._known.get(trial.trial_id)
+        return bool(known and (known.has_rows or known.cut))
+
+    def last_result(self, trial: Trial) -> dict[str, Any]:
+        """Return the last result that a trial keeps, or an empty one."""
+        return results.reported(self.plans[trial.trial_id].trial.last_row) if self.has_history(trial) else {}
+
+    def has_reported(self, trial: Trial, metric: str) -> bool:
+        """Tell whether a trial that this resume brings has had a metric, by its flat name, in any result."""
+        if trial.trial_id not in self.plans:
+            return False
+        keys = {"training_iteration", *self.plans[trial.trial_id].trial.result_keys}
+        return any(metric == key or metric.startswith(f"{key}/") for key in keys)
+
     def first_run(self, trial: Trial, result: Mapping[str, Any]) -> dict[str, Any]:
         """Return the result that the same step had before the interruption, or an empty one."""
         row = self._first_row(trial, result["training_iteration"])
@@ -50,15 +70,21 @@ class Past:
 
     def warn_if_changed(self, listener: str, trial: Trial, result: Mapping[str, Any]) -> None:
         """Say so if a step that `listener` does not hear of again has come out differently."""
-        iteration, kept = result["training_iteration"], f"{listener} keeps the first values of repeated steps"
-        if self._is_plain:
+        kept = f"{listener} keeps the first values of repeated steps"
+        if self.is_plain:
             self.contained.warn_once(kept, f"{kept}. Only safe_restore() checks that they are the same.")
-        if row := self._first_row(trial, iteration):
-            again = json.loads(results.as_json(without_config(result)))
-            if difference := first_difference(iteration, comparable(row.values), comparable(again)):
-                self.contained.warn_once(
-                    kept, f"{kept}, but in trial {trial} {difference}. Its result.json has the new ones."
-                )
+        if difference := self.difference(trial, result):
+            self.contained.warn_once(
+                kept, f"{kept}, but in trial {trial} {difference}. Its result.json has the new ones."
+            )
+
+    def difference(self, trial: Trial, result: Mapping[str, Any]) -> Difference | None:
+        """Return how a step differs from its first run, if it had one."""
+        iteration = result["training_iteration"]
+        if not (row := self._first_row(trial, iteration)):
+            return None
+        again = json.loads(results.as_json(without_config(result)))
+        return first_difference(iteration, comparable(row.values), comparable(again))
 
     def _first_row(self, trial: Trial, iteration: int) -> Row | None:
         return runs.get(iteration) if (runs := self._first_runs.get(trial.trial_id)) else None

@@ -1,15 +1,12 @@
-"""One W&B run for each trial.
+"""One W&B run for each trial, with the values of its result.json.
 
 W&B uploads in the background, so a kill can leave a run without steps that no trial repeats. A resume
-therefore offers each run its trial's whole history, and the actor that logs drops what the run has.
+therefore offers each run its trial's whole history, and the actor that logs decides what to do with it.
 """
 
 import contextlib
 import functools
-import math
-import os
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ray.tune import Callback
@@ -18,6 +15,7 @@ from tune_resume._ray import trackers
 from tune_resume._ray.patches import patched
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.events import ERROR
+from tune_resume._run.callbacks import wandb_actor
 from tune_resume._run.callbacks.past import Past
 from tune_resume._run.callbacks.stand_in import StandIn
 
@@ -27,14 +25,16 @@ _LOSS = "A trial's W&B run may start anew, or lack steps"
 
 
 class WandbRuns(StandIn):
-    """Stands in for a `WandbLoggerCallback`."""
+    """Stands in for a `WandbLoggerCallback`. `is_cut_short` tells whether unfinished trials will go on."""
 
-    def __init__(self, callback: Callback, past: Past) -> None:
+    def __init__(self, callback: Callback, past: Past, is_cut_short: Callable[[], bool]) -> None:
         super().__init__(callback, past)
+        self._is_cut_short = is_cut_short
         self._open: set[Trial] = set()
+        self._offered: set[Trial] = set()  # their history
         self._resumes = not past.is_launch and not any(map(callback.kwargs.get, _BRANCHING))
         if self._resumes:
-            trackers.change_wandb_actor(callback, _dropping_logged_steps)
+            trackers.change_wandb_actor(callback, wandb_actor.resuming)
 
     def remembered(self) -> list[str]:
         return [trial.trial_id for trial in trackers.wandb_uploading(self.callback)]
@@ -55,10 +55,11 @@ class WandbRuns(StandIn):
             self.callback.on_trial_start(trial=trial, **info)
 
     def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: object) -> None:
+        self._offer_history(trial)
         if self._resumes:
-            with self._past.contained("Nothing says whether W&B has other values than result.json"):
-                if self.callback.kwargs.get("mode", os.environ.get("WANDB_MODE", "online")) == "online":
-                    self._past.warn_if_changed("W&B", trial, result)
+            with self._past.contained("W&B may show other values than result.json"):
+                if self._past.difference(trial, result):
+                    self._tell_actor(trial, wandb_actor.Differs(result["training_iteration"]))
         self.callback.on_trial_result(trial=trial, result=result, **info)
 
     def on_trial_complete(self, trial: Trial, **info: object) -> None:
@@ -73,7 +74,11 @@ class WandbRuns(StandIn):
         """End the runs of trials that were cut off, for which the callback would wait half an hour."""
         with self._past.contained("The driver waits for the W&B runs of trials that were cut off"):
             while self._open:
-                self.callback.log_trial_end(self._open.pop())
+                trial = self._open.pop()
+                self._offer_history(trial)
+                if self._resumes and self._is_cut_short():
+                    self._tell_actor(trial, wandb_actor.GoesOn())
+                self.callback.log_trial_end(trial)
         self.callback.on_experiment_end(**info)
 
     def _close(self, trial: Trial) -> bool:
@@ -83,14 +88,17 @@ class WandbRuns(StandIn):
         if is_skipped:
             with self._past.contained(_LOSS):
                 self._complete(trial)
+        else:
+            self._offer_history(trial)
         return not is_skipped
 
     def _complete(self, trial: Trial) -> None:
-        if self._resumes and next(self._past.history(trial), None):
+        if self._resumes and self._past.has_history(trial):
             trial.init_local_path()
             with self._opening(trial):
                 self.callback.log_trial_start(trial)
             self._open.remove(trial)
+            self._offer_history(trial)
             self.callback.log_trial_end(trial, failed=trial.status == ERROR)
 
     @contextlib.contextmanager
@@ -100,10 +108,28 @@ class WandbRuns(StandIn):
             with self._past.contained(_LOSS):
                 changes.enter_context(patched(self.callback, "kwargs", functools.partial(self._init, trial)))
             yield
-        if trial not in self._open:
-            self._open.add(trial)
+        self._open.add(trial)
+        if self._resumes:
             with self._past.contained(_LOSS):
-                for result in self._past.history(trial) if self._resumes else ():
+                self._tell_actor(trial, self._opening_of(trial))
+
+    def _opening_of(self, trial: Trial) -> wandb_actor.Opening:
+        is_branch = self._past.is_fork or self._past.run_name(trial.trial_id) != trial.trial_id
+        return wandb_actor.Opening(
+            attempt=self._past.attempt_number,
+            must_exist=self._past.has_run(trial) and not is_branch,
+            has_history=trial not in self._offered and not self._past.is_plain,
+        )
+
+    def _tell_actor(self, trial: Trial, news: object) -> None:
+        trackers.tell_wandb_actor(self.callback, trial, wandb_actor.OURS, news)
+
+    def _offer_history(self, trial: Trial) -> None:
+        """Do so once, and not before the trial's first result, which shows where it has gone on from."""
+        if self._resumes and trial not in self._offered:
+            self._offered.add(trial)
+            with self._past.contained(_LOSS):
+                for result in self._past.history(trial):
                     self.callback.log_trial_result(0, trial, result)
 
     def _init(self, trial: Trial, given: dict[str, object]) -> dict[str, object]:
@@ -113,31 +139,3 @@ class WandbRuns(StandIn):
         name = self._past.run_name(trial.trial_id)
         run_id = f"{name}-{self._past.uid[:8]}" if self._past.is_fork else name
         return {"id": run_id, **given, "resume": "allow"}
-
-
-def _dropping_logged_steps(actor: Any) -> type:
-    def run(self: Any) -> None:
-        self.queue = _NewSteps(self.queue)
-        actor.run(self)
-
-    return type(actor.__name__, (actor,), {"run": run})
-
-
-class _NewSteps:
-    """A logging actor's queue, without the results that its run had when W&B resumed it."""
-
-    def __init__(self, queue: Any) -> None:
-        self._source = queue
-        self._last: int | None = None
-
-    def get(self) -> tuple[object, object]:
-        if self._last is None:  # the run is open by now, and its summary is still the server's
-            summary = sys.modules["wandb"].run.summary
-            self._last = summary.get("training_iteration", summary.get("_step", -1) + 1)
-        while True:
-            kind, content = self._source.get()
-            if not isinstance(content, dict):
-                return kind, content
-            if content.get("training_iteration", math.inf) > self._last:
-                self._last = 0  # an earlier step is news from now on, as under PBT
-                return kind, content
