@@ -77,12 +77,10 @@ def choices_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def allowed_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options that let a resume run with other packages than the recorded ones."""
-    missing = "A missing package that the trials do not need after all. Repeatable."
+    missing = "A missing package or named actor that the trials do not need after all. Repeatable."
     other_ray = "Resume under another minor release of Ray, if everything loads."
     for option in (
-        click.option(
-            "--allow-missing", multiple=True, metavar="PACKAGE", callback=_parse_names, help=missing
-        ),
+        click.option("--allow-missing", multiple=True, metavar="NAME", callback=_parse_names, help=missing),
         click.option("--allow-other-ray", is_flag=True, help=other_ray),
     ):
         command = option(command)

@@ -29,6 +29,7 @@ GYMNASIUM, CONNECTOR, SETUP = "gymnasium", "old-stack connector", "setup"
 _LOCAL = (GYMNASIUM, CONNECTOR, SETUP)
 
 _setups_run: dict[bytes, Entries] = {}  # with what each registered, which a new Ray job needs again
+_returned: dict[bytes, object] = {}  # by each of them; an actor lives only as long as its handle
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,14 @@ class Registrations:
         for category, name in sorted(self.entries):
             names.setdefault(category, []).append(name)
         return names
+
+    def returned_by_setups(self) -> list[object]:
+        """Return what the setup functions have returned in this process, with lists and tuples opened."""
+        values: list[object] = []
+        for (category, _), data in self.entries.items():
+            value = _returned.get(data) if category == SETUP else None
+            values += value if isinstance(value, list | tuple) else [value]
+        return values
 
     def apply(self) -> None:
         if shared := self._apply_local():
@@ -127,7 +136,7 @@ def _run_once(data: bytes) -> Entries:
     if data not in _setups_run:
         function, args = pickle.loads(data)
         before = _local_entries()
-        shared = tune_registry.registered_by(lambda: function(*args))
+        shared = tune_registry.registered_by(lambda: _returned.update({data: function(*args)}))
         _setups_run[data] = shared | dict(_local_entries().items() - before.items())
     return _setups_run[data]
 
