@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from tests.synthetic import ended, failed, point, row, run, write
+from tune_resume._cli import main
 from tune_resume._cli.options import parse_config, parse_resources, parse_stop
 from tune_resume._cli.status import sparkline
 from tune_resume._code.source import Source
@@ -64,16 +65,17 @@ def test_a_sparkline_spans_its_values():
 
 
 @pytest.mark.parametrize("command", ["status", "doctor"])
-def test_markup_and_escape_codes_from_trials_stay_text(tmp_path, command):
+def test_markup_and_escape_codes_from_trials_stay_text(tmp_path, command, monkeypatch):
+    monkeypatch.setattr("rich.console.Console.is_terminal", True)
     name = "[red]a[/red]:smile:\x1b]0;title\x07"
     write(tmp_path, [point(name), *failed(name, "[bold]bad[/nope] \x1b[2J\x9b\ud800")], host="[/x]\nfake")
 
-    output = run(command, tmp_path, expect=1, FORCE_COLOR="1", TERM="xterm", NO_COLOR=None, COLUMNS="200")
+    output = run(command, tmp_path, expect=1, TERM="xterm", NO_COLOR=None, COLUMNS="200")
 
     assert r"[red]a[/red]:smile:\x1b]0;title\x07" in output
     assert (r"[/x]\nfake" if command == "status" else r"[bold]bad[/nope] \x1b[2J\x9b\ud800") in output
     assert "\x1b[31m" in output  # our own red
-    assert "\x1b" not in run(command, tmp_path, expect=1, FORCE_COLOR="1", TERM="xterm", NO_COLOR="1")
+    assert "\x1b" not in run(command, tmp_path, expect=1, TERM="xterm", NO_COLOR="1")
 
 
 @pytest.mark.parametrize("command", ["status", "doctor"])
@@ -130,6 +132,26 @@ def test_source_that_escapes_or_swells_is_refused_before_anything_is_written(tmp
     assert fault in run("diff", experiment, "--export", tmp_path / "out", expect=1)
     assert fault in findings(experiment, expect=1)["record"]["text"]
     assert [path.name for path in tmp_path.iterdir()] == ["exp"]
+
+
+@pytest.mark.parametrize(
+    ("header", "encoding", "written", "shown"),
+    [
+        ("# coding: latin-1\n", "latin-1", "café", "café"),
+        ("#!/usr/bin/env python\r\n# -*- coding: shift_jis -*-\r\n", "shift_jis", "表示", "表示"),
+        ("", "utf-8-sig", "café", "café"),
+        ("", "latin-1", "café", r"caf\xe9"),
+        ("# coding: unknown\n", "utf-8", "café", "café"),
+        ("# coding: hex\n", "utf-8", "café", "café"),
+    ],
+)
+def test_diff_reads_a_file_in_the_encoding_that_it_declares(header, encoding, written, shown, tmp_path):
+    project = tmp_path / "project"
+    project.mkdir()
+    (project / "a.py").write_bytes(f"{header}x = 1\n".encode(encoding))
+    write(tmp_path / "exp", [point("a")], source=lambda blobs: Source.pack(project, ["a.py"], {}, blobs))
+    (project / "a.py").write_bytes(f"{header}x = 1\ny = '{written}'\n".encode(encoding))
+    assert f"x = 1\n+y = '{shown}'\n" in run("diff", tmp_path / "exp")
 
 
 def test_diff_tells_changed_added_removed_and_binary_files_apart(tmp_path):
@@ -310,3 +332,9 @@ def test_typed_options_become_arguments():
 )
 def test_a_mistyped_option_is_wrong_usage(tmp_path, typed, message):
     assert message in run("resume", tmp_path, *typed.split(), expect=2)
+
+
+@pytest.mark.parametrize("command", main.list_commands(None))
+@pytest.mark.parametrize("flag", ["-h", "--help"])
+def test_help_needs_no_path(command, flag):
+    assert run(command, flag).count("Show this message") == 1

@@ -3,6 +3,7 @@
 import difflib
 import io
 import os
+import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,4 +105,11 @@ def _difference(name: str, old: bytes | None, new: bytes | None) -> Difference:
 
 
 def _lines(data: bytes | None) -> list[str]:
-    return [line.decode(errors="backslashreplace") for line in io.BytesIO(data or b"")]
+    """Return a file's lines with their own ends, in the encoding that it declares or else in UTF-8."""
+    data = data or b""
+    try:
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        text = data.decode(encoding.removesuffix("-sig"), "backslashreplace")  # a patch needs the BOM
+    except (SyntaxError, LookupError):  # Python would not read it either
+        text = data.decode(errors="backslashreplace")
+    return list(io.StringIO(text, newline="\n"))
