@@ -27,7 +27,7 @@ def keys_of(callbacks: Iterable[Callback] | None) -> dict[str, str]:
     keys = {}
     for callback in filter(trackers.is_wandb, callbacks or ()):
         with contextlib.suppress(OSError, TypeError, ValueError):  # it has no such file
-            text = Path(callback.api_key_file).expanduser().read_text()
+            text = Path(callback.api_key_path).expanduser().read_text()
             keys[text.partition("\n")[0].strip()] = _WANDB["api_key"]
     for _, name, variable, value in _settings(callbacks):
         if not name.endswith("uri") or password_in(value):
