@@ -10,6 +10,9 @@ STORED = torch==2.13.0 "ray[tune,rllib]==2.61.0" numpy==2.4.6 scipy==1.17.1 pand
 PYTHONS = 3.10 3.13
 WITHOUT_RLLIB = tests/e2e/test_kills.py tests/e2e/test_restore.py $(patsubst %,tests/unit/test_%.py,environment \
 	handles lease pickling portability recorded_code recovery_properties repairs selection source)
+# The lowest versions that pyproject.toml allows, but for Ray's, which is `test-oldest`, and the tests that use them.
+LOWEST = $(shell sed -n '/^dependencies/,/^]/s/^ *"\([a-z-]*\)>=\([0-9.]*\)".*/\1==\2/p' pyproject.toml)
+WITH_LOWEST = $(patsubst %,tests/unit/test_%.py,callback clean cli_synthetic drop_in lease selection typed_options)
 # Tests with one of these markers have a target of their own.
 MAIN = not slow and not tensorflow and not install and not releases and not jobs and not differential \
 	and not matrix and not trackers and not supervised and not slurm and not stores and not gpu and not stored
@@ -19,7 +22,7 @@ GPU_PYTHON ?= .venv/bin/python
 
 .PHONY: demo test-fast test test-slow test-contract test-oldest test-tensorflow test-jobs test-differential \
 	test-install test-releases test-matrix test-trackers test-supervised test-slurm test-stores test-gpu \
-	test-stored test-promises slurm-packages test-all chaos bench picture lint
+	test-stored test-lowest test-promises slurm-packages test-all chaos bench picture lint
 .PRECIOUS: .venv-ray-%/.ready .venv-python-%/.ready
 .NOTPARALLEL:
 
@@ -54,7 +57,10 @@ test-releases: .venv/.ready $(patsubst %,.venv-ray-%/.ready,$(RAYS) 2.8.1 2.38.0
 
 test-all: test test-slow $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-releases test-differential \
 	test-jobs test-tensorflow test-install test-matrix test-matrix-$(firstword $(RAYS)) test-trackers \
-	test-supervised test-slurm test-stores test-gpu test-stored
+	test-supervised test-slurm test-stores test-gpu test-stored test-lowest
+
+test-lowest: .venv-lowest/.ready
+	.venv-lowest/bin/python -m pytest $(WITH_LOWEST)
 
 # What `make test` leaves of the README's promises: one case of each, in the environment of its tier.
 test-promises: $(patsubst %,.venv%/.ready,-differential -stores -azurite -jobs -ray-2.8.0) .venv/.ready slurm-packages
@@ -84,7 +90,7 @@ test-differential: .venv-differential/.ready
 	.venv-differential/bin/python -m pytest tests/e2e/test_differential.py
 
 test-trackers: .venv-differential/.ready
-	.venv-differential/bin/python -m pytest tests/unit/test_mlflow_runs.py tests/e2e/test_trackers.py
+	.venv-differential/bin/python -m pytest tests/unit/test_mlflow_*.py tests/unit/test_wandb_runs.py tests/e2e/test_trackers.py
 
 test-supervised: .venv-differential/.ready
 	.venv-differential/bin/python -m pytest -m supervised tests/e2e/test_supervised.py
@@ -135,6 +141,9 @@ endef
 
 .venv-ray-%/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),$(TORCH) $(call OLD_RAY,$*))
+
+.venv-lowest/.ready: pyproject.toml Makefile
+	$(call install,$(PYTHON),$(LOWEST) pytest hypothesis -e .)
 
 .venv-stored/.ready: pyproject.toml Makefile
 	$(call install,python3.11,$(STORED) pytest -e .)

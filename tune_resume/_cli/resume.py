@@ -87,6 +87,7 @@ def _check_address(context: object, option: object, address: str | None) -> str 
 @click.option(
     "--address", metavar="HOST:PORT", callback=_check_address, help="The Ray cluster to run on, or 'auto'."
 )
+@click.help_option("-h", "--help")  # before click 8.1.8, its own would wait for the eager PATH
 def resume(
     path: str,
     launch: int | None,
