@@ -338,3 +338,8 @@ def test_a_mistyped_option_is_wrong_usage(tmp_path, typed, message):
 @pytest.mark.parametrize("flag", ["-h", "--help"])
 def test_help_needs_no_path(command, flag):
     assert run(command, flag).count("Show this message") == 1
+
+
+def test_doctor_names_the_actors_that_a_resume_needs(tmp_path):
+    write(tmp_path, [point("a")], named=[{"kind": "actor", "name": "syllabus", "namespace": ""}])
+    assert "A resume is refused without the actor 'syllabus'" in run("doctor", tmp_path)

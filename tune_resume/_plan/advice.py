@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from tune_resume._code.withholding import secrets_of
+from tune_resume._common.named import HOW_TO_MAKE, described
 from tune_resume._plan.carried import MANIFEST, Manifest, read_manifest
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.lacking_secrets import lacking_secrets
@@ -27,6 +28,9 @@ def advice_on(experiment: Experiment, will_run: bool) -> Iterator[Problem]:
         yield from _environment(experiment, last, will_run)
     else:
         yield from _without_record(experiment.trainable, trials)
+    if last and last.named and will_run:
+        text = f"A resume is refused without {described(last.named)}. {HOW_TO_MAKE}"
+        yield Problem("warning", "actors", text)
     if experiment.tune_state:
         text = "Tune names each trial's checkpoint in a pickle, so the plan is an estimate from the folders."
         yield Problem("unverified", "plan", text)

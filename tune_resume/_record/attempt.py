@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Literal, TypedDict
 
+from tune_resume._common.named import Named
 from tune_resume._common.nested import from_known_fields
 from tune_resume._secrets.references import Place
 
@@ -125,6 +126,9 @@ class Attempt:
     package_modules: dict[str, list[str]] = field(default_factory=dict)
     package_origins: dict[str, str] = field(default_factory=dict)  # of those that are not from an index
     script_imports: dict[str, list[str]] = field(default_factory=dict)  # function -> the modules it imports
+
+    named: list[Named] = field(default_factory=list)  # the actors and placement groups that a resume needs
+    mlflow_stores: dict[str, str] = field(default_factory=dict)  # a tracking URI -> what it has meant
 
     @property
     def launch_key(self) -> str:

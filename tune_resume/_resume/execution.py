@@ -22,7 +22,9 @@ from tune_resume._resume.stopping import restore_stopper
 from tune_resume._resume.trials import restore_trials_into, skip_trials
 from tune_resume._run.attempts import describe_attempt, store_artifacts
 from tune_resume._run.callbacks.keys import keys_of
+from tune_resume._run.callbacks.mlflow_store import point_at_stores
 from tune_resume._run.capture import fit_to_store
+from tune_resume._run.named import still_needed
 from tune_resume._run.session import Start
 from tune_resume._run.signals import Handlers
 from tune_resume._run.supervisor import Supervisor
@@ -46,6 +48,7 @@ class Execution:
     def run(self, our_callback: type[tune.Callback]) -> tune.ExperimentAnalysis:
         """Call `tune.run` as for a new experiment. The `setup` of `our_callback` puts the trials in."""
         arguments, folder = self.prepared.arguments, self.prepared.experiment.folder
+        point_at_stores(self.callbacks.loaded, self.prepared.last.mlflow_stores)
         # It comes last, so that the other callbacks are set up, or have failed, before anything changes.
         last = our_callback()
         for callback in (each for each in (*self.callbacks.loaded, last) if isinstance(each, our_callback)):
@@ -108,6 +111,8 @@ class Execution:
         """Add this resume to the record, and return what its workers install."""
         prepared, experiment, last = self.prepared, self.prepared.experiment, self.prepared.last
         blobs, surroundings = experiment.record.blobs, prepared.surroundings
+        # Not sooner, because a callback's `setup` may make them.
+        named = still_needed(last.named, prepared.request.allowed.missing, prepared.will_run)
         prepared.store.put_registrations(prepared.registrations.entries)
         stored, places = store_artifacts(prepared.store, last)
         keys = prepared.request.keys | keys_of(self.callbacks.loaded)
@@ -122,6 +127,7 @@ class Execution:
             changes=prepared.changes,
             names=prepared.registrations.names(),
             unresolved=last.unresolved,
+            named=named,
             sources=list(sources),
             artifacts=stored,
             places=places,

@@ -55,6 +55,7 @@ class PreparedResume:
     reopens: list[str]  # finished trials that may go on
     reopens_search: bool
     plan: Plan
+    will_run: bool  # any trial
     needs: dict[str, float]  # the most of each resource that a trial needs
     notes: list[str]  # for the user
 
@@ -151,6 +152,7 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
         reopens=sorted(reopens),
         reopens_search=reopens_search,
         plan=plan,
+        will_run=bool(configs),
         needs=checks.resource_needs(arguments, configs),
         notes=notes,
     )

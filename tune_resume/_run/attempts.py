@@ -19,6 +19,7 @@ from tune_resume._ray.registry import is_rllib
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.attempt import Attempt
 from tune_resume._run.arguments import RunArguments
+from tune_resume._run.callbacks.mlflow_store import stores_of
 from tune_resume._run.descriptions import describe, describe_space
 from tune_resume._worker.registrations import Registrations
 
@@ -47,6 +48,7 @@ def describe_attempt(call: TuneCall, experiment: Experiment, store: PickleStore)
     """Return the next attempt, with what Tune was given."""
     arguments, controller = RunArguments.of(call.arguments()), call.controller
     settings = arguments.settings
+    last = experiment.latest or Attempt()
     return replace(
         next_attempt(experiment, store),
         trainable=call.spec["run"],
@@ -58,6 +60,8 @@ def describe_attempt(call: TuneCall, experiment: Experiment, store: PickleStore)
         space=describe_space(arguments.param_space),
         stop=describe(arguments.stop),
         state_file=controller.tunes.experiment_state_file_name,
+        named=last.named,
+        mlflow_stores=last.mlflow_stores | stores_of(controller.callbacks),
     )
 
 

@@ -23,6 +23,7 @@ from tune_resume._run.attempts import describe_attempt
 from tune_resume._run.baseline import store_baseline
 from tune_resume._run.callbacks.keys import keys_of
 from tune_resume._run.capture import fit_to_store, say_what_is_recorded, with_this_process, write_attempt
+from tune_resume._run.named import named_at_launch
 from tune_resume._run.session import Start
 from tune_resume._run.signals import Handlers
 from tune_resume._run.supervisor import Supervisor
@@ -121,6 +122,7 @@ class Launch:
         for name, value in arguments.items():
             store.put(name, value)
         attempt = replace(describe_attempt(self.call, experiment, store), options=self.options)
+        attempt = replace(attempt, named=named_at_launch(registrations))
         trainable, param_space = arguments["trainable"], arguments["param_space"]
         keys = keys_of(self.call.controller.callbacks)
         return with_this_process(attempt, store, trainable, param_space, registrations, self.bundle, keys)
