@@ -104,7 +104,7 @@ def safe_restore(
         mode: "min" or "max". It defaults to the experiment's.
         allow_other_ray: Resume under another minor release of Ray, if everything loads. `fit()` first lets
             each trial take one step from its checkpoint, in a scratch folder.
-        allow_missing: Packages that the code seems to need, and that the trials can do without.
+        allow_missing: Packages and named actors that the trials can do without, although they seem needed.
 
     Returns:
         A `Tuner` with `fit()`, `get_results()`, `run_config` and `tune_config`.
