@@ -21,7 +21,6 @@ from tune_resume._plan.checkpoint_names import PIECES
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._plan.reading import read_experiment
 from tune_resume._record.folder import Folder
-from tune_resume._record.record import FORMAT
 
 STORED, DRIVERS = CHECKOUT / "tests/stored", PROJECTS / "stored_drivers"
 RAY = ".".join(importlib.metadata.version("ray").split(".")[:2])
@@ -30,7 +29,7 @@ IS_THEIR_MACHINE = importlib.metadata.version("ray") == "2.8.0" and sys.version_
 
 
 @pytest.mark.every_ray
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", [1, 2])  # those that have been released
 def test_a_stored_experiment_opens_and_resumes_or_names_the_ray_that_it_needs(lab, version):
     shutil.unpack_archive(STORED / f"format-{version}.tar.gz", lab.results)
     folder = Folder.at(lab.experiment)

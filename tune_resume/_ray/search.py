@@ -151,12 +151,15 @@ def spec_of(search_alg: SearchAlgorithm) -> dict[str, Any] | None:
     return dict(search_alg._iterators[0].unresolved_spec) if search_alg._iterators else None
 
 
-def share_state(given: object, restored: object) -> None:
-    """Make a searcher or scheduler of the user's, and those inside it, one with the restored copy."""
-    while given is not restored and given is not None and type(given) is type(restored):
-        inner = vars(given).get("searcher")
-        given.__dict__ = vars(restored)
-        given, restored = inner, vars(restored).get("searcher")
+def with_state_of(restored: Any, given: Any) -> Any:
+    """Return a searcher or scheduler that the script holds, with the state of its restored copy."""
+    if given is restored or type(given).__name__ != type(restored).__name__:
+        return restored
+    inner = vars(given).get("searcher")
+    given.__dict__ = vars(restored)  # shared, since the state may refer to the copy
+    if inner is not None:
+        given.searcher = with_state_of(given.searcher, inner)
+    return given
 
 
 def count_as_live(grid: BasicVariantGenerator, trial_ids: set[str]) -> None:

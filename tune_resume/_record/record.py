@@ -15,7 +15,7 @@ from tune_resume._record.displaced import seen_with
 from tune_resume._record.folder import Folder, storage_errors
 from tune_resume.errors import DamagedRecord, IncompatibleRecord, ResumeError
 
-FORMAT = 2
+FORMAT = 3
 RECORD = "tune_resume"
 BLOBS = f"{RECORD}/blobs"
 _MANIFEST = "manifest.json"

@@ -4,14 +4,17 @@ Tune has by now restored a state that may be minutes old. The script's code, cal
 as Tune has set them up, and the trials, their logs and the search are brought up to the journal.
 """
 
+import contextlib
 import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tune_resume._code.withholding import secrets_of
 from tune_resume._common.containment import Refusal, contained
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.inspection import ReadingInspection
+from tune_resume._plan.lacking_secrets import lacking_secrets
 from tune_resume._plan.plan import Choices, Plan, make_plan
 from tune_resume._plan.reading import read_experiment
 from tune_resume._ray import contract, registry, search, space
@@ -23,13 +26,15 @@ from tune_resume._resume.changes import Changes
 from tune_resume._resume.repair import roll_back
 from tune_resume._resume.stopping import restore_stopper, show_later_rows
 from tune_resume._resume.trials import restore_trials_into, skip_trials
-from tune_resume._run.capture import write_attempt
+from tune_resume._run.callbacks.keys import keys_of
+from tune_resume._run.capture import fit_to_store, write_attempt
 from tune_resume._run.descriptions import describe_space
 from tune_resume._run.launch import Launch, plain_attempt
 from tune_resume._run.session import Start
 from tune_resume._run.supervisor import Supervisor
 from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._run.tune_session import TuneSession
+from tune_resume._secrets import references
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup
 
@@ -50,24 +55,26 @@ def resume_from_journal(launch: Launch) -> bool:
     """Go on from the journal. Returns False, with nothing changed, where only Tune's own state will do."""
     call = launch.call
     folder = Folder.at(*call.location)
-    if call.limitation or not Record.read(folder):
+    record = None if call.limitation else Record.read(folder)
+    if not record:
         return False
     registry.follow_current_job()
     launch.bundle.apply_here()
-    with storage_errors(folder):
-        lease = Lease(folder, call.is_active)
-    prepared = None
-    with contained("The run goes on from Tune's own state, which may be older than the journal"):
-        prepared = _prepare(call, folder)
-    if not prepared:
-        lease.release()
-        return False
-    try:
-        _restore(launch, prepared, lease)
-    except Exception as error:  # the controller is no longer plain Tune's
-        lease.release()
-        advice = f"Resume it with tune_resume.safe_restore({folder.as_arguments})."
-        raise Refusal(f"{folder} could not be restored: {error!r}. {advice}") from error
+    with references.using(secrets_of(record.latest, folder)), contextlib.ExitStack() as unless_restored:
+        with storage_errors(folder):
+            lease = Lease(folder, call.is_active)
+        unless_restored.callback(lease.release)
+        prepared = None
+        with contained("The run goes on from Tune's own state, which may be older than the journal"):
+            prepared = _prepare(call, folder)
+        if not prepared:
+            return False
+        try:
+            _restore(launch, prepared, lease)
+        except Exception as error:  # the controller is no longer plain Tune's
+            advice = f"Resume it with tune_resume.safe_restore({folder.as_arguments})."
+            raise Refusal(f"{folder} could not be restored: {error!r}. {advice}") from error
+        unless_restored.pop_all()
     return True
 
 
@@ -86,6 +93,8 @@ def _prepare(call: TuneCall, folder: Folder) -> _Prepared | None:
     plan = make_plan(
         experiment, experiment.files, Choices(*choices), ReadingInspection(folder, experiment.checksums)
     )
+    if any(lacking_secrets(experiment, references.current(), [trial.point for trial in plan.trials])):
+        return None
     resolvers = call.controller.resolvers or space.resolvers_of(store.get("param_space", dry=True))
     configs = ConfigPickler(resolvers, record.blobs)
     for text in {trial.point.pickled_config for trial in plan.trials}:
@@ -129,7 +138,8 @@ def _restore(launch: Launch, prepared: _Prepared, lease: Lease) -> None:
     for note in (*experiment.notes_on_files, *plan.notes):
         logger.warning("%s", note)
 
-    write_attempt(record, plain_attempt(call, experiment, record.latest))
+    attempt = plain_attempt(call, experiment, record.latest)
+    write_attempt(record, fit_to_store(attempt, record.blobs, keys_of(controller.callbacks)))
     if not call.has_resumed:
         call.use_own_staging()
     call.spec = prepared.spec
@@ -152,6 +162,8 @@ def _restore(launch: Launch, prepared: _Prepared, lease: Lease) -> None:
         show_later_rows(controller.stopper, experiment, seen)
     else:
         restore_stopper(controller.stopper, experiment)
-    search.share_state(given_searcher, getattr(controller.search_alg, "searcher", None))
-    search.share_state(given_scheduler, session.search_state.tap.scheduler)
+    if given_searcher is not None:
+        controller.search_alg.searcher = search.with_state_of(controller.search_alg.searcher, given_searcher)
+    tap = session.search_state.tap
+    tap.scheduler = search.with_state_of(tap.scheduler, given_scheduler)
     session.backlog.begin(list(trials.values()), lambda: session.replace_tunes_state(None))

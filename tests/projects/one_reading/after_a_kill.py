@@ -50,6 +50,7 @@ out = {}
 (LAB / "fail-2-2").touch()
 space = {"x": tune.grid_search([1, 2, 3]), "steps": 4, "every": 2}
 killed = launch("sweep", count, space, 4 + 1 + 3, [OwnLogger()], max_concurrent_trials=1)
+(LAB / "fail-2-2").unlink()
 before = files_of(killed)
 results = safe_restore(killed).get_results()
 out["so far"] = looks(results)
