@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, get_args
 from pathspec import GitIgnoreSpec
 from ray.tune import Callback
 
-from tune_resume._common.containment import Refusal
+from tune_resume._common.containment import Refusal, contained
 from tune_resume._ray.contract import explained
 from tune_resume._ray.job import refuse_ray_client
 from tune_resume._record.attempt import Carried
@@ -170,7 +170,11 @@ class RegistryCallback(Callback):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, object]:
         self._handlers |= users_handlers()  # a Tuner is being built: the last look before Ray drops them
         _refuse_hopeless_param_space()
-        return {name: value for name, value in vars(self).items() if name not in ("_handlers", "_on_resume")}
+        state = {name: value for name, value in vars(self).items() if name not in ("_handlers", "_on_resume")}
+        if self.registry:
+            with contained("Tune's own tuner.pkl may hold the keys that the registry does"):
+                state["registry"] = self.registry._without_secrets()
+        return state
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state, _handlers=users_handlers())

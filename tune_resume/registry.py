@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import json
 import logging
 import os
 import platform
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +18,10 @@ from ray import cloudpickle
 
 from tune_resume._code import environment
 from tune_resume._code.project import capture_project
-from tune_resume._code.withholding import Hider, find_secrets
+from tune_resume._code.withholding import Hider, find_secrets, secrets_of
+from tune_resume._common.containment import Refusal, refusing_obstacles
 from tune_resume._pickles.store import PickleStore, refuse_unpicklable
+from tune_resume._plan.lacking_secrets import problems_with
 from tune_resume._plan.locate import find_experiment
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs, digest_of
@@ -39,6 +44,8 @@ class ResumeRegistry:
     Args:
         capture: With False it starts empty.
     """
+
+    _secrets: Mapping[str, references.Place] = {}  # those that references stand for, in `tuner.pkl`
 
     def __init__(self, *, capture: bool = True) -> None:
         self._registrations = Registrations.capture() if capture else Registrations()
@@ -83,20 +90,15 @@ class ResumeRegistry:
         file = Path(path).expanduser()
         store = PickleStore(Blobs(Folder.at(file)))
         with references.using(references.Secrets()) as secrets:
-            store.put_registrations(self._registrations.entries)
+            store.put_registrations(self._bundle.registrations.entries)
         for warning in store.warnings:
             logger.warning("%s", warning)
-        sources = self._bundle.copy_sources(store.blobs)
-        if not sources and (source := capture_project(store.blobs, skip=[file.absolute()])):
-            sources = [store.blobs.add(source.to_json())]
-        variables = environment.SourceText.of(sources, store.blobs).storable(environment.set_by_script())
-        attempt = Attempt(parts=store.digests, sources=sources, driver_variables=variables)
-        find_secrets(attempt, store.blobs, secrets)
+        attempt = replace(self._with_project(store.blobs, secrets, file.absolute()), parts=store.digests)
         manifest = {
             "format": FORMAT,
             "python": platform.python_version(),
             "parts": Hider(store.blobs, secrets).attempt(attempt).parts,
-            "sources": sources,
+            "sources": attempt.sources,
             "secrets": secrets.places,
         }
         try:
@@ -133,7 +135,34 @@ class ResumeRegistry:
 
     @property
     def _bundle(self) -> Bundle:  # made anew, because stored pickles have the two attributes
-        return Bundle(self._registrations, self._origin)
+        if not self._secrets:
+            return Bundle(self._registrations, self._origin)
+        secrets = secrets_of(Attempt(secrets=dict(self._secrets)))
+        entries = {key: secrets.fill(data) for key, data in self._registrations.entries.items()}
+        if problems := list(problems_with(dict.fromkeys(secrets.used, "the registry holds it"), secrets)):
+            raise Refusal(*(problem.text for problem in problems))
+        return Bundle(Registrations(entries), self._origin)
+
+    def _without_secrets(self) -> ResumeRegistry:
+        """Return a copy for `tuner.pkl`, into which plain Ray puts no registrations."""
+        secrets = references.Secrets()
+        with contextlib.suppress(Refusal), refusing_obstacles(True):  # the launch will speak of them
+            self._with_project(Blobs(Folder.at(".")), secrets)
+        entries = {key: secrets.hide(data) for key, data in self._registrations.entries.items()}
+        hidden = copy.copy(self)
+        hidden._registrations = Registrations(entries)
+        hidden._secrets = {**self._secrets, **(secrets.places if secrets.used else {})}
+        return hidden
+
+    def _with_project(self, blobs: Blobs, secrets: references.Secrets, *skip: Path) -> Attempt:
+        """Add the project's source to `blobs` and its secrets to `secrets`. Returns an attempt with it."""
+        sources = Bundle(self._registrations, self._origin).copy_sources(blobs)
+        if not sources and (source := capture_project(blobs, skip=skip)):
+            sources = [blobs.add(source.to_json())]
+        variables = environment.SourceText.of(sources, blobs).storable(environment.set_by_script())
+        attempt = Attempt(sources=sources, driver_variables=variables)
+        find_secrets(attempt, blobs, secrets)
+        return attempt
 
     def _add(self, category: str, name: str, value: object) -> None:
         if not isinstance(name, str) or not name or not name.isascii():

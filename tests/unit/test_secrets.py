@@ -1,6 +1,8 @@
 """Which values are secrets, and how references stand for them. Ray is not started."""
 
 import base64
+import dataclasses
+import importlib.util
 import json
 import os
 import pickle
@@ -16,10 +18,12 @@ import pyarrow.fs
 import pytest
 from ray import cloudpickle
 
+from tests.lab import PROJECTS
 from tests.leaks import holders
 from tests.synthetic import point, row, run, write
 from tune_resume import fork
-from tune_resume._code.source import Source
+from tune_resume._code.source import Reason, Source
+from tune_resume._code.withheld_modules import importable_in_place
 from tune_resume._code.withholding import credentials_of, holders_of_keys
 from tune_resume._plan.reading import read_experiment
 from tune_resume._record.blobs import Blobs
@@ -254,3 +258,33 @@ def test_blobs_are_no_more_readable_than_their_sources(tmp_path, mode, folder_mo
     finally:
         os.umask(umask)
     assert stat.S_IMODE((tmp_path / "blobs" / source.archive).stat().st_mode) == stored
+
+
+@pytest.mark.lengthy
+def test_the_registry_in_a_pickled_callback_has_a_reference(lab):
+    lab.write(".env", f"API_KEY={KEY}\n")
+    job = lab.run(PROJECTS / "secrets/pickled_registry.py")
+    is_in_pickle, key, refusal = job.answer
+    assert (is_in_pickle, key) == (False, KEY)
+    assert "the registry holds it. Set the environment variable API_KEY, or put" in refusal
+
+
+def test_a_withheld_module_is_imported_from_its_place_and_doctor_refuses_once_it_is_gone(tmp_path):
+    project = tmp_path / "project"
+    project.mkdir()
+    (project / "our_keys.py").write_text(f"KEY = {KEY!r}")
+    (project / "trading.py").write_text("def train():\n    import our_keys\n")
+    blobs = Record.new(Folder.at(tmp_path / "exp")).blobs
+    source = Source.pack(project, ["trading.py"], {"trading": ["."]}, blobs)
+    source = dataclasses.replace(source, left_out={"our_keys.py": Reason.IGNORED_KEY.value})
+    trainable = blobs.add(b"\x80\x04\x8c\x07trading\x8c\x05train\x93.")
+    blobs.save()
+    write(tmp_path / "exp", [point("a")], source=lambda _: source, parts={"trainable": trainable})
+
+    with importable_in_place([source]):
+        assert importlib.util.find_spec("our_keys").origin == str(project / "our_keys.py")
+    assert not importlib.util.find_spec("our_keys")
+    run("doctor", tmp_path / "exp")
+    (project / "our_keys.py").unlink()
+    findings = json.loads(run("doctor", tmp_path / "exp", "--json", expect=1))["findings"]
+    assert "our_keys.py, which is not recorded because it holds a key" in str(findings)

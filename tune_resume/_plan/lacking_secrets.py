@@ -47,7 +47,10 @@ def holders_among(attempt: Attempt, blobs: Blobs, secrets: Secrets, parts: Itera
         with contextlib.suppress(DamagedRecord):  # which is reported as such
             names = secrets_named_in(blobs.get(attempt.parts[part], part), blobs, stored)
             if part in _WITH_CALLBACKS:
-                names = {name for name in names if not secrets.places.get(name, {}).get("is_optional")}
+                places = secrets.places.items()
+                names &= {
+                    name for name, place in places if place.get("is_hidden") and not place.get("is_optional")
+                }
             noun = "callbacks" if part == "tuner" else part
             holders |= dict.fromkeys(names, f"it is in the recorded {noun}")
     return holders

@@ -11,6 +11,7 @@ from tune_resume._code.packages import canonical, changed_packages, other_python
 from tune_resume._code.requirements import pin_of
 from tune_resume._code.source import Source
 from tune_resume._code.usage import usage_of
+from tune_resume._code.withheld_modules import is_lacking, withheld_modules
 from tune_resume._common.wording import listed
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.needs import Need
@@ -66,7 +67,9 @@ def problems_of(
         yield from _unrecorded_arguments(last, supplied)
         yield from _releases(last, allowed)
         yield from _packages(experiment, last, supplied, runs_recorded_code, allowed)
-        yield from _project(last, blobs) if runs_recorded_code else ()
+        if runs_recorded_code:
+            yield from _project(last, blobs)
+            yield from _withheld_modules(last, blobs)
     yield from (Problem("warning", "state", note) for note in experiment.notes)
 
 
@@ -193,6 +196,21 @@ def _packages(
         command = shlex.join(["pip", "install", *pins]) if pins else None
         text = "These packages have changed, which may change the results."
         yield Problem("warning", "packages", text, items, command)
+
+
+def _withheld_modules(last: Attempt, blobs: Blobs) -> Iterator[Problem]:
+    with contextlib.suppress(ResumeError):  # reported as damage
+        files = withheld_modules(Source.read(digest, blobs) for digest in last.sources)
+        if all(file.exists() for file in files):
+            return
+        usage = usage_of(last, blobs, last.parts, runs_recorded_code=True)
+        for file in files:
+            if is_lacking(file, usage.needed, usage.code):
+                text = (
+                    f"The code imports {file}, which is not recorded because it holds a key. "
+                    "Put it back, or resume where it can be imported."
+                )
+                yield Problem("problem", "imports", text)
 
 
 def _project(last: Attempt, blobs: Blobs) -> Iterator[Problem]:

@@ -37,7 +37,7 @@ def build_algorithm(selected: Selected, overrides: Mapping[str, object]) -> Algo
     """Build the algorithm in this process, with `overrides` in its config, and restore it."""
     from tune_resume._rllib.state.loading import bringing_back_what_was_learned  # which imports Ray
 
-    with opened_checkpoint(selected) as checkpoint, selected.with_secrets():
+    with opened_checkpoint(selected) as checkpoint, selected.with_secrets(checkpoint / STATE):
         trainable = selected.apply_record()
         cls, config = internals.read_algorithm(checkpoint)
         internals.fit_this_process(config)

@@ -14,8 +14,10 @@ from pyarrow.fs import FileSystem
 from tune_resume._code.withholding import secrets_of
 from tune_resume._plan.catalog import Catalog, trial_from_files
 from tune_resume._plan.choice import CheckpointChoice
+from tune_resume._plan.lacking_secrets import problems_with
 from tune_resume._plan.launches import launch_of_trial
 from tune_resume._plan.locate import enclosing_experiment, find_experiment, is_experiment
+from tune_resume._plan.problems import refuse_over
 from tune_resume._plan.summary import read_journal
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
@@ -57,10 +59,16 @@ class Selected:
         recorded = self._recorded()
         return Bundle.of(*recorded).borrowed() if recorded else contextlib.nullcontext()
 
-    def with_secrets(self) -> contextlib.AbstractContextManager[object]:
-        """Have the experiment's secrets filled in for a block."""
+    def with_secrets(self, state: Path) -> contextlib.AbstractContextManager[object]:
+        """Have the experiment's secrets filled in for a block. Refuses if the carried `state` lacks one."""
         attempt, _ = self._recorded() or (Attempt(), None)
-        return references.using(secrets_of(attempt, self.folder))
+        secrets = secrets_of(attempt, self.folder)
+        names = references.names_in(state.read_bytes()) if state.exists() else set()
+        for name in names - secrets.places.keys():  # the checkpoint was copied out of its experiment
+            if name in os.environ:
+                secrets.add(name, os.environ[name], references.Place(is_hidden=True))
+        refuse_over(problems_with(dict.fromkeys(names, "the checkpoint holds it"), secrets))
+        return references.using(secrets)
 
     def apply_record(self) -> type | None:
         """Put the recorded source, registrations and artifacts in force, and return the trainable's class."""

@@ -1,0 +1,57 @@
+"""A module that is left out because it holds a key is imported from its place, or refuses the resume."""
+
+import contextlib
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+
+from tune_resume._code.source import Reason, Source
+
+
+def withheld_modules(sources: Iterable[Source]) -> list[Path]:
+    """Return the files of such modules, as they were at the launch."""
+    return [
+        Path(source.origin, name)
+        for source in sources
+        for name, why in (source.left_out or {}).items()
+        if why in (Reason.KEY, Reason.IGNORED_KEY) and name.endswith(".py")
+    ]
+
+
+def is_lacking(module: Path, imported: Iterable[str], code: Iterable[bytes]) -> bool:
+    """Tell whether a module is not to be had here, though it is `imported` or some `code` imports it."""
+    statement = re.compile(
+        rb"^\s*(from|import)\s.*\b%s\b" % re.escape(os.fsencode(module.stem)), re.MULTILINE
+    )
+    if module.exists() or not (module.stem in imported or any(map(statement.search, code))):
+        return False
+    with contextlib.suppress(ImportError, ValueError):
+        return not importlib.util.find_spec(module.stem)
+    return True
+
+
+class _Finder:
+    """Finds top-level modules that nothing else does. A package finds its own in its original folder."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._files = {file.stem: file for file in files if not file.with_name("__init__.py").exists()}
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        file = self._files.get(name)
+        return importlib.util.spec_from_file_location(name, file) if file and file.exists() else None
+
+
+@contextlib.contextmanager
+def importable_in_place(sources: Iterable[Source]) -> Iterator[None]:
+    """Let the withheld modules be imported from where they were, for a block."""
+    files = withheld_modules(sources)
+    finders = [_Finder(files)] if files else []
+    sys.meta_path += finders
+    try:
+        yield
+    finally:
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder not in finders]
