@@ -158,3 +158,30 @@ def test_an_online_wandb_run_gets_each_step_once_with_the_key_of_the_script_or_t
     assert server.keys == {KEY, "f" * 40}
     assert "monotonically" not in job.output
     assert holders_of_the_key(lab) == []
+
+
+@pytest.mark.promise
+def test_both_trackers_show_result_json_after_a_change_from_another_folder(lab):
+    from mlflow import MlflowClient
+
+    with wandb_server.serving() as server:
+        lab.env |= {"WANDB_BASE_URL": f"http://127.0.0.1:{server.server_port}", "XS": "1"}
+        hold = counting.hold(lab, 6)
+        job = counting.launch(lab, TRACKED, "mlflow", "relative", "wandb")
+        job.wait_until(lambda: any(len(run.lines) == 5 for run in list(server.runs.values())))
+        counting.kill_at(lab, job, hold)
+        counting.resume(lab, "config={'scale': 2}", env={"WANDB_API_KEY": KEY})
+
+    [folder] = counting.trial_folders(lab.experiment)
+    values = counting.history(folder, "value")
+    assert values[2:5] == [6, 14, 24]
+    abandoned, current = server.runs.values()
+    assert abandoned.summary["tune_resume/abandoned"]
+    assert [row["value"] for row in current.history] == values
+
+    client = MlflowClient(f"sqlite:///{lab.project}/mlflow.db")
+    [run] = client.search_runs([client.get_experiment_by_name("sweep").experiment_id])
+    points = sorted(client.get_metric_history(run.info.run_id, "value"), key=lambda point: point.timestamp)
+    assert {point.step: point.value for point in points} == dict(enumerate(values, 1))
+    assert run.info.status == "FINISHED"
+    assert not (lab.empty / "mlflow.db").exists()

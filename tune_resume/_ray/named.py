@@ -30,7 +30,7 @@ def _actors(skipped: Collection[bytes]) -> Iterator[Named]:
     if not ray.util.list_named_actors(all_namespaces=True):
         return
     context = ray.get_runtime_context()
-    for actor in _actor_table(ray.JobID.from_hex(context.get_job_id())):
+    for actor in _actor_table(ray.JobID(bytes.fromhex(context.get_job_id()))):
         if not actor.name or actor.state == actor.DEAD or actor.actor_id in skipped:
             continue
         namespace = "" if actor.ray_namespace == context.namespace else actor.ray_namespace

@@ -25,7 +25,8 @@ def make_syllabus():
 
 
 def study(config):
-    return {"value": ray.get(ray.get_actor("syllabus").level.remote())}
+    syllabus = ray.get_actor("syllabus")
+    return {"value": ray.get(syllabus.level.remote())}
 
 
 def launch(name, callback):

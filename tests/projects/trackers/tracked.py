@@ -16,7 +16,7 @@ callbacks = [RegistryCallback()]
 if "mlflow" in sys.argv:
     from ray.air.integrations.mlflow import MLflowLoggerCallback
 
-    uri = f"sqlite:///{LAB}/mlflow.db"
+    uri = "sqlite:///mlflow.db" if "relative" in sys.argv else f"sqlite:///{LAB}/mlflow.db"
     callbacks.append(MLflowLoggerCallback(uri, experiment_name="sweep", tracking_token=KEY[::-1]))
 if "wandb" in sys.argv:
     from ray.air.integrations.wandb import WandbLoggerCallback
