@@ -35,6 +35,8 @@ print(os.getenv('CUDA_VISIBLE_DEVICES'), "hunter22")
         ("DB_PASSWORD", "admin", False),
         ("DB_PASSWORD", "123456", False),
         ("ACCOUNT", "4111111111111111", False),
+        ("MLFLOW_TRACKING_URI", "file:///data/mlruns", True),
+        ("MLFLOW_TRACKING_URI", "postgresql://me:hunter2@127.0.0.1/runs", False),
     ],
 )
 def test_a_value_is_stored_only_where_that_discloses_nothing(name, value, is_stored):

@@ -12,7 +12,7 @@ import psutil
 
 from tune_resume._code.source import Source
 from tune_resume._record.blobs import Blobs
-from tune_resume._secrets.recognition import is_path, is_secret_name
+from tune_resume._secrets.recognition import is_path, is_secret_name, password_in
 
 Variables = dict[str, str | None]  # None stands for a value that is withheld
 
@@ -36,6 +36,8 @@ _SET_BY_TOOLS = {
 _NOT_PORTABLE = re.compile(
     "|".join(map(fnmatch.translate, (_OF_THE_MACHINE + _SET_BY_RAYS_IMPORTS).split())), re.IGNORECASE
 )
+# MLflow sets these to what its callback was given, which the record has anyway.
+_MLFLOWS_ADDRESSES = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
 _BOOLEAN = re.compile(r"|true|false|yes|no|on|off|0|1", re.IGNORECASE)
 # A longer run of digits is more likely a key or an account than an amount.
 _NUMBER = re.compile(r"[-+]?(\d{1,10}(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
@@ -111,6 +113,8 @@ class SourceText:
 
     def _may_store(self, name: str, value: str) -> bool:
         if _BOOLEAN.fullmatch(value):
+            return True
+        if name in _MLFLOWS_ADDRESSES and not password_in(value) and "@" not in value:
             return True
         if is_secret_name(name):  # the same word somewhere else does not say that it is the password
             return any(os.fsencode(name) in line for line in self._lines_with(value))
