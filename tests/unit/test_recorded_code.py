@@ -118,26 +118,25 @@ def test_a_folder_that_the_trial_puts_in_front_of_the_path_wins(lab, worker, is_
     )
 
 
-def test_output_lands_in_an_edited_project_and_nothing_there_is_lost(lab, worker):
+def test_output_lands_in_an_edited_project_and_is_read_from_there(lab, worker):
     edit(lab)
     job = worker(PROGRAMS / "write_output.py")
 
-    assert job.answer == ["1 2 9", ["ja", "no", "maybe"]]
+    assert job.answer == ["1 2 9", ["ja", "no", "maybe"], "old", False]
     assert (lab.project / "toy/out/model.txt").read_text() == "trained"
-    [kept] = lab.project.glob("toy/table.txt.before-resume-*")
-    assert kept.read_text().split() == ["3", "4", "5"]
-    assert str(kept) in job.output
 
 
-def test_output_beside_the_copy_of_a_project_that_is_gone_is_never_deleted(lab, worker):
+def test_a_script_reads_and_writes_beside_its_path_in_a_project_that_is_gone(lab, worker):
     shutil.rmtree(lab.project)
-    here = "import toy; here = Path(toy.__file__).parent\n"
-    worker(here + "(here / 'model.txt').write_text('trained'); (here / 'table.txt').write_text('mine')")
-
-    seen = worker(
-        here
-        + "answer([[p.read_text() for p in sorted(here.glob('*.txt*'))], code.trees[0].output_in_copy()])"
+    worker(
+        "new = LAB / 'project/toy/new.txt'; new.write_text('mine')\n"
+        "os.replace(new, new.with_name('table.txt'))"
     )
 
-    assert seen.answer[0] == ["trained", "1 2", "mine"]
-    assert seen.answer[1][0].endswith("toy/model.txt")
+    seen = worker(
+        "import toy; folders = Path(toy.__file__).parent, LAB / 'project/toy'\n"
+        "answer([(folder / 'table.txt').read_text() for folder in folders])"
+    )
+
+    assert seen.answer == ["mine", "mine"]
+    assert not lab.project.exists()

@@ -16,15 +16,20 @@ logger = logging.getLogger(__name__)
 _LOCK_TIMEOUT_S = 120.0
 
 
-def cached(kind: str, digest: str, fill: Callable[[Path], object]) -> Path:
-    """Return a folder with the files that `fill` writes. It is filled once, and again if they change.
+def cached(
+    kind: str,
+    digest: str,
+    fill: Callable[[Path], object],
+    is_fixed: Callable[[Path], bool] = lambda file: True,
+) -> Path:
+    """Return a folder with the files that `fill` writes. It is filled once, and again if a fixed one changes.
 
     Code that runs from the folder may write there, so nothing in it is ever deleted.
     """
     faults = []
     for cache in _cache_roots():
         try:
-            return _filled(_checked_private(cache) / kind / digest, fill)
+            return _filled(_checked_private(cache) / kind / digest, fill, is_fixed)
         except OSError as error:  # compute nodes often have a read-only or full home
             faults.append(f"{cache} ({error})")
     raise ResumeError(
@@ -32,11 +37,16 @@ def cached(kind: str, digest: str, fill: Callable[[Path], object]) -> Path:
     )
 
 
-def foreign_files(folder: Path) -> list[Path]:
-    """Return the files that something other than `fill` has written into a folder of `cached`."""
-    own = json.loads(folder.with_suffix(".json").read_bytes())
-    files = (folder / name for name in _names_in(folder) if name not in own)
-    return sorted(path for path in files if "__pycache__" not in path.parts and not path.is_symlink())
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep this machine's other processes out of a block, where the cache has locks and for a while."""
+    from tune_resume._record.locks import lock_at  # only now, so that a warm cache costs no import
+
+    with contextlib.ExitStack() as exits:
+        if lock := lock_at(folder.with_suffix(".lock")):
+            with contextlib.suppress(OSError):  # which includes a timeout
+                exits.enter_context(lock.acquire(timeout=_LOCK_TIMEOUT_S))
+        yield
 
 
 def _cache_roots() -> Iterator[Path]:
@@ -60,28 +70,24 @@ def _checked_private(cache: Path) -> Path:
     return cache
 
 
-def _filled(folder: Path, fill: Callable[[Path], object]) -> Path:
+def _filled(folder: Path, fill: Callable[[Path], object], is_fixed: Callable[[Path], bool]) -> Path:
     """Fill the folder. Files arrive by renaming, so this is safe in parallel; the lock only saves work."""
     stamps = folder.with_suffix(".json")
     if _is_untouched(folder, stamps):
         return folder
     folder.mkdir(parents=True, exist_ok=True)
-    from tune_resume._record.locks import lock_at  # only now, so that a warm cache costs no import
-
-    with contextlib.ExitStack() as exits:
-        if lock := lock_at(folder.with_suffix(".lock")):
-            with contextlib.suppress(OSError):  # which includes a timeout
-                exits.enter_context(lock.acquire(timeout=_LOCK_TIMEOUT_S))
+    with locked(folder), tempfile.TemporaryDirectory(dir=folder.parent, prefix="filling-") as scratch:
         if _is_untouched(folder, stamps):
             return folder
-        scratch = exits.enter_context(tempfile.TemporaryDirectory(dir=folder.parent, prefix="filling-"))
         fresh, fresh_stamps = Path(scratch, "files"), Path(scratch, "stamps")
         fresh.mkdir()
         fill(fresh)
         names = _names_in(fresh)
+        fixed = {name for name in names if is_fixed(fresh / name)}
         for name in names:
-            _move_in(fresh / name, folder / name)
-        fresh_stamps.write_text(json.dumps({name: _stamp(folder / name) for name in names}))
+            if name in fixed or not os.path.lexists(folder / name):
+                _move_in(fresh / name, folder / name)
+        fresh_stamps.write_text(json.dumps({name: _stamp(folder / name) for name in fixed}), "utf-8")
         fresh_stamps.replace(stamps)
     return folder
 

@@ -1,19 +1,32 @@
-"""These functions find the recorded files that have since changed on disk."""
+"""These functions find the recorded files that have since changed, and tell edits from the run's output."""
 
 import os
 from pathlib import Path
 
 from tune_resume._code.source import Reason, Source, is_code
+from tune_resume._code.tree import Output
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
+from tune_resume._record.output import StoredOutput
 
 _MAY_BE_NEEDED = (Reason.SECRET, Reason.PRIVATE, Reason.DATA_SET, Reason.TOO_LARGE, Reason.UNREADABLE)
 
 
+def output_of(attempt: Attempt, blobs: Blobs) -> Output | None:
+    """Return what a process must know of the output. A loop has none: it always runs the project as it is."""
+    if attempt.loop:
+        return None
+    rewritten = {}
+    for digest in attempt.sources:
+        if versions := StoredOutput(blobs, attempt.recording, digest).newest():
+            rewritten[digest] = sorted(versions.keys() & Source.read(digest, blobs).files.keys())
+    return Output(blobs.folder.root, attempt.recording, attempt.number, rewritten)
+
+
 def changed_files(attempt: Attempt, blobs: Blobs) -> list[Path]:
     """Return the recorded files that were edited or removed. A project that is absent has none."""
-    sources = filter(Source.is_at_origin, (Source.read(digest, blobs) for digest in attempt.sources))
-    return [path for source in sources for path in source.changed_files()]
+    edits = _edits(attempt, blobs).values()
+    return [path for source, paths in edits if source.is_at_origin() for path in paths]
 
 
 def changed_files_text(changed: list[Path]) -> str:
@@ -28,8 +41,18 @@ def changed_files_text(changed: list[Path]) -> str:
 
 def sources_for_loading(attempt: Attempt, blobs: Blobs) -> dict[str, bool]:
     """Return for each source's hash whether its original folder still has the recorded data files."""
-    sources = {digest: Source.read(digest, blobs) for digest in attempt.sources}
-    return {digest: all(map(is_code, source.changed_files())) for digest, source in sources.items()}
+    return {digest: all(map(is_code, paths)) for digest, (_, paths) in _edits(attempt, blobs).items()}
+
+
+def _edits(attempt: Attempt, blobs: Blobs) -> dict[str, tuple[Source, list[Path]]]:
+    """Return each source with the files that have changed, apart from those that the run has changed."""
+    output = output_of(attempt, blobs) or Output()
+    edits = {}
+    for digest in attempt.sources:
+        source = Source.read(digest, blobs)
+        rewritten = {Path(source.origin, name) for name in output.rewritten.get(digest, ())}
+        edits[digest] = source, [path for path in source.changed_files() if path not in rewritten]
+    return edits
 
 
 def lacking_files(attempt: Attempt, blobs: Blobs) -> list[str]:

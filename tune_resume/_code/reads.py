@@ -1,16 +1,18 @@
-"""During a resume, Python reads the recorded version of a project's file that was edited or removed.
+"""During a resume, Python reads the recorded version of an input file that was edited or removed.
 
 Recorded modules keep the paths of the originals, so that what they write lands in the project. Only
 reads are redirected to the copy, and only those that go through Python: native libraries see the disk.
+
+The launch script is stored by value, so it has the paths of the originals even if the project is gone.
+Those that a worker has not pointed to the working copy, such as a path in a config, are led there here.
 """
 
 import contextlib
 import functools
-import io
-import logging
 import os
 import pkgutil
-import shutil
+import posixpath
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from importlib.machinery import SourceFileLoader
@@ -20,66 +22,85 @@ from typing import Any
 from tune_resume._code.specs import RecordedLoader
 from tune_resume._code.tree import Tree
 
-logger = logging.getLogger(__name__)
-
-_real_stat = os.stat
+real_stat = os.stat
 _OPENERS = ("builtins:open", "io:open", "io:open_code", "tokenize:_builtin_open")
 
 
 class RecordedReads:
-    """Redirects reads. A file written after `since`, the start of the resume, is output and is left alone."""
+    """Redirects reads. The run's output is left alone: what it had rewritten, and what changes `since`."""
 
     def __init__(self, since: float) -> None:
         self._since = since
         self._trees: Sequence[Tree] = ()
         self._file_names: set[str] = set()
-        self._is_changed: dict[tuple[str, int], bool] = {}
-        self._served: set[str] = set()
+        self._absent_origins: tuple[str, ...] = ()
+        self._present: set[str] = set()  # if one of these goes, the run has deleted it
+        self._is_edited: dict[tuple[str, int], bool] = {}
+        self._search = threading.local()
 
     @contextlib.contextmanager
     def installed(self, trees: Sequence[Tree]) -> Iterator[None]:
         self._trees = trees
         self._file_names = {name.rpartition("/")[2] for tree in trees for name in tree.source.files}
+        self._absent_origins = tuple(tree.source.origin for tree in trees if not tree.at_origin)
+        data = (tree.original(name) for tree in trees if tree.at_origin for name in tree.data_files)
+        self._present = set(filter(os.path.lexists, data))
+        wrappers = dict.fromkeys(_OPENERS, self._open) | {"os:stat": self._stat}
+        if self._absent_origins:
+            wrappers |= dict.fromkeys(("os:replace", "os:rename", "os:remove", "os:unlink"), self._change)
         with contextlib.ExitStack() as exits:
-            wrappers = {"os:stat": self._stat, "os:replace": self._rename, "os:rename": self._rename}
-            for target, wrapper in (dict.fromkeys(_OPENERS, self._open) | wrappers).items():
+            for target, wrapper in wrappers.items():
                 exits.enter_context(_StandIn(target, wrapper).in_place())
             # Python 3.10's pathlib keeps its own reference to `open`.
             exits.enter_context(_wrapping_method(Path, "open", self._open_path))
             exits.enter_context(_wrapping_method(SourceFileLoader, "get_code", self._get_code))
-            exits.callback(self._file_names.clear)  # for references to the wrappers that were taken meanwhile
+            exits.callback(setattr, self, "_trees", ())  # for references to the wrappers that were taken
             yield
 
-    def copy_for(self, path: object) -> str | None:
-        """Return the recorded copy to read in place of `path`, or None to read `path` itself."""
+    def copy_for(self, path: object, is_read: bool = True) -> str | None:
+        """Return the file to use in place of `path`, or None to use `path` itself."""
         text = str(path) if isinstance(path, Path) else path
-        if not isinstance(text, str) or os.path.basename(text) not in self._file_names:
+        if not isinstance(text, str) or getattr(self._search, "is_on", False):
             return None
-        for tree in self._trees:
-            name = tree.name_of(text)
-            if name in tree.source.files and not tree.is_in_copy(text) and self._was_changed(tree, str(name)):
-                return str(tree.copy() / str(name))
+        if os.path.basename(text) not in self._file_names and not text.startswith(self._absent_origins):
+            return None
+        self._search.is_on = True  # finding it opens files too
+        try:
+            for tree in self._trees:
+                if tree.is_in_origin(text) and (
+                    copy := self._copy_in(tree, str(tree.name_of(text)), is_read)
+                ):
+                    return str(copy)
+            return None
+        finally:
+            self._search.is_on = False
+
+    def _copy_in(self, tree: Tree, name: str, is_read: bool) -> Path | None:
+        if not tree.at_origin:
+            return _in_working_copy(tree, name)
+        is_input = name in tree.source.files and name not in tree.rewritten
+        if is_read and is_input and self._was_edited(tree, name):
+            return tree.copy() / name
         return None
 
-    def _was_changed(self, tree: Tree, name: str) -> bool:
+    def _was_edited(self, tree: Tree, name: str) -> bool:
+        original = tree.original(name)
         try:
-            stat = _real_stat(tree.original(name))
+            stat = real_stat(original)
         except OSError:
-            return True
-        key = tree.original(name), stat.st_mtime_ns
-        if key not in self._is_changed:
-            self._is_changed[key] = False  # comparing looks at the file, which comes back here
-            self._is_changed[key] = stat.st_mtime < self._since and not tree.is_intact(name)
-        return self._is_changed[key]
+            return original not in self._present
+        if max(stat.st_mtime, stat.st_ctime) >= self._since:  # a copy or a move can keep an old `mtime`
+            return False
+        key = original, stat.st_mtime_ns
+        if key not in self._is_edited:
+            self._is_edited[key] = not tree.is_intact(name)
+        return self._is_edited[key]
 
     def _open(self, original: Callable[..., object], *args: Any, **options: object) -> object:
         mode = args[1] if len(args) > 1 else options.get("mode", "r")
-        if args and isinstance(mode, str) and (copy := self.copy_for(args[0])):
-            if not set(mode) & set("wax+"):
-                self._served.add(os.path.abspath(args[0]))
-                return original(copy, *args[1:], **options)
-            if "w" in mode:
-                self._back_up(args[0])
+        is_read = not set(str(mode)) & set("wax+")
+        if args and (copy := self.copy_for(args[0], is_read)):
+            return original(copy, *args[1:], **options)
         return original(*args, **options)
 
     def _open_path(self, original: Callable[..., object], path: Path, *args: object, **kw: object) -> object:
@@ -92,10 +113,10 @@ class RecordedReads:
         copy = self.copy_for(args[0]) if args and options.get("dir_fd") is None else None
         return original(copy, *args[1:], **options) if copy else original(*args, **options)
 
-    def _rename(self, original: Callable[..., object], *args: Any, **options: object) -> object:
-        if len(args) == 2 and self.copy_for(args[1]):
-            self._back_up(args[1])
-        return original(*args, **options)
+    def _change(self, original: Callable[..., object], *paths: object, **options: object) -> object:
+        if options:  # the paths are relative to an open folder
+            return original(*paths, **options)
+        return original(*(self.copy_for(path, is_read=False) or path for path in paths))
 
     def _get_code(self, original: Callable[..., object], loader: SourceFileLoader, name: str) -> object:
         """Serve the modules that are loaded by their path, past every finder."""
@@ -103,15 +124,19 @@ class RecordedReads:
             return RecordedLoader(name, loader.path, Path(copy)).get_code(name)
         return original(loader, name)
 
-    def _back_up(self, path: str | Path) -> None:
-        """Save an edited file before code that read the recorded version overwrites the edits."""
-        if os.path.abspath(path) in self._served and os.path.lexists(path):
-            kept = f"{path}.before-resume-{int(self._since)}"
-            with io.FileIO(path) as source, io.FileIO(kept, "w") as destination:
-                shutil.copyfileobj(source, destination)
-            logger.warning(
-                "%s was read as recorded and is now overwritten. What it held is in %s.", path, kept
-            )
+
+def _in_working_copy(tree: Tree, name: str) -> Path | None:
+    """Return the working copy's file for one of a project that is gone, unless the disk serves as well."""
+    original = tree.original(name)
+    if os.path.lexists(original):
+        return None
+    file = tree.working_copy() / name
+    lacks_folder = (posixpath.dirname(name) or ".") in tree.folders and not os.path.isdir(
+        Path(original).parent
+    )
+    if file.is_file() or (lacks_folder and not file.exists()):
+        return file
+    return None
 
 
 class _StandIn:

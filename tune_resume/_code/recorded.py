@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import pickle
+import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from tune_resume._code.cache import cached
 from tune_resume._code.importer import Finder, LaunchFinder, importing_from
 from tune_resume._code.reads import RecordedReads
 from tune_resume._code.source import Source
-from tune_resume._code.tree import Tree
+from tune_resume._code.tree import Output, Tree
 from tune_resume._common.containment import contained
 from tune_resume._record.blobs import Blobs, digest_of
 
@@ -46,6 +47,7 @@ class Code:
     launched: str = ""  # the source that was recorded from this very launch
     resumed_at: float = 0.0  # 0 unless this is a resume
     usual_path: tuple[str, ...] = ()  # that of the worker, in a process that the worker has started
+    output: Output | None = None
 
     @functools.cached_property
     def blobs(self) -> Blobs:
@@ -61,6 +63,7 @@ class Code:
                 Source.from_json(indexes[digest]) if digest in indexes else Source.read(digest, self.blobs),
                 lambda: self.blobs,
                 at_origin=is_as_recorded or bool(self.resumed_at),
+                output=self.output,
             )
             for digest, is_as_recorded in self.sources.items()
         ]
@@ -89,7 +92,10 @@ class Code:
         with contained("Processes that a trial starts import the project as it is on disk, not as recorded"):
             for tree in self.trees:
                 tree.copy()  # so that they need no storage, which is not safe to use after a fork
-            data = pickle.dumps(dataclasses.replace(self, usual_path=tuple(sys.path)))
+                if not tree.at_origin:
+                    tree.working_copy()
+            output = self.output and dataclasses.replace(self.output, is_fetched=False)
+            data = pickle.dumps(dataclasses.replace(self, usual_path=tuple(sys.path), output=output))
             folder = cached("children", digest_of(data), lambda new: (new / "code.pkl").write_bytes(data))
             os.environ[_FOR_CHILDREN] = str(folder / "code.pkl")
             paths = filter(None, (_CHILDRENS_SITE, os.getenv("PYTHONPATH")))
@@ -108,4 +114,11 @@ def adopt_from_parent() -> None:
     finder.usual_path = {*sys.path, *code.usual_path}
     if sys.orig_argv[-len(sys.argv) :] == sys.argv and code._reads.copy_for(sys.argv[0]):
         options = sys.orig_argv[1 : -len(sys.argv)]
-        os.execv(sys.executable, [sys.executable, *options, "-c", _AS_MAIN, *sys.argv])
+        _become([sys.executable, *options, "-c", _AS_MAIN, *sys.argv])
+
+
+def _become(command: list[str]) -> None:
+    """Run a command in place of this process."""
+    if sys.platform == "win32":  # there `execv` ends this process at once, and splits arguments at spaces
+        os._exit(subprocess.call(command, close_fds=False))
+    os.execv(command[0], command)

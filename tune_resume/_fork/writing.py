@@ -17,10 +17,12 @@ from tune_resume._plan.plan import is_complete
 from tune_resume._plan.reading import read_experiment
 from tune_resume._plan.trial import TrialState
 from tune_resume._record.attempt import Attempt, Origin
+from tune_resume._record.blobs import Blobs
 from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder, storage_errors
+from tune_resume._record.output import StoredOutput
 from tune_resume._record.paths import check_stays_inside
-from tune_resume._record.record import FORKING, RECORD, Record
+from tune_resume._record.record import BLOBS, FORKING, RECORD, Record
 from tune_resume.errors import DamagedRecord, ResumeError
 
 logger = logging.getLogger(__name__)
@@ -68,6 +70,8 @@ def write_fork(original: Folder, target: Folder, choice: CheckpointChoice, launc
                 points.remove(point)
         target.write(f"{trial.folder}/result.json", hider.log(result_log(trial, end)))
         target.write(_TUNES_MARKER, b"")
+        for digest in attempt.sources:
+            StoredOutput(experiment.record.blobs, attempt.recording, digest).copy_to(Blobs(target / BLOBS))
         points = [hider.write_state(point, target) for point in points]
         hider.complete(Record.new(target), baseline_of(trial, points, hider.checksums))
 

@@ -13,7 +13,7 @@ _NOT_THE_USERS = re.compile(
     r"/(site|dist)-packages/|/lib/python[\d.]+/|/Python\d*/Lib/|^<frozen |\.px[di]$|\.pyx$"
     r"|/tune_resume/(_\w+/(\w+/)?)?\w+\.py$"
 )
-_RECORDED_SOURCE = re.compile(r".*/[0-9a-f]{64}/parent/project/")
+_RECORDED_SOURCE = re.compile(r".*/[0-9a-f]{16,64}/parent/project/")
 
 
 @dataclass(frozen=True)

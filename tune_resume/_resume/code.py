@@ -1,7 +1,6 @@
 """Which code a resume runs: the recorded source, or the project as it is now."""
 
 import contextlib
-import logging
 import pickle
 import sys
 import time
@@ -13,17 +12,16 @@ from tune_resume._code.edits import changed_files
 from tune_resume._code.importer import Finder, holds
 from tune_resume._code.modules import file_of, imported_modules, is_users, locations_of
 from tune_resume._code.project import capture_project
+from tune_resume._code.put_back import put_back_in_edited
 from tune_resume._code.source import Source
-from tune_resume._common.wording import listed
 from tune_resume._pickles import portable
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
+from tune_resume._record.output import StoredOutput
 from tune_resume._run.attempts import artifact_origins
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup
 from tune_resume.errors import ResumeError
-
-logger = logging.getLogger(__name__)
 
 
 class RecordedCode:
@@ -51,17 +49,8 @@ class RecordedCode:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        before = self._output_in_copies()
         with self._code.active():
             yield
-        if written := sorted(self._output_in_copies() - before):
-            text = (
-                "The project is not where it was, so trials wrote beside its copy in the cache. Move these:"
-            )
-            logger.warning("%s", listed(text, written, 15))
-
-    def _output_in_copies(self) -> set[Path]:
-        return {path for tree in self._code.trees for path in tree.output_in_copy()}
 
     def sources(self, stored: Mapping[str, str], keys: Collection[str] = ()) -> dict[str, bool]:
         return self._sources
@@ -132,6 +121,9 @@ class CurrentCode:
             sys.path[:] = [folder for folder in sys.path if folder not in added]
 
     def sources(self, stored: Mapping[str, str], keys: Collection[str] = ()) -> dict[str, bool]:
+        for digest in self._last.sources:
+            if (earlier := Source.read(digest, self._blobs)).is_at_origin():
+                put_back_in_edited(earlier, StoredOutput(self._blobs, self._last.recording, digest))
         skip = artifact_origins(stored)
         source = capture_project(self._blobs, *_patterns(self._last), skip=skip, home=self._home, keys=keys)
         return {self._blobs.add(source.to_json()): True} if source else {}

@@ -139,6 +139,8 @@ class Execution:
             rewind=prepared.went_back.rewind,
             rewind_asked=prepared.went_back.asked,
         )
+        if attempt.code == "current":
+            attempt = replace(attempt, recording=attempt.uid)
         surrounded = surroundings.carried_into if experiment.latest else with_surroundings
         experiment.record.add(fit_to_store(surrounded(attempt, blobs), blobs, keys))
         return replace(

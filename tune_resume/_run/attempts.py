@@ -37,6 +37,7 @@ def next_attempt(experiment: Experiment, store: PickleStore) -> Attempt:
         package_modules={name: package.modules for name, package in packages.items()},
         package_origins={name: origin for name, package in packages.items() if (origin := package.origin)},
         script_imports=imports,
+        recording=experiment.latest.recording if experiment.latest else uuid.uuid4().hex,
         parts=store.digests,
         unrecorded=store.unrecorded,
         first_entry=experiment.last_entry + 1,

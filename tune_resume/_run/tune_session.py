@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tune_resume._common.nested import flattened, merged
 from tune_resume._plan.experiment import Experiment
@@ -16,6 +17,7 @@ from tune_resume._run.backlog import Backlog
 from tune_resume._run.callbacks.keeper import CallbackKeeper
 from tune_resume._run.callbacks.past import Past
 from tune_resume._run.history import LogMarker
+from tune_resume._run.output import keeping_output
 from tune_resume._run.realignment import Realignment
 from tune_resume._run.search_state import SearchState
 from tune_resume._run.session import Session, Start
@@ -59,6 +61,9 @@ class TuneSession(Session):
 
     def set_workers_up(self, setup: Setup, variables: Mapping[str, str]) -> None:
         """Have this attempt's actors install `setup`, with RLlib's steps, and get the variables."""
+        # Under Ray's own restore, workers get no recorded source, but they write into the same project.
+        sources = setup.sources or dict.fromkeys(self.experiment.record.latest.sources, True)
+        self._exits.enter_context(keeping_output(replace(setup.code, sources=sources)))
         self.call.controller.give_actors(self.variables_for_workers(setup, variables))
 
     def add_new_trial(self, trial: Trial, ordinal: int | None = None) -> None:

@@ -14,8 +14,10 @@ from dataclasses import dataclass, field
 
 from ray import cloudpickle
 
+from tune_resume._code.edits import output_of
 from tune_resume._code.importer import Finder
 from tune_resume._code.recorded import Code
+from tune_resume._code.tree import Output
 from tune_resume._common.containment import contained
 from tune_resume._ray import hook
 from tune_resume._record.attempt import Attempt
@@ -24,9 +26,11 @@ from tune_resume._secrets import references
 from tune_resume._worker import uploads
 from tune_resume._worker.checkpoint_use import watch_checkpoint_use
 from tune_resume._worker.frameworks import watch_frameworks
+from tune_resume._worker.output import keep_output
 from tune_resume._worker.ray_train import follow_train_runs
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.reseeding import reseed_functions
+from tune_resume._worker.script_paths import redirect_script_paths
 
 _installed, _kept = contextlib.ExitStack(), contextlib.ExitStack()  # a worker's own code, and loaded code
 
@@ -60,19 +64,23 @@ class Setup:
     directory: str = ""  # where the launch's workers started
     unset: tuple[str, ...] = ()  # environment variables that the launch had removed
     secrets: references.Secrets | None = None  # only on the way to workers
+    output: Output | None = None
 
     @classmethod
     def of(cls, attempt: Attempt, blobs: Blobs, sources: dict[str, bool], resumed_at: float = 0.0) -> Setup:
         """Return the setup for an attempt's code alone."""
         places = tuple(attempt.artifact_places.items())
         # By value where it must be: the filesystem's class may be defined in the script.
-        return cls(cloudpickle.dumps(blobs), sources, attempt.artifacts, places=places, resumed_at=resumed_at)
+        setup = cls(
+            cloudpickle.dumps(blobs), sources, attempt.artifacts, places=places, resumed_at=resumed_at
+        )
+        return dataclasses.replace(setup, output=output_of(attempt, blobs))
 
     @functools.cached_property
     def code(self) -> Code:
         places = self.places or tuple((place, digest) for digest, place in self.artifacts.items() if place)
         recorded = self.pickled_blobs, self.sources, self.artifacts, places, self.indexes
-        return Code(*recorded, self.launched, self.resumed_at)
+        return Code(*recorded, self.launched, self.resumed_at, output=self.output)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "code"}
@@ -114,6 +122,9 @@ class Setup:
 
     def _finish(self, finder: Finder) -> None:
         finder.usual_path = set(sys.path)
+        if self.registry_prefix:
+            keep_output(self.code)
+        redirect_script_paths(self.code)
         if not self.code.is_plain():
             self.code.pass_to_children()
         if self.directory:

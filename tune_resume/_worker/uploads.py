@@ -6,7 +6,7 @@ files, and the worker writes small ones to S3 in one request each.
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tune_resume._common.containment import contained
@@ -18,6 +18,8 @@ _NOTE = "_tune_resume_files"
 _LOSS = "Checkpoints get no checksums, so a resume may not notice damage to them"
 
 _more_checksums: dict[str, int] = {}  # of the save that is under way
+
+first_steps: list[Callable[[], None]] = []  # these run before each checkpoint is stored
 
 
 class Upload(NamedTuple):
@@ -55,6 +57,8 @@ def take_description(checkpoint: object) -> Upload:
 def _upload(storage: Any, persist: Function, *args: Any, **options: object) -> object:
     from tune_resume._record.folder import Folder, for_writing
 
+    for step in first_steps:
+        step()
     filesystem = writer = storage.storage_filesystem
     with contained("Checkpoints are written to S3 in as many requests as under plain Ray"):
         writer = for_writing(filesystem)

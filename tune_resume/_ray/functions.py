@@ -1,0 +1,22 @@
+"""Functions that Ray has pickled by value, as they are loaded."""
+
+from collections.abc import Callable
+from types import FunctionType
+
+from ray.cloudpickle import cloudpickle_fast
+
+from tune_resume._ray.patches import Function, patch_on_import
+
+
+def on_each_loaded(step: Callable[[FunctionType], None]) -> None:
+    """Have `step` see each such function that this process loads from now on, once it has its globals."""
+
+    def followed(fill: Function) -> Function:
+        def fill_and_tell(function: FunctionType, state: object) -> None:
+            fill(function, state)
+            step(function)
+
+        return fill_and_tell
+
+    module = cloudpickle_fast._function_setstate.__module__  # which differs between releases
+    patch_on_import(f"{module}:_function_setstate", followed)
