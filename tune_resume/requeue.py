@@ -6,13 +6,16 @@ from typing import Any, cast
 
 from ray import tune
 
+from tune_resume._code.invocation import is_run_again
 from tune_resume._plan.tune_state import is_state_file
 from tune_resume._ray import contract
 from tune_resume._ray.job import refuse_ray_client
 from tune_resume._ray.tuner import TunerView
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
+from tune_resume._resume.script import Script
 from tune_resume._run import descriptions
+from tune_resume._run.attempts import made_here
 from tune_resume._run.callbacks.keys import keys_of
 from tune_resume.callback import RegistryCallback, patience_among
 from tune_resume.errors import ResumeError
@@ -30,7 +33,8 @@ def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
             goes back only at the first resume that asks for it.
 
     Raises:
-        ResumeError: If the experiment has no name, or has started and cannot resume.
+        ResumeError: If the experiment has no name, was launched with another trainable, space, metric,
+            searcher or scheduler, or has started and cannot resume.
     """
     refuse_ray_client()
     inspect.signature(safe_restore).bind("", **restore_options)  # a typo must not wait for the first requeue
@@ -51,7 +55,10 @@ def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
     fallbacks = arguments | {"keys": keys_of(view.callbacks), "save_within_s": patience_among(view.callbacks)}
     options: dict[str, Any] = {"storage_filesystem": folder.filesystem, "_fallbacks": fallbacks}
     if record:
-        options |= _with_this_script(record, view, restore_options)
+        ours = (callback.options for callback in view.callbacks if isinstance(callback, RegistryCallback))
+        fallbacks["script"] = Script(view.settings(), next(ours, {}), _is_run_again(record))
+        if restore_options.get("code") == "current":
+            options |= _followed(record, arguments)
     elif any(
         is_state_file(name) or (folder / name).exists("params.json")
         for name in folder.names()
@@ -68,18 +75,15 @@ def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
     return safe_restore(folder.root, **options)
 
 
-def _with_this_script(record: Record, view: TunerView, options: dict[str, object]) -> dict[str, object]:
-    """Say where the script disagrees with the record, and return the arguments that may follow it."""
-    last, arguments = record.latest, view.arguments()
-    differences = descriptions.differences(last.space, descriptions.describe_space(arguments["param_space"]))
-    if differences:
-        logger.warning(
-            "param_space differs from the recorded one, which is what resumes:\n%s\n"
-            "To change values, pass config=. To start anew, choose another name.",
-            "\n".join(differences),
-        )
-    if (stop := descriptions.describe(arguments["stop"] or None)) != last.stop and "stop" not in options:
-        text = "The recorded stopping rule %s stays, not this script's %s. To change it, pass stop=."
-        logger.warning(text, last.stop, stop)
-    followed = ("trainable",) if differences else ("trainable", "param_space")
-    return {name: arguments[name] for name in followed} if options.get("code") == "current" else {}
+def _is_run_again(record: Record) -> bool:
+    """Tell whether this is the launch over again, and not a later call in a process that has run it."""
+    has_run_here = any(attempt.uid in made_here for attempt in record.attempts)
+    return not has_run_here and is_run_again(record.attempts[0], record.blobs)
+
+
+def _followed(record: Record, arguments: dict[str, Any]) -> dict[str, object]:
+    """Return the script's arguments that take the place of the recorded ones, under code="current"."""
+    space = descriptions.describe_space(arguments["param_space"])
+    if descriptions.differences(record.latest.space, space):  # by chance, or by an override
+        return {"trainable": arguments["trainable"]}
+    return {name: arguments[name] for name in ("trainable", "param_space")}

@@ -61,10 +61,11 @@ def test_one_script_launches_resumes_and_then_only_returns_the_results(lab):
     marker = hold(lab, 4)
     kill_at(lab, launch(lab, PROGRAMS / "requeued.py", 1), marker, trials=2)
 
-    job = launch(lab, PROGRAMS / "requeued.py", 3).finish()
+    refused = launch(lab, PROGRAMS / "requeued.py", 3).finish(expect=1)
+    job = launch(lab, PROGRAMS / "requeued.py", 1).finish()
 
     assert [result["value"] for result in job.answer] == [expected(1, 6), expected(2, 6)]
-    assert "scale: 1 -> 3" in job.output
+    assert "param_space[scale]: 1 -> 3" in refused.output
     assert "needs the experiment to have a name" in job.output
     assert f"again: {expected(2, 6)}" in job.output
     assert sorted(steps(lab, 2)) == [1, 2, 3, 4, 4, 5, 6]

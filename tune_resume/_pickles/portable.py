@@ -55,13 +55,18 @@ def dumps_alone(value: object, limit: int | None = None) -> bytes:
 
 
 def loads(
-    data: bytes, blobs: Blobs, look_up: Callable[[Id], object] | None = None, *, dry: bool = False
+    data: bytes,
+    blobs: Blobs,
+    look_up: Callable[[Id], object] | None = None,
+    *,
+    dry: bool = False,
+    stand_in: Callable[[object], object] = lambda value: object(),
 ) -> Any:
     """Load what `dumps` gave, with `look_up` for its ids. A dry load only checks, and needs no cluster."""
 
     def stored(digest: str) -> object:
-        value = loads(blobs.get(digest, "data from Ray's object store"), blobs, dry=dry)
-        return object() if dry else ray.put(value)
+        value = loads(blobs.get(digest, "data from Ray's object store"), blobs, dry=dry, stand_in=stand_in)
+        return stand_in(value) if dry else ray.put(value)
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, key: Any) -> object:
@@ -75,6 +80,11 @@ def loads(
             return look_up(key)
 
     return Unpickler(io.BytesIO(references.current().fill(data))).load()
+
+
+def loads_here(data: bytes, blobs: Blobs) -> Any:
+    """Load a value to look at, with the data themselves in place of references into Ray's object store."""
+    return loads(data, blobs, dry=True, stand_in=lambda value: value)
 
 
 def has_ids(data: bytes) -> bool:

@@ -7,7 +7,7 @@ replaces the methods of the original with copies that no longer share its global
 import contextlib
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import ray
 from ray import cloudpickle
@@ -121,6 +121,14 @@ def classes_left_alone() -> Iterator[None]:
 
     with patched(module, "_lookup_class_or_track", lambda _: track):
         yield
+
+
+def protect_from_unpickling(definitions: Iterable[object]) -> None:
+    """Keep older pickles of these classes from being loaded over them, which would undo an edit."""
+    module = sys.modules["ray.cloudpickle.cloudpickle"]
+    for cls in (definition for definition in definitions if isinstance(definition, type)):
+        if tracker_id := module._DYNAMIC_CLASS_TRACKER_BY_CLASS.pop(cls, None):
+            module._DYNAMIC_CLASS_TRACKER_BY_ID.pop(tracker_id, None)
 
 
 def follow_current_job() -> None:

@@ -66,10 +66,7 @@ def limiter_of(search_alg: SearchAlgorithm) -> ConcurrencyLimiter | None:
 
 def metric_of(search_alg: SearchGenerator) -> Any:
     """Return the innermost searcher's metric, since a wrapper copies it before Tune has set it."""
-    searcher = search_alg.searcher
-    while hasattr(searcher, "searcher"):
-        searcher = searcher.searcher
-    return searcher.metric
+    return innermost(search_alg).metric
 
 
 def limits_itself(search_alg: SearchAlgorithm) -> bool:
@@ -92,6 +89,14 @@ def take_place(search_alg: SearchAlgorithm, trial_id: str) -> None:
     if limiter and limiter._limit_concurrency and trial_id not in limiter.live_trials:
         limiter.live_trials.add(trial_id)
         limiter.num_unfinished_live_trials += 1
+
+
+def innermost(search_alg: SearchAlgorithm) -> Any:
+    """Return the searcher without the wrappers that limit or repeat it, or else the grid."""
+    searcher = search_alg
+    while getattr(searcher, "searcher", None) is not None:
+        searcher = searcher.searcher
+    return searcher
 
 
 def takes_late_results(search_alg: SearchGenerator) -> bool:

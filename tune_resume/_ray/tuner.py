@@ -8,6 +8,7 @@ from typing import Any
 
 from ray import cloudpickle, train, tune
 from ray.train import constants
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.utils import flatten_dict
 
 from tune_resume._ray import search
@@ -83,6 +84,20 @@ class TunerView:
             "searcher": search.as_tune_builds(config.search_alg, config.max_concurrent_trials),
         }
         return arguments | ({"scheduler": config.scheduler} if config.scheduler else {})
+
+    def settings(self) -> dict[str, Any]:
+        """Return the other settings that decide what runs, under the names that `tune.run` has for them."""
+        config = self._tuner._tune_config
+        failures = self._run_config.failure_config
+        scheduler = config.scheduler or FIFOScheduler()
+        return {
+            **{name: getattr(config, name) for name in ("metric", "mode", "num_samples", "time_budget_s")},
+            "scheduler": tune.create_scheduler(scheduler) if isinstance(scheduler, str) else scheduler,
+            "checkpoint_config": self._run_config.checkpoint_config,
+            "callbacks": self.callbacks,
+            "max_failures": failures.max_failures,
+            "fail_fast": failures.fail_fast,
+        }
 
     def add_callback(self, callback: tune.Callback) -> bytes:
         """Add a callback, and return the new contents of `tuner.pkl`."""

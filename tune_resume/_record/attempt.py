@@ -127,6 +127,7 @@ class Attempt:
     package_origins: dict[str, str] = field(default_factory=dict)  # of those that are not from an index
     script_imports: dict[str, list[str]] = field(default_factory=dict)  # function -> the modules it imports
     recording: str = "first"  # attempts that run one recording of the project share this, and their output
+    invocation: str = ""  # of a launch: a short digest of its script, arguments and variables
 
     named: list[Named] = field(default_factory=list)  # the actors and placement groups that a resume needs
     mlflow_stores: dict[str, str] = field(default_factory=dict)  # a tracking URI -> what it has meant

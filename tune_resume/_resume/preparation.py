@@ -27,6 +27,7 @@ from tune_resume._resume.code import CurrentCode, RecordedCode
 from tune_resume._resume.other_ray import placeholders
 from tune_resume._resume.other_ray.pickles import verify_pickles
 from tune_resume._resume.request import Request
+from tune_resume._resume.script import compare_with_script
 from tune_resume._resume.takeover import take_over
 from tune_resume._run.arguments import RunArguments
 from tune_resume._run.attempts import worth_recording
@@ -87,6 +88,7 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
     notes += [] if dry else surroundings.notes()
     for context in (environment.applied(surroundings.for_driver()), undone_afterwards(), code.active()):
         exits.enter_context(context)
+    notes += _warnings(compare_with_script(request, experiment, in_process))
     if has_met_other_ray(experiment.record.attempts):
         exits.enter_context(placeholders.as_at_launch(experiment, store))
     if releases := other_ray(last):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tune_resume._code import artifacts
 from tune_resume._code.imports import script_imports
+from tune_resume._code.invocation import invocation
 from tune_resume._code.packages import installed
 from tune_resume._common.containment import contained, obstacle
 from tune_resume._pickles.portable import may_hold_references
@@ -23,20 +24,25 @@ from tune_resume._run.callbacks.mlflow_store import stores_of
 from tune_resume._run.descriptions import describe, describe_space
 from tune_resume._worker.registrations import Registrations
 
+made_here: set[str] = set()  # the `uid` of each attempt of this process
+
 
 def next_attempt(experiment: Experiment, store: PickleStore) -> Attempt:
     """Return the next attempt, with the fields that every kind has in common."""
     packages, imports = installed(), experiment.latest.script_imports if experiment.latest else {}
     with contained("A resume may not notice that a package which the script imports is missing"):
         imports = script_imports(imports)
+    uid = uuid.uuid4().hex
+    made_here.add(uid)
     return Attempt(
         number=experiment.record.next_number(),
-        uid=uuid.uuid4().hex,
+        uid=uid,
         python=platform.python_version(),
         packages={name: package.version for name, package in packages.items()},
         package_modules={name: package.modules for name, package in packages.items()},
         package_origins={name: origin for name, package in packages.items() if (origin := package.origin)},
         script_imports=imports,
+        invocation="" if experiment.latest else invocation(),
         recording=experiment.latest.recording if experiment.latest else uuid.uuid4().hex,
         parts=store.digests,
         unrecorded=store.unrecorded,

@@ -1,0 +1,57 @@
+"""Tell whether this process is an earlier run of a script over again, as a job that is requeued is."""
+
+import contextlib
+import os
+import re
+import sys
+from pathlib import Path
+
+from tune_resume._code import environment, modules
+from tune_resume._code.edits import output_of
+from tune_resume._code.source import Source
+from tune_resume._code.tree import Output
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.blobs import Blobs, digest_of
+
+_DIGITS = 4  # so few that the digest gives away no password among the arguments and variables
+
+
+def script_file() -> Path | None:
+    """Return the user's script. A notebook, a prompt and `python -c` have none."""
+    file = modules.file_of(sys.modules.get("__main__"))
+    return Path(os.path.abspath(file)) if file and modules.is_users(file) else None
+
+
+def invocation() -> str:
+    """Return a digest of the script, its arguments and the shell's variables that the user's code names."""
+    script = script_file()
+    program = _text_of(script) if script else os.fsencode(" ".join(sys.orig_argv[1:]))
+    code = b"\n".join([program, *map(_text_of, modules.imported_modules().values())])
+    named = {name.decode() for name in re.findall(rb"""["'](\w+)(?=["'])""", code)}
+    shell = environment.portable(environment.at_start())
+    variables = sorted((name, shell[name]) for name in named & shell.keys())
+    return digest_of(program + ascii([sys.argv[1:], variables]).encode())[:_DIGITS]
+
+
+def is_run_again(launch: Attempt, blobs: Blobs) -> bool:
+    """Tell whether this process was started as the launch was, in a project that nobody has edited since."""
+    script = script_file()
+    if not script and sys.argv[:1] != ["-c"]:  # what else a notebook or a prompt has run cannot be seen
+        return False
+    if launch.invocation not in ("", invocation()):
+        return False
+    output = output_of(launch, blobs) or Output()
+    for digest in launch.sources[-1:]:
+        source = Source.read(digest, blobs)
+        project = Path(source.origin)
+        if script and not script.is_relative_to(project):  # it has moved, as with each of Ray's jobs
+            project = Path(os.path.normpath(script.parent / os.path.relpath(project, project / source.home)))
+        inputs = source.files.keys() - set(output.rewritten.get(digest, ()))
+        return all(source.matches(name, project / name) for name in inputs)
+    return True
+
+
+def _text_of(file: Path) -> bytes:
+    with contextlib.suppress(OSError):
+        return file.read_bytes() if file.suffix == ".py" else b""
+    return b""

@@ -1,0 +1,277 @@
+"""What the resuming script or notebook asks for, compared with what was recorded.
+
+The record is what resumes. A script that describes another search is refused, since it would get results
+that are not its own. Other differences are named, as an edited file is.
+"""
+
+import contextlib
+import inspect
+import pickle
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import TrialScheduler
+
+from tune_resume._code.invocation import script_file
+from tune_resume._code.modules import attributes_of
+from tune_resume._common.containment import contained
+from tune_resume._common.nested import flattened
+from tune_resume._pickles import portable
+from tune_resume._pickles.likeness import differences
+from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.problems import Problem
+from tune_resume._ray import registry, search
+from tune_resume._ray.tuner import TunerFile
+from tune_resume._record.attempt import Attempt
+from tune_resume._resume.request import Request
+from tune_resume._run import descriptions
+from tune_resume._run.descriptions import describe, describe_space
+from tune_resume._worker.registrations import Registrations
+
+_LOSS = "An edit to the script's functions or settings may be passed over without a word"
+_OF_THE_SEARCH = ("metric", "mode")
+_CHANGEABLE = ("stop", "num_samples", "time_budget_s", "max_concurrent_trials")  # by an option of this name
+_LONGEST = 200
+
+
+@dataclass(frozen=True)
+class Script:
+    """What `resume_or_start` knows of its `Tuner`, beyond the arguments."""
+
+    settings: Mapping[str, Any]
+    options: Mapping[str, object]  # of its `RegistryCallback`, if it has one
+    is_run_again: bool  # then what differs comes from chance, the clock or the machine, and not from the user
+
+
+def compare_with_script(request: Request, experiment: Experiment, registered: Registrations) -> list[Problem]:
+    """Return the ways in which this process disagrees with the record. Call it before loading any pickle."""
+    is_notebook = not script_file() and any(map(_is_own_definition, _main().values()))
+    problems: list[Problem] = []
+    if experiment.latest and ("script" in request.fallbacks or is_notebook):
+        with contained(_LOSS):
+            with registry.classes_left_alone():
+                comparison = _Comparison(request, experiment, experiment.latest, registered)
+            if "script" in request.fallbacks:
+                problems += comparison.of_arguments()
+            problems += comparison.of_definitions(is_notebook)
+    return problems
+
+
+class _Comparison:
+    """Holds copies of the recorded arguments, apart from any that do not load, which a resume reports."""
+
+    def __init__(
+        self, request: Request, experiment: Experiment, last: Attempt, registered: Registrations
+    ) -> None:
+        self._request = request
+        self._experiment = experiment
+        self._last = last
+        self._given: dict[str, Any] = dict(request.fallbacks)
+        self._script: Script = self._given.get("script", Script({}, {}, is_run_again=False))
+        self._recorded: dict[str, Any] = {}
+        blobs = experiment.record.blobs
+        for name, digest in last.parts.items():
+            with contextlib.suppress(Exception):
+                self._recorded[name] = portable.loads_here(blobs.get(digest, name), blobs)
+        with contextlib.suppress(Exception):
+            self._recorded["tuner"] = TunerFile(self._recorded.pop("tuner"))
+        self._registered: dict[str, tuple[object, object]] = {}
+        for entries in self._recorded.pop("registry", ()):
+            for key in (
+                entries.keys() & registered.entries.keys()
+            ) - request.bundle.registrations.entries.keys():
+                with contextlib.suppress(Exception):
+                    pair = portable.loads_here(entries[key], blobs), pickle.loads(registered.entries[key])
+                    self._registered[f"the {key[0]} {key[1]!r}"] = pair
+
+    def of_arguments(self) -> Iterator[Problem]:
+        folder = self._experiment.folder
+        if lines := [*self._of_trainable(), *self._of_space(), *self._of_search()]:
+            listing = "\n  ".join(lines)
+            if self._script.is_run_again:
+                text = (
+                    "The script is unchanged, but these values differ from the recorded ones, which resume:"
+                )
+                yield Problem("warning", "arguments", text, tuple(lines))
+            else:
+                text = (
+                    f"{folder} holds another experiment than this script describes:\n  {listing}\n"
+                    "To start a new experiment, give RunConfig another name. To go on with the recorded one, "
+                    f"put these back, or call safe_restore({folder.as_arguments}).fit(). Either takes "
+                    "config= for a value that is to change."
+                )
+                yield Problem("problem", "arguments", text)
+        yield from self._of_limits()
+        if not self._script.is_run_again and (lines := [*self._of_other_settings(), *self._of_callbacks()]):
+            text = "These recorded settings stay, not this script's. Only a new experiment can have others:"
+            yield Problem("warning", "arguments", text, tuple(lines))
+
+    def of_definitions(self, is_notebook: bool) -> Iterator[Problem]:
+        """Yield the code and data that are stored by value, and that this process has another version of."""
+        pairs = dict(self._registered)
+        for name in ("trainable", "param_space", "stop"):
+            if name in self._given and name in self._recorded:
+                pairs[name] = self._recorded[name], self._given[name]
+        pairs |= self._namesakes() if is_notebook else {}
+        followed = [item for value in self._request.passed.values() for item in _definitions(value)]
+        edited: list[str] = []
+        for name, (old, new) in pairs.items():
+            places = [difference.inside for difference in differences(old, new)]
+            if places:
+                registry.protect_from_unpickling(_definitions(new))
+            if name in self._request.passed or any(new is item for item in followed):
+                continue
+            if name in self._registered:
+                edited += (f"{place}, in {name}" if place else name for place in places)
+            elif name == "trainable":
+                edited += (place or "the trainable's arguments" for place in places)
+            elif name not in self._request.changes.replacements():
+                edited += filter(None, places)  # `of_arguments` has compared the plain data
+        if edited and self._request.code == "recorded" and not self._script.is_run_again:
+            text = (
+                "These have changed since they were recorded. The recorded versions run; "
+                'code="current" uses the new ones, if they are registered or passed again.'
+            )
+            yield Problem("warning", "source", text, tuple(dict.fromkeys(edited)))
+
+    def _namesakes(self) -> dict[str, tuple[object, object]]:
+        """Pair the notebook's recorded functions and classes with those that now have their names."""
+        values = [*self._recorded.values(), *(old for old, _ in self._registered.values())]
+        own = (item for value in values for item in _definitions(value) if _is_own_definition(item))
+        named = ((item, _main().get(item.__qualname__)) for item in own)
+        return {f"__main__.{old.__qualname__}": (old, new) for old, new in named if _is_own_definition(new)}
+
+    def _of_trainable(self) -> Iterator[str]:
+        name = tune.Experiment.get_trainable_name(self._given["trainable"])
+        if name != self._last.trainable:
+            yield f"the trainable: {self._last.trainable} -> {name}"
+
+    def _of_space(self) -> Iterator[str]:
+        recorded = flattened(self._recorded.get("param_space"))
+        overrides = flattened(self._recorded.get("config")) | flattened(self._request.changes.config)
+        given = flattened(self._given["param_space"])
+        described = describe_space(self._given["param_space"])
+        for path in {**self._last.space, **given}:
+            if path in given and path in overrides and _is_same_data(overrides[path], given[path]):
+                continue
+            if path in given and path in recorded:
+                is_same = _is_same_data(recorded[path], given[path])
+            else:
+                is_same = not descriptions.differences(
+                    *(_only(path, s) for s in (self._last.space, described))
+                )
+            if not is_same:
+                yield _change(f"param_space[{path}]", self._last.space.get(path), described.get(path))
+
+    def _of_search(self) -> Iterator[str]:
+        for name in _OF_THE_SEARCH:
+            old = self._recorded.get("settings", {}).get(name)
+            if old and (new := self._script.settings[name]) and old != new:
+                yield f"{name}: {old!r} -> {new!r}"
+        for name, old, new in self._algorithms():
+            if type(old).__name__ != type(new).__name__:
+                yield f"the {name}: {type(old).__name__} -> {type(new).__name__}"
+                continue
+            spaces = [_options_of(each).get("space") for each in (old, new)]
+            if all(isinstance(space, Mapping) for space in spaces) and differences(*spaces):
+                yield f"the {name}'s own space has other contents"
+
+    def _of_limits(self) -> Iterator[Problem]:
+        settings = self._recorded.get("settings", {})
+        limit = settings.get("max_concurrent_trials") or search.concurrency_of(self._recorded.get("searcher"))
+        recorded = {name: describe(value) for name, value in settings.items()}
+        recorded |= {"stop": self._last.stop, "max_concurrent_trials": describe(limit)}
+        given = {**self._script.settings, "stop": self._given["stop"] or None}
+        given["max_concurrent_trials"] = search.concurrency_of(self._given["searcher"])
+        for name in _CHANGEABLE:
+            new = describe(given[name])
+            if getattr(self._request.changes, name) is None and recorded.get(name, new) != new:
+                text = f"The recorded {name}={recorded[name]} stays, not this script's {new}."
+                yield Problem("warning", "arguments", f"{text} To change it, pass {name}=.")
+
+    def _of_other_settings(self) -> Iterator[str]:
+        recorded = self._recorded.get("settings", {})
+        for name in ("max_failures", "fail_fast"):
+            if name in recorded and recorded[name] != self._script.settings[name]:
+                yield _change(name, describe(recorded[name]), describe(self._script.settings[name]))
+        checkpoints = "checkpoint_config", recorded.get("checkpoint_config")
+        for name, old, new in [
+            (*checkpoints, self._script.settings["checkpoint_config"]),
+            *self._algorithms(),
+        ]:
+            if type(old).__name__ != type(new).__name__:
+                continue
+            before = _options_of(old)
+            for option, value in _options_of(new).items():
+                if option in before and differences(before[option], value):
+                    yield _change(f"{name}.{option}", describe(before[option]), describe(value))
+
+    def _of_callbacks(self) -> Iterator[str]:
+        for name, value in self._script.options.items():
+            if name != "save_within_s" and (old := dict(self._last.options)[name]) != value:
+                yield _change(f"RegistryCallback.{name}", describe(old), describe(value))
+        recorded = self._recorded.get("callbacks")
+        if recorded is None and "tuner" in self._recorded:
+            recorded = self._recorded["tuner"].run_config.callbacks
+        if recorded is not None and self._request.changes.callbacks is None:
+            before = _class_names(recorded)
+            if (now := _class_names(self._script.settings["callbacks"])) != before:
+                yield f"callbacks: {before} -> {now}, unless you pass callbacks="
+
+    def _algorithms(self) -> Iterator[tuple[str, object, object]]:
+        """Yield the recorded and the script's searcher and scheduler."""
+        if self._last.origin:  # a fork searches nothing
+            return
+        if "searcher" in self._recorded:
+            recorded = search.innermost(self._recorded["searcher"])
+            yield "searcher", recorded, search.innermost(self._given["searcher"])
+        if "scheduler" in self._recorded:
+            yield "scheduler", self._recorded["scheduler"], self._script.settings["scheduler"]
+
+
+def _options_of(value: object) -> dict[str, object]:
+    """Return what an object was built with. Tune fills in what was left as None."""
+    kept = {
+        name.lstrip("_"): item for name, item in getattr(value, "__dict__", {}).items() if item is not None
+    }
+    if isinstance(value, TrialScheduler):  # ASHA keeps its grace period only in its brackets
+        return kept
+    return {name: kept[name] for name in inspect.signature(type(value)).parameters if name in kept}
+
+
+def _class_names(callbacks: Iterable[object]) -> list[str]:
+    classes = map(type, callbacks)
+    return sorted(cls.__name__ for cls in classes if not cls.__module__.startswith("tune_resume."))
+
+
+def _is_same_data(old: object, new: object) -> bool:
+    return all(difference.inside for difference in differences(old, new))
+
+
+def _only(path: str, space: Mapping[str, str]) -> dict[str, str]:
+    return {path: space[path]} if path in space else {}
+
+
+def _change(name: str, old: str | None, new: str | None) -> str:
+    if old == new:
+        return f"{name}: {old:.{_LONGEST}} has other contents"
+    return f"{name}: {old or '(absent)':.{_LONGEST}} -> {new or '(absent)':.{_LONGEST}}"
+
+
+def _definitions(value: object) -> list[Any]:
+    try:
+        return portable.definitions_in(value)
+    except Exception:  # what does not pickle is reported where it is needed
+        return []
+
+
+def _main() -> dict[str, object]:
+    return attributes_of(sys.modules.get("__main__"))
+
+
+def _is_own_definition(item: object) -> bool:
+    is_definition = inspect.isfunction(item) or issubclass(type(item), type)
+    return is_definition and getattr(item, "__module__", None) == "__main__"
