@@ -4,6 +4,7 @@ import importlib
 import logging
 import os
 import sys
+from pathlib import PurePath
 from typing import Any
 
 import click
@@ -165,7 +166,7 @@ def _find_trainable(name: str) -> object:
 
 def _imported(name: str, option: str) -> object:
     try:
-        return importlib.import_module(name.removesuffix(".py").replace("/", "."))
+        return importlib.import_module(".".join(PurePath(name.removesuffix(".py")).parts))
     except Exception as error:  # the user's module may raise anything
         message = f"cannot import {name!r}: {error!r}. Give a module that imports from this folder."
         raise click.BadParameter(message, param_hint=option) from error

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import re
-import shlex
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -13,6 +12,8 @@ from pathlib import Path
 from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
+
+from tune_resume._common.wording import quoted
 
 MOST_ROWS = 20  # of a table, without --all
 STYLES = {
@@ -65,7 +66,8 @@ class Screen:
     def __init__(self, *, stderr: bool = False) -> None:
         stream = sys.stderr if stderr else sys.stdout
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # A patch must keep its line ends, which Windows would change.
+            stream.reconfigure(errors="backslashreplace", newline=None if stream.isatty() else "\n")
         has_edge = stream.isatty() or "COLUMNS" in os.environ
         self._console = Console(
             file=stream,
@@ -140,7 +142,9 @@ def short_path(path: str) -> str:
     """Return the path quoted for a shell, with `~` for the home folder."""
     home = Path.home().resolve().as_posix().rstrip("/") + "/"
     is_in_home = home != "/" and path.startswith(home)
-    return "~/" + shlex.quote(path[len(home) :]) if is_in_home else shlex.quote(path)
+    if is_in_home and sys.platform != "win32":
+        return "~/" + quoted(path[len(home) :])
+    return quoted(path)
 
 
 def short_time(iso: str) -> str:

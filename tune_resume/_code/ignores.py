@@ -18,7 +18,7 @@ _END = "\x01"  # which no file's name begins with
 
 @dataclass(frozen=True)
 class Checkout:
-    """Holds what git tracks and ignores under a folder. Paths are absolute, and folders end in a slash."""
+    """Holds what git tracks and ignores under a folder. Paths are as `_spelled` gives them."""
 
     tracked: frozenset[str]  # files, and the folders above them
     ignored: frozenset[str]
@@ -39,8 +39,13 @@ class Checkout:
         # Each of the files may be a submodule or a link to a folder.
         names = [*tracked, *(f"{name}/" for name in (*folders, *tracked))]
         prefix = os.path.join(folder, "")
-        paths = frozenset(prefix + name for name in names)
-        return cls(paths, frozenset(prefix + name for name in ignored), len(tracked))
+        paths = frozenset(_spelled(prefix + name) for name in names)
+        return cls(paths, frozenset(_spelled(prefix + name) for name in ignored), len(tracked))
+
+
+def _spelled(path: str) -> str:
+    """Return a path with git's slashes, and on Windows in one letter case. A folder's ends in a slash."""
+    return os.path.normcase(path).replace(os.sep, "/")
 
 
 def _list_files(folder: str, *options: str) -> list[str]:
@@ -86,15 +91,15 @@ class Ignores:
         return rules._with_file(Path(folder), ".gitignore") if ".gitignore" in names else rules
 
     def is_tracked(self, path: str) -> bool:
-        return self.checkout is not None and path in self.checkout.tracked
+        return self.checkout is not None and _spelled(path) in self.checkout.tracked
 
     def is_ignored(self, path: str, is_link: bool) -> bool:
         if self.checkout is None:
             return bool(self._by_patterns(path))
         if is_link and path.endswith("/"):  # to git it is a file, but whoever wrote `data/` meant it
-            is_listed = path[:-1] in self.checkout.ignored or bool(self._by_patterns(path))
+            is_listed = _spelled(path[:-1]) in self.checkout.ignored or bool(self._by_patterns(path))
             return is_listed and not self.is_tracked(path)
-        return path in self.checkout.ignored
+        return _spelled(path) in self.checkout.ignored
 
     def is_asked_for(self, path: str) -> bool:
         """Tell whether git tracks the path, or a `!` line takes it back in."""
@@ -102,7 +107,7 @@ class Ignores:
 
     def _by_patterns(self, path: str) -> bool | None:
         for base, patterns in reversed(self.files):  # the nearest file has the last word
-            probe = path[len(base) :] + (f"{_END}d" if path.endswith("/") else f"/{_END}f")
+            probe = _spelled(path[len(base) :]) + (f"{_END}d" if path.endswith("/") else f"/{_END}f")
             if (verdict := patterns.check_file(probe).include) is not None:
                 return verdict
         return None
@@ -112,6 +117,8 @@ class Ignores:
             lines = (folder / file).read_text("utf-8-sig", errors="replace").splitlines()
         except OSError:
             return self
+        if os.path.normcase("A") == "a":  # there git ignores the case too
+            lines = [line.lower() for line in lines]
         patterns = GitIgnoreSpec.from_lines(map(_matching_only_itself, filter(_is_pattern, lines)))
         return dataclasses.replace(self, files=(*self.files, (os.path.join(folder, ""), patterns)))
 

@@ -1,6 +1,7 @@
 """These functions locate the user's modules without running any of the user's code."""
 
 import contextlib
+import functools
 import os
 import sys
 import sysconfig
@@ -13,7 +14,6 @@ from tune_resume._code.source import CODE_SUFFIXES
 
 NEVER_RECORDED = ("tune_resume", "ray", "__main__", "__mp_main__")
 _PATHS = ("stdlib", "platstdlib", "purelib", "platlib", "scripts")
-_INSTALLED = tuple(os.path.realpath(sysconfig.get_path(name)) + os.sep for name in _PATHS)
 
 
 def attributes_of(module: object) -> dict[str, Any]:
@@ -47,9 +47,29 @@ def mapped_modules() -> list[str]:
 
 def is_users(path: str) -> bool:
     """Tell whether a path exists and belongs neither to Python nor to an installed package."""
-    if "site-packages" in path or "dist-packages" in path or path.startswith(_INSTALLED):
+    if "site-packages" in path or "dist-packages" in path or path.startswith(_installed_folders()):
         return False
-    return os.path.exists(path) and not (os.path.realpath(path) + os.sep).startswith(_INSTALLED)
+    if not os.path.exists(path):
+        return False
+    real = _as_folder(path)
+    return not real.startswith(_installed_folders()) and real not in _prefixes()
+
+
+@functools.cache
+def _installed_folders() -> tuple[str, ...]:
+    compiled = os.path.join(sys.base_prefix, "DLLs")  # the rest of the standard library, on Windows
+    return tuple(map(_as_folder, [*map(sysconfig.get_path, _PATHS), compiled]))
+
+
+@functools.cache
+def _prefixes() -> set[str]:
+    """Return Python's and the environment's own folders, which Windows puts on the import path."""
+    is_project = any(Path(sys.prefix).glob("*.py"))  # as after `python -m venv .`
+    return {_as_folder(sys.base_prefix), _as_folder(sys.base_prefix if is_project else sys.prefix)}
+
+
+def _as_folder(path: str) -> str:
+    return os.path.normcase(os.path.join(os.path.realpath(path), ""))
 
 
 def find(name: str, is_editable: bool = False) -> ModuleSpec | None:

@@ -221,13 +221,13 @@ class OutputKeeper:
         """Look once and store what has settled. Returns how long to pause."""
         with self._mutex, references.using(self._secrets):
             watches = self._watches()
-            began = time.monotonic()
+            began = time.perf_counter()
             for watch in watches:
                 watch.look()
-            looked = time.monotonic()
+            looked = time.perf_counter()
             for watch in watches:
                 watch.store_settled()
-            return _PAUSE_PER_SCAN * (looked - began) + _PAUSE_PER_UPLOAD * (time.monotonic() - looked)
+            return _PAUSE_PER_SCAN * (looked - began) + _PAUSE_PER_UPLOAD * (time.perf_counter() - looked)
 
 
 def _stored_names(versions: Versions) -> set[str]:

@@ -149,8 +149,9 @@ def _importable_modules(
     code = [str(path) for path in files if is_code(path)]
     importable: dict[str, list[str]] = {}
     for root in (root for root in roots if root.is_relative_to(origin)):
-        prefix = os.path.join(root, "")
-        firsts = {path[len(prefix) :].split(os.sep)[0] for path in code if path.startswith(prefix)}
+        prefix = os.path.normcase(os.path.join(root, ""))
+        inside = (path[len(prefix) :] for path in code if os.path.normcase(path).startswith(prefix))
+        firsts = {path.split(os.sep)[0] for path in inside}
         for name in sorted({first.partition(".")[0] for first in firsts}):
             if name.isidentifier() and name not in modules.NEVER_RECORDED:
                 places = located.get(name) or modules.locations_of(name)
@@ -160,12 +161,12 @@ def _importable_modules(
 
 
 def _holds_any(root: Path, files: Collection[Path]) -> bool:
-    prefix = os.path.join(root, "")
-    return any(str(path).startswith(prefix) for path in files)
+    prefix = os.path.normcase(os.path.join(root, ""))
+    return any(os.path.normcase(path).startswith(prefix) for path in files)
 
 
 def _common_folder(folders: list[Path]) -> Path:
-    on_first_drive = [folder for folder in folders if folder.drive == folders[0].drive]
+    on_first_drive = [folder for folder in folders if folder.drive.lower() == folders[0].drive.lower()]
     if len(on_first_drive) < len(folders):
         obstacle(f"Only source on drive {folders[0].drive} is recorded. Install the rest.")
     return Path(os.path.commonpath(on_first_drive))

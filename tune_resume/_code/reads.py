@@ -41,8 +41,10 @@ class RecordedReads:
     @contextlib.contextmanager
     def installed(self, trees: Sequence[Tree]) -> Iterator[None]:
         self._trees = trees
-        self._file_names = {name.rpartition("/")[2] for tree in trees for name in tree.source.files}
-        self._absent_origins = tuple(tree.source.origin for tree in trees if not tree.at_origin)
+        names = (os.path.normcase(name) for tree in trees for name in tree.source.files)
+        self._file_names = set(map(os.path.basename, names))
+        absent = (tree.source.origin for tree in trees if not tree.at_origin)
+        self._absent_origins = tuple(map(os.path.normcase, absent))
         data = (tree.original(name) for tree in trees if tree.at_origin for name in tree.data_files)
         self._present = set(filter(os.path.lexists, data))
         wrappers = dict.fromkeys(_OPENERS, self._open) | {"os:stat": self._stat}
@@ -62,7 +64,8 @@ class RecordedReads:
         text = str(path) if isinstance(path, Path) else path
         if not isinstance(text, str) or getattr(self._search, "is_on", False):
             return None
-        if os.path.basename(text) not in self._file_names and not text.startswith(self._absent_origins):
+        folded = os.path.normcase(text)
+        if os.path.basename(folded) not in self._file_names and not folded.startswith(self._absent_origins):
             return None
         self._search.is_on = True  # finding it opens files too
         try:

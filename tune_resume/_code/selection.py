@@ -217,7 +217,9 @@ class Selection:
 
     def _matches(self, patterns: GitIgnoreSpec, path: str) -> bool:
         return bool(patterns.patterns) and any(
-            patterns.match_file(path[len(base) :]) for base in self._bases if path.startswith(base)
+            patterns.match_file(path[len(base) :])
+            for base in self._bases
+            if os.path.normcase(path).startswith(os.path.normcase(base))
         )
 
 

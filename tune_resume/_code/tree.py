@@ -82,6 +82,10 @@ class Tree:
         return stems | {name.rpartition(".")[2] for name in self.source.placed}
 
     @functools.cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {os.path.normcase(name): name for name in (*self.source.files, *self.folders)}
+
+    @functools.cached_property
     def data_files(self) -> set[str]:
         return {name for name in self.source.files if not name.endswith(CODE_SUFFIXES)}
 
@@ -135,7 +139,8 @@ class Tree:
         """Return the name of a path in the origin or in a copy, or None if it is in neither."""
         full = os.path.join(os.path.abspath(path), "")
         if prefix := self._prefix_of(full):
-            return full[len(prefix) : -1].replace(os.sep, "/") or "."
+            name = full[len(prefix) : -1].replace(os.sep, "/") or "."
+            return self._spellings.get(os.path.normcase(name), name)
         return None
 
     def is_in_origin(self, path: str) -> bool:

@@ -1,6 +1,8 @@
 """The wording that messages share."""
 
 import re
+import shlex
+import sys
 from collections.abc import Iterable, Sequence
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -9,6 +11,13 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 def without_addresses(text: str) -> str:
     """Return the text of objects without their places in memory, which differ between processes."""
     return _ADDRESS.sub("", text)
+
+
+def quoted(argument: str) -> str:
+    """Return an argument as it is typed in this system's shell. That of Windows knows no single quotes."""
+    if sys.platform != "win32":
+        return shlex.quote(argument)
+    return argument if re.fullmatch(r"[\w./:\\-]+", argument) else f'"{argument}"'
 
 
 def listed(text: str, items: Sequence[object], most: int = 20) -> str:

@@ -1,7 +1,6 @@
 """What stands in the way of a resume. `safe_restore` acts on this list, and `doctor` prints it."""
 
 import contextlib
-import shlex
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -12,7 +11,7 @@ from tune_resume._code.requirements import pin_of
 from tune_resume._code.source import Source
 from tune_resume._code.usage import usage_of
 from tune_resume._code.withheld_modules import is_lacking, withheld_modules
-from tune_resume._common.wording import listed
+from tune_resume._common.wording import listed, quoted
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.needs import Need
 from tune_resume._record.artifacts import read_index
@@ -180,7 +179,7 @@ def _packages(
     excused = set(map(canonical, allowed.missing))
     absent = {name for name, (_, new) in changed.items() if new is None}
     missing = {} if last.loop else usage.missing(absent, excused)  # a loop's script imports what it needs
-    listing = f"tune-resume requirements {shlex.quote(str(experiment.folder))}"
+    listing = f"tune-resume requirements {quoted(str(experiment.folder))}"
     if missing:
         lines = [f"{name} {last.packages[name]}, for {where}" for name, where in missing.items()]
         text = (
@@ -193,7 +192,7 @@ def _packages(
     if shown := {name: pair for name, pair in changed.items() if name in used and name not in missing}:
         items = tuple(f"{name} {old} -> {new or 'not installed'}" for name, (old, new) in shown.items())
         pins = list(filter(None, (pin_of(name, last) for name in shown)))
-        command = shlex.join(["pip", "install", *pins]) if pins else None
+        command = " ".join(["pip", "install", *map(quoted, pins)]) if pins else None
         text = "These packages have changed, which may change the results."
         yield Problem("warning", "packages", text, items, command)
 

@@ -73,7 +73,10 @@ class Folder:
 
     @property
     def parent(self) -> Folder:
-        return Folder(self.filesystem, posixpath.dirname(self.root))
+        above = posixpath.dirname(self.root)
+        if self.is_local and re.fullmatch("[A-Za-z]:", above):  # alone, it means that drive's current folder
+            above += "/"
+        return Folder(self.filesystem, above)
 
     @property
     def is_local(self) -> bool:

@@ -69,7 +69,7 @@ class StoredOutput:
 
     def notes(self) -> dict[str, Versions]:
         """Return what each writer has noted."""
-        writers = (match[1] for name in self.folder.names() if (match := _NOTE.fullmatch(name)))
+        writers = (match[1] for name in self.folder.shallow_names() if (match := _NOTE.fullmatch(name)))
         return {writer: self._note_of(writer) for writer in writers}
 
     def newest(self) -> Versions:

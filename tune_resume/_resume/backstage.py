@@ -23,7 +23,9 @@ from tune_resume._ray import job, registry
 def backstage(cpus: float) -> Iterator[Path]:
     """Yield an empty folder while Ray runs. A Ray that is started for this has at least `cpus`."""
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tune_resume-")))
+        # Windows cannot delete the files that an actor still has open.
+        scratch = tempfile.TemporaryDirectory(prefix="tune_resume-", ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(scratch))
         stack.callback(_set_variables, dict(os.environ))
         os.environ.update(job.staging_variables(str(folder / "staging")))
         for context in (generators.kept(), contained.forgetting(), registry.classes_left_alone(), _silence()):

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import shlex
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,6 +10,7 @@ from tune_resume._code.project import capture_project
 from tune_resume._code.source import Reason, Source
 from tune_resume._code.withholding import Hider, credentials_of, find_secrets
 from tune_resume._common.containment import Containment, obstacle
+from tune_resume._common.wording import quoted
 from tune_resume._pickles.store import PickleStore
 from tune_resume._ray import job
 from tune_resume._record.attempt import Attempt
@@ -93,7 +93,7 @@ def say_what_is_recorded(source: Source, folder: Folder) -> None:
         f"{len(source.files):,}",
         f"{len(reasons):,}",
         f" ({secret} as secret or private)" if secret else "",
-        shlex.quote(str(folder)),
+        quoted(str(folder)),
     )
 
 

@@ -135,7 +135,9 @@ def logs_in(experiment: Folder, folder: str) -> list[str]:
 def _new_marks(folder: str, beginnings: tuple[str, ...], last: LogMarks) -> LogMarks:
     """Return the marks of the files that have changed since their `last`. Only what is new is read."""
     with os.scandir(folder) as entries:
-        sizes = {entry.name: entry.stat().st_size for entry in entries if entry.name.startswith(beginnings)}
+        logs = [entry for entry in entries if entry.name.startswith(beginnings)]
+    # On Windows an entry has the size of the listing, which lags behind while a logger has the file open.
+    sizes = {entry.name: os.stat(entry.path).st_size for entry in logs}
     marks = {}
     for name, size in sizes.items():
         start, checksum = last[name] if name in last and last[name][0] <= size else (0, 0)

@@ -2,12 +2,12 @@
 
 import contextlib
 import logging
-import shlex
 from dataclasses import dataclass, replace
 
 from tune_resume._code.source import Source
 from tune_resume._code.withholding import secrets_of
 from tune_resume._common.containment import Refusal, refusing_obstacles
+from tune_resume._common.wording import quoted
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import Choices, make_plan
@@ -132,7 +132,7 @@ def _say_it_starts_afresh(folder: Folder) -> None:
     text = f"{folder} holds an earlier experiment. This one starts afresh, and the earlier one is kept."
     with contextlib.suppress(ResumeError):  # a damaged record does not concern this launch
         if (earlier := Record.read(folder)) and not earlier.latest.loop:
-            command = f"tune-resume resume {shlex.quote(str(folder))} --launch {earlier.generation}"
+            command = f"tune-resume resume {quoted(str(folder))} --launch {earlier.generation}"
             text += f" To go on with that instead, stop this one and run:\n  {command}"
     logger.warning("%s", text)
 

@@ -2,12 +2,12 @@
 
 import json
 import logging
-import shlex
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from tune_resume._common.containment import Containment
+from tune_resume._common.wording import quoted
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._plan.repeats import Repeat, comparable, first_difference
 from tune_resume._plan.rows import Row
@@ -75,7 +75,7 @@ class SelfCheck:
                 "To list them: tune-resume status %s --all",
                 f"{self._outcomes[False]:,}",
                 f"{self._outcomes.total():,}",
-                shlex.quote(str(self._record.folder)),
+                quoted(str(self._record.folder)),
             )
 
     def _compare(
