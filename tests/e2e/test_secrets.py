@@ -69,3 +69,20 @@ def test_an_env_goes_on_with_the_new_key_wherever_it_had_kept_the_old_one(lab):
     held = crc(f"{NEW} Bearer {NEW} {NEW}")
     assert notes.read_text().splitlines() == [f"{step} {held}" for step in range(33, 65)]
     assert holders(lab.experiment, OLD) == holders(lab.experiment, NEW) == []
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not HAS_NEW_STACK, reason="this Ray has no new stack")
+def test_a_loop_takes_a_new_key_for_no_change_and_refuses_another_value_from_the_shell(shared_lab):
+    lab = shared_lab
+    lab.copy("secrets/broker.py")
+    lab.run(PROGRAMS / "loop.py", env={"BROKER_KEY": OLD, "LEVEL": "1"})
+    job = lab.run(PROGRAMS / "loop.py", env={"BROKER_KEY": OLD, "LEVEL": "2"}, expect=1)
+    assert "LEVEL was '1' at the loop's last run" in job.output
+
+    job = lab.run(PROGRAMS / "loop.py", env={"BROKER_KEY": NEW, "LEVEL": "1"})
+    held = crc(f"{NEW} Bearer {NEW} {NEW}")
+    assert (lab.root / "held.txt").read_text().splitlines()[-1] == f"64 {held}"
+    assert "Changed" not in job.output
+    assert "begin anew" not in job.output
+    assert holders(lab.experiment / "tune_resume", OLD) == holders(lab.experiment / "tune_resume", NEW) == []
