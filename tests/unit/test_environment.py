@@ -10,6 +10,8 @@ from tests.lab import PROJECTS
 from tune_resume._code import environment
 from tune_resume._code.environment import SourceText
 from tune_resume._ray import job
+from tune_resume._record.attempt import Attempt
+from tune_resume._run.surroundings import ResumedSurroundings
 
 SOURCE = b"""
 os.environ["MODE"] = "fast"
@@ -98,3 +100,18 @@ def test_applied_variables_are_put_back(monkeypatch):
     with environment.applied({"GONE": None, "ADDED": "2"}):
         assert (os.getenv("GONE"), os.getenv("ADDED")) == (None, "2")
     assert (os.getenv("GONE"), os.getenv("ADDED")) == ("1", None)
+
+
+def test_the_recorded_value_wins_over_the_shells_unless_the_user_lists_it_or_its_path_is_gone(
+    monkeypatch, tmp_path
+):
+    recorded = {"SCALE": "3", "LEVEL": "1", "DATA": str(tmp_path / "gone"), "OUT": str(tmp_path)}
+    last = Attempt(driver_variables=recorded, worker_variables=recorded, absent_variables=["EXTRA"])
+    shell = {"SCALE": "5", "LEVEL": "2", "DATA": str(tmp_path), "OUT": "/", "EXTRA": "1"}
+    for name, value in (shell | {"TUNE_RESUME_CHANGED": "LEVEL, OTHER"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(environment, "at_start", os.environ.copy)
+    surroundings = ResumedSurroundings(last)
+    assert surroundings.for_workers() == recorded | {"LEVEL": "2", "DATA": str(tmp_path)}
+    assert surroundings.unset_in_workers() == ("EXTRA",)
+    assert "also set TUNE_RESUME_CHANGED=SCALE." in " ".join(surroundings.notes())

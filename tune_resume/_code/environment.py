@@ -44,6 +44,7 @@ _NUMBER = re.compile(r"[-+]?(\d{1,10}(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?", re.IGNORE
 _MOST_MATCHES = 100
 _ACCESS = re.compile(rb"""(?:environ(?:\.\w+)?[\[(]|getenv\()\s*["'](\w+)["']""")
 _CAPITALS = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
+_CHANGED = "TUNE_RESUME_CHANGED"
 _READERS = ("environ", "getenv")
 
 
@@ -65,6 +66,16 @@ def at_start() -> dict[str, str]:
 def set_by_script() -> dict[str, str]:
     inherited = at_start()
     return portable({name: value for name, value in os.environ.items() if inherited.get(name) != value})
+
+
+def chosen() -> dict[str, str]:
+    """Return the variables that win over the recorded ones: the script's, and those that the user lists."""
+    listed = as_in_environ(re.findall(r"[^,\s]+", os.environ.get(_CHANGED, "")))
+    return set_by_script() | {name: os.environ[name] for name in listed if name in os.environ}
+
+
+def how_to_change(name: str) -> str:
+    return f"To change it on purpose, also set {_CHANGED}={name}."
 
 
 def names_read(code: Iterable[bytes], texts: Collection[str] = ()) -> set[str]:

@@ -49,7 +49,7 @@ def secrets_of(
     """
     credentials = credentials_of(folder) if folder and attempt.secrets else []
     variables = {each.name: each.value for each in credentials} | dict(os.environ)
-    return finding.look_up(attempt.secrets, variables, {**environment.set_by_script(), **(chosen or {})})
+    return finding.look_up(attempt.secrets, variables, {**environment.chosen(), **(chosen or {})})
 
 
 def credentials_of(folder: Folder) -> list[Found]:

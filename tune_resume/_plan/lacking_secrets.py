@@ -5,6 +5,7 @@ import contextlib
 import os
 from collections.abc import Collection, Iterable, Iterator
 
+from tune_resume._code import environment
 from tune_resume._code.withholding import secrets_named_in
 from tune_resume._plan.carried import STATE
 from tune_resume._plan.experiment import Experiment
@@ -67,10 +68,8 @@ def problems_with(holders: dict[str, str], secrets: Secrets) -> Iterator[Problem
         if files:
             remedy += f", or put {files[0]} back as it was"
         if place.get("check") and (name in os.environ or any(map(os.path.exists, files))):
-            text = (
-                f"{name} has another value than it had, and {holders[name]}. {remedy}. "
-                "To change it on purpose, set it in os.environ in the script that resumes."
-            )
+            text = f"{name} has another value than it had, and {holders[name]}. {remedy}. "
+            text += environment.how_to_change(name)
         else:
             text = f"The value of {name} is kept out of the record, and {holders[name]}. {remedy}."
         yield Problem("problem", "environment", text)

@@ -84,7 +84,7 @@ class ResumedSurroundings:
 
     def __init__(self, last: Attempt) -> None:
         self._last = last
-        self._by_script = environment.set_by_script()
+        self._by_script = environment.chosen()
         self._of_job = environment.portable(job.variables())
         self._present = dict(os.environ)
         found = secrets_of(last, chosen=self._of_job).values
@@ -119,7 +119,7 @@ class ResumedSurroundings:
             if value is None or (self._present | chosen).get(name, value) == value:
                 continue
             if name in chosen:
-                yield f"The environment variable {name} was {value!r}, and is changed by this script or job."
+                yield f"The environment variable {name} was {value!r}, and is changed on purpose."
             elif self._has_moved(name, value):
                 yield f"The environment variable {name} was {value!r}, which is gone, so it changes."
             else:
@@ -189,7 +189,7 @@ def changed_by_the_shell(last: Attempt, blobs: Blobs) -> Iterator[Problem]:
                 was = repr(value)
             text = (
                 f"The environment variable {name} was {was} at the loop's last run, and its code reads it. "
-                "Start the script with it as it was. To change it on purpose, set it in the script."
+                f"Start the script with it as it was. {environment.how_to_change(name)}"
             )
             yield Problem("problem", "environment", text)
 
@@ -197,5 +197,5 @@ def changed_by_the_shell(last: Attempt, blobs: Blobs) -> Iterator[Problem]:
 def _overruled(name: str, value: str) -> str:
     return (
         f"The environment variable {name} is {value} as at the launch, and not as this process "
-        "inherited it. To change it, set it in the script that resumes."
+        f"inherited it. {environment.how_to_change(name)}"
     )

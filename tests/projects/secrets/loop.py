@@ -2,11 +2,11 @@
 
 import os
 
+from broker import Broker
 from ray.rllib.algorithms.ppo import PPOConfig
 
 from tune_resume import resume_or_build
 
-from broker import Broker
 from driver import EXP, start
 
 
