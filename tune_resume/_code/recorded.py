@@ -18,6 +18,7 @@ from tune_resume._code.importer import Finder, LaunchFinder, importing_from
 from tune_resume._code.reads import RecordedReads
 from tune_resume._code.source import Source
 from tune_resume._code.tree import Output, Tree
+from tune_resume._code.withheld_modules import importable_in_place
 from tune_resume._common.containment import contained
 from tune_resume._record.blobs import Blobs, digest_of
 
@@ -73,6 +74,7 @@ class Code:
         """Take imports, reads and artifacts from the record during the block."""
         with contextlib.ExitStack() as exits:
             exits.enter_context(artifacts.supplied(self.artifacts, lambda: self.blobs, dict(self.places)))
+            exits.enter_context(importable_in_place(tree.source for tree in self.trees))
             for tree in self.trees:
                 if tree.digest == self.launched:
                     exits.enter_context(LaunchFinder(tree, self.pass_to_children).installed())
