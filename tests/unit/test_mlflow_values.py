@@ -119,6 +119,34 @@ def test_a_trial_that_is_interrupted_again_keeps_its_run(tracked):
     assert [run.info.status for run in tracked.runs] == ["KILLED"]
 
 
+def test_a_subclass_with_a_state_shows_the_new_values_and_counts_each_step_once(tracked):
+    from ray.air.integrations.mlflow import MLflowLoggerCallback
+
+    class Counting(MLflowLoggerCallback):
+        results = 0
+
+        def log_trial_result(self, *args):
+            self.results += 1
+            super().log_trial_result(*args)
+
+        def get_state(self):
+            return {"results": self.results}
+
+        def set_state(self, state):
+            self.results = state["results"]
+
+    first = Attempt(tracked.path, Counting(tracked.uri, experiment_name=tracked.path.name), kept(1))
+    first.tell("start")
+    first.report(1, 2, 3)
+    first.commit()
+    callback = Counting(tracked.uri, experiment_name=tracked.path.name)
+    again = Attempt(tracked.path, callback, kept(1)).go_on()
+    again.tell("start")
+    again.report(2, 4, factor=1)
+    assert tracked.shown() == ("RUNNING", 4, {1: 10, 2: 2, 4: 4})
+    assert callback.results == 4
+
+
 @pytest.mark.parametrize("deleted", ["run", "experiment"])
 @pytest.mark.parametrize("has_ended", [False, True])
 def test_what_was_deleted_is_made_again_with_its_history(tracked, deleted, has_ended):

@@ -36,9 +36,11 @@ class MlflowRuns(StandIn):
         self._is_cut_short = is_cut_short
         self._resumed: dict[Trial, ResumedRun] = {}
         self._open: set[Trial] = set()
+        self._trials: Iterable[Trial] = ()  # the resume's
 
     def go_on(self, remembered: object, trials: Mapping[str, Trial]) -> None:
         """See to the runs that no trial will take up: end those left open, and make deleted ones again."""
+        self._trials = trials.values()
         self._restore_experiment()
         without_run = {self._past.run_name(trial_id): trial for trial_id, trial in trials.items()}
         for run in self._search(self._ours()):
@@ -155,7 +157,7 @@ class MlflowRuns(StandIn):
         self._log(trial, self._past.history(trial, after=self._resumed[trial].iteration))
 
     def _log(self, trial: Trial, results: Iterable[dict[str, Any]]) -> None:
-        with self._only_news(trial):
+        with self._only_news(trial), self._state_kept(self._trials):
             for result in results:
                 self.callback.log_trial_result(0, trial, result)
                 self._resumed[trial].iteration = result["training_iteration"]
@@ -183,7 +185,7 @@ class MlflowRuns(StandIn):
         self._client.update_run(old.id, name=f"{trial} (abandoned)")
         self._end(old.id, "KILLED")
         del trackers.mlflow_runs(self.callback)[trial]
-        with self._tagging(trial):
+        with self._tagging(trial), self._state_kept(self._trials):
             self.callback.log_trial_start(trial)
         self._follow_new_run(trial)
         self._align(trial)

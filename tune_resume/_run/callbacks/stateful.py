@@ -1,6 +1,6 @@
 """A callback with `get_state` and `set_state`, which hears of each step once however often that runs."""
 
-import copy
+import contextlib
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
@@ -58,23 +58,22 @@ class Stateful(StandIn):
 
     def on_trial_start(self, trial: Trial, trials: list[Trial], **info: object) -> None:
         """Let it open what it needs in this process, without counting a start that only a resume has."""
-        state = None
-        if trial in self._interrupted:
-            self._interrupted.remove(trial)
-            with self._past.contained(f"{self._name} counts the start of a resumed trial as another one"):
-                state = copy.deepcopy(self.callback.get_state(), {id(known): known for known in trials})
+        was_interrupted = trial in self._interrupted
+        self._interrupted.discard(trial)
         self._heard.setdefault(trial, 0)
         self._started.add(trial)
-        self.callback.on_trial_start(trial=trial, trials=trials, **info)
-        if state is not None:
-            self.callback.set_state(state)
+        with self._state_kept(trials) if was_interrupted else contextlib.nullcontext():
+            self.callback.on_trial_start(trial=trial, trials=trials, **info)
 
-    def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: object) -> None:
+    def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: Any) -> None:
         iteration = result.get("training_iteration", 0)
         if trial in self._repeating and iteration <= self._heard[trial]:
             with self._past.contained(f"Steps that run again lack what {self._name} adds to results"):
                 result.update(self._past.first_run(trial, result) | result)
                 self._past.warn_if_changed(self._name, trial, result)
+            if isinstance(self.callback, StandIn):  # a tracker must see how the step has come out
+                with self._state_kept(info["trials"]):
+                    self.callback.on_trial_result(trial=trial, result=result, **info)
             return
         self._repeating.discard(trial)
         self._heard[trial] = iteration

@@ -6,7 +6,7 @@ therefore offers each run its trial's whole history, and the actor that logs dec
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ray.tune import Callback
@@ -32,6 +32,7 @@ class WandbRuns(StandIn):
         self._is_cut_short = is_cut_short
         self._open: set[Trial] = set()
         self._offered: set[Trial] = set()  # their history
+        self._trials: Iterable[Trial] = ()  # the resume's
         self._resumes = not past.is_launch and not any(map(callback.kwargs.get, _BRANCHING))
         if self._resumes:
             trackers.change_wandb_actor(callback, wandb_actor.resuming)
@@ -41,6 +42,7 @@ class WandbRuns(StandIn):
 
     def go_on(self, remembered: list[str] | None, trials: Mapping[str, Trial]) -> None:
         """Complete the runs of trials that had ended, and whose data had not left the machine."""
+        self._trials = trials.values()
         if remembered is None:
             return
         plans = (plan for plan in self._past.plans.values() if trials[plan.trial.id].is_finished())
@@ -126,9 +128,10 @@ class WandbRuns(StandIn):
 
     def _offer_history(self, trial: Trial) -> None:
         """Do so once, and not before the trial's first result, which shows where it has gone on from."""
-        if self._resumes and trial not in self._offered:
-            self._offered.add(trial)
-            with self._past.contained(_LOSS):
+        is_first = trial not in self._offered
+        self._offered.add(trial)
+        if is_first and self._resumes and self._past.has_history(trial):
+            with self._past.contained(_LOSS), self._state_kept(self._trials):
                 for result in self._past.history(trial):
                     self.callback.log_trial_result(0, trial, result)
 

@@ -150,6 +150,8 @@ def _agrees(inbox: _Inbox, summary: Mapping[str, object]) -> bool:
                 break
             case {"training_iteration": iteration} if iteration >= last:
                 return iteration > last or _has_same_numbers(content, summary)
+            case dict() if "training_iteration" not in content:  # a subclass has left it out
+                return True
             case None:  # it has ended before that step
                 break
     return False
