@@ -35,7 +35,6 @@ def test_after_losing_a_node_and_then_the_cluster_it_resumes_on_a_new_one_from_t
         "source",
         "artifacts",
         "children",
-        "projects",
     }
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 import pyarrow.fs
 import pytest
 
+from tests import s3
 from tests.lab import wait_for
 from tune_resume._code import output
 from tune_resume._code.edits import changed_files, output_of
@@ -105,7 +106,7 @@ def test_a_write_by_another_process_is_stored_without_being_asked_for(run):
     assert run.edits() == []
 
 
-def test_output_follows_the_run_to_a_machine_without_the_project_and_back(run):
+def test_output_follows_the_run_to_a_machine_without_the_project_and_back(run, caplog):
     run.write({"best.txt": "90"})
     run.project.rename(away := run.lab.root / "away")
 
@@ -119,6 +120,26 @@ def test_output_follows_the_run_to_a_machine_without_the_project_and_back(run):
     run.attempt()
     assert [(run.project / name).read_text() for name in ("best.txt", "out/model.txt")] == ["97", "trained"]
     assert "90" in run.kept("displaced/*/best.txt")
+    assert f"{run.project / 'best.txt'} gets the run's later version" in caplog.text
+
+
+def test_a_file_that_cannot_be_kept_is_not_written_over(run, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "0123456789abcdef")
+    (run.project / "settings.txt").write_text("key: 0123456789abcdef")
+    os.utime(run.project / "settings.txt", (0, 0))
+    run.project.rename(away := run.lab.root / "away")
+    run.write({"settings.txt": "defaults"})
+    away.rename(run.project)
+    run.attempt()
+    assert (run.project / "settings.txt").read_text() == "key: 0123456789abcdef"
+
+
+def test_the_driver_names_what_only_another_node_has_written(run, caplog):
+    with keeping_output(run.code("head")):
+        run.project.rename(away := run.lab.root / "away")
+        run.write({"model.txt": "trained"}, "worker", is_new_attempt=False)
+        away.rename(run.project)
+    assert "000001-worker/model.txt" in caplog.text
 
 
 def test_a_new_checkout_at_the_same_path_gets_the_output_unless_it_is_recorded_anew(run):
@@ -243,6 +264,20 @@ def test_output_that_was_moved_out_of_the_experiment_is_named_and_stops_nothing(
     next(run.lab.root.glob("exp/**/model.txt")).unlink()
     assert (run.attempt("two")[0] / "best.txt").read_text() == "90"
     assert "model.txt is gone" in caplog.text
+
+
+@pytest.mark.lengthy
+def test_output_goes_through_an_object_store(run):
+    run.lab.delete_project()
+    with s3.bucket() as bucket:
+        blobs = Blobs(Folder.at(bucket.uri("exp/tune_resume/blobs"), bucket.filesystem))
+        for digest in (run.digest, run.source.archive):
+            blobs.add(run.blobs.get(digest, "the source"))
+        blobs.save()
+        run.blobs = blobs
+        run.write({"out/model.txt": "first"})
+        run.write({"out/model.txt": "trained"}, is_new_attempt=False)
+        assert (run.attempt("two")[0] / "out/model.txt").read_text() == "trained"
 
 
 def test_a_note_cannot_name_a_file_outside_the_project(run):

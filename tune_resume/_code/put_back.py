@@ -21,12 +21,18 @@ def put_back(folder: Path, source: Source, stored: StoredOutput, versions: Versi
         if version.state == "stored" and is_behind(folder, source, name, version):
             file = Path(os.path.realpath(folder / name))
             if file.exists() and not is_as_recorded(folder, source, name):
-                keep_displaced(folder, name, stored)
+                place = keep_displaced(folder, name, stored)
+                if not place:
+                    logger.warning(
+                        "%s is older than the run's version, and stays as it cannot be stored.", file
+                    )
+                    continue
+                logger.warning("%s gets the run's later version. What it held is in %s.", file, place)
             try:
                 stored.fetch(name, version, file)
             except FileNotFoundError:  # a user may have moved it out
-                place = stored.folder / f"{version.writer}/{name}"
-                logger.warning("%s is gone, so the run goes on without that version of %s.", place, name)
+                gone = stored.folder / f"{version.writer}/{name}"
+                logger.warning("%s is gone, so the run goes on without that version of %s.", gone, name)
 
 
 def put_back_in_copy(folder: Path, source: Source, stored: StoredOutput, versions: Versions) -> None:
@@ -64,14 +70,15 @@ def is_as_recorded(folder: Path, source: Source, name: str) -> bool:
     return name in source.files and source.matches(name, folder / name)
 
 
-def keep_displaced(folder: Path, name: str, stored: StoredOutput) -> None:
-    """Store a version of a file that is not the run's, and that may now be overwritten."""
+def keep_displaced(folder: Path, name: str, stored: StoredOutput) -> str | None:
+    """Store a version of a file that may now be overwritten. Returns where, or None if it holds a key."""
     stat = os.lstat(os.path.realpath(folder / name))
     stamp = digest_of(f"{stat.st_size} {stat.st_mtime_ns}".encode())[:8]
     place = f"displaced/{stamp}/{name}"
-    if stored.folder.exists(place):
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        copy_out([name], folder, Path(scratch))
-        if (copy := Path(scratch, name)).exists():
-            stored.put(copy, place)
+    if not stored.folder.exists(place):
+        with tempfile.TemporaryDirectory() as scratch:
+            copy_out([name], folder, Path(scratch))
+            if not Path(scratch, name).exists():
+                return None
+            stored.put(Path(scratch, name), place)
+    return str(stored.folder / place)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tune_resume._code.output import LOSS, OutputKeeper
-from tune_resume._code.put_back import LARGEST_KEPT, keep_displaced
+from tune_resume._code.put_back import LARGEST_KEPT, is_behind, keep_displaced
 from tune_resume._code.recorded import Code
 from tune_resume._code.tree import Tree
 from tune_resume._common.containment import contained
@@ -70,10 +70,12 @@ def _warn_of_unstored(tree: Tree) -> None:
 
 def _say_where_output_is(tree: Tree) -> None:
     """Name the stored files that the project on this machine does not have."""
-    if tree.at_origin and not tree.has_working_copy:
-        return
-    versions = tree.output.newest().items()
-    names = sorted(f"{version.writer}/{name}" for name, version in versions if version.state == "stored")
+    project = Path(tree.source.origin)
+    names = [
+        f"{version.writer}/{name}"
+        for name, version in sorted(tree.output.newest().items())
+        if version.state == "stored" and is_behind(project, tree.source, name, version)
+    ]
     if names:
-        text = f"The project is not where it was, so what trials wrote into it is in {tree.output.folder}:"
+        text = f"Trials wrote these into a copy of the project, and they are kept in {tree.output.folder}:"
         logger.warning("%s", listed(text, names, _MOST_NAMED))
