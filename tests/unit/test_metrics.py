@@ -1,5 +1,6 @@
 """The guard against RLlib's real aggregation code, without a cluster."""
 
+import pickle
 import subprocess
 import sys
 import threading
@@ -142,6 +143,28 @@ def test_log_dict_with_lists_and_clashing_keys_can_be_checkpointed(caplog):
 
 
 @pytest.mark.every_ray
+@pytest.mark.parametrize("part", [0, 1.5, None, False, Fraction(1, 2)], ids=repr)
+def test_statistics_whose_keys_are_not_text_are_saved_and_keep_their_keys(part):
+    def report(root):
+        buffer = loggers()()
+        with buffer.log_time(("seconds", part)):  # which passes no guard, like RLlib's own `log_value`
+            buffer.log_value("steps", 2, reduce="lifetime_sum")
+        root.aggregate([buffer.reduce()], key="buffer")
+
+    saved, loaded, plain = (loggers()(root=True) for _ in range(3))
+    report(saved)
+    state = pickle.loads(pickle.dumps(saved.get_state()))
+    loaded.set_state(state)
+    assert loaded.peek("buffer") == saved.peek("buffer")
+    assert list(loaded.peek("buffer")["seconds"]) == [part]
+
+    metrics.guard("off")
+    plain.set_state(state)
+    for root in (loaded, plain):
+        report(root)
+        assert root.compile()["buffer"]["steps"] == 4
+
+
 def test_histograms_and_media_are_kept():
     from ray.rllib.evaluation.metrics import RolloutMetrics, summarize_episodes
 

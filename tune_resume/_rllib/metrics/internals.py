@@ -1,5 +1,6 @@
 """Where custom metrics pass through RLlib, and what is inside its `MetricsLogger`."""
 
+import copy
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -23,6 +24,8 @@ GUARDS = {
     f"{_LOGGER}:MetricsLogger.peek": "new_stack:peek",
     f"{_LOGGER}:MetricsLogger.aggregate": "new_stack:aggregate",
     f"{_LOGGER}:MetricsLogger.merge_and_log_n_dicts": "new_stack:aggregate",  # its former name
+    f"{_LOGGER}:MetricsLogger.get_state": "new_stack:get_state",
+    f"{_LOGGER}:MetricsLogger.set_state": "new_stack:set_state",
     f"{_LOGGER}:MetricsLogger.log_dict": "new_stack:log_dict",
     "ray.rllib.utils.metrics.stats.item:ItemStats.merge": "new_stack:merge_items",
 }
@@ -86,6 +89,35 @@ def _under(logger: MetricsLogger, key: Key) -> object:
     for part in key:
         stats = stats.get(part) if isinstance(stats, dict) else None
     return stats
+
+
+def statistics_by_key(logger: MetricsLogger) -> dict[tuple[object, ...], object]:
+    """Return all of a logger's statistics, each under its whole key."""
+
+    def walk(group: dict[object, object], above: tuple[object, ...]) -> dict[tuple[object, ...], object]:
+        found: dict[tuple[object, ...], object] = {}
+        for part, member in list(group.items()):  # a learner's thread may add one meanwhile
+            key = (*above, part)
+            found |= walk(member, key) if isinstance(member, dict) else {key: member}
+        return found
+
+    return walk(logger.stats, ())
+
+
+def add_statistics(logger: MetricsLogger, statistics: Mapping[tuple[object, ...], object]) -> None:
+    for (*above, last), stats in statistics.items():
+        group = logger.stats
+        for part in above:
+            group = group.setdefault(part, {})
+        group[last] = stats
+
+
+def holding_only(logger: MetricsLogger, statistics: Mapping[tuple[object, ...], object]) -> MetricsLogger:
+    """Return a copy of a logger with these statistics in the place of its own."""
+    view = copy.copy(logger)
+    view.stats = {}
+    add_statistics(view, statistics)
+    return view
 
 
 def is_root(logger: MetricsLogger, *, if_unknown: bool) -> bool:

@@ -15,6 +15,7 @@ from tune_resume._rllib.metrics.values import Rejected, is_plain, numbers_by_nam
 
 # A rejection travels to the algorithm as a counter under (..., _REJECTED, key, kind).
 _REJECTED = "tune_resume_rejected"
+_APART = "tune_resume_other_keys"
 _UNREDUCED = ("item", "item_series")
 _COLLAPSE = {"mean": np.mean, "ema": np.mean, "min": np.min, "max": np.max}
 _COLLAPSE |= {"sum": np.sum, "lifetime_sum": np.sum}
@@ -117,6 +118,35 @@ def _take_rejections(stats: object) -> None:
             metrics.report(name, ", ".join(kinds))
         for group in stats.values():
             _take_rejections(group)
+
+
+def get_state(original: Function, logger: MetricsLogger) -> object:
+    """Save the statistics whose keys are not text apart, since RLlib fails on them.
+
+    It logs such keys itself, for numbered agents. They stay as they are, as the user's code may read them.
+    """
+    try:
+        return original(logger)
+    except TypeError:
+        statistics = internals.statistics_by_key(logger)
+    keys = [key for key in statistics if not all(isinstance(part, str) for part in key)]
+    numbered: dict[tuple[object, ...], object] = {
+        (str(n),): statistics.pop(key) for n, key in enumerate(keys)
+    }
+    state = original(internals.holding_only(logger, statistics))
+    state[_APART] = keys, original(internals.holding_only(logger, numbered))
+    return state
+
+
+def set_state(original: Function, logger: MetricsLogger, state: dict[str, Any]) -> None:
+    """Put back what `get_state` has saved apart. Plain RLlib passes it over."""
+    original(logger, state)
+    if _APART in state:
+        keys, numbered = state[_APART]
+        view = internals.holding_only(logger, {})
+        original(view, numbered)
+        loaded = internals.statistics_by_key(view)
+        internals.add_statistics(logger, {tuple(key): loaded[str(n),] for n, key in enumerate(keys)})
 
 
 def merge_items(original: Function, stats: ItemStats, incoming_stats: list[ItemStats]) -> object:
