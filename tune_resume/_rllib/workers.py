@@ -8,7 +8,7 @@ from tune_resume._common.containment import contained
 from tune_resume._ray import job
 from tune_resume._ray.hook import Board
 from tune_resume._record.attempt import Attempt, Carried
-from tune_resume._rllib import metrics
+from tune_resume._rllib import metrics, offline
 from tune_resume._rllib.state import filters
 from tune_resume._rllib.state.hooks import TrainableHooks
 
@@ -16,10 +16,11 @@ _HASH_SEED = "PYTHONHASHSEED"
 
 
 def prepare(mode: metrics.Mode) -> None:
-    """Guard custom metrics, and keep observation filters in step."""
+    """Guard custom metrics, keep observation filters in step, and let offline algorithms restore."""
     with contained("Custom metrics are not guarded"):
         metrics.guard(mode)
     filters.keep_syncing()
+    offline.allow_restores()
 
 
 def carry_state(carried: Carried, prefix: str, code: str) -> None:

@@ -49,7 +49,8 @@ def agent_for(checkpoint: Path, folder: Path, agent_id: object) -> Agent:
     if not has_modules(checkpoint):
         return _PolicyAgent(policy)
     _, config = internals.read_algorithm(checkpoint)
-    pipelines, steps = internals.build_pipelines(checkpoint, config), internals.steps_sampled(checkpoint)
+    pipelines = internals.build_pipelines(checkpoint, config, policy)
+    steps = internals.steps_sampled(checkpoint)
     if not is_multi_agent(config):
         return _ModuleAgent(policy, pipelines, steps)
     agents = list(pipelines[0].input_observation_space.spaces)

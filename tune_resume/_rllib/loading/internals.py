@@ -132,15 +132,19 @@ def _build_component(folder: Path) -> RLModule | ConnectorV2:
     return component
 
 
-def build_pipelines(checkpoint: Path, config: AlgorithmConfig) -> list[ConnectorV2]:
+def build_pipelines(checkpoint: Path, config: AlgorithmConfig, module: RLModule) -> list[ConnectorV2]:
     """Build the new stack's connectors before and after the module, with filters that no longer adapt."""
-    from gymnasium.vector.utils import batch_space
-
     folders = [shared.pipeline_folder(checkpoint, name) for name in shared.PIPELINES]
+    builders = config.build_env_to_module_connector, config.build_module_to_env_connector
+    if not folders[0].is_dir():  # an offline algorithm has at most an env runner for evaluation
+        folders = [checkpoint / "eval_env_runner" / name for name in shared.PIPELINES]
+    if not folders[0].is_dir():
+        described = module if config.observation_space is None else config
+        spaces = _env_spaces(described.observation_space, described.action_space)
+        return [build(env=None, spaces=spaces) for build in builders]
     single, options = _unpickle(folders[0] / _CONSTRUCTOR)["ctor_args_and_kwargs"]
-    spaces = {"__env__": tuple(batch_space(space, 1) for space in single), "__env_single__": tuple(single)}
+    spaces = _env_spaces(*single)
     try:
-        builders = config.build_env_to_module_connector, config.build_module_to_env_connector
         if "connectors" in options:
             pipelines = [build(env=None, spaces=spaces) for build in builders]
         else:  # before 2.40 a pipeline's arguments lack its connectors, and a builder takes only an env
@@ -160,6 +164,13 @@ def build_pipelines(checkpoint: Path, config: AlgorithmConfig) -> list[Connector
             if hasattr(connector, "_device"):
                 connector._device = None
     return pipelines
+
+
+def _env_spaces(*single: object) -> dict[str, object]:
+    """Return an env's observation space and action space as the builders of connectors take them."""
+    from gymnasium.vector.utils import batch_space
+
+    return {"__env__": tuple(batch_space(space, 1) for space in single), "__env_single__": single}
 
 
 def steps_sampled(checkpoint: Path) -> int:

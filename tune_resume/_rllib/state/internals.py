@@ -25,7 +25,9 @@ _LEFT_OUT = {
     "train stop save_checkpoint load_checkpoint restore_from_path __setstate__ _env_runner_state_server",
     "AlgorithmConfig": "_per_module_overrides _is_frozen",
     "LearnerGroup": "_workers _in_queue _inflight_request_tags",
-    "Learner": "_node _placement_group",
+    "Learner": "_node _placement_group iterator",
+    "OfflineData": "data data_is_mapped batch_iterators returned_streaming_split learner_handles "
+    "locality_hints filesystem_object",
     "EnvRunner": "tune_trial_id _env_runner_state_server",
     "RolloutWorker": "_original_kwargs last_batch local_it item_generator next_ith_buffer _ds_shards",
     "SyncSampler": "_env_runner metrics_queue extra_batches",

@@ -10,6 +10,7 @@ from tune_resume._common.wording import in_short
 from tune_resume._ray.patches import Function, patched
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import contained_unless_passing
+from tune_resume._rllib import offline
 from tune_resume._rllib.hints import Algorithm
 from tune_resume._rllib.state import owner_internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
@@ -58,6 +59,7 @@ def bringing_back_what_was_learned(
     algorithm: Algorithm, local_copy: Path, checkpoint: Folder, changed: Collection[str]
 ) -> Iterator[None]:
     """Surround the loading of a checkpoint in the user's own process, whose generators stay the user's."""
+    offline.allow_restores()
     restoring: contextlib.AbstractContextManager[Outcome] = contextlib.nullcontext(Outcome())
     with contained_unless_passing(NOT_RESTORED):
         if state := read_state(local_copy):
