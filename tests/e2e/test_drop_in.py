@@ -28,6 +28,7 @@ def test_get_results_does_not_need_tunes_state(seen):
     assert seen["without_state"] == 4
 
 
+@pytest.mark.contained("does not take the results")
 def test_a_searcher_hears_a_failed_trial_go_on_and_may_have_forgotten_it(shared_lab):
     job = shared_lab.run(PROJECTS / "drop_in/listening_searcher.py")
     heard, ends, errors = job.answer
