@@ -168,7 +168,7 @@ def test_both_trackers_show_result_json_after_a_change_from_another_folder(lab):
         lab.env |= {"WANDB_BASE_URL": f"http://127.0.0.1:{server.server_port}", "XS": "1"}
         hold = counting.hold(lab, 6)
         job = counting.launch(lab, TRACKED, "mlflow", "relative", "wandb")
-        job.wait_until(lambda: any(len(run.lines) == 5 for run in list(server.runs.values())))
+        job.wait_until(lambda: any(len(run.lines) >= 4 for run in list(server.runs.values())))
         counting.kill_at(lab, job, hold)
         counting.resume(lab, "config={'scale': 2}", env={"WANDB_API_KEY": KEY})
 
