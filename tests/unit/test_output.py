@@ -117,10 +117,11 @@ def test_output_follows_the_run_to_a_machine_without_the_project_and_back(run, c
     assert (run.attempt("two")[0] / "best.txt").read_text() == "97"
 
     away.rename(run.project)
+    os.utime(run.lab.write("out/model.txt", "never seen"), (0, 0))
     run.attempt()
     assert [(run.project / name).read_text() for name in ("best.txt", "out/model.txt")] == ["97", "trained"]
-    assert "90" in run.kept("displaced/*/best.txt")
-    assert f"{run.project / 'best.txt'} gets the run's later version" in caplog.text
+    assert (run.kept("0*/best.txt"), run.kept("displaced/**/*.txt")) == (["90", "95", "97"], ["never seen"])
+    assert f"{run.project / 'out/model.txt'} gets the run's later version" in caplog.text
 
 
 def test_a_file_that_cannot_be_kept_is_not_written_over(run, monkeypatch):
@@ -140,6 +141,14 @@ def test_the_driver_names_what_only_another_node_has_written(run, caplog):
         run.write({"model.txt": "trained"}, "worker", is_new_attempt=False)
         away.rename(run.project)
     assert "000001-worker/model.txt" in caplog.text
+
+
+def test_a_resume_without_the_project_says_where_its_output_is(run, caplog):
+    run.lab.delete_project()
+    code = run.code()
+    with code.active(), keeping_output(code):
+        (run.project / "model.txt").write_text("trained")
+    assert "000001-one/model.txt" in caplog.text
 
 
 def test_a_new_checkout_at_the_same_path_gets_the_output_unless_it_is_recorded_anew(run):

@@ -238,7 +238,7 @@ def _options_of(value: object) -> dict[str, object]:
         name.lstrip("_"): item for name, item in getattr(value, "__dict__", {}).items() if item is not None
     }
     if isinstance(value, TrialScheduler):  # ASHA keeps its grace period only in its brackets
-        return kept
+        return {name: item for name, item in kept.items() if not callable(item)}  # those hold the scheduler
     return {name: kept[name] for name in inspect.signature(type(value)).parameters if name in kept}
 
 
