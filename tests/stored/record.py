@@ -25,7 +25,7 @@ from typing import NamedTuple
 from tests.lab import CHECKOUT, PROJECTS, Lab, json_lines
 
 STORED = Path(__file__).resolve().parent
-# Each library picks its kernels by the CPU, and they round differently. These are the same on every x86-64.
+# Each library picks its kernels by the CPU, and they round differently. These settings pick the plainest.
 SAME_ARITHMETIC = {
     "ATEN_CPU_CAPABILITY": "default",
     "MKL_CBWR": "COMPATIBLE",

@@ -35,6 +35,14 @@ def note(log, **facts):
 note("imports", pid=os.getpid(), code=tune_resume.__file__)
 
 
+def exact_sqrt(tensor):
+    return torch.as_tensor(numpy.sqrt(tensor.detach().numpy()))
+
+
+# Adam takes square roots, and MKL's last bit differs between CPUs whatever its settings.
+torch.Tensor.sqrt = exact_sqrt
+
+
 class Corridor(gymnasium.Env):
     """It gets longer as it is mastered, and comes back through its attributes."""
 
