@@ -1,6 +1,5 @@
-"""Goes back to a class trainable's second checkpoint, and answers with both runs of its third step."""
+"""Loses the generators of a class trainable's third checkpoint, and answers with both runs of that step."""
 
-import shutil
 from pathlib import Path
 
 from runs import Dice, fit
@@ -11,7 +10,7 @@ from driver import EXP, answer, start
 
 start()
 first = fit(Dice, {}, 3, keep=2)[0]
-shutil.rmtree(first.checkpoint.path)
+Path(first.path, "tune_resume_pieces/000002-generators").unlink()
 again = safe_restore(EXP, stop={"training_iteration": 4}).fit()[0]
 pieces = sorted(path.name for path in Path(again.path, "tune_resume_pieces").iterdir())
 files = [path.name for path in Path(again.checkpoint.path).iterdir()]
