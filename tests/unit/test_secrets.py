@@ -24,8 +24,9 @@ from tests.synthetic import point, row, run, write
 from tune_resume import fork
 from tune_resume._code.source import Reason, Source
 from tune_resume._code.withheld_modules import importable_in_place
-from tune_resume._code.withholding import credentials_of, holders_of_keys
+from tune_resume._code.withholding import credentials_of, find_secrets, holders_of_keys
 from tune_resume._plan.reading import read_experiment
+from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
@@ -79,6 +80,16 @@ def test_ordinary_values_and_chance_matches_are_left_alone():
     data = pickle.dumps({"train": "timestamp", "password": "123456", "digest": "77ab12cd99"})
     assert known.hide(data) is data
     assert known.hide(b"PIN ab12cd.") == b"PIN <tune_resume secret PIN>."
+
+
+def test_a_withheld_value_that_names_the_experiment_is_no_secret(tmp_path, monkeypatch):
+    variables = {"RUN_GROUP": "sweep_2026-03-01_10-00-00", "OTHER_GROUP": "other_2026-03-01_10-00-00"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    known = references.Secrets()
+    blobs = Blobs(Folder.at(tmp_path / variables["RUN_GROUP"] / "tune_resume/blobs"))
+    find_secrets(Attempt(driver_variables=dict.fromkeys(variables)), blobs, known)
+    assert [known.occur_in(value.encode()) for value in variables.values()] == [False, True]
 
 
 @pytest.mark.parametrize(
