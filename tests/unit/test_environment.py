@@ -4,6 +4,7 @@ import os
 import sys
 from types import SimpleNamespace
 
+import pyarrow.fs
 import pytest
 
 from tests.lab import PROJECTS
@@ -11,6 +12,8 @@ from tune_resume._code import environment
 from tune_resume._code.environment import SourceText
 from tune_resume._ray import job
 from tune_resume._record.attempt import Attempt
+from tune_resume._record.blobs import Blobs
+from tune_resume._record.folder import Folder
 from tune_resume._run.surroundings import ResumedSurroundings
 
 SOURCE = b"""
@@ -115,3 +118,15 @@ def test_the_recorded_value_wins_over_the_shells_unless_the_user_lists_it_or_its
     assert surroundings.for_workers() == recorded | {"LEVEL": "2", "DATA": str(tmp_path)}
     assert surroundings.unset_in_workers() == ("EXTRA",)
     assert "also set TUNE_RESUME_CHANGED=SCALE." in " ".join(surroundings.notes())
+
+
+def test_a_part_of_the_experiments_path_is_stored():
+    store = pyarrow.fs.SubTreeFileSystem("/", pyarrow.fs.LocalFileSystem())
+    text = SourceText.of([], Blobs(Folder(store, "bucket/runs/exp/tune_resume/blobs")))
+    variables = {
+        "A": "bucket/runs",
+        "B": "gs://bucket/runs/",
+        "C": "s3://me:pw@bucket/runs",
+        "D": "s3://other",
+    }
+    assert text.storable(variables) == variables | {"C": None, "D": None}

@@ -41,6 +41,7 @@ _MLFLOWS_ADDRESSES = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
 _BOOLEAN = re.compile(r"|true|false|yes|no|on|off|0|1", re.IGNORECASE)
 # A longer run of digits is more likely a key or an account than an amount.
 _NUMBER = re.compile(r"[-+]?(\d{1,10}(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
+_SCHEME = re.compile(r"^\w{2,6}://")
 _MOST_MATCHES = 100
 _ACCESS = re.compile(rb"""(?:environ(?:\.\w+)?[\[(]|getenv\()\s*["'](\w+)["']""")
 _CAPITALS = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
@@ -105,7 +106,9 @@ class SourceText:
 
     @classmethod
     def of(cls, sources: Iterable[str], blobs: Blobs) -> "SourceText":
-        return cls([blobs.get(Source.read(digest, blobs).archive, "the source") for digest in sources])
+        """Return the text of an attempt's sources and of the experiment's path, which is as public."""
+        archives = [blobs.get(Source.read(digest, blobs).archive, "the source") for digest in sources]
+        return cls([*archives, os.fsencode(blobs.folder.root)])
 
     def has(self, text: str) -> bool:
         return bool(self._lines_with(text))
@@ -129,7 +132,8 @@ class SourceText:
             return True
         if is_secret_name(name):  # the same word somewhere else does not say that it is the password
             return any(os.fsencode(name) in line for line in self._lines_with(value))
-        return bool(_NUMBER.fullmatch(value)) or is_path(value) or self.has(value)
+        place = _SCHEME.sub("", value).rstrip("/") or value  # the experiment's path has no scheme
+        return bool(_NUMBER.fullmatch(value)) or is_path(value) or self.has(value) or self.has(place)
 
     def _lines_with(self, text: str) -> list[bytes]:
         encoded = re.escape(os.fsencode(text))

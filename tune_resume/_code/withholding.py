@@ -127,14 +127,9 @@ def find_secrets(
     code = SourceText.of(attempt.sources, blobs)
     # Ray's own files show these, as does `status`.
     shown = SourceText([json.dumps([attempt.space, attempt.metric, attempt.stop, attempt.names]).encode()])
-    path = SourceText(
-        [os.fsencode(blobs.folder.root)]
-    )  # such as a name with the time, which a script exports
 
     def is_public(each: Found) -> bool:
-        if code.has(each.value) or path.has(each.value):
-            return True
-        return each.secrecy < Secrecy.KEY and shown.has(each.value)
+        return code.has(each.value) or (each.secrecy < Secrecy.KEY and shown.has(each.value))
 
     finding.take_in(secrets, found, is_public, is_late=attempt.kind != "launch")
 
