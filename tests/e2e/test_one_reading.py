@@ -4,6 +4,7 @@ import pytest
 
 from tests.counting import attempts, expected, history, hold, kill_at, launch, steps, trial_folders
 from tests.lab import PROJECTS, Lab
+from tests.stacks import RAY
 
 PROGRAMS = PROJECTS / "one_reading"
 
@@ -53,7 +54,8 @@ def test_the_results_before_a_resume_have_every_row_checkpoint_and_error(seen):
 def test_what_tune_only_stages_outlives_the_machine(seen):
     assert seen["resumed"] == [trial(1, 4, 2), trial(2, 1, 0, "ValueError"), trial(3, 4, 2)]
     assert seen["params"] == [1, 2, 3]
-    assert seen["own logs"] == [list("1234"), ["1"], list("1234")]
+    if RAY >= (2, 10):  # before that, trials work in the same folder, so a callback's files cannot be told
+        assert seen["own logs"] == [list("1234"), ["1"], list("1234")]
     uninterrupted, resumed = seen["perturbations"]
     assert resumed == uninterrupted and len(resumed) >= 3
 

@@ -1,5 +1,6 @@
 """An attempt that Tune runs, from the callback's `setup` until `tune.run` ends."""
 
+import copy
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
@@ -72,6 +73,8 @@ class TuneSession(Session):
         if resolvers := self.call.controller.resolvers:
             trial.resolve_config_placeholders(resolvers)
         self.apply_overrides(trial)
+        if self.call.has_resumed:  # a search that Tune has restored still has the last run's places
+            trial.storage = copy.copy(self.call.spec["storage"])
         self.call.controller.add_resolved(trial)
         trial.init_local_path()  # names its folder
         if trial.relative_logdir in self.start.used_folders:
