@@ -260,7 +260,8 @@ def test_an_env_that_calls_ray_is_skipped_rather_than_given_a_cluster(stack):
 def test_seeds_and_gymnasiums_registry_are_left_as_they_were(stack):
     def state():
         numpy_state = np.random.get_state()[1].tolist(), np.random.get_state()[2]
-        return random.getstate(), numpy_state, torch.get_rng_state().tolist(), set(gym.registry)
+        envs = set(gym.registry) - {"CartPoleDebug-v0"}  # RLlib registers it as it imports DreamerV3
+        return random.getstate(), numpy_state, torch.get_rng_state().tolist(), envs
 
     config = with_own_model(stack, config_for(stack, Pair)).debugging(seed=3)
     before = state()
