@@ -119,6 +119,22 @@ def test_a_buffer_on_s3_comes_back_on_other_nodes_and_outdated_pieces_are_freed(
 
 
 @pytest.mark.matrix
+def test_checkpoints_whose_pieces_were_not_stored_do_not_replace_the_last_whole_one(lab):
+    case = f"DQN {WITH_BUFFER} plain"
+    notes = lab.root / f"{case}.notes"
+    (hold := lab.root / "hold-5").touch()
+    launch = project(lab).start(PROGRAMS / "full_for_pieces.py", "launch", case)
+    launch.wait_until(lambda: len(json_lines(notes)) == 5)
+    launch.kill()
+    hold.unlink()
+    assert lab.run(PROGRAMS / "full_for_pieces.py", "resume").answer == []
+
+    runs = json_lines(notes)
+    assert [run["iteration"] for run in runs] == [1, 2, 3, 4, 5, 3, 4, 5, 6]
+    assert runs[2:5] == runs[5:8]
+
+
+@pytest.mark.matrix
 def test_a_rehearsal_names_what_is_not_carried(lab):
     exact, [line], printed = project(lab).run(PROGRAMS / "rehearsed.py", WITH_BUFFER).answer
     assert exact is False and "Unrepeatable's database cannot be saved" in line and line in printed

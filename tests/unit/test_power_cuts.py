@@ -1,5 +1,6 @@
 """Nothing on a disk is deleted before what replaces it has been flushed."""
 
+import contextlib
 import errno
 import os
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.synthetic import add_json, point, row, write
+from tune_resume._plan.carried import Manifest, write_manifest
+from tune_resume._ray import trials
 from tune_resume._record import journal as journal_module
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
@@ -56,6 +59,22 @@ def test_a_checkpoint_its_pieces_and_the_record_are_flushed_before_an_older_one_
         needed = {tmp_path, *tmp_path.rglob("*")} - set(tmp_path.glob("tune_resume/*/summaries/**/*"))
         assert needed <= flushed_at_deletion[f"checkpoint_{index - 1:06d}"]
     assert [path.name for path in tmp_path.glob("a/checkpoint_*")] == ["checkpoint_000003"]
+
+
+def test_the_last_whole_checkpoint_stays_until_a_later_one_is_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(CheckpointKeeper, "can_save", lambda *_: True)
+    monkeypatch.setattr(trials, "registering", lambda *_: contextlib.nullcontext())
+    journal, record = journal_in(tmp_path)
+    keeper = CheckpointKeeper(record.folder, None)
+    kept = []
+    for index, is_partial in enumerate([False, True, True, False], 1):
+        checkpoint = tmp_path / f"a/checkpoint_{index:06d}"
+        checkpoint.mkdir(parents=True)
+        write_manifest(checkpoint, Manifest(is_partial=is_partial))
+        with keeper.registering(None):
+            replace_checkpoint(tmp_path, journal, keeper, index)
+        kept.append(sorted(int(path.name[-1]) for path in tmp_path.glob("a/checkpoint_*")))
+    assert kept == [[1], [1, 2], [1, 3], [4]]
 
 
 def test_a_pack_is_flushed_before_its_loose_entries_go(tmp_path, flushed_at_deletion, monkeypatch):

@@ -7,7 +7,8 @@ them. A piece's name begins with the number of the checkpoint that wrote it.
 import hashlib
 import json
 import pickletools
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 from tune_resume._common.nested import from_known_fields
 from tune_resume._plan.checkpoint_names import PIECES, generators_piece, index_of, writer_of
@@ -25,6 +26,7 @@ class Manifest:
     not_carried: list[str] = field(default_factory=list)  # sentences
     weights: str = ""  # a digest
     pieces: list[str] = field(default_factory=list)
+    is_partial: bool = False  # an error that may pass, as of the storage, cost this save a part of the state
 
 
 def read_manifest(checkpoint: Folder) -> Manifest | None:
@@ -32,6 +34,21 @@ def read_manifest(checkpoint: Folder) -> Manifest | None:
     data = checkpoint.read(MANIFEST)
     with malformed_as_damage(checkpoint / MANIFEST):
         return None if data is None else from_known_fields(Manifest, json.loads(data))
+
+
+def write_manifest(checkpoint: Path, manifest: Manifest) -> None:
+    (checkpoint / MANIFEST).write_text(json.dumps(asdict(manifest)))
+
+
+def is_last_before_partial(checkpoint: Folder) -> bool:
+    """Tell whether a checkpoint was saved whole, and each of the trial's later ones only in part."""
+    trial = checkpoint.parent
+    later = [trial / name for name in trial.names() if index_of(name) > index_of(checkpoint.name)]
+    return bool(later) and all(map(_is_partial, later)) and not _is_partial(checkpoint)
+
+
+def _is_partial(checkpoint: Folder) -> bool:
+    return (read_manifest(checkpoint) or Manifest()).is_partial
 
 
 def piece_digest(data: bytes) -> str:

@@ -58,6 +58,8 @@ class ReadingInspection(Inspection):
             pieces = patiently(self._experiment / checkpoint, lambda: self._pieces_of(checkpoint, names))
         except DamagedRecord:  # without a checksum, only reading it shows that
             return MANIFEST
+        if pieces is None:
+            return "a piece that its save could not store"
         for name, expected in pieces.items():
             found = self._piece_checksum(checkpoint.rpartition("/")[0], name)
             if found is None or expected not in (None, found):
@@ -82,13 +84,16 @@ class ReadingInspection(Inspection):
         # Without a checksum, only what a power cut leaves can be told.
         return set(patiently(folder / name, lambda: folder.head(name, 4096))) == {0}
 
-    def _pieces_of(self, checkpoint: str, names: Collection[str]) -> dict[str, int | None]:
-        """Return the pieces that a checkpoint needs, each with its checksum if the journal has one."""
+    def _pieces_of(self, checkpoint: str, names: Collection[str]) -> dict[str, int | None] | None:
+        """Return the pieces that a checkpoint needs, each with its checksum if the journal has one.
+
+        Returns None if its save could not store them.
+        """
         folder = self._experiment / checkpoint
         if MANIFEST in names:
             if (manifest := read_manifest(folder)) is None:
                 raise FileNotFoundError(MANIFEST)
-            return dict.fromkeys(manifest.pieces)
+            return None if manifest.is_partial else dict.fromkeys(manifest.pieces)
         generators = generators_piece(index_of(checkpoint))
         checksum = self._checksums.get(checkpoint, {}).get(BESIDE + generators)
         if checksum is not None or (folder.parent / PIECES).exists(generators):

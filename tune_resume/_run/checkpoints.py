@@ -10,7 +10,7 @@ from pyarrow.fs import FileSystem
 from ray import tune
 from ray.tune.trainable import FunctionTrainable
 
-from tune_resume._plan.carried import free_pieces
+from tune_resume._plan.carried import free_pieces, is_last_before_partial
 from tune_resume._plan.checkpoint_names import PIECES, index_of
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import trials
@@ -46,6 +46,7 @@ class CheckpointKeeper:
         self._can_save: dict[str, bool] = {}
         self._outdated: list[Folder] = []
         self._doomed = deque[tuple[int, Folder]]()  # each with the entry that it waits for
+        self._spared: list[Folder] = []  # outdated, but the last whole ones of their trials
         self._has_pieces = False  # a function trainable never has, and looking costs a request
         self.saving_extra: set[str] = set()
 
@@ -96,6 +97,8 @@ class CheckpointKeeper:
         An extra one is not ranked, so `num_to_keep` and the best checkpoint are as they would be without it.
         """
         self._has_pieces |= self.can_save(trial)
+        self._outdated += self._spared
+        self._spared.clear()
         return trials.registering(trial, not is_extra, self._hold)
 
     def restoring(self, trial: Trial, plan: TrialPlan) -> contextlib.AbstractContextManager[None]:
@@ -115,6 +118,9 @@ class CheckpointKeeper:
         while self._doomed and journal.has_stored(self._doomed[0][0]):
             _, folder = self._doomed.popleft()
             try:
+                if self._has_pieces and is_last_before_partial(folder):
+                    self._spared.append(folder)
+                    continue
                 self._flush_others(folder)
                 journal.flush()
                 folder.delete_tree()

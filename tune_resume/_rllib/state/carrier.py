@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-import json
 import logging
 import pickle
 import uuid
@@ -16,7 +15,7 @@ from pathlib import Path
 
 from ray import cloudpickle
 
-from tune_resume._plan.carried import MANIFEST, STATE, Manifest
+from tune_resume._plan.carried import STATE, Manifest, write_manifest
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import PASSING, patiently
 from tune_resume._rllib.hints import Algorithm
@@ -71,20 +70,26 @@ class Carrier:
         """Add the state to a checkpoint that RLlib has written. Returns what is not carried, as sentences."""
         state = SavedState(trial, uuid.uuid4().hex, self._settings)
         state.late_evaluations = owner_internals.late_evaluations(self._algorithm)
-        keys, not_carried = self._save_processes(state, pieces)
+        try:
+            keys, not_carried = self._save_processes(state, pieces)
+        except PASSING:
+            write_manifest(checkpoint, Manifest(is_partial=True))
+            raise
+        is_partial = False
         for name, store in self._buffers.items():
             try:
                 state.buffers[name] = store.save(pieces)
             except Exception as error:
                 logger.debug("Cannot save %s.", name, exc_info=True)
-                not_carried.append(f"The {name} cannot be saved ({error!r}), so it is empty after a resume.")
+                not_carried.append(f"The {name} cannot be saved ({error!r}), so the checkpoint lacks it.")
+                is_partial |= isinstance(error, PASSING)
         weights = sorted(key for key in keys if not key.startswith("optimizer "))
         digest = hashlib.sha256("".join(weights).encode()).hexdigest() if weights else ""
-        manifest = Manifest(list(dict.fromkeys(not_carried)), digest, sorted(pieces.used))
+        manifest = Manifest(list(dict.fromkeys(not_carried)), digest, sorted(pieces.used), is_partial)
         secrets = references.current()
         state.secrets = secrets.references_used
         (checkpoint / STATE).write_bytes(secrets.hide(cloudpickle.dumps(state)))
-        (checkpoint / MANIFEST).write_text(json.dumps(dataclasses.asdict(manifest)))
+        write_manifest(checkpoint, manifest)
         return manifest.not_carried
 
     def _save_processes(self, state: SavedState, pieces: PieceWriter) -> tuple[set[str], list[str]]:

@@ -65,8 +65,9 @@ class ClassTrial:
             if pickle.dumps(states) != self._unused:
                 folder, index = trainables.next_checkpoint(self._trainable)
                 data = pickle.dumps((self._name, self._trainable.iteration, states))
-                write_piece(Folder.at(*folder), generators_piece(index), data)
+                # This comes first, so that the checkpoint is not taken as whole if the write fails.
                 uploads.add_file(BESIDE + generators_piece(index), zlib.crc32(data))
+                write_piece(Folder.at(*folder), generators_piece(index), data)
 
     @contextlib.contextmanager
     def restoring(self, place: trainables.Location) -> Iterator[None]:
