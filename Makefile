@@ -22,7 +22,7 @@ GPU_PYTHON ?= .venv/bin/python
 
 .PHONY: demo test-fast test test-slow test-contract test-oldest test-tensorflow test-jobs test-differential \
 	test-install test-releases test-matrix test-trackers test-supervised test-slurm test-stores test-gpu \
-	test-stored test-lowest test-promises slurm-packages test-all chaos bench picture lint
+	test-stored test-lowest test-promises ci-environments slurm-packages test-all chaos bench picture lint
 .PRECIOUS: .venv-ray-%/.ready .venv-python-%/.ready
 .NOTPARALLEL:
 
@@ -69,6 +69,8 @@ test-promises: $(patsubst %,.venv%/.ready,-differential -stores -azurite -jobs -
 		$(patsubst %,tests/e2e/test_%.py,differential trackers supervised)
 	.venv-stores/bin/python -m pytest -m promise tests/e2e/test_stores.py tests/e2e/test_gcs.py
 	.venv-jobs/bin/python -m pytest -m promise tests/e2e/test_kuberay.py
+
+ci-environments: $(patsubst %,.venv%/.ready,-differential -stores -azurite -jobs -ray-2.8.0 -stored -lowest) slurm-packages
 
 test-stored: .venv-stored/.ready .venv-ray-2.8.0/.ready
 	.venv-stored/bin/python -m pytest -m stored tests/e2e/test_stored.py

@@ -86,7 +86,6 @@ def test_a_function_ends_as_if_never_interrupted(lab):
 
 
 @pytest.mark.slow
-@pytest.mark.promise
 def test_plain_ray_fails_on_a_copy_where_safe_restore_finishes(lab):
     output = lab.spawn(EXAMPLES / "demo.py", cwd=lab.empty).finish().output
     assert "Failed: EnvError: The env string you provided ('ssa_env')" in output
