@@ -131,6 +131,14 @@ def test_a_cache_that_cannot_be_written_gives_way_to_the_temporary_folder(tmp_pa
     assert (cached("source", "abc", fill) / "a").read_text() == "kept"
 
 
+def test_a_heartbeat_that_a_busy_disk_holds_up_is_not_taken_for_a_release(folder, monkeypatch):
+    beat_from_elsewhere(folder)
+    read = Folder.read
+    emptied = iter([b""] * 5)
+    monkeypatch.setattr(Folder, "read", lambda *args: next(emptied, read(*args)))
+    assert Holder.read(folder).host == "node-7"
+
+
 def test_a_lease_with_a_field_of_a_later_release_still_names_its_holder(folder):
     beat_from_elsewhere(folder)
     stored = json.loads(folder.read("tune_resume/lease.json"))

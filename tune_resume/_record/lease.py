@@ -31,6 +31,7 @@ BEAT_S = 5.0
 EXPIRY_S = 40.0
 CLOCK_SKEW_S = 300.0  # a heartbeat older than this is dead whatever the two clocks say
 _SETTLE_S = 0.3
+_SLOW_WRITE_S = 3.0
 _LEASE = f"{RECORD}/lease.json"
 
 
@@ -49,7 +50,9 @@ class Holder:
     @classmethod
     def read(cls, experiment: Folder) -> Holder | None:
         """Return the driver that last took the lease and has not released it, if there is one."""
-        for _ in range(3):  # the file is written in place, so a reader can catch it empty
+        # The file is written in place, so a reader can catch it empty, and for long on a busy disk or Azure.
+        pause_s = 0.02 if experiment.is_local else 0.5
+        for _ in range(round(_SLOW_WRITE_S / pause_s)):
             data = experiment.read(_LEASE, LARGEST_NOTE)
             if data is None:
                 return None
@@ -58,7 +61,7 @@ class Holder:
                 holder = dataclasses.replace(holder, pid=int(holder.pid), beat=float(holder.beat))
                 # A copy of a live experiment is free. Other machines may mount it elsewhere.
                 return None if holder.is_here and holder.folder != experiment.root else holder
-            time.sleep(0.02 if experiment.is_local else 0.5)  # Azure empties it for several requests
+            time.sleep(pause_s)
         return None
 
     @property

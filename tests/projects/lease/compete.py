@@ -8,7 +8,7 @@ from tune_resume._record import lease
 from tune_resume._record.folder import Folder
 from tune_resume.errors import ExperimentInUse
 
-lease.BEAT_S, lease.EXPIRY_S = 0.05, 2.0
+lease.BEAT_S = 0.05
 if sys.argv[1] == "without locks":
     lease.lock_at = lambda path: None
 try:
