@@ -43,6 +43,8 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         checkpoint_every_s: How often class trainables without a `checkpoint_frequency` save. None for never.
         state: "whole" adds to checkpoints what they leave out, so that a resume is exact. "no_buffer"
             leaves out RLlib's replay buffer, and "off" adds nothing.
+        keep_all_state: Keep the replay buffer and other large parts of every checkpoint. By default older
+            ones give those up, once they take three times the room of the newest one's.
         strict: Fail the launch over anything that would stand in a resume's way, instead of warning.
         save_within_s: How long trials have to save after a signal: seconds for all, or a dict such as
             {"SIGUSR1": 280}. The defaults are 20 for SIGTERM and SIGINT, and 100 for SIGUSR1.
@@ -67,6 +69,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         state: Carried = "whole",
         strict: bool = False,
         save_within_s: Patience = None,
+        keep_all_state: bool = False,
     ) -> None:
         problems = []
         if registry is not None and not _is_registry(registry):
@@ -82,8 +85,9 @@ class RegistryCallback(Callback):  # type: ignore[misc]
             problems.append(
                 f"checkpoint_every_s={checkpoint_every_s!r} is no duration. Pass seconds, or None."
             )
-        if strict not in (True, False):
-            problems.append(f"strict={strict!r} is neither True nor False. Pass one of those.")
+        for name, flag in ("strict", strict), ("keep_all_state", keep_all_state):
+            if flag not in (True, False):
+                problems.append(f"{name}={flag!r} is neither True nor False. Pass one of those.")
         self.registry, self.strict = registry, bool(strict)
         self.options: Options = {
             "include": _patterns("include", include, problems),
@@ -91,6 +95,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
             "metrics": metrics,
             "checkpoint_every_s": checkpoint_every_s,
             "state": state,
+            "keep_all_state": bool(keep_all_state),
             "save_within_s": seconds_by_signal(save_within_s, problems),
         }
         if problems:
@@ -180,6 +185,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         self.__dict__.update(state, _handlers=users_handlers())
         self.options.setdefault("state", "whole")  # for stored callbacks that lack these
         self.options.setdefault("save_within_s", {})
+        self.options.setdefault("keep_all_state", False)
 
 
 def patience_among(callbacks: Sequence[object]) -> dict[str, float]:

@@ -47,6 +47,7 @@ def resume_or_build(
     state: Carried = "whole",
     strict: bool = False,
     save_within_s: Patience = None,
+    keep_all_state: bool = False,
 ) -> Iterator[Algorithm]:
     """Build an algorithm for a `with` block, or get it back whole from an earlier run of the script.
 
@@ -86,6 +87,7 @@ def resume_or_build(
         state=state,
         strict=strict,
         save_within_s=save_within_s,
+        keep_all_state=keep_all_state,
     )
     request = LoopRequest(
         config=config,

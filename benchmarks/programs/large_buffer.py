@@ -11,12 +11,12 @@ import numpy
 import psutil
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
+from tune_resume._rllib.state.pieces import PieceWriter
 
 from tune_resume._plan.carried import MANIFEST, Manifest, free_pieces
 from tune_resume._plan.checkpoint_names import PIECES
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.state.buffers import BufferStore
-from tune_resume._rllib.state.pieces import PieceWriter
 
 from driver import RESULTS, answer
 

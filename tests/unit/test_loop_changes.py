@@ -10,7 +10,7 @@ from tune_resume._loop.source import changed_files, has_new_code
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
-from tune_resume._rllib.state.settings import fingerprint
+from tune_resume._state.fingerprints import fingerprint
 
 SCRIPT = """
 SIZE = 8

@@ -15,6 +15,7 @@ import zipfile
 import pytest
 
 from tests.lab import CHECKOUT
+from tune_resume._state.pickling import Unpickler
 
 pytestmark = pytest.mark.every_ray
 
@@ -45,7 +46,7 @@ OTHER_NAMES = {
     "tune_resume.errors:MissingRegistration",
     "tune_resume.errors:UnsupportedRay",
 }
-# These are in the checkpoints of RLlib's trials.
+# These are in the checkpoints of format 2. Only we load them, so they may move.
 STATE_NAMES = {
     f"tune_resume._rllib.state.{name}"
     for names in (
@@ -103,7 +104,7 @@ def our_names_in(archive):
     return {name for pickle in pickles for name in names_in(pickle) if name.startswith("tune_resume")}
 
 
-@pytest.mark.parametrize("name", sorted(STORED_NAMES | OTHER_NAMES | STATE_NAMES))
+@pytest.mark.parametrize("name", sorted(STORED_NAMES | OTHER_NAMES))
 def test_a_stored_name_is_importable_at_its_old_path(name):
     assert callable(pkgutil.resolve_name(name))
 
@@ -113,7 +114,7 @@ def test_every_name_of_ours_in_a_stored_experiment_resolves(archive):
     names = our_names_in(archive)
     assert names
     for name in names:
-        assert callable(pkgutil.resolve_name(name)), name
+        assert callable(Unpickler(io.BytesIO()).find_class(*name.split(":"))), name
 
 
 def test_the_experiments_of_the_pinned_ray_hold_the_names_of_format_1():

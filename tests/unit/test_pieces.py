@@ -12,16 +12,17 @@ import pytest
 from tests.lab import CHECKOUT
 from tests.synthetic import point, row, run, write
 from tune_resume import DamagedRecord, fork
-from tune_resume._plan.carried import MANIFEST, STATE, free_pieces, read_piece
+from tune_resume._plan.carried import MANIFEST, STATE, read_piece
 from tune_resume._plan.checkpoint_names import BESIDE, PIECES
 from tune_resume._plan.inspection import ReadingInspection
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._plan.reading import read_experiment
+from tune_resume._plan.retention import TrialPieces
 from tune_resume._record import outages
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import StorageOutage
 from tune_resume._rllib.state.carrier import read_state
-from tune_resume._rllib.state.pieces import PieceWriter
+from tune_resume._state.pieces import PieceReader, PieceWriter
 
 DAMAGE = {
     "missing": Path.unlink,
@@ -166,10 +167,13 @@ def test_a_piece_is_written_again_after_a_hiccup_but_not_to_a_full_disk(tmp_path
 
     trial = Folder.at(tmp_path)
     failing(monkeypatch, Folder, "create", 3, slow_down)
-    assert read_piece(trial, PieceWriter(trial, 0).add(b"items"))
+    (first := PieceWriter(trial, 0, {})).chunks.add(b"digest", b"items")
+    assert dict(PieceReader(trial, first.finish())) == {b"digest": b"items"}
+    before = (trial / PIECES).names()
     failing(monkeypatch, Folder, "create", 1, full)
-    with pytest.raises(StorageOutage, match="No space left"):
-        PieceWriter(trial, 1).add(b"items")
+    (second := PieceWriter(trial, 1, first.index)).chunks.add(b"other", b"more")
+    assert second.finish() == "" and "No space left" in str(second.failure)
+    assert (trial / PIECES).names() == before
 
 
 @pytest.mark.parametrize("trouble", ["none", "unread", "uploading"])
@@ -182,6 +186,6 @@ def test_no_piece_is_freed_while_a_checkpoint_that_may_need_it_cannot_say(dqn, m
         failing(monkeypatch, Folder, "read", 1, lambda _: None)
     elif trouble == "uploading":
         (dqn / "checkpoint_000001" / MANIFEST).unlink()
-    free_pieces(Folder.at(dqn))
+    TrialPieces(Folder.at(dqn)).free()
     assert needed < stored
     assert set((dqn / PIECES).iterdir()) == (needed if trouble == "none" else stored)

@@ -1,27 +1,37 @@
 """Objects are saved attribute by attribute, and newly built ones are filled from that."""
 
 import copy
+import importlib
+import os
 import pickle
 import random
 import sqlite3
 import subprocess
 import sys
+import textwrap
 import threading
 
 import gymnasium
 import numpy
+import pandas
 import pytest
 import torch
 
+from tests import object_graphs
+from tests.lab import CHECKOUT
 from tune_resume import lazy
 from tune_resume._common import generators
-from tune_resume._rllib.state.baseline import Baseline
-from tune_resume._rllib.state.devices import Devices
 from tune_resume._rllib.state.envs import EnvKeeper
 from tune_resume._rllib.state.owner_internals import reattach_optimizer_states
-from tune_resume._rllib.state.restoring import Restorer
-from tune_resume._rllib.state.settings import fingerprint
-from tune_resume._rllib.state.snapshot import Photographer
+from tune_resume._rllib.state.rules import RULES
+from tune_resume._secrets import references
+from tune_resume._state.baseline import Baseline
+from tune_resume._state.chunks import ChunkWriter
+from tune_resume._state.devices import Devices
+from tune_resume._state.fingerprints import fingerprint
+from tune_resume._state.restoring import Restorer
+from tune_resume._state.snapshot import capture
+from tune_resume._state.variables import variables_of_modules
 
 pytestmark = pytest.mark.every_ray
 
@@ -32,21 +42,25 @@ class Thing:
 
 
 def baseline_of(thing):
-    baseline = Baseline()
+    baseline = Baseline(RULES)
     baseline.adopt({"root": thing})
     return baseline
 
 
-def carried(build, train, build_again=None):
+def carried(build, train, build_again=None, chunks=None):
     """Return a new object with a trained one's state, the snapshot and the restorer."""
+    chunks = {} if chunks is None else chunks
     baseline = baseline_of(old := build())
     train(old)
-    snapshot = pickle.loads(pickle.dumps(Photographer(baseline).take(list(baseline.objects))))
-    restorer = Restorer(
-        baseline_of(new := (build_again or build)()), snapshot, ["root"] if build_again else ()
-    )
-    restorer.restore(lambda _: True)
+    snapshot = pickle.loads(pickle.dumps(capture(baseline, ChunkWriter((), chunks.__setitem__))))
+    new = (build_again or build)()
+    restorer = Restorer(baseline_of(new), snapshot, chunks, ["root"] if build_again else ())
+    restorer.restore()
     return new, snapshot, restorer
+
+
+def one_after_the_other(*things):
+    return iter(things).__next__
 
 
 def test_attributes_that_were_changed_added_and_deleted_come_back_so():
@@ -64,9 +78,7 @@ def test_an_attribute_that_begins_anew_stays_so_when_another_shares_a_part_of_it
     baseline = baseline_of(old := Thing(episodes={}, mapping=None))
     old.episodes[0] = {"steps": 15, "mapping": (mapping := ["rival"])}
     old.mapping = mapping
-    restorer = Restorer(
-        baseline_of(new := Thing(episodes={}, mapping=None)), Photographer(baseline).take([("root",)])
-    )
+    restorer = Restorer(baseline_of(new := Thing(episodes={}, mapping=None)), capture(baseline))
     restorer.restore(
         lambda path: how != "unwanted" or path[-1] != "episodes",
         lambda path: how == "renewed" and path[-1] == "episodes",
@@ -114,16 +126,200 @@ def test_an_attribute_that_does_not_load_is_named_and_costs_no_other():
     assert list(restorer.failures) == [("root", "b")]
 
 
-def test_what_the_constructor_drew_comes_back_and_what_belongs_to_the_process_does_not():
-    def build():
-        n = random.SystemRandom().getrandbits(60)
-        return Thing(bias=n, maze=numpy.full(3, n), goal=f"g{n}", port=n, log=f"/tmp/{n}", api_key=f"k{n}")
+def test_what_the_constructor_drew_comes_back_whatever_its_name_and_its_text():
+    def build(n):
+        texts = {"task": f"pick-place-v{n}", "route": f"/{n}/a b", "long": f"{n} " * 500}
+        return Thing(
+            target_port=n, uuid=n, maze=numpy.full(3, n), config={"goal": [0] * 200 + [f"-{n}"]}, **texts
+        )
 
-    first = build()
-    new, snapshot, _ = carried(iter([first, build()]).__next__, lambda _: None)
-    same = {name for name, value in vars(new).items() if numpy.all(value == vars(first)[name])}
-    assert same == {"bias", "maze", "goal"}
-    assert first.api_key.encode() not in pickle.dumps(snapshot)
+    new, _, restorer = carried(one_after_the_other(build(1234567), build(7654321)), lambda _: None)
+    assert fingerprint(new) == fingerprint(build(1234567)) and not restorer.failures
+
+
+class Easy:
+    level = "easy"
+
+
+class Hard:
+    level = "hard"
+
+
+def test_a_class_and_a_function_that_the_constructor_chose_come_back():
+    rules = [lambda: "first", lambda: "second"]
+    old = Thing(rival=Easy(), kind=Easy, squash=torch.tanh, pick=min, rules=rules, rule=rules[0])
+    fresh = Thing(rival=Hard(), kind=Hard, squash=torch.relu, pick=max, rules=rules, rule=rules[1])
+    new, _, restorer = carried(
+        one_after_the_other(old, fresh), lambda thing: vars(thing.rival).update(wins=3)
+    )
+    assert (type(new.rival), new.rival.wins, new.kind) == (Easy, 3, Easy)
+    assert (new.squash, new.pick, new.rule()) == (torch.tanh, min, "first") and not restorer.failures
+
+
+OWN_THINGS = """
+import os, pickle, socket, sys, tempfile, types
+from tests.unit.test_snapshots import Restorer, Thing, baseline_of, capture
+
+server = socket.create_server(("127.0.0.1", 0))
+port, name = server.getsockname()[1], sys.argv[2]
+thing = Thing(
+    worker=os.getpid(),
+    client=types.SimpleNamespace(url=f"http://localhost:{port}/v1"),
+    mixed={"at": ("localhost", port), "task": name},
+    log=tempfile.mkdtemp(dir=os.path.dirname(sys.argv[1])) + "/log.txt",
+)
+own, baseline = vars(thing) | {"mixed": thing.mixed | {"task": "first"}}, baseline_of(thing)
+if name == "first":
+    open(sys.argv[1], "wb").write(pickle.dumps(capture(baseline)))
+else:
+    restorer = Restorer(baseline, pickle.load(open(sys.argv[1], "rb")))
+    restorer.restore()
+    assert vars(thing) == own and thing.client is own["client"] and not restorer.failures, vars(thing)
+"""
+
+
+@pytest.mark.lengthy
+def test_a_new_process_keeps_its_own_id_port_and_temporary_folder(tmp_path):
+    for name in "first", "second":
+        command = [sys.executable, "-c", OWN_THINGS, tmp_path / "state", name]
+        subprocess.run(command, check=True, cwd=CHECKOUT, env=os.environ | {"TMPDIR": str(tmp_path)})
+
+
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_a_drawn_file_comes_back_unless_this_machine_lacks_it(is_gone):
+    drawn = os.path.dirname(os.__file__) + ("/gone.py" if is_gone else "/random.py")
+    new, _, restorer = carried(
+        one_after_the_other(Thing(file=drawn), Thing(file=os.__file__)), lambda _: None
+    )
+    assert new.file == (os.__file__ if is_gone else drawn)
+    assert list(restorer.failures.values()) == [f"{drawn} is not on this machine"] * is_gone
+
+
+def test_a_known_secret_is_in_no_chunk_and_comes_back_with_todays_value():
+    def secrets(value):
+        return references.using(references.Secrets({"KEY": {"is_hidden": True}}, {"KEY": value}))
+
+    first, second, chunks = "sk-0123456789abcdefghijklm", "sk-zyxwvutsrqponm0123456789", {}
+    baseline = baseline_of(old := Thing(requests=[]))
+    old.requests += [f"{n}?key={first}" for n in range(20_000)]
+    with secrets(first):
+        snapshot = capture(baseline, ChunkWriter((), chunks.__setitem__))
+    assert len(chunks) > 1 and first.encode() not in b"".join(chunks.values())
+    with secrets(second):
+        Restorer(baseline_of(new := Thing(requests=[])), snapshot, chunks).restore()
+    assert new.requests[-1] == f"19999?key={second}"
+
+
+class Counter:
+    """It has both protocols. The first forgets an attribute, and sets one that the object has not."""
+
+    def __init__(self, stream=None):
+        self.seen, self.forgotten, self.loaded_by, self.stream = [], 0, None, stream
+
+    def state_dict(self):
+        return {"seen": self.seen}
+
+    def load_state_dict(self, state):
+        self.seen.clear()
+        self.seen.extend(state["seen"])
+        self.loaded_by = "load_state_dict"
+
+    def get_state(self):
+        raise AssertionError
+
+    def set_state(self, state):
+        raise AssertionError
+
+
+@pytest.mark.parametrize("has_stream", [False, True])
+def test_an_objects_own_protocol_comes_first_and_alone_where_a_part_cannot_be_saved(has_stream):
+    def train(thing):
+        thing.counter.seen.append(1)
+        thing.counter.forgotten = 5
+
+    build = lambda: Thing(counter=Counter((n for n in "ab") if has_stream else None))  # noqa: E731
+    new, snapshot, restorer = carried(build, train)
+    assert (new.counter.seen, new.counter.loaded_by) == ([1], "load_state_dict")
+    assert new.counter.forgotten == (0 if has_stream else 5)
+    assert not snapshot.losses and not restorer.failures
+
+
+def test_the_variables_of_a_project_module_and_its_closures_come_back(tmp_path, monkeypatch):
+    source = """
+        from sys import argv
+        LEVEL, SEEN, STALE = 0, [], 1
+        def counter():
+            count = 0
+            def step(calls=[]):
+                global LEVEL, BEST
+                nonlocal count
+                count += 1
+                calls.append(count)
+                LEVEL += 1
+                BEST = LEVEL
+                SEEN.append(LEVEL)
+                return count, len(calls)
+            return step
+        step = counter()
+    """
+    (tmp_path / "levels.py").write_text(textwrap.dedent(source))
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def imported():
+        monkeypatch.delitem(sys.modules, "levels", raising=False)
+        module, baseline = importlib.import_module("levels"), Baseline(RULES)
+        baseline.adopt(variables_of_modules(["levels", "json", "numpy"]))
+        return module, baseline
+
+    old, baseline = imported()
+    old.step(), old.step()
+    del old.STALE
+    snapshot = capture(baseline)
+    assert {path[0] for path in snapshot.nodes} == {"levels"}
+    assert "argv" not in snapshot.nodes["levels",].leaves
+    new, baseline = imported()
+    Restorer(baseline, snapshot).restore()
+    assert (new.BEST, new.step(), new.SEEN) == (2, (3, 3), [1, 2, 3]) and not hasattr(new, "STALE")
+
+
+def test_tensors_and_generators_come_back_under_another_default_device():
+    baseline = baseline_of(old := Thing(weights=torch.zeros(3)))
+    old.weights += 1
+    old.made = torch.arange(4.0)
+    snapshot, states = capture(baseline), generators.of_this_process()
+    drawn = torch.rand(1)
+    baseline = baseline_of(new := Thing(weights=torch.zeros(3)))
+    with torch.device("meta"):  # it raises where CUDA would fill a copy
+        Restorer(baseline, snapshot).restore()
+        generators.put_back(states)
+    assert (new.weights.tolist(), new.made.tolist(), torch.rand(1)) == ([1, 1, 1], [0, 1, 2, 3], drawn)
+
+
+def test_gradients_and_lazy_layers_come_back_and_a_sparse_tensor_is_named():
+    def train(thing):
+        thing.net(torch.ones(3)).sum().backward()
+
+    build = lambda: Thing(net=torch.nn.LazyLinear(2), links=torch.eye(2).to_sparse())  # noqa: E731
+    new, snapshot, _ = carried(one_after_the_other(old := build(), build()), train)
+    assert torch.equal(new.net.weight, old.net.weight) and torch.equal(
+        new.net.weight.grad, old.net.weight.grad
+    )
+    assert ("root", "links") in snapshot.losses
+
+
+@pytest.mark.lengthy
+def test_every_value_of_a_random_graph_is_equal_or_named_in_a_new_process(tmp_path):
+    saves = {seed: object_graphs.saved(seed) for seed in range(250)}
+    # In the second of each pair, the constructors draw other values and other classes.
+    cases = [(seed, *saved[:2], draws) for seed, saved in saves.items() for draws in (seed, -1 - seed)]
+    (tmp_path / "graphs").write_bytes(pickle.dumps(cases))
+    command = "from tests import object_graphs; object_graphs.restore_all()"
+    subprocess.run([sys.executable, "-c", command, tmp_path / "graphs"], check=True, cwd=CHECKOUT)
+    for (seed, *_), (picture, failures) in zip(
+        cases, pickle.loads((tmp_path / "graphs").read_bytes()), strict=True
+    ):
+        assert not failures and picture == saves[seed][2], seed
+    assert 0 < sum(bool(snapshot.losses) for snapshot, _, _ in saves.values()) < len(saves) / 3
 
 
 def test_a_folder_that_is_gone_is_named_and_left_for_its_owner_to_make_again(tmp_path):
@@ -210,31 +406,47 @@ def test_an_optimizers_moments_follow_its_network_to_another_device():
     ],
 )
 def test_an_owners_tensors_follow_its_modules_others_only_leave_a_gpu_and_an_envs_stay(saved, now, expected):
-    old, new = Baseline(), Baseline()
+    old, new = Baseline(RULES), Baseline(RULES)
     old.adopt({"runner/module a": torch.nn.Linear(1, 1)})
     new.adopt({"runner/module a": torch.nn.Linear(1, 1, device=now)})
-    snapshot = Photographer(old).take(list(old.objects))
+    snapshot = capture(old)
     snapshot.tensors = {path: leaf._replace(device=saved) for path, leaf in snapshot.tensors.items()}
     devices, roots = Devices(new, snapshot), ("runner", "algorithm", "runner/env 0")
     assert [devices.of((root, "made"), saved or "cpu") for root in roots] == expected
 
 
-def test_data_is_not_copied_unless_training_has_changed_it():
+def test_a_lazy_value_and_its_parts_are_not_copied():
     table = lazy(lambda: list(range(500_000)))
+    columns = lazy(lambda: {name: numpy.arange(n, n + 500_000) for n, name in enumerate("ab")})
 
     def train(thing):
-        thing.visits[-1], thing.table = 1, table.get()
+        thing.table, thing.window = table.get(), thing.column[7:]
 
-    new, snapshot, _ = carried(
-        lambda: Thing(data=numpy.ones(3_000_000), visits=numpy.zeros(3_000_000)), train
-    )
-    assert new.visits[-1] == 1 and new.data.all() and new.table is table.get()
-    assert len(snapshot.large) == 1 and len(pickle.dumps(snapshot.nodes)) < 5000
+    build = one_after_the_other(Thing(column=columns.get()["b"]), Thing(column=columns.get()["a"]))
+    new, snapshot, _ = carried(build, train, chunks=(chunks := {}))
+    assert new.table is table.get() and new.column is columns.get()["b"] and new.window.base is new.column
+    assert not chunks and len(pickle.dumps(snapshot.nodes)) < 10_000
 
 
-def test_data_that_is_built_otherwise_is_named():
-    _, _, restorer = carried(lambda: Thing(data=numpy.random.default_rng().random(3_000_000)), lambda _: None)
-    assert "built otherwise" in restorer.failures["root", "data"]
+@pytest.mark.lengthy
+def test_one_changed_cell_of_a_huge_table_comes_back_with_what_was_drawn():
+    def build():
+        return Thing(visits=numpy.zeros(40_000_000), drawn=numpy.random.default_rng().random(3_000_000))
+
+    def train(thing):
+        thing.visits[12_345_678] = 1
+
+    new, _, restorer = carried(one_after_the_other(old := build(), build()), train)
+    assert new.visits.nonzero() == (12_345_678,) and numpy.array_equal(new.drawn, old.drawn)
+    assert not restorer.failures
+
+
+def test_without_its_chunks_a_value_is_named_unless_it_is_built_the_same():
+    build = lambda: Thing(constant=numpy.arange(100_000), learned=numpy.zeros(100_000))  # noqa: E731
+    _, snapshot, _ = carried(build, lambda thing: thing.learned.fill(1))
+    restorer = Restorer(baseline_of(build()), snapshot, {})
+    restorer.restore()
+    assert restorer.failures == {("root", "learned"): "the checkpoint lacks its large parts"}
 
 
 @pytest.mark.parametrize("make", [random.Random, numpy.random.default_rng, numpy.random.RandomState])
@@ -291,6 +503,33 @@ def test_a_fingerprint_sees_values_and_code_and_not_identity():
 
     assert fingerprint(config()) == fingerprint(config(rule=lambda x: x + 1))
     assert len({*map(fingerprint, [config(), config(limit=2), config(rule=lambda x: x + 2)])}) == 3
+
+
+def one_changed(values):
+    values[len(values) // 2 + 1] += 1
+    return values
+
+
+def nested(value, depth):
+    return nested([value], depth - 1) if depth else value
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda change: change(numpy.zeros(1_000_000)),
+        lambda change: change([0] * 100_000),
+        lambda change: change(torch.zeros(100_000)),
+        lambda change: pandas.DataFrame({"a": change(numpy.zeros(100_000))}),
+        lambda change: change(numpy.zeros(10, object)),
+        lambda change: nested(change([0] * 4), depth=20),
+        lambda change: Thing(_private=change([0] * 4)),
+        lambda change: object_graphs.closure_over(change([0] * 4)),
+    ],
+)
+def test_a_fingerprint_sees_one_changed_element_wherever_it_is(make):
+    same, again, other = (fingerprint(make(change), True) for change in (copy.copy, copy.copy, one_changed))
+    assert same == again != other
 
 
 def test_a_workers_first_steps_import_no_numpy_which_would_escape_rays_limit_on_threads():

@@ -14,11 +14,11 @@ from tests import s3
 from tests.counting import contents
 from tests.synthetic import failed, point, row, run, write
 from tune_resume import fork
-from tune_resume._plan.carried import free_pieces
 from tune_resume._plan.catalog import Catalog, trial_from_files
 from tune_resume._plan.checkpoint_names import PIECES, folder_name
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._plan.reading import read_experiment
+from tune_resume._plan.retention import TrialPieces
 from tune_resume._plan.stale import MARK, marked_in, set_aside
 from tune_resume._record.events import to_json
 from tune_resume._record.folder import Folder
@@ -184,7 +184,7 @@ def test_pieces_that_are_set_aside_are_never_freed_and_never_forked(tmp_path):
     store(root, 4)
     write(root, saved(4, 4))
 
-    free_pieces(as_store(root) / "a")
+    TrialPieces(as_store(root) / "a").free()
 
     assert (root / piece).exists()
     forked = Path(fork(root, tmp_path / "fork"))

@@ -107,12 +107,17 @@ def _show_checkpoints(screen: Screen, listing: CheckpointList) -> None:
     title = f"Trial {listing.trial} of {short_path(listing.experiment)}"
     screen.say(f"{title}: {listing.state} at iteration {listing.iteration}", "bold")
     screen.heading(counted(len(listing.checkpoints), "checkpoint"))
+    columns = ["iter", listing.metric or "metric", "size", "folder"]
     rows = [
-        (one.iteration, _number(one.metric), filesize.decimal(one.bytes), posixpath.basename(one.path))
+        [one.iteration, _number(one.metric), filesize.decimal(one.bytes), posixpath.basename(one.path)]
         for one in listing.checkpoints
     ]
+    if any(one.is_whole is not None for one in listing.checkpoints):
+        columns.append("whole")
+        for row, one in zip(rows, listing.checkpoints, strict=True):
+            row.append("yes" if one.is_whole else "no")
     if rows:
-        screen.table(("iter", listing.metric or "metric", "size", "folder"), rows, 0, 1, 2)
+        screen.table(columns, rows, 0, 1, 2)
 
 
 def sparkline(values: Sequence[float | None], bars: str = _BARS) -> str:

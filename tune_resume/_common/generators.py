@@ -26,12 +26,12 @@ def put_back(states: dict[str, Any]) -> None:
     if "torch" in states:
         import torch
 
-        torch.set_rng_state(torch.tensor(states["torch"]))
+        torch.set_rng_state(torch.tensor(states["torch"], device="cpu"))
         for device, state in enumerate(states.get("cuda", [])[: torch.cuda.device_count()]):
             # Reading starts CUDA, where a waiting seed would come after a waiting state. And setting even
             # the same state would seed the dropout of cuDNN's recurrent layers again.
             if not numpy.array_equal(torch.cuda.get_rng_state(device).numpy(), state):
-                torch.cuda.set_rng_state(torch.tensor(state), device)
+                torch.cuda.set_rng_state(torch.tensor(state, device="cpu"), device)
 
 
 @contextlib.contextmanager

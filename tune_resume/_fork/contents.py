@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tune_resume._code.source import Source
-from tune_resume._plan.carried import Manifest, read_manifest
-from tune_resume._plan.checkpoint_names import PIECES, generators_piece, index_of
+from tune_resume._plan.carried import manifest_of
+from tune_resume._plan.checkpoint_names import PIECES, given_up_mark, index_of, own_pieces
 from tune_resume._plan.experiment import Experiment
 from tune_resume._record.artifacts import read_index
 from tune_resume._record.attempt import Attempt
@@ -33,12 +33,14 @@ def checkpoint_files(experiment: Experiment, point: Point, sizes: Mapping[str, i
     path = str(point.checkpoint)
     checksums, pieces = experiment.checksums.get(path, {}), f"{path.rpartition('/')[0]}/{PIECES}"
     files = [File(f"{path}/{name}", size, checksums.get(name)) for name, size in point.files.items()]
-    for name in (read_manifest(experiment.folder / path) or Manifest()).pieces:
-        files.append(
-            File(f"{pieces}/{name}", sizes.get(f"{pieces}/{name}", 0), sha256=name.partition("-")[2])
-        )
-    generators = f"{pieces}/{generators_piece(index_of(path))}"
-    return [*files, File(generators, sizes[generators])] if generators in sizes else files
+    own = [f"{pieces}/{name}" for name in own_pieces(index_of(path))]
+    files += [File(name, sizes[name]) for name in own if name in sizes]
+    if f"{pieces}/{given_up_mark(index_of(path))}" in sizes:
+        return files
+    for name in manifest_of(experiment.folder / path).pieces:
+        size = sizes.get(f"{pieces}/{name}", 0)
+        files.append(File(f"{pieces}/{name}", size, sha256=name.partition("-")[2]))
+    return files
 
 
 def blob_files(

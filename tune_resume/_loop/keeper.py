@@ -21,13 +21,15 @@ class AlgorithmKeeper:
 
     def __init__(self, session: LoopSession) -> None:
         self._session, self._trial, request = session, session.trial, session.request
-        settings, carried = digests_of(request.config, code=""), request.options["state"]
+        settings, carried = digests_of(request.config, code="", is_script=True), request.options["state"]
         self.algorithm = build(request.config)
         self._state: AlgorithmTrial | None = None
         try:
             if carried != "off":
                 whole, is_edited = carried == "whole", self._has_new_code()
-                self._state = AlgorithmTrial(self.algorithm, session.board, settings, whole, is_edited)
+                self._state = AlgorithmTrial(
+                    self.algorithm, session.board, settings, whole, is_edited, is_script=True
+                )
                 self._state.prepare()
             built = set(vars(self.algorithm))
             self._bring_back()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tune_resume._code.withholding import secrets_of
 from tune_resume._common.named import HOW_TO_MAKE, described
-from tune_resume._plan.carried import MANIFEST, Manifest, read_manifest
+from tune_resume._plan.carried import MANIFEST, manifest_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.lacking_secrets import lacking_secrets
 from tune_resume._plan.needs import Need, needs_of
@@ -120,8 +120,7 @@ def _rllib_state(experiment: Experiment, trials: list[TrialState]) -> Iterator[P
 def _not_carried(experiment: Experiment, trial: TrialState) -> Iterator[str]:
     checkpoint = experiment.folder / str(trial.points[-1].checkpoint)
     with contextlib.suppress(DamagedRecord):  # the plan passes such a checkpoint over, and says so
-        manifest = read_manifest(checkpoint) or Manifest()
-        yield from map(str, manifest.not_carried)
+        yield from map(str, manifest_of(checkpoint).not_carried)
 
 
 def _loses_buffer(trainable: str, trial: TrialState) -> bool:

@@ -7,11 +7,19 @@ them. A piece's name begins with the number of the checkpoint that wrote it.
 import hashlib
 import json
 import pickletools
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from tune_resume._common.nested import from_known_fields
-from tune_resume._plan.checkpoint_names import PIECES, generators_piece, index_of, writer_of
+from tune_resume._plan.checkpoint_names import (
+    PIECES,
+    generators_piece,
+    given_up_mark,
+    index_of,
+    manifest_piece,
+    writer_of,
+)
 from tune_resume._plan.experiment import Experiment
 from tune_resume._record.folder import Folder, malformed_as_damage
 from tune_resume._record.outages import patiently
@@ -27,28 +35,51 @@ class Manifest:
     weights: str = ""  # a digest
     pieces: list[str] = field(default_factory=list)
     is_partial: bool = False  # an error that may pass, as of the storage, cost this save a part of the state
+    large: list[str] = field(default_factory=list)  # the names of what lies in the pieces
+
+    @classmethod
+    def joined(cls, manifests: Sequence["Manifest"]) -> "Manifest":
+        """Return the manifest of a checkpoint that holds several states."""
+        return cls(
+            not_carried=sorted({line for one in manifests for line in one.not_carried}),
+            weights="".join(sorted(one.weights for one in manifests)),
+            pieces=sorted({name for one in manifests for name in one.pieces}),
+            is_partial=any(one.is_partial for one in manifests),
+            large=sorted({name for one in manifests for name in one.large}),
+        )
 
 
 def read_manifest(checkpoint: Folder) -> Manifest | None:
     """Return a checkpoint's manifest, or None if it carries no state."""
     data = checkpoint.read(MANIFEST)
+    if data is None:
+        data = (checkpoint.parent / PIECES).read(manifest_piece(index_of(checkpoint.name)))
     with malformed_as_damage(checkpoint / MANIFEST):
         return None if data is None else from_known_fields(Manifest, json.loads(data))
 
 
+def manifest_of(checkpoint: Folder) -> Manifest:
+    """Return a checkpoint's manifest, which is empty if it carries no state."""
+    return read_manifest(checkpoint) or Manifest()
+
+
+def carries_state(files: Iterable[str]) -> bool:
+    """Tell that by a checkpoint's files. A function may have put an algorithm's anywhere among them."""
+    return any(name.rpartition("/")[2] in (STATE, MANIFEST) for name in files)
+
+
+def has_given_up(checkpoint: Folder) -> bool:
+    """Tell whether a checkpoint has given up its large parts, to save room."""
+    return (checkpoint.parent / PIECES).exists(given_up_mark(index_of(checkpoint.name)))
+
+
+def write_manifest_beside(trial: Folder, index: int, manifest: Manifest) -> None:
+    data = json.dumps(asdict(manifest)).encode()
+    patiently(trial / PIECES, lambda: (trial / PIECES).write(manifest_piece(index), data))
+
+
 def write_manifest(checkpoint: Path, manifest: Manifest) -> None:
     (checkpoint / MANIFEST).write_text(json.dumps(asdict(manifest)))
-
-
-def is_last_before_partial(checkpoint: Folder) -> bool:
-    """Tell whether a checkpoint was saved whole, and each of the trial's later ones only in part."""
-    trial = checkpoint.parent
-    later = [trial / name for name in trial.names() if index_of(name) > index_of(checkpoint.name)]
-    return bool(later) and all(map(_is_partial, later)) and not _is_partial(checkpoint)
-
-
-def _is_partial(checkpoint: Folder) -> bool:
-    return (read_manifest(checkpoint) or Manifest()).is_partial
 
 
 def piece_digest(data: bytes) -> str:
@@ -87,24 +118,3 @@ def is_whole(experiment: Experiment) -> bool:
     points = (trial.points[-1] for trial in experiment.in_order())
     is_off = experiment.latest and experiment.latest.options["state"] == "off"
     return not is_off and all(STATE in point.files for point in points if point.checkpoint)
-
-
-def free_pieces(trial: Folder) -> None:
-    """Delete the pieces that none of a trial's checkpoints needs. In doubt, leave them to the next call."""
-    if not (pieces := (trial / PIECES).names()):
-        return
-    kept = {index_of(name): trial / name for name in trial.names() if index_of(name) >= 0}
-    newest = max(kept, default=0)
-    # A later one belongs to a save that is under way.
-    orphans = {name for name in pieces if 0 <= writer_of(name) < newest and writer_of(name) not in kept}
-    unshared = {name for name in orphans if name == generators_piece(writer_of(name))}
-    shared = orphans - unshared
-    for index, checkpoint in kept.items():
-        if not shared:
-            break
-        if manifest := read_manifest(checkpoint):
-            shared -= set(manifest.pieces)
-        elif index == newest or MANIFEST in checkpoint.names():  # it is on its way, or the read was wrong
-            shared.clear()
-    for name in unshared | shared:
-        (trial / PIECES).delete(name)

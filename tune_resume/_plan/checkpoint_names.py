@@ -27,6 +27,26 @@ def generators_piece(index: int) -> str:
     return piece_name(index, "generators")
 
 
+def manifest_piece(index: int) -> str:
+    """Return the name of the manifest of a function's checkpoint, whose folder is the function's own."""
+    return piece_name(index, "manifest")
+
+
+def given_up_mark(index: int) -> str:
+    """Return the name of the empty file which says that a checkpoint has given up its large parts."""
+    return piece_name(index, "given-up")
+
+
+def own_pieces(index: int) -> tuple[str, ...]:
+    """Return the names of the files that a checkpoint may have beside it, and that no other one shares."""
+    return generators_piece(index), manifest_piece(index), given_up_mark(index)
+
+
+def is_shared(piece: str) -> bool:
+    writer = writer_of(piece)
+    return writer >= 0 and piece not in own_pieces(writer)
+
+
 def writer_of(piece: str) -> int:
     """Return the number of the checkpoint that wrote a piece, and -1 for anything else."""
     return index_of(f"checkpoint_{piece.rpartition('/')[2].partition('-')[0]}")

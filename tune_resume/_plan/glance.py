@@ -2,13 +2,14 @@
 
 import contextlib
 import math
+import numbers
 from collections.abc import Mapping
 
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.trial import Glance, TrialState
 
 TREND_POINTS = 12
-_RETURNS = ("env_runners/episode_return_mean", "episode_reward_mean")
+RETURNS = ("env_runners/episode_return_mean", "episode_reward_mean")
 _TUNES_OWN = ("timestamp", "pid", "training_iteration", "iterations_since_restore", "episodes_total")
 
 
@@ -31,7 +32,7 @@ def default_metric(experiment: Experiment) -> str | None:
         return chosen
     result = sample_result(experiment)
     own = (key for key in result if key not in _TUNES_OWN and not key.startswith("time_"))
-    returns = [key for key in _RETURNS if key.partition("/")[0] in result]
+    returns = [key for key in RETURNS if key.partition("/")[0] in result]
     return next((key for key in (*returns, *own) if isinstance(_at(result, key), float | int)), None)
 
 
@@ -53,6 +54,9 @@ def _at(result: object, key: str) -> float | None:
     if not isinstance(result, dict):
         return None
     if key in result:
-        return value if type(value := result[key]) in (int, float) else None
+        value = result[key]
+        if type(value) in (int, float):
+            return value  # type: ignore[no-any-return]
+        return float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else None
     head, _, rest = key.partition("/")
     return _at(result.get(head), rest) if rest else None

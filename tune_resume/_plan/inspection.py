@@ -5,7 +5,14 @@ import zlib
 from collections.abc import Collection, Mapping
 from typing import BinaryIO
 
-from tune_resume._plan.carried import MANIFEST, read_manifest, read_piece
+from tune_resume._plan.carried import (
+    MANIFEST,
+    carries_state,
+    has_given_up,
+    manifest_of,
+    read_manifest,
+    read_piece,
+)
 from tune_resume._plan.checkpoint_names import BESIDE, PIECES, generators_piece, index_of
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import patiently
@@ -33,6 +40,9 @@ class Inspection:
 
     def lost_piece(self, checkpoint: str, names: Collection[str]) -> str | None:
         return None
+
+    def given_up(self, checkpoint: str, names: Collection[str]) -> list[str]:
+        return []
 
     def is_tunes_events(self, path: str) -> bool:
         return True
@@ -66,6 +76,13 @@ class ReadingInspection(Inspection):
                 return f"{PIECES}/{name}"
         return None
 
+    def given_up(self, checkpoint: str, names: Collection[str]) -> list[str]:
+        """Return the large parts that a checkpoint with these files has given up, to save room."""
+        folder = self._experiment / checkpoint
+        if not carries_state(names) or not patiently(folder, lambda: has_given_up(folder)):
+            return []
+        return patiently(folder, lambda: manifest_of(folder)).large or ["its replay buffer and large values"]
+
     def is_tunes_events(self, path: str) -> bool:
         """Tell Tune's TensorBoard files from a trainable's own, which have names of the same form."""
         return b"ray/tune/" in self._experiment.head(path, 1 << 16)
@@ -90,9 +107,12 @@ class ReadingInspection(Inspection):
         Returns None if its save could not store them.
         """
         folder = self._experiment / checkpoint
-        if MANIFEST in names:
-            if (manifest := read_manifest(folder)) is None:
+        if carries_state(names):
+            manifest = read_manifest(folder)
+            if manifest is None and MANIFEST in names:
                 raise FileNotFoundError(MANIFEST)
+            if manifest is None or has_given_up(folder):
+                return {}
             return None if manifest.is_partial else dict.fromkeys(manifest.pieces)
         generators = generators_piece(index_of(checkpoint))
         checksum = self._checksums.get(checkpoint, {}).get(BESIDE + generators)

@@ -1,4 +1,4 @@
-"""What repairs have set aside. No resume reads it, so it may be deleted."""
+"""What repairs have set aside, and the pieces that no checkpoint needs. No resume reads either."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tune_resume._plan.checkpoint_names import PIECES, index_of, writer_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.launches import other_experiments
+from tune_resume._plan.retention import TrialPieces
 from tune_resume._plan.stale import MARK
 from tune_resume._plan.trial import TrialState
 from tune_resume._record.folder import Folder
@@ -16,11 +17,11 @@ from tune_resume._record.paths import check_stays_inside
 
 @dataclass(frozen=True)
 class Leftover:
-    """A folder of `replaced/`, or a checkpoint that is set aside in its place on an object store."""
+    """A folder of `replaced/`, a checkpoint that is set aside in its place, or some pieces of a trial."""
 
     path: str  # relative to the experiment
     bytes: int
-    files: tuple[str, ...] = ()  # of a checkpoint, with its pieces. Its mark stays, to keep its number taken.
+    files: tuple[str, ...] = ()  # unless it is a folder. A checkpoint's mark stays, to keep its number taken.
 
     def delete(self, experiment: Folder) -> None:
         for name in self.files:
@@ -30,7 +31,7 @@ class Leftover:
             shutil.rmtree(folder.root) if folder.is_local else folder.delete_tree()
 
 
-def leftovers_of(experiment: Experiment) -> list[Leftover]:
+def leftovers_of(experiment: Experiment, is_running: bool = True) -> list[Leftover]:
     record, folder = experiment.record, experiment.folder
     found = [
         Leftover(replaced.path(name).removeprefix(f"{folder.root}/"), _size_of(replaced / name))
@@ -44,7 +45,25 @@ def leftovers_of(experiment: Experiment) -> list[Leftover]:
         theirs = [trial for other in other_experiments(record) for trial in other.in_order()]
         used = {point.checkpoint for trial in (*trials, *theirs) for point in trial.points}
         found += (leftover for trial in trials for leftover in _marked(folder, trial, used))
+    listed = {name for leftover in found for name in leftover.files}
+    for trial in experiment.in_order():
+        found += _unneeded_pieces(folder, trial, is_running, listed)
     return found
+
+
+def _unneeded_pieces(
+    experiment: Folder, trial: TrialState, is_running: bool, listed: set[str]
+) -> Iterator[Leftover]:
+    path = f"{trial.folder}/{PIECES}"
+    if not trial.folder or not any(point.checkpoint for point in trial.points):
+        return
+    check_stays_inside(trial.folder)
+    if _is_inside(experiment / path, experiment):
+        pieces = TrialPieces(experiment / trial.folder)
+        names = [name for name in pieces.unneeded(is_running) if f"{path}/{name}" not in listed]
+        if names:
+            size = sum(pieces.sizes[name] for name in names)
+            yield Leftover(path, size, tuple(f"{path}/{name}" for name in names))
 
 
 def _is_inside(folder: Folder, experiment: Folder) -> bool:

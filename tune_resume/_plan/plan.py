@@ -164,11 +164,7 @@ def _plan_trial(
         fallback = f"goes on from iteration {point.iteration}" if point.checkpoint else "starts again"
         fault = faults.get(newest.checkpoint, "is missing or incomplete")
         note = f"Trial {trial.name} {fallback}, because {newest.checkpoint} {fault}."
-    if point.checkpoint in faults:
-        loss = (
-            f"Trial {trial.name} has no whole checkpoint. It goes on from {point.checkpoint}, which "
-            f"{faults[point.checkpoint]}. What that held begins anew."
-        )
+    if loss := _loss_at(trial, point, faults, inspection):
         note = f"{note} {loss}" if note else loss
     # Ray would merge new checkpoints into later folders, and append to the logs.
     errors, logs = [name for name in _ERRORS if name in own], plan_logs(trial, point.rows, own, inspection)
@@ -179,13 +175,31 @@ def _plan_trial(
     return TrialPlan(trial, action, point, kept, stale, logs, note, last_kept)
 
 
+def _loss_at(
+    trial: TrialState, point: Point, faults: Mapping[str | None, str], inspection: Inspection
+) -> str | None:
+    """Say what begins anew, if the checkpoint that a trial goes on from is not whole."""
+    if point.checkpoint in faults:
+        return (
+            f"Trial {trial.name} has no whole checkpoint. It goes on from {point.checkpoint}, which "
+            f"{faults[point.checkpoint]}. What that held begins anew."
+        )
+    if point.checkpoint and (parts := inspection.given_up(point.checkpoint, point.files)):
+        return (
+            f"Trial {trial.name} goes on from {point.checkpoint}, which has given up its large parts to save "
+            f"room. These begin anew, unless they are just as they are built: {in_short(parts)}."
+        )
+    return None
+
+
 def _up_to_the_soundest(
     complete: list[Point], inspection: Inspection
 ) -> tuple[list[Point], dict[str | None, str]]:
     """Return the points up to the one to go on from, and the fault of each checkpoint that was looked at.
 
     That is the newest whole one. Checkpoints share pieces, so none may be whole. Then it is the newest that
-    lacks only pieces, since it still has the weights.
+    lacks only pieces, since it still has the weights. One that has given up its large parts counts as that,
+    unless it is the last: then the trial was taken back to it, or nothing older has them either.
     """
     faults: dict[str | None, str] = {}
     second_best: list[Point] = []
@@ -196,6 +210,8 @@ def _up_to_the_soundest(
             faults[path] = f"is damaged: {file} is not what was written"
         elif piece := inspection.lost_piece(path, point.files):
             faults[path] = f"needs {piece}, and that is missing or damaged"
+            second_best = second_best or complete[:count]
+        elif count < len(complete) and inspection.given_up(path, point.files):
             second_best = second_best or complete[:count]
         else:
             return complete[:count], faults

@@ -3,7 +3,7 @@
 from ray.train._internal.session import _FutureTrainingResult
 from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler, ResourceChangingScheduler, TrialScheduler
 
-from tune_resume._ray.protocols import Trial
+from tune_resume._ray.protocols import Checkpoint, Trial
 
 PendingSave = _FutureTrainingResult  # PBT keeps these in place of checkpoints
 
@@ -17,6 +17,14 @@ def bracket_of(scheduler: TrialScheduler, trial_id: str) -> int | None:
 
 def set_bracket(scheduler: ASHAScheduler, trial_id: str, bracket: int) -> None:
     scheduler._trial_info[trial_id] = scheduler._brackets[bracket]
+
+
+def checkpoints_to_clone(scheduler: TrialScheduler) -> list[Checkpoint]:
+    """Return the checkpoints that PBT may yet give to other trials."""
+    scheduler = getattr(scheduler, "_base_scheduler", scheduler)
+    states = getattr(scheduler, "_trial_state", {}).values()
+    found = (getattr(state, "last_checkpoint", None) for state in states)
+    return [checkpoint for checkpoint in found if hasattr(checkpoint, "path")]  # type: ignore[misc]
 
 
 def forget_base_resources(scheduler: TrialScheduler) -> None:

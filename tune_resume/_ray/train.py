@@ -32,6 +32,15 @@ def current_session() -> Any:
     return getattr(sys.modules.get(_SESSION), "_session", None)
 
 
+def is_in_function_trial() -> bool:
+    return current_session() is not None and not is_in_train_worker()
+
+
+def given_checkpoint() -> Any:
+    """Return the checkpoint that Tune has given the function, or None. It does not count as asked for."""
+    return vars(current_session()).get("loaded_checkpoint")
+
+
 def current_context() -> Any:
     """Return the context of the Train v2 worker that this process is, or None."""
     return getattr(sys.modules.get(_CONTEXT), "_train_context", None)

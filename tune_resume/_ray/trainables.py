@@ -17,14 +17,17 @@ def is_class_trial(trainable: object) -> bool:
     return hasattr(type(trainable), "__ray_terminate__") and not isinstance(trainable, FunctionTrainable)
 
 
-def name_of(trainable: Any) -> str:
+def storage_of(trainable: Any) -> Any:
+    return trainable._storage
+
+
+def name_of(storage: Any) -> str:
     """Return the name of the trial's folder. An RLlib algorithm has "default" for its trial's id and name."""
-    return str(trainable._storage.trial_dir_name)
+    return str(storage.trial_dir_name)
 
 
-def next_checkpoint(trainable: Any) -> tuple[Location, int]:
-    """Return the trial's folder, and the number that the checkpoint which it is saving will get."""
-    storage = trainable._storage
+def next_checkpoint(storage: Any) -> tuple[Location, int]:
+    """Return the trial's folder, and the number that its next checkpoint will get."""
     return (storage.trial_fs_path, storage.storage_filesystem), storage.current_checkpoint_index + 1
 
 

@@ -69,6 +69,12 @@ def tracked_checkpoints(trial: Trial) -> list[protocols.TrainingResult]:
     return [r for r in (*manager._checkpoint_results, manager.latest_checkpoint_result) if r]
 
 
+def checkpoint_score(trial: Trial) -> tuple[str, str]:
+    """Return the metric and the mode by which Tune ranks a trial's checkpoints. The first may be empty."""
+    config = trial.run_metadata.checkpoint_manager.checkpoint_config
+    return config.checkpoint_score_attribute or "", config.checkpoint_score_order or "max"
+
+
 def register_checkpoints(trial: Trial, results: Iterable[object]) -> None:
     """Register each in turn. To place one by its score, Tune would work out all the other scores again."""
     scores: list[Any] = []

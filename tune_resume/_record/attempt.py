@@ -33,6 +33,7 @@ class Options(TypedDict):
     metrics: Literal["sanitize", "raise", "off"]
     checkpoint_every_s: float | None
     state: Carried
+    keep_all_state: bool
     save_within_s: dict[str, float]  # signal name -> seconds, where the user has chosen
 
 
@@ -56,7 +57,13 @@ class Origin(TypedDict, total=False):
 
 def _default_options() -> Options:
     return Options(
-        include=[], exclude=[], metrics="sanitize", checkpoint_every_s=600, state="whole", save_within_s={}
+        include=[],
+        exclude=[],
+        metrics="sanitize",
+        checkpoint_every_s=600,
+        state="whole",
+        keep_all_state=False,
+        save_within_s={},
     )
 
 

@@ -10,7 +10,7 @@ import ray
 from ray import tune
 from ray.tune.trainable import FunctionTrainable
 
-from tune_resume._plan.carried import Manifest, read_manifest
+from tune_resume._plan.carried import Manifest, manifest_of
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import Choices
 from tune_resume._plan.repeats import repeats_of
@@ -160,7 +160,7 @@ def _read(folder: Folder, when: str) -> tuple[Experiment, TrialState]:
 
 def _last_manifest(folder: Folder, trial: TrialState) -> Manifest:
     checkpoint = trial.points[-1].checkpoint
-    return (read_manifest(folder / checkpoint) if checkpoint else None) or Manifest()
+    return manifest_of(folder / checkpoint) if checkpoint else Manifest()
 
 
 def _point_to_go_back_to(trial: TrialState) -> Point | None:

@@ -10,6 +10,7 @@ from tune_resume._ray.hook import Board
 from tune_resume._record.attempt import Attempt, Carried
 from tune_resume._rllib import metrics, offline
 from tune_resume._rllib.state import filters
+from tune_resume._rllib.state.function_hooks import follow_algorithms
 from tune_resume._rllib.state.hooks import TrainableHooks
 
 _HASH_SEED = "PYTHONHASHSEED"
@@ -27,6 +28,7 @@ def carry_state(carried: Carried, prefix: str, code: str) -> None:
     """Add to checkpoints what they leave out, and bring it back. Any class trainable gets a part of that."""
     if carried != "off":
         TrainableHooks(carried, Board(prefix), code).install()
+        follow_algorithms(carried, Board(prefix), code)
 
 
 def hash_seed(launch: Attempt) -> dict[str, str]:

@@ -5,18 +5,25 @@ import logging
 import math
 import time
 from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from pyarrow.fs import FileSystem
 from ray import tune
 from ray.tune.trainable import FunctionTrainable
 
-from tune_resume._plan.carried import free_pieces, is_last_before_partial
+from tune_resume._plan.carried import carries_state
 from tune_resume._plan.checkpoint_names import PIECES, index_of
+from tune_resume._plan.glance import RETURNS, number_at
 from tune_resume._plan.plan import TrialPlan
+from tune_resume._plan.retention import TrialPieces
 from tune_resume._ray import trials
+from tune_resume._ray.hook import Board
 from tune_resume._ray.protocols import Checkpoint, Trial
+from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
+from tune_resume._worker import piece_marks
 
 logger = logging.getLogger(__name__)
 
@@ -33,21 +40,46 @@ def checkpoint_at(experiment: Folder, path: str) -> object:
     return trials.Checkpoint(experiment.path(path), filesystem=experiment.filesystem)
 
 
+def _numbers_in(folder: str, paths: Iterable[str]) -> set[int]:
+    return {index_of(path) for path in paths if path.startswith(f"{folder}/")}
+
+
+def _best_checkpoints(trial: Trial, score: tuple[str, str]) -> Iterator[str]:
+    """Yield the best by the experiment's metric and by the checkpoints' own. With neither, by the return."""
+    scores = [pair for pair in (score, trials.checkpoint_score(trial)) if all(pair)]
+    results = trials.tracked_checkpoints(trial)
+    for metric, mode in scores or [(name, "max") for name in RETURNS]:
+        sign = 1 if mode == "max" else -1
+        values = [(number_at(result.metrics or {}, metric), result.checkpoint) for result in results]
+        ranked = [
+            (sign * value, checkpoint) for value, checkpoint in values if value is not None and checkpoint
+        ]
+        if ranked:
+            yield relative_path(max(ranked, key=lambda pair: pair[0])[1])
+
+
 class CheckpointKeeper:
     """Decides on extra checkpoints, by the clock and before a stop, and delays the deletion of old ones."""
 
-    def __init__(self, experiment: Folder, every_s: float | None) -> None:
+    def __init__(self, experiment: Folder, attempt: Attempt, board: Board) -> None:
         self._experiment = experiment
-        self._every_s = every_s
+        self._every_s = attempt.options["checkpoint_every_s"]
+        self._keeps_all = attempt.options["keep_all_state"]
+        self._score = attempt.metric, attempt.mode
+        self._board = board
         self._last_save: dict[str, float] = {}
         self._failures = Counter[str]()  # of each trial's saves in a row
         self._flushed: dict[str, dict[str, int]] = {}  # the files in each trial's folder, with their sizes
         self._extras: dict[str, list[str]] = defaultdict(list)
         self._can_save: dict[str, bool] = {}
         self._outdated: list[Folder] = []
-        self._doomed = deque[tuple[int, Folder]]()  # each with the entry that it waits for
-        self._spared: list[Folder] = []  # outdated, but the last whole ones of their trials
-        self._has_pieces = False  # a function trainable never has, and looking costs a request
+        self._grown: list[str] = []  # the folders of the trials that have saved since the last commit
+        self._doomed = deque[tuple[int, partial[None]]]()  # each deletion with the entry that it waits for
+        self._spared = defaultdict[str, list[Folder]](list)  # by trial: outdated, but the last whole one
+        self._protected: dict[str, list[int]] = {}  # by trial, the checkpoints that keep their large parts
+        self._has_pieces = False  # most functions have none, and looking costs a request
+        self._has_large_parts = False
+        self.in_use: Callable[[], Iterable[Checkpoint]] = tuple  # those that some trial may yet restore
         self.saving_extra: set[str] = set()
 
     def can_save(self, trial: Trial) -> bool:
@@ -97,44 +129,81 @@ class CheckpointKeeper:
         An extra one is not ranked, so `num_to_keep` and the best checkpoint are as they would be without it.
         """
         self._has_pieces |= self.can_save(trial)
-        self._outdated += self._spared
-        self._spared.clear()
+        self._outdated += self._spared.pop(trials.folder_of(trial), [])
         return trials.registering(trial, not is_extra, self._hold)
 
-    def restoring(self, trial: Trial, plan: TrialPlan) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def restoring(self, trial: Trial, plan: TrialPlan) -> Iterator[None]:
         """Take over a trial's extra checkpoints, and hold deletions while the others are registered."""
         for point in plan.own_checkpoints:
             if point.extra:
                 self.add_extra(trial, str(point.checkpoint))
-        return self.registering(trial)
+        with self.registering(trial):
+            yield
+        if any(carries_state(point.files) for point in plan.checkpoints):
+            self._protect(trial)
 
     def _hold(self, fs: FileSystem, fs_path: str) -> None:
         self._outdated.append(Folder(fs, fs_path))
 
-    def delete_outdated(self, journal: JournalWriter) -> None:
-        """Delete the checkpoints whose successors the journal has stored. Call it after a commit."""
-        self._doomed += ((journal.next_entry - 1, folder) for folder in self._outdated)
-        self._outdated.clear()
-        while self._doomed and journal.has_stored(self._doomed[0][0]):
-            _, folder = self._doomed.popleft()
-            try:
-                if self._has_pieces and is_last_before_partial(folder):
-                    self._spared.append(folder)
-                    continue
-                self._flush_others(folder)
-                journal.flush()
-                folder.delete_tree()
-                if self._has_pieces:
-                    free_pieces(folder.parent)
-            except Exception as error:  # a custom filesystem may raise anything
-                logger.warning("Cannot delete the old checkpoint %s: %s", folder, error)
+    def note_registered(self, trial: Trial) -> None:
+        """Have a trial's pieces looked at, once the journal has its new checkpoint."""
+        self._has_large_parts = self._has_large_parts or piece_marks.has_pieces(self._board)
+        if self._has_large_parts:
+            self._has_pieces = True
+            self._protect(trial)
+            self._grown.append(trials.folder_of(trial))
 
-    def _flush_others(self, outdated: Folder) -> None:
-        """Flush the checkpoints and pieces that stay, so that a power cut cannot take them with this one."""
-        if not outdated.is_local:
+    def _protect(self, trial: Trial) -> None:
+        folder = trials.folder_of(trial)
+        paths = [*_best_checkpoints(trial, self._score), *self._extras[trial.trial_id]]
+        numbers = sorted(_numbers_in(folder, paths))
+        if numbers != self._protected.get(folder, []):
+            self._protected[folder] = numbers
+            piece_marks.protect(self._board, folder, numbers)
+
+    def delete_outdated(self, journal: JournalWriter) -> None:
+        """Delete what the journal has stored the successors of. Call it after a commit."""
+        steps = [partial(self._delete, folder) for folder in self._outdated]
+        steps += [partial(self._keep_in_limit, folder) for folder in self._grown if not self._keeps_all]
+        self._doomed += ((journal.next_entry - 1, step) for step in steps)
+        self._outdated.clear()
+        self._grown.clear()
+        while self._doomed and journal.has_stored(self._doomed[0][0]):
+            _, step = self._doomed.popleft()
+            try:
+                step(journal)
+            except Exception as error:  # a custom filesystem may raise anything
+                logger.warning("Cannot delete the old checkpoint %s: %s", *step.args, error)
+
+    def _delete(self, checkpoint: Folder, journal: JournalWriter) -> None:
+        pieces = TrialPieces(checkpoint.parent) if self._has_pieces else None
+        number = index_of(checkpoint.name)
+        if pieces and pieces.is_last_before_partial(number):
+            self._spared[checkpoint.parent.name].append(checkpoint)
             return
-        trial = outdated.parent
-        staying = [name for name in trial.names() if index_of(name) >= 0 and name != outdated.name]
+        self._flush(checkpoint.parent, but=checkpoint.name)
+        journal.flush()
+        checkpoint.delete_tree()
+        if pieces:
+            pieces.forget(number)
+            pieces.free()
+
+    def _keep_in_limit(self, folder: str, journal: JournalWriter) -> None:
+        def protected() -> set[int]:
+            return {*self._protected.get(folder, ()), *_numbers_in(folder, map(relative_path, self.in_use()))}
+
+        pieces = TrialPieces(self._experiment / folder)
+        if numbers := pieces.over_limit(protected):
+            self._flush(pieces.trial)
+            journal.flush()
+            pieces.give_up(numbers)
+
+    def _flush(self, trial: Folder, but: str = "") -> None:
+        """Flush the checkpoints and pieces that stay, so that a power cut cannot take them too."""
+        if not trial.is_local:
+            return
+        staying = [name for name in trial.names() if index_of(name) >= 0 and name != but]
         sizes = {
             f"{trial.name}/{folder}/{name}": size
             for folder in (*staying, PIECES)

@@ -79,7 +79,7 @@ class Session:
         self.board = hook.Board(f"tune_resume-{uuid.uuid4().hex[:12]}")
         self.marks = RestoreMarks(self.board, experiment.trials.values(), self.contained)
         self.recorder = Recorder(record, self.journal, dump_config, search_state, self.contained)
-        self.checkpoints = CheckpointKeeper(experiment.folder, record.latest.options["checkpoint_every_s"])
+        self.checkpoints = CheckpointKeeper(experiment.folder, record.latest, self.board)
         self.self_check = SelfCheck(record, start.plans, self.recorder)
         self._exits.callback(self.self_check.close)
 
@@ -129,6 +129,8 @@ class Session:
         if is_extra:
             self.checkpoints.add_extra(trial, relative_path(result.checkpoint))
         self.recorder.saved(trial, result, is_extra)
+        with self.contained("Older checkpoints keep their large parts until the disk is nearly full"):
+            self.checkpoints.note_registered(trial)
 
     def delete_outdated_checkpoints(self) -> None:
         """Call this after a commit."""

@@ -8,9 +8,9 @@ from dataclasses import replace
 from tune_resume._common.nested import flattened, merged
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.tune_state import misleading_state
-from tune_resume._ray import resources
+from tune_resume._ray import resources, schedulers
 from tune_resume._ray.history import protect_logs
-from tune_resume._ray.protocols import Trial
+from tune_resume._ray.protocols import Checkpoint, Trial
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.events import CallbacksSaved, SearcherSaved, SnapshotSaved
 from tune_resume._record.lease import Lease
@@ -59,6 +59,7 @@ class TuneSession(Session):
         self.backlog = Backlog(controller)
         self.staged_files = StagedFiles(call, experiment.folder, self.recorder)
         self._shared_folders = SharedFolders(record)
+        self.checkpoints.in_use = self._checkpoints_in_use
 
     def set_workers_up(self, setup: Setup, variables: Mapping[str, str]) -> None:
         """Have this attempt's actors install `setup`, with RLlib's steps, and get the variables."""
@@ -108,6 +109,11 @@ class TuneSession(Session):
             if not has_secrets:  # an earlier launch's has them too, if perhaps with other values
                 record.set_aside("tuner.pkl")
             folder.write("tuner.pkl", tuner_file)
+
+    def _checkpoints_in_use(self) -> list[Checkpoint]:
+        live = self.call.controller.tunes.get_live_trials()
+        latest = [trial.checkpoint for trial in live if trial.checkpoint]
+        return [*latest, *schedulers.checkpoints_to_clone(self.search_state.tap.scheduler)]
 
     def _is_cut_short(self) -> bool:
         return self.call.interrupt.is_set() or self.call.controller.is_failing_fast

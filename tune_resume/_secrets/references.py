@@ -136,7 +136,7 @@ class Secrets:
         return _encoded(spell(self.values[name])) if spell and name in self.values else match[0]
 
 
-def has_references(data: bytes) -> bool:
+def has_references(data: bytes | bytearray) -> bool:
     return _MARK.encode() in data
 
 

@@ -1,6 +1,5 @@
 """Compare a restored algorithm with its checkpoint. RLlib passes over what it does not find, in silence."""
 
-import pickle
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -53,12 +52,14 @@ def unrestored_weights(algorithm: Algorithm, checkpoint: Path) -> Iterator[str]:
 
 def notes_on(restores: Iterable[tuple[Folder, Folder]]) -> list[str]:
     """Say what does not carry over. A pair is a checkpoint, and a trial that restored it and then saved."""
+    from tune_resume._state import pickling  # only now, because it imports numpy
+
     settings, attributes, faults = list[str](), list[str](), list[str]()
     for checkpoint, trial in restores:
         newest = trial / max(trial.names(), key=index_of)
         if (before := checkpoint.read(STATE)) and (after := newest.read(STATE)):
             try:
-                old, new = pickle.loads(before), pickle.loads(after)
+                old, new = pickling.loads(before), pickling.loads(after)
             except Exception as error:
                 faults.append(repr(error))
                 continue
@@ -73,8 +74,10 @@ def notes_on(restores: Iterable[tuple[Folder, Folder]]) -> list[str]:
 
 
 def _changed_settings(old: "SavedState", new: "SavedState") -> Iterator[str]:
+    from tune_resume._rllib.state.format_2 import is_same
+
     shared = sorted(old.settings.keys() & new.settings.keys())
-    return (name.lstrip("_") for name in shared if old.settings[name] != new.settings[name])
+    return (name.lstrip("_") for name in shared if not is_same(new.settings[name], old.settings[name]))
 
 
 def _dropped_attributes(old: "SavedState", new: "SavedState") -> Iterator[str]:

@@ -45,6 +45,11 @@ def on_actors(
     return answers, failures
 
 
+def meet(actors: Mapping[Place, Any]) -> None:
+    """Have actors that are new take their baseline."""
+    on_actors(actors, dict.fromkeys(actors, bool), is_new=True)
+
+
 def all_answer(actors: Mapping[Place, Any]) -> bool:
     """Tell whether every one of the actors is alive."""
     try:

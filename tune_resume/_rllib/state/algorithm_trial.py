@@ -6,42 +6,53 @@ It fails the trial only where going on would give up a state that is still in st
 import contextlib
 import logging
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tune_resume._common import generators
 from tune_resume._common.containment import contained
 from tune_resume._common.wording import in_short
+from tune_resume._plan.carried import Manifest, write_manifest
+from tune_resume._plan.retention import make_room
 from tune_resume._ray import trainables
 from tune_resume._ray.hook import Board
 from tune_resume._ray.patches import Function, patched
 from tune_resume._record.folder import Folder
-from tune_resume._record.outages import contained_unless_passing
+from tune_resume._record.outages import PASSING, contained_unless_passing
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
-from tune_resume._rllib.state import internals
+from tune_resume._rllib.state import format_2, internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
 from tune_resume._rllib.state.class_trial import ClassTrial
 from tune_resume._rllib.state.loading import NOT_RESTORED, restoring_whole
-from tune_resume._rllib.state.pieces import PieceWriter
-from tune_resume._rllib.state.revival import Outcome, Terms
-from tune_resume._rllib.state.settings import fingerprint
+from tune_resume._rllib.state.revival import CODE, Outcome, Terms
+from tune_resume._state.baseline import describe
+from tune_resume._state.pieces import PieceWriter
+from tune_resume._worker import piece_marks
 
 logger = logging.getLogger(__name__)
 
-CODE = "the code"
 _PARTIAL = "A checkpoint holds only what RLlib saves, so the resume from it is not exact."
 _NOT_SAVED = "Checkpoints hold only what RLlib saves, so a resume is not exact"
+# The room that our pieces leave on a disk. Tune copies a checkpoint to store it, and the next must fit too.
+_SPARE_CHECKPOINTS = 3
+_SPARE_BYTES = 16_000_000
 
 
-def digests_of(config: AlgorithmConfig, code: str) -> dict[str, int]:
-    """Return a digest of each setting, and one of the code."""
+def digests_of(config: AlgorithmConfig, code: str, is_script: bool) -> dict[str, int]:
+    """Return a digest of each setting, and one of the code. A script's variables are compared one by one."""
+    settings = internals.settings_of(config) | {CODE: code}
     return {
-        name: fingerprint(value) for name, value in (internals.settings_of(config) | {CODE: code}).items()
+        name: format_2.fingerprint(value, with_variables=not is_script) for name, value in settings.items()
     }
 
 
 class AlgorithmTrial(ClassTrial):
-    """Carries the whole state of an RLlib algorithm. `has_new_code` says so where no digest does."""
+    """Carries the whole state of an RLlib algorithm.
+
+    Args:
+        has_new_code: Says so where no digest does.
+        is_script: Whether the user's code builds the config again at each start.
+    """
 
     def __init__(
         self,
@@ -50,12 +61,16 @@ class AlgorithmTrial(ClassTrial):
         settings: dict[str, int],
         keeps_buffers: bool,
         has_new_code: bool = False,
+        is_script: bool = False,
     ) -> None:
         super().__init__(algorithm, board)
         self._known_changes = {CODE} if has_new_code else set()
-        self._settings, self._keeps_buffers = settings, keeps_buffers
+        self._settings = settings
+        self._keeps_buffers = keeps_buffers
+        self._is_script = is_script
         self._carrier: Carrier | None = None
         self._is_prepared = False
+        self._generators: dict[str, object] = {}  # as a restore has left them
 
     def prepare(self) -> None:
         with contained(_NOT_SAVED):
@@ -67,45 +82,78 @@ class AlgorithmTrial(ClassTrial):
 
     def digest_of(self, value: object) -> int | None:
         """Return a digest of a value as it would be saved, or None if it cannot be."""
-        return self._carrier.here.baseline.describe(value).digest if self._carrier else None
+        return describe(value, self._carrier.here.baseline.pickler()).digest if self._carrier else None
 
     def add_to(self, checkpoint: Path) -> None:
         with contained(_NOT_SAVED):
-            folder, index = trainables.next_checkpoint(self._trainable)
-            pieces = PieceWriter(Folder.at(*folder), index)
-            not_carried = self._carrier.save(checkpoint, pieces, self._name) if self._carrier else []
-            for line in not_carried:
-                contained.warn_once(line, line)
+            if self._carrier:
+                self._save(checkpoint, self._carrier)
+
+    def _save(self, checkpoint: Path, carrier: Carrier) -> None:
+        folder, number = trainables.next_checkpoint(self._storage)
+        trial = Folder.at(*folder)
+        spare = _SPARE_CHECKPOINTS * sum(Folder.at(checkpoint).sizes().values()) + _SPARE_BYTES
+
+        def protected(name: str) -> list[int]:
+            return piece_marks.protected_of(self._board, name)
+
+        def has_room(size: int, in_use: Collection[str]) -> bool:
+            return make_room(trial, size + spare, protected, in_use)
+
+        pieces = PieceWriter(trial, number, carrier.index, has_room, carrier.here.cuts)
+        token = uuid.uuid4().hex
+        try:
+            manifest = carrier.save(checkpoint, pieces, self._name, token)
+        except PASSING as error:
+            manifest = Manifest([f"{_NOT_SAVED}, because of {error!r}."], is_partial=True)
+        self._note_save(checkpoint, manifest, token)
+        if manifest.pieces:
+            piece_marks.note_pieces(self._board)
+        make_room(trial, spare, protected, manifest.pieces, is_for_user=True)
+        for line in manifest.not_carried:
+            contained.warn_once(line, line)
+
+    def _note_save(self, checkpoint: Path, manifest: Manifest, token: str) -> None:
+        write_manifest(checkpoint, manifest)
 
     @contextlib.contextmanager
     def restoring(self, place: trainables.Location) -> Iterator[None]:
-        checkpoint, after = Folder.at(*place), dict[str, object]()
-
         def around(load: Function) -> Function:
             def load_checkpoint(folder: object) -> None:
-                state, terms, reasons = None, None, list[str]()
-                with contained_unless_passing(NOT_RESTORED):
-                    state = read_state(Path(folder)) if isinstance(folder, str) else None
-                    if state and self._carrier:
-                        terms, reasons = self._terms(state, self._carrier)
-                    elif not state:
-                        contained.warn_once("partial", _PARTIAL)
-                if not (state and terms and self._carrier):
+                with contextlib.ExitStack() as stack:
+                    with contained_unless_passing(NOT_RESTORED):
+                        if isinstance(folder, str) and (state := read_state(Path(folder))):
+                            stack.enter_context(self.loading(state, Folder.at(*place).parent))
+                        else:
+                            contained.warn_once("partial", _PARTIAL)
                     load(folder)
+                if not self._generators:
                     self._reseed_if_asked()
-                    return
-                with restoring_whole(self._trainable, self._carrier, state, checkpoint, terms) as outcome:
-                    load(folder)
-                after.update(outcome.generators)
-                with contained("The log does not say what a resume begins anew"):
-                    self._tell(reasons, outcome)
 
             return load_checkpoint
 
         with patched(self._trainable, "load_checkpoint", around):
             yield
-        if after:  # the user's own loading may have drawn numbers
-            generators.put_back(after)
+        self.put_generators_back()
+
+    @contextlib.contextmanager
+    def loading(self, state: SavedState, trial: Folder) -> Iterator[None]:
+        """Surround RLlib's loading of a checkpoint, which `trial` has saved with this state."""
+        if not self._carrier:
+            yield
+            return
+        terms, reasons = self._terms(state, self._carrier)
+        with restoring_whole(self._trainable, self._carrier, state, trial, terms) as outcome:
+            yield
+        self._generators = outcome.generators
+        with contained("The log does not say what a resume begins anew"):
+            self._tell(reasons, outcome)
+
+    def put_generators_back(self) -> None:
+        """Undo the draws that the user's own loading has made after ours."""
+        if self._generators:
+            generators.put_back(self._generators)
+        self._generators = {}
 
     def _terms(self, state: SavedState, carrier: Carrier) -> tuple[Terms, list[str]]:
         """Return the terms of a restore, and the reasons why it does not bring the moment back."""
@@ -120,12 +168,17 @@ class AlgorithmTrial(ClassTrial):
         reasons = [reason for reason, holds in causes.items() if holds]
         # It is derived, so that the same restore after a kill gives the same steps.
         seed = f"{state.token}/{self._name}/{sorted(self._settings.items())}{asked}"
-        return Terms(changed, uuid.uuid4().hex if has_failed else seed if reasons else None, is_own), reasons
+        if has_failed:
+            seed = uuid.uuid4().hex
+        return Terms(changed, seed if reasons else None, is_own, self._is_script), reasons
 
     def _tell(self, reasons: list[str], outcome: Outcome) -> None:
         if reasons:
             anew = in_short(["the episodes", "the random generators", *outcome.anew])
             text = "Trial %s keeps what it has learned. As %s, these begin anew: %s."
             logger.warning(text, self._name, " and ".join(reasons), anew)
+        if outcome.given:
+            text = "Trial %s takes these variables from the script, which gave them other values before: %s."
+            logger.warning(text, self._name, in_short(outcome.given))
         if outcome.lost:
             logger.warning("Trial %s resumes without %s.", self._name, in_short(outcome.lost))

@@ -1,6 +1,6 @@
 """The inside of RLlib's replay buffers, on either API stack."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tune_resume._rllib.hints import Algorithm, ReplayBuffer
@@ -15,25 +15,13 @@ def is_experience(value: object) -> bool:
     return is_a(value, "SingleAgentEpisode", "MultiAgentEpisode", "SampleBatch", "MultiAgentBatch")
 
 
-def version_of(item: Any) -> Hashable:
-    """Return what changes whenever an episode in a buffer does. A batch never changes, and has None."""
-    if is_a(item, "MultiAgentEpisode"):
-        return item.id_, item.env_t_started, item.env_t, item.is_done
-    return (item.id_, item.t_started, item.t, item.is_done) if is_a(item, "SingleAgentEpisode") else None
-
-
-def id_of(item: Any) -> Hashable:
-    """Return what all versions of an episode share, and no two batches that are alive."""
-    return item.id_ if version_of(item) else id(item)
-
-
-def may_grow(item: Any) -> bool:
-    return version_of(item) is not None and not item.is_done
+def steps_in(item: Any) -> int:
+    return int(item.env_steps()) if is_experience(item) else 1
 
 
 def end_growth(item: Any) -> None:
     """Keep a buffer from joining more steps to an episode, as it fails if some between them are missing."""
-    if may_grow(item):
+    if is_a(item, "SingleAgentEpisode", "MultiAgentEpisode") and not item.is_done:
         item.id_ += "-ended"
 
 
@@ -41,10 +29,10 @@ def is_segment_tree(value: object) -> bool:
     return is_a(value, "SegmentTree")
 
 
-def split_tree(tree: Any) -> tuple[list[object], object, dict[str, object]]:
-    """Return a segment tree's leaves, the value of an unused one, and its other attributes."""
+def split_tree(tree: Any) -> tuple[list[object], dict[str, object]]:
+    """Return a segment tree's leaves, from which its inner nodes follow, and its other attributes."""
     rest = {name: value for name, value in vars(tree).items() if name != "value"}
-    return tree.value[tree.capacity :], tree.neutral_element, rest
+    return tree.value[tree.capacity :], rest
 
 
 def join_tree(cls: type, rest: Mapping[str, object], leaves: list[object]) -> object:

@@ -8,6 +8,7 @@ import pickle
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tune_resume._common import generators
 from tune_resume._common.containment import contained
@@ -19,7 +20,7 @@ from tune_resume._ray.patches import Function, patched
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import contained_unless_passing
 from tune_resume._rllib.hints import Trainable
-from tune_resume._rllib.state.pieces import write_piece
+from tune_resume._state.pieces import write_piece
 from tune_resume._worker import uploads
 from tune_resume._worker.reseeding import failure_topic, seed_topic
 
@@ -63,7 +64,7 @@ class ClassTrial:
         with contained("Checkpoints lack the random generators, so a resume draws other numbers"):
             states = generators.of_this_process()
             if pickle.dumps(states) != self._unused:
-                folder, index = trainables.next_checkpoint(self._trainable)
+                folder, index = trainables.next_checkpoint(self._storage)
                 data = pickle.dumps((self._name, self._trainable.iteration, states))
                 # This comes first, so that the checkpoint is not taken as whole if the write fails.
                 uploads.add_file(BESIDE + generators_piece(index), zlib.crc32(data))
@@ -88,8 +89,12 @@ class ClassTrial:
                 generators.reseed_all(vars(self._trainable).values(), seed)
 
     @property
+    def _storage(self) -> Any:
+        return trainables.storage_of(self._trainable)
+
+    @property
     def _name(self) -> str:
-        return trainables.name_of(self._trainable)
+        return trainables.name_of(self._storage)
 
     def _has_failed(self) -> bool:
         return bool(self._board.get(failure_topic(self._name)))

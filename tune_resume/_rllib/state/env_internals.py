@@ -2,17 +2,38 @@
 
 import inspect
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from tune_resume._rllib.hints import Env, EnvRunner
-from tune_resume._rllib.state.internals import is_a, is_reference
+from tune_resume._rllib.state.internals import is_a
+from tune_resume._state.kinds import is_in_cluster
+
+VARIABLES_OF_ENV_PROCESS = ("env", "autoreset", "observation")
+
+
+@dataclass
+class EnvProcess:
+    """The variables of gymnasium's loop in an env's own process. It is the owner of the state there."""
+
+    env: Env
+    autoreset: bool
+    observation: object
+
+
+def async_envs_of(runner: Any) -> Env | None:
+    """Return a runner's vector env, without its wrappers, if its envs have processes of their own."""
+    vector = getattr(envs_of(runner)[0], "unwrapped", None)
+    return vector if is_a(vector, "AsyncVectorEnv") else None
 
 
 def envs_of(runner: Any) -> tuple[Env | None, list[Env]]:
     """Return a new-stack runner's vector env, and the single envs that any runner steps in its process."""
+    if isinstance(runner, EnvProcess):
+        return None, [runner.env]
     if is_a(runner, "RolloutWorker"):
         envs = runner.async_env.get_sub_environments() if runner.async_env else []
-        return None, [env for env in envs if not is_reference(type(env))]
+        return None, [env for env in envs if not is_in_cluster(type(env))]
     vector = vars(runner).get("env") if is_a(runner, "EnvRunner") else None
     return vector, list(getattr(getattr(vector, "unwrapped", None), "envs", []))
 

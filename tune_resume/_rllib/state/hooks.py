@@ -43,8 +43,10 @@ class TrainableHooks:
             from tune_resume._rllib.state.algorithm_trial import AlgorithmTrial, digests_of
 
             config = build_config(type(trainable), config) if isinstance(config, dict) else config
-            settings, keeps_buffers = digests_of(config, self._code), self._carried == "whole"
-            self._trials[id(trainable)] = AlgorithmTrial(trainable, self._board, settings, keeps_buffers)
+            settings = digests_of(config, self._code, is_script=False)
+            self._trials[id(trainable)] = AlgorithmTrial(
+                trainable, self._board, settings, self._carried == "whole"
+            )
 
     def _around_init(self, original: Function) -> Function:
         def initialize(trainable: Trainable, *args: object, **options: object) -> None:

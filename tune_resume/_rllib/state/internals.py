@@ -8,7 +8,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 RLLIB = "ray.rllib"
-PARAMETER_GROUPS = "param_groups"
+ALGORITHM = "ray.rllib.algorithms.algorithm:Algorithm"
+OUR_ATTRIBUTE = "_tune_resume_trial"  # of an algorithm that a function has built
 NEW_EPISODES = (
     "ray.rllib.env.single_agent_episode:SingleAgentEpisode.__init__",
     "ray.rllib.env.multi_agent_episode:MultiAgentEpisode.__init__",
@@ -17,12 +18,12 @@ NEW_EPISODES = (
 # Classes whose instances hold nothing that training changes, or only what belongs to the cluster.
 _MACHINERY = {"EnvRunnerGroup", "WorkerSet", "OfflineEvaluationRunnerGroup", "FaultTolerantActorManager"}
 _MACHINERY |= {"PolicyMap", "StorageContext", "PlacementGroup", "Metric", "BackendExecutor", "IOContext"}
-_REFERENCES = {"ActorHandle", "ObjectRef", "Dataset", "DataIterator"}
 
 # Attributes that are not carried, by the class that has them: caches, requests in flight, and addresses.
 _LEFT_OUT = {
     "Algorithm": "remote_requests_in_flight _aggregator_actor_to_learner train_exec_impl "
-    "train stop save_checkpoint load_checkpoint restore_from_path __setstate__ _env_runner_state_server",
+    "train stop save_checkpoint load_checkpoint restore_from_path __setstate__ _env_runner_state_server "
+    + OUR_ATTRIBUTE,
     "AlgorithmConfig": "_per_module_overrides _is_frozen",
     "LearnerGroup": "_workers _in_queue _inflight_request_tags",
     "Learner": "_node _placement_group iterator",
@@ -44,6 +45,7 @@ _LEFT_OUT = {
     "DistributedDataParallel": "logger reducer _has_rebuilt_buckets _lazy_init_ran",
     "Optimizer": "step",  # a scheduler's wrapper around the method
     "SyncVectorEnv": "env_fns",
+    "AsyncVectorEnv": "env_fns parent_pipes processes error_queue",
     "SyncVectorMultiAgentEnv": "env_fns",
 }
 
@@ -72,12 +74,11 @@ _DERIVED = {
 }
 
 
-def per_class(function: Callable[[type], T]) -> Callable[[type], T]:
-    """Cache what a function says of each class."""
+def _per_class(function: Callable[[type], T]) -> Callable[[type], T]:
     return functools.cache(function)
 
 
-@per_class
+@_per_class
 def _names_in(cls: type) -> set[str]:
     return {
         base.__name__ for base in cls.__mro__ if base.__module__.startswith(("ray.", "gymnasium.", "torch."))
@@ -93,13 +94,7 @@ def is_machinery(cls: type) -> bool:
     return not _MACHINERY.isdisjoint(_names_in(cls))
 
 
-def is_reference(cls: type) -> bool:
-    """Tell whether a class's instances point into the cluster, or into a stream of Ray Data."""
-    is_rays = cls.__module__.partition(".")[0] == "ray"
-    return is_rays and not _REFERENCES.isdisjoint(base.__name__ for base in cls.__mro__)
-
-
-@per_class
+@_per_class
 def machinery_of(cls: type) -> frozenset[str]:
     """Return the attributes of a class's instances that are not carried."""
     names = {name for base in _names_in(cls) for name in _LEFT_OUT.get(base, "").split()}

@@ -23,7 +23,7 @@ NOT_RESTORED = "The algorithm has only what RLlib restores, and not its whole st
 
 @contextlib.contextmanager
 def restoring_whole(
-    algorithm: Algorithm, carrier: Carrier, state: SavedState, checkpoint: Folder, terms: Terms
+    algorithm: Algorithm, carrier: Carrier, state: SavedState, trial: Folder, terms: Terms
 ) -> Iterator[Outcome]:
     """Surround a call of `load_checkpoint`, and have the outcome at the end.
 
@@ -35,9 +35,8 @@ def restoring_whole(
     def restore() -> None:
         with contained_unless_passing(NOT_RESTORED):
             if pending:
-                restored = carrier.restore(pending.pop(), checkpoint.parent, terms)
-                outcome.anew += restored.anew
-                outcome.lost += restored.lost
+                restored = carrier.restore(pending.pop(), trial, terms)
+                outcome.add(restored)
                 outcome.generators = generators.of_this_process()
 
     def then_restore(load: Function) -> Function:
@@ -65,7 +64,7 @@ def bringing_back_what_was_learned(
         if state := read_state(local_copy):
             carrier = Carrier(algorithm, {}, keeps_buffers=True, will_save=False)
             terms = Terms(frozenset({*changed, "the process"}), state.token, owns_process=False)
-            restoring = restoring_whole(algorithm, carrier, state, checkpoint, terms)
+            restoring = restoring_whole(algorithm, carrier, state, checkpoint.parent, terms)
     with restoring as outcome:
         yield
     if outcome.lost:

@@ -1,10 +1,13 @@
 """The owners of RLlib's state: the algorithm, its env runners and its learners, with their modules."""
 
+import functools
 import itertools
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
+from tune_resume._common.containment import contained
+from tune_resume._ray.patches import Function, patch
 from tune_resume._rllib import internals as shared
 from tune_resume._rllib.hints import Algorithm, Tensor
 from tune_resume._rllib.state.internals import is_a
@@ -29,11 +32,44 @@ def remote_owners(algorithm: Algorithm) -> dict[tuple[str, int], Any]:
     """Return the healthy actors, by role and by their number from 0."""
     actors = dict[tuple[str, int], Any]()
     for role, group in _groups(algorithm).items():
-        manager = vars(group).get("_worker_manager") or vars(group).get("_WorkerSet__worker_manager")
-        healthy = set(manager.healthy_actor_ids()) if manager else ()
-        for number, (key, actor) in enumerate(sorted(manager.actors().items()) if manager else ()):
-            actors |= {(role, number): actor} if key in healthy else {}
+        if manager := _manager_of(group):
+            actors |= _actors_among(role, manager, manager.healthy_actor_ids())
     return actors
+
+
+def absent_owners(algorithm: Algorithm) -> list[tuple[str, int]]:
+    """Return the places of the actors that are down."""
+    places = list[tuple[str, int]]()
+    for role, group in _groups(algorithm).items():
+        if manager := _manager_of(group):
+            places += _actors_among(role, manager, manager.actors().keys() - set(manager.healthy_actor_ids()))
+    return places
+
+
+def after_restarts(algorithm: Algorithm, meet: Callable[[dict[tuple[str, int], Any]], object]) -> None:
+    """Have `meet` see the actors that RLlib finds restarted, before RLlib gives them their state."""
+
+    def meeting(role: str, manager: Any, probe: Function) -> Function:
+        def probe_and_meet(*args: object, **options: object) -> object:
+            restarted = probe(*args, **options)
+            with contained("A restarted env runner keeps its old settings after a change of the config"):
+                meet(_actors_among(role, manager, restarted))
+            return restarted
+
+        return probe_and_meet
+
+    for role, group in _groups(algorithm).items():
+        if manager := _manager_of(group):
+            patch(manager, "probe_unhealthy_actors", functools.partial(meeting, role, manager))
+
+
+def _manager_of(group: object) -> Any:
+    return vars(group).get("_worker_manager") or vars(group).get("_WorkerSet__worker_manager")
+
+
+def _actors_among(role: str, manager: Any, ids: Collection[int]) -> dict[tuple[str, int], Any]:
+    actors = enumerate(sorted(manager.actors().items()))
+    return {(role, number): actor for number, (key, actor) in actors if key in ids}
 
 
 def _groups(algorithm: Algorithm) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Bring one process back from its saved state, after RLlib has loaded its own checkpoint."""
 
 import contextlib
+import dataclasses
+import functools
 import numbers
 import pickle
 import random
@@ -9,12 +11,27 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tune_resume._common import generators
-from tune_resume._rllib.state import env_internals, episode_ids, internals, owner_internals, tensors
-from tune_resume._rllib.state.pickling import Path
-from tune_resume._rllib.state.process import Process, SavedProcess, is_of_moment, role_of, spelled
-from tune_resume._rllib.state.restoring import Restorer
+from tune_resume._record.outages import PASSING
+from tune_resume._rllib.state import env_internals, episode_ids, format_2, internals, owner_internals
+from tune_resume._rllib.state.env_processes import on_envs
+from tune_resume._rllib.state.envs import EnvKeeper
+from tune_resume._rllib.state.process import (
+    MODULE_VARIABLES,
+    Process,
+    SavedProcess,
+    is_of_moment,
+    role_of,
+    spelled,
+)
+from tune_resume._state import chunks, tensors
+from tune_resume._state.baseline import VARIABLES
+from tune_resume._state.kinds import Path
+from tune_resume._state.restoring import Restorer
+from tune_resume._state.snapshot import OWN_STATE
 
+CODE = "the code"  # among the settings
 ENV_SETTINGS = frozenset({"env", "env_config"})
+_BUILT_OTHERWISE = "it was too large to store, and was built otherwise this time"
 
 
 @dataclass(frozen=True)
@@ -24,6 +41,7 @@ class Terms:
     changed: frozenset[str] = frozenset()  # settings
     seed: str | None = None  # of new randomness and new episodes; None brings the moment back
     is_own: bool = False  # whether this trial saved it, and so can go on using its pieces
+    is_script: bool = False  # whether the user's script has run again, and has given its variables anew
     owns_process: bool = True  # so that its global generators may be set
     held: Mapping[str, tensors.Packed] = field(default_factory=dict)  # the weights that RLlib has restored
     timestep: int = 0
@@ -35,34 +53,70 @@ class Outcome:
 
     anew: list[str] = field(default_factory=list)  # because of a change
     lost: list[str] = field(default_factory=list)  # because of a failure
+    given: list[str] = field(default_factory=list)  # because the script has given another value
     generators: dict[str, object] = field(default_factory=dict)  # of the main process, once all is back
+    obstacle: str | None = None  # why the episodes in flight do not go on, though they were meant to
+
+    def add(self, other: "Outcome") -> None:
+        self.anew += other.anew
+        self.lost += other.lost
+        self.given += other.given
+
+
+def revive(saved: SavedProcess, stored: chunks.Chunks, terms: Terms, role: str, process: Process) -> Outcome:
+    """Restore the process of an actor or of an env."""
+    return Revival(process, saved, stored, terms, lambda root: role_of((root,)) == role).run()
 
 
 class Revival:
     """One restore, of the roots in a process that `covers` accepts. Making it settles the envs."""
 
     def __init__(
-        self, process: Process, saved: SavedProcess, terms: Terms, covers: Callable[[str], bool]
+        self,
+        process: Process,
+        saved: SavedProcess,
+        stored: chunks.Chunks,
+        terms: Terms,
+        covers: Callable[[str], bool],
     ) -> None:
-        self._process, self._saved, self._terms, self._covers = process, saved, terms, covers
+        self._process = process
+        self._saved = saved
+        self._stored = stored
+        self._terms = terms
+        self._covers = covers
         self._roles = set(filter(covers, process.owners.keys() & saved.members.keys()))
-        # What training has added was first seen with its values, so none of them is a constructor's.
-        added = {
-            f"{role}/module {key}" for role, specs in saved.members.items() for key in specs if specs[key]
-        }
-        changed = {path[0] for path in saved.snapshot.nodes if terms.changed} - added
-        self._restorer = Restorer(process.baseline, saved.snapshot, changed, terms.held)
+        self._outcome = Outcome(lost=process.import_modules(saved.imported))
+        if process.old_digests:
+            lost = format_2.fit(saved, process, process.old_digests)
+            self._outcome.lost += [
+                f"the {spelled(path)} ({_BUILT_OTHERWISE})" for path in lost if not terms.changed
+            ]
+        self._restorer = self._new_restorer()
         self._derived = internals.derived_from(terms.changed)
-        self._outcome = Outcome()
         self._remake_envs()
         self._envs = {n: env for n, env in process.envs.items() if n in saved.envs and covers(n)}
         self._changed_envs = set(filter(self._has_changed, self._envs))
 
+    def _new_restorer(self) -> Restorer:
+        saved = self._saved
+        # What training has added was first seen with its values, so none of them is a constructor's.
+        added = {
+            f"{role}/module {key}" for role, specs in saved.members.items() for key in specs if specs[key]
+        }
+        if CODE not in self._terms.changed:
+            added |= {f"{role}{MODULE_VARIABLES}{name}" for role in saved.members for name in saved.imported}
+        changed = {path[0] for path in saved.snapshot.nodes if self._terms.changed} - added
+        return Restorer(self._process.baseline, saved.snapshot, self._stored, changed, self._terms.held)
+
     def run(self) -> Outcome:
+        given = self._given_by_script()
+        if any(self._saved.envs[name].recording for name in self._envs):  # a replay may read the variables
+            self._new_restorer().restore(lambda path: MODULE_VARIABLES in path[0] and path not in given)
         in_moment = {role for role in self._roles if self._goes_on(role)}
 
         def is_wanted(path: Path) -> bool:
-            return self._covers(path[0]) and (role_of(path) in in_moment or not is_of_moment(path))
+            is_due = role_of(path) in in_moment or not is_of_moment(path)
+            return is_due and self._covers(path[0]) and path not in given
 
         for role in self._roles:
             with self._alone(f"the {role}'s optimizers"):
@@ -78,8 +132,24 @@ class Revival:
     def _alone(self, what: str) -> Iterator[None]:
         try:
             yield
+        except PASSING:
+            raise
         except Exception as error:
             self._outcome.lost.append(f"{what} ({error!r})")
+
+    def _given_by_script(self) -> set[Path]:
+        """Return the variables that training never changed, if the script has set them again.
+
+        Another value there may be an argument of the user's, so it stays, and is named.
+        """
+        given = set()
+        for path, node in self._saved.snapshot.nodes.items() if self._terms.is_script else ():
+            for name, leaf in node.leaves.items() if _is_of_code(path) else ():
+                built = self._process.baseline.nodes.get(path, {}).get(name)
+                if built and leaf.is_unchanged and leaf.built != built.digest:
+                    given.add((*path, name))
+                    self._outcome.given.append(name)
+        return given
 
     def _remake_envs(self) -> None:
         """Make envs again where training did, say for a curriculum, from the config that it left."""
@@ -101,26 +171,53 @@ class Revival:
         why = self._saved.obstacles.get(role)
         if self._terms.seed is None:
             why = why or self._restorer.first_fault(
-                lambda path: role_of(path) == role and (is_of_moment(path) or path[0] in envs)
+                lambda path: role_of(path) == role and (is_of_moment(path) or self._process.is_of_env(path))
             )
         for name, env in envs.items():
             try:
                 (env.open if why or self._terms.seed else env.go_to_moment)(self._saved.envs[name])
             except Exception as error:
                 why = f"the env {env.class_name}: {error}"
-        for name, env in envs.items():
-            try:
-                env.set_own_state(self._saved.envs[name], name in self._changed_envs)
-            except Exception as error:
-                self._outcome.lost.append(
-                    f"the state of the env {env.class_name} (set_state fails with {error!r})"
-                )
-                why = why or "that state is lost"
+        why = self._give_own_states(envs) or why
+        why = self._restore_env_processes(role) or why
         if why and self._terms.seed is None:
+            self._outcome.obstacle = why
             self._outcome.lost.append(f"the episodes in flight, so new ones begin ({why})")
         return not why and self._terms.seed is None
 
+    def _give_own_states(self, envs: Mapping[str, EnvKeeper]) -> str | None:
+        """Call the envs' own protocols. Returns why their episodes cannot go on, if a call fails."""
+        self._restorer.give_own_states(lambda path: path[0] in envs)
+        failed = [path for path in self._restorer.failures if path[0] in envs and path[-1] == OWN_STATE]
+        for path in failed:
+            cause = self._restorer.failures.pop(path)
+            self._outcome.lost.append(f"the state of the env {envs[path[0]].class_name} ({cause})")
+        return "that state is lost" if failed else None
+
+    def _restore_env_processes(self, role: str) -> str | None:
+        """Restore the envs that have processes of their own. Returns why their episodes cannot go on."""
+        vector = self._process.async_envs().get(role)
+        saved = self._saved.env_processes.get(role)
+        if vector is None or not saved:
+            return None if vector is None else "the envs in processes of their own were not saved"
+        calls = []
+        for number in range(vector.num_envs):
+            one = saved[number % len(saved)]
+            seed = self._terms.seed and f"{self._terms.seed}/env {number}"
+            terms = dataclasses.replace(self._terms, seed=seed, owns_process=True, held={})
+            calls.append(functools.partial(revive, one, one.chunks_among(self._stored), terms, role))
+        try:
+            outcomes = on_envs(vector, role, calls)
+        except Exception as error:
+            self._outcome.lost.append(f"the state of the envs ({error})")
+            return "that state is lost"
+        for outcome in outcomes:
+            self._outcome.add(outcome)
+        return next(filter(None, (outcome.obstacle for outcome in outcomes)), None)
+
     def _is_renewed(self, path: Path) -> bool:
+        if MODULE_VARIABLES in path[0] or VARIABLES in path:
+            return False
         if path[0] in self._changed_envs:  # anything but a counter may be a cache of what has changed
             built = self._process.baseline.nodes.get(path[:-1], {}).get(path[-1])
             node = self._saved.snapshot.nodes.get(path[:-1])
@@ -177,3 +274,8 @@ class Revival:
             is_told = path[0] in self._changed_envs or (built and generators.is_generator(built.value))
             if not is_told and path[-1] not in internals.CLOCK_READINGS:
                 self._outcome.anew.append(path[-1].lstrip("_"))
+
+
+def _is_of_code(path: Path) -> bool:
+    """Tell whether a path leads through a module, a class or a function."""
+    return MODULE_VARIABLES in path[0] or any(name.startswith("<") for name in path)

@@ -15,9 +15,10 @@ from ray import cloudpickle
 
 from tune_resume._common import generators
 from tune_resume._rllib.hints import Env
-from tune_resume._rllib.state.pieces import compressed, decompressed
-from tune_resume._rllib.state.snapshot import Snapshot
 from tune_resume._secrets import references
+from tune_resume._state import pickling
+from tune_resume._state.pieces import compressed, decompressed
+from tune_resume._state.snapshot import Snapshot
 
 LONGEST_EPISODE = 200_000  # steps
 LONGEST_HISTORY = 50_000
@@ -133,7 +134,7 @@ def replay(env: Env, recording: Recording, restore: Callable[[Snapshot], None]) 
     """Play an episode again on a new env. Raises at the first observation that differs."""
     if recording.earlier is not None:
         earlier = (references.current().fill(decompressed(data)) for data in recording.earlier)
-        for episode in (*map(pickle.loads, earlier), recording):
+        for episode in (*map(pickling.loads, earlier), recording):
             _play(env, episode, restore)
         return
     for _ in range(_TRIES - 1):

@@ -1,11 +1,12 @@
 """Torch's tensors as arrays. Torch's own pickles differ from one to the next, and insist on their device."""
 
-import hashlib
+import sys
 from typing import Any, NamedTuple
 
 import numpy
+import xxhash
 
-from tune_resume._rllib.hints import Tensor
+Tensor = Any  # torch is optional
 
 
 class Packed(NamedTuple):
@@ -25,7 +26,7 @@ def pack(tensor: Tensor) -> Packed:
 
 
 def digest(tensor: Tensor) -> str:
-    return hashlib.sha1(pack(tensor).data, usedforsecurity=False).hexdigest()
+    return xxhash.xxh3_128_hexdigest(pack(tensor).data)
 
 
 def reduce(tensor: Tensor) -> tuple[Any, ...]:
@@ -36,13 +37,38 @@ def reduce(tensor: Tensor) -> tuple[Any, ...]:
     return unpack, (pack(tensor), str(tensor.device), learns, is_parameter)
 
 
+def reduce_view(tensor: Tensor, owner: Tensor) -> tuple[Any, ...]:
+    """Return what `pickle` makes a view of its owner from."""
+    return view_of, (owner, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+
+
+def view_of(owner: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Tensor:
+    return owner.detach().as_strided(shape, strides, owner.storage_offset() + offset)
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """Return the tensor that this is a view of, or itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def memory_of(tensor: Tensor) -> tuple[object, ...]:
+    """Return what is equal for the tensors that share their memory."""
+    return tensor.untyped_storage().data_ptr(), tensor.device, tensor.dtype
+
+
+def fills_memory(tensor: Tensor) -> bool:
+    if not is_dense(tensor) or not tensor.is_contiguous():
+        return False
+    return bool(0 < tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes())
+
+
 def unpack(packed: Packed, device: str = "cpu", learns: bool = False, is_parameter: bool = False) -> Tensor:
     """Make a tensor on its device, or on the CPU of a process that lacks that GPU."""
     import torch
 
     place = torch.device(device)
     is_absent = place.type == "cuda" and (place.index or 0) >= torch.cuda.device_count()
-    tensor = torch.empty(packed.shape, dtype=getattr(torch, packed.dtype))
+    tensor = torch.empty(packed.shape, dtype=getattr(torch, packed.dtype), device="cpu")
     pack(tensor).data[:] = packed.data
     tensor = tensor.to("cpu" if is_absent else place)
     return torch.nn.Parameter(tensor, learns) if is_parameter else tensor.requires_grad_(learns)
@@ -50,6 +76,8 @@ def unpack(packed: Packed, device: str = "cpu", learns: bool = False, is_paramet
 
 def fill(target: Tensor, source: Tensor) -> None:
     """Give a tensor another's values, where optimizers and models hold it."""
+    if is_lazy(target):
+        target.materialize(source.shape, dtype=source.dtype)
     if (target.shape, target.dtype) == (source.shape, source.dtype):
         target.detach().copy_(source)
     else:
@@ -60,7 +88,19 @@ def copy_of(tensor: Tensor) -> Packed:
     return pack(tensor.detach().clone())
 
 
+def is_tensor(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def is_lazy(tensor: Tensor) -> bool:
+    """Tell whether a tensor is one that a lazy module has yet to give a shape."""
+    return type(tensor).__name__.startswith("Uninitialized")
+
+
+def has_values(tensor: Tensor) -> bool:
+    return not is_lazy(tensor) and not tensor.is_meta
+
+
 def is_dense(tensor: Tensor) -> bool:
     """Tell whether a tensor has values that `pack` can read."""
-    is_lazy = type(tensor).__name__.startswith("Uninitialized")
-    return not is_lazy and str(tensor.layout) == "torch.strided" and not tensor.is_meta
+    return has_values(tensor) and str(tensor.layout) == "torch.strided"

@@ -1,0 +1,98 @@
+"""The algorithms that a function trainable builds, and saves and restores with RLlib's own calls.
+
+The state comes back only where the function loads the checkpoint that Tune has given it, into an algorithm
+that has not trained. Any other load, such as of the best weights so far, does what it does under plain Ray.
+"""
+
+import contextlib
+import os
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tune_resume._common.containment import contained
+from tune_resume._plan.carried import Manifest, write_manifest_beside
+from tune_resume._plan.checkpoint_names import PIECES, is_shared, writer_of
+from tune_resume._ray import train, trainables
+from tune_resume._ray.hook import Board
+from tune_resume._record.folder import Folder
+from tune_resume._record.outages import contained_unless_passing
+from tune_resume._rllib.hints import Algorithm
+from tune_resume._rllib.state.algorithm_trial import AlgorithmTrial
+from tune_resume._rllib.state.carrier import read_state
+from tune_resume._rllib.state.loading import NOT_RESTORED
+
+_algorithms = weakref.WeakSet["AlgorithmInFunction"]()
+_saved_here: set[str] = set()  # the tokens of this process's saves
+
+
+class AlgorithmInFunction(AlgorithmTrial):
+    """Carries the whole state of one such algorithm."""
+
+    def __init__(
+        self, algorithm: Algorithm, board: Board, settings: dict[str, int], keeps_buffers: bool
+    ) -> None:
+        super().__init__(algorithm, board, settings, keeps_buffers, is_script=True)
+        self.has_trained = False
+        self._is_busy = False  # RLlib's methods call each other
+        self._manifest = Manifest()  # of its last save
+        _algorithms.add(self)
+
+    @contextlib.contextmanager
+    def saving_to(self) -> Iterator[list[object]]:
+        """Surround one of RLlib's saves. The block adds the folder that it has written to the list."""
+        folders: list[object] = []
+        with self._outermost() as is_outermost:
+            if is_outermost:
+                self.prepare()
+            yield folders
+        if is_outermost and (folder := _local_folder(*folders)):
+            self.add_to(folder)
+
+    @contextlib.contextmanager
+    def loading_from(self, source: object) -> Iterator[None]:
+        """Surround one of RLlib's loads."""
+        with self._outermost() as is_outermost, contextlib.ExitStack() as stack:
+            given = train.given_checkpoint()
+            if is_outermost and given and not self.has_trained and (folder := _local_folder(source)):
+                trial = Folder.at(given.path, given.filesystem).parent
+                with contained_unless_passing(NOT_RESTORED):
+                    state = read_state(folder)
+                    if state and state.trial == trial.name and state.token not in _saved_here:
+                        self.prepare()
+                        stack.enter_context(self.loading(state, trial))
+            yield
+        self.put_generators_back()
+
+    @property
+    def _storage(self) -> Any:
+        return train.current_session().storage
+
+    def _note_save(self, checkpoint: Path, manifest: Manifest, token: str) -> None:
+        """Write the manifest beside the checkpoint, in which the function may put the folder anywhere."""
+        _saved_here.add(token)
+        self._manifest = manifest
+        folder, number = trainables.next_checkpoint(self._storage)
+        trial = Folder.at(*folder)
+        whole = Manifest.joined([algorithm._manifest for algorithm in _algorithms])
+        write_manifest_beside(trial, number, whole)
+        with contained("A function that saves more often than it reports may fill the disk"):
+            for name in (trial / PIECES).names():
+                if writer_of(name) == number and is_shared(name) and name not in whole.pieces:
+                    (trial / PIECES).delete(name)
+
+    @contextlib.contextmanager
+    def _outermost(self) -> Iterator[bool]:
+        was_busy = self._is_busy
+        self._is_busy = True
+        try:
+            yield not was_busy
+        finally:
+            self._is_busy = was_busy
+
+
+def _local_folder(place: object = None) -> Path | None:
+    place = getattr(place, "path", place)  # of a `Checkpoint`
+    is_local = isinstance(place, str | os.PathLike) and os.path.isdir(place)
+    return Path(str(place)) if is_local else None

@@ -1,0 +1,8 @@
+"""Capture the state of any Python objects, and restore it into newly built ones.
+
+A `Baseline` walks the objects as their constructors left them, and gives each a path. `capture` then pickles
+every attribute on its own, so that one which fails is named and costs no other. A `Restorer` fills the
+objects that a new process has built at the same paths. Large values are stored by content.
+
+The package knows no framework. A caller passes its roots, and `Rules` for its own classes.
+"""

@@ -1,0 +1,392 @@
+"""Fill newly built objects from a snapshot, so that what the user has changed wins."""
+
+import contextlib
+import functools
+import os
+import pkgutil
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import numpy
+
+from tune_resume._common import generators
+from tune_resume._record.outages import PASSING
+from tune_resume._state import arrays, chunks, pickling, tensors
+from tune_resume._state.baseline import Baseline, Built, describe
+from tune_resume._state.devices import Devices
+from tune_resume._state.identity import Handover
+from tune_resume._state.kinds import Path, assign, holders_of, remove
+from tune_resume._state.refilling import refill
+from tune_resume._state.snapshot import OWN_STATE, Leaf, Snapshot, can_be_shared, name_of
+
+_Loaded = tuple[Any, dict[int, object]]  # a value, and the objects of its pickle by number
+
+
+class Restorer:
+    """Puts the attributes of one snapshot back. One that fails keeps the value that it has.
+
+    Args:
+        stored: The chunks of the snapshot's large values.
+        changed: The roots that were built from another config or other code than the saved ones. There an
+            attribute comes back only if training changed it, and its first value is still the same.
+        held: The tensors of the caller's own checkpoint, by their keys.
+    """
+
+    def __init__(
+        self,
+        baseline: Baseline,
+        snapshot: Snapshot,
+        stored: chunks.Chunks | None = None,
+        changed: Collection[str] = (),
+        held: Mapping[str, tensors.Packed] | None = None,
+    ) -> None:
+        self.failures: dict[Path, str] = {}
+        self.anew: list[Path] = []  # what training had changed, and a change of the user's has set back
+        self._baseline = baseline
+        self._snapshot = snapshot
+        self._stored = {} if stored is None else stored
+        self._changed = changed
+        self._held = held or {}
+        self._devices = Devices(baseline, snapshot)
+        self._values: dict[Path, _Loaded] = {}
+        self._made: dict[Path, object] = {}  # the nodes that the baseline lacks
+        self._empty: list[Path] = []  # those among them that have yet to get their attributes
+        self._taken: set[int] = set()  # the built objects that some leaf has become
+        self._asked: set[Path] = set()  # the nodes that have been given their own state
+        self._set_by_protocol: set[Path] = set()
+        self._wanted: Callable[[Path], bool] = lambda _: False
+        self._renewed: Callable[[Path], bool] = lambda _: False
+
+    def restore(
+        self,
+        wanted: Callable[[Path], bool] = lambda _: True,
+        renewed: Callable[[Path], bool] = lambda _: False,
+    ) -> None:
+        """Restore the attributes and tensors that are wanted. The renewed get their first value."""
+        self.give_own_states(wanted)
+        self._wanted = wanted
+        self._renewed = renewed
+        for path in self._snapshot.tensors:
+            if path in self._baseline.tensors and wanted(path) and not renewed(path):
+                with self._alone(path):
+                    self._fill_tensor(path)
+        for path in filter(self._fits, self._snapshot.nodes):
+            self._fill_node(path)
+
+    def give_own_states(self, wanted: Callable[[Path], bool]) -> None:
+        """Call the objects' own protocols, once. What such a call sets is not overwritten afterwards."""
+        for path, node in self._snapshot.nodes.items():
+            leaf_path = (*path, OWN_STATE)
+            if (
+                OWN_STATE in node.leaves
+                and path not in self._asked
+                and self._fits(path)
+                and wanted(leaf_path)
+            ):
+                self._asked.add(path)
+                with self._alone(leaf_path):
+                    self._give_own_state(path)
+
+    def first_fault(self, wanted: Callable[[Path], bool]) -> str | None:
+        """Say which of the wanted attributes does not load, and change nothing."""
+        trial = self._without_effects()
+        for path, node in self._snapshot.nodes.items():
+            for name in node.leaves:
+                is_needed = name == OWN_STATE or not self._is_opaque(path)
+                if is_needed and wanted((*path, name)):
+                    with trial._alone((*path, name)):
+                        trial._whole_value((*path, name))
+        return next((f"{path[-1]} does not load: {why}" for path, why in trial.failures.items()), None)
+
+    def has_loaded(self, path: Path) -> bool:
+        return path in self._values
+
+    def objects(self) -> Iterator[object]:
+        """Yield all that was loaded."""
+        for value, inside in self._values.values():
+            yield from (value, *inside.values())
+        yield from self._made.values()
+
+    def _without_effects(self) -> "Restorer":
+        return Restorer(self._baseline, self._snapshot, self._stored, self._changed, self._held)
+
+    @contextlib.contextmanager
+    def _alone(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except PASSING:  # what is still in storage must not be given up
+            raise
+        except Exception as error:
+            self.failures[path] = str(error) or type(error).__name__
+
+    def _fits(self, path: Path) -> bool:
+        """Tell whether the object that was built at a path is the one to fill.
+
+        If it has another class, the constructor has drawn that, unless the user has changed something.
+        """
+        if path not in self._baseline.nodes:
+            return False
+        saved = self._snapshot.nodes[path]
+        node = self._baseline.objects[path]
+        cls = node if saved.defines and isinstance(node, type) else type(node)
+        if cls.__qualname__ == (saved.defines or saved.class_name).rpartition(":")[2] or len(path) == 1:
+            return True
+        return path[0] in self._changed and not path[-1].isdigit()
+
+    def _is_opaque(self, path: Path) -> bool:
+        owners = map(self._snapshot.nodes.get, holders_of(path))
+        return any(owner and owner.is_opaque for owner in owners)
+
+    def _give_own_state(self, path: Path) -> None:
+        node = self._baseline.objects[path]
+        protocol = self._baseline.rules.protocol_of(type(node))
+        if protocol is None:
+            raise TypeError("its class no longer takes a state")
+        state, _ = self._load(path, self._snapshot.nodes[path].leaves[OWN_STATE])
+        before = self._attributes_under(path)
+        try:
+            getattr(node, protocol.set)(state)
+        except Exception as error:
+            raise ValueError(f"{protocol.set} fails with {error!r}") from error
+        for leaf_path, now in self._attributes_under(path).items():
+            then = before.get(leaf_path)
+            if then is None or then.value is not now.value or then.digest != now.digest:
+                self._set_by_protocol.add(leaf_path)
+
+    def _attributes_under(self, owner: Path) -> dict[Path, Built]:
+        pickler = self._baseline.pickler()
+        found: dict[Path, Built] = {}
+        for path in self._baseline.nodes:
+            if path[: len(owner)] == owner and owner in holders_of(path):
+                attributes = self._baseline.rules.attributes_of(self._baseline.objects[path])
+                found |= {(*path, name): describe(value, pickler) for name, value in attributes.items()}
+        return found
+
+    def _fill_tensor(self, path: Path) -> None:
+        leaf, learns, _, gradient = self._snapshot.tensors[path]
+        tensor = self._baseline.objects[path]
+        is_changed = path[0] in self._changed
+        packed = None if self._is_as_saved(tensor, leaf) else self._packed(path, leaf)
+        if packed and is_changed and not tensors.is_lazy(tensor) and packed.shape != tuple(tensor.shape):
+            self.anew.append(path)
+            return
+        if packed:
+            tensors.fill(tensor, tensors.unpack(packed))
+        if not is_changed and tensor.is_leaf:
+            tensor.requires_grad_(learns)
+        if gradient:
+            tensor.grad = tensors.unpack(self._load(path, gradient)[0]).to(tensor.device)
+
+    def _is_as_saved(self, tensor: tensors.Tensor, leaf: Leaf) -> bool:
+        if not leaf.is_unchanged or not tensors.is_dense(tensor):
+            return False
+        return describe(tensors.pack(tensor), self._baseline.pickler()).digest == leaf.built
+
+    def _packed(self, path: Path, leaf: Leaf) -> tensors.Packed | None:
+        if leaf.form == "held":
+            return self._held.get(leaf.content)
+        return None if leaf.form == "built" else self._load(path, leaf)[0]
+
+    def _fill_node(self, path: Path) -> None:
+        saved = self._snapshot.nodes[path]
+        node = self._baseline.objects[path]
+        is_opaque = self._is_opaque(path)
+        for name, leaf in saved.leaves.items():
+            if name != OWN_STATE and self._wanted((*path, name)):
+                with self._alone((*path, name)):
+                    self._restore_attribute((*path, name), leaf, is_opaque)
+        if path[0] in self._changed or is_opaque:
+            return
+        for name in saved.deleted:
+            if self._wanted((*path, name)):
+                with contextlib.suppress(AttributeError, KeyError):
+                    remove(node, name)
+
+    def _restore_attribute(self, path: Path, leaf: Leaf, is_opaque: bool) -> None:
+        node = self._baseline.objects[path[:-1]]
+        built = self._built(path)
+        # A protocol is likely to forget the generators.
+        is_left_to_protocol = is_opaque and not self._is_generator(path)
+        if is_left_to_protocol or path in self._set_by_protocol:
+            if built and path[0] in self._changed and leaf.built != built.digest:
+                assign(node, path[-1], built.value)
+        elif self._begins_anew(path, leaf):
+            if not leaf.is_unchanged:
+                self.anew.append(path)
+            if built:  # the caller's own restore may have replaced it
+                assign(node, path[-1], built.value)
+        elif leaf.form != "built" or built:
+            assign(node, path[-1], self._whole_value(path))
+
+    def _built(self, path: Path) -> Built | None:
+        return self._baseline.nodes[path[:-1]].get(path[-1]) if self._fits(path[:-1]) else None
+
+    def _is_generator(self, path: Path) -> bool:
+        leaf = self._snapshot.nodes[path[:-1]].leaves[path[-1]]
+        if leaf.is_large or leaf.form == "built":
+            return False
+        try:
+            return generators.is_generator(self._without_effects()._value(path))
+        except Exception:  # the protocol answers for it
+            return False
+
+    def _begins_anew(self, path: Path, leaf: Leaf) -> bool:
+        if self._renewed(path) or path[0] not in self._changed:
+            return self._renewed(path)
+        built = self._built(path)
+        is_built_alike = leaf.built == (built.digest if built else None)
+        return leaf.is_unchanged or not (is_built_alike or self._is_same_array(path, built))
+
+    def _is_same_array(self, path: Path, built: Built | None) -> bool:
+        """Tell whether it is an array of the saved shape. Its first values were probably drawn at random."""
+        if not (built and isinstance(built.value, numpy.ndarray)):
+            return False
+        return bool(numpy.shape(self._without_effects()._value(path)) == built.value.shape)
+
+    def _value(self, path: Path) -> object:
+        """Return an attribute's saved value. If that was still its first object, so is this."""
+        if path not in self._values:
+            self._values[path] = self._resolve(path, self._snapshot.nodes[path[:-1]].leaves[path[-1]])
+        return self._values[path][0]
+
+    def _resolve(self, path: Path, leaf: Leaf) -> _Loaded:
+        built = self._built(path)
+        if leaf.form == "built":
+            if not built:
+                raise LookupError(f"it refers to {'.'.join(path)}, which was not built this time")
+            return built.value, {}
+        if built and (kept := self._kept(leaf, built)):
+            return kept
+        value, inside = self._load(path, leaf)
+        if path in self._set_by_protocol:
+            return self._baseline.rules.attributes_of(self._baseline.objects[path[:-1]])[path[-1]], inside
+        if not built:
+            return value, inside
+        if leaf.is_unchanged and path[0] in self._changed:
+            return built.value, inside
+        if leaf.is_unchanged and leaf.built != built.digest and leaf.form != "alias":
+            value = self._handed_over(path, value, built)
+        # It may be loaded only for a part that another attribute shares, and must then stay as it is.
+        is_wanted = leaf.is_same_object and self._wanted(path) and not self._begins_anew(path, leaf)
+        if is_wanted and leaf.form != "alias" and self._refill(built.value, value, inside):
+            return built.value, inside
+        return value, inside
+
+    def _kept(self, leaf: Leaf, built: Built) -> _Loaded | None:
+        """Return the built value if it is just what was saved. It then needs no loading, and stays itself."""
+        if leaf.form != "pickle" or not leaf.is_unchanged or leaf.built != built.digest:
+            return None
+        pickled = self._baseline.pickler().dump(built.value)
+        own = {key for key, (_, value) in pickled.objects.items() if can_be_shared(value)}
+        own -= self._baseline.paths.keys()
+        if pickled.digest != leaf.built or not own.isdisjoint(self._taken) or not self._all_fit(pickled):
+            return None
+        self._taken |= own
+        return built.value, dict(pickled.objects.values())
+
+    def _all_fit(self, pickled: pickling.Pickled) -> bool:
+        paths = map(self._baseline.paths.__getitem__, pickled.objects.keys() & self._baseline.paths.keys())
+        return all(self._fits(path) for path in paths if path in self._snapshot.nodes)
+
+    def _refill(self, target: object, source: object, inside: dict[int, object]) -> bool:
+        memory = arrays.owner_of(target) if isinstance(target, numpy.ndarray) else target
+        is_its_view = isinstance(source, numpy.ndarray) and arrays.owner_of(source) is memory
+        is_taken = id(target) in self._taken or (id(memory) in self._taken and not is_its_view)
+        if is_taken or memory in self._baseline.constants or source in self._baseline.constants:
+            return False
+        if not refill(target, source, inside):
+            return False
+        self._taken |= {id(target), id(memory)}
+        return True
+
+    def _handed_over(self, path: Path, value: object, built: Built) -> object:
+        """Return a value that was built otherwise this time, without the old process's parts."""
+        handover = Handover(self._snapshot.process or {}, self._baseline.identity)
+        value = handover.merged(value, built.value)
+        if handover.missing:
+            self.failures[path] = f"{handover.missing[0]} is not on this machine"
+        is_as_built = describe(value, self._baseline.pickler()).digest == built.digest
+        return built.value if is_as_built else value
+
+    def _load(self, path: Path, leaf: Leaf) -> _Loaded:
+        if leaf.form == "number":
+            return leaf.content, {}
+        if leaf.form == "path":  # say of a temporary folder, which its owner then has to make again
+            if not os.path.exists(leaf.content[1]):
+                raise FileNotFoundError(f"{leaf.content[1]} is not on this machine")
+            return leaf.content[0], {}
+        if leaf.form == "alias":
+            return self._follow(leaf.content), {}
+        parts = chunks.read(leaf.content, self._stored)
+        find = functools.partial(self._find, is_changed=path[0] in self._changed)
+        return pickling.load(parts, find, self._follow, functools.partial(self._devices.of, path))
+
+    def _follow(self, place: tuple[Path, int | None]) -> object:
+        path, number = place
+        value = self._value(path)
+        return value if number is None else self._values[path][1][number]
+
+    def _find(self, path: Path, code: int | None = None, *, is_changed: bool) -> object:
+        """Return the object at a path. One that was built otherwise this time, or not at all, is made."""
+        if code is not None:
+            return self._find_function(path, code, is_changed)
+        if path in self._made:
+            return self._made[path]
+        if path in self._snapshot.nodes:
+            return self._baseline.objects[path] if self._fits(path) else self._make_node(path)
+        if path in self._snapshot.tensors and path not in self._baseline.tensors:
+            return self._make_tensor(path)
+        if path not in self._baseline.objects:
+            raise LookupError(f"it refers to {'.'.join(path)}, which is not there any more")
+        return self._baseline.objects[path]
+
+    def _find_function(self, path: Path, code: int, is_changed: bool) -> object:
+        objects = self._baseline.objects
+        if path in objects and (is_changed or pickling.code_of(objects[path]) == code):
+            return objects[path]
+        for value in objects.values():
+            if pickling.code_of(value) == code:
+                return value
+        raise LookupError(f"it refers to the function {'.'.join(path)}, which is another this time")
+
+    def _make_tensor(self, path: Path) -> object:
+        leaf, learns, device, _ = self._snapshot.tensors[path]
+        packed = self._packed(path, leaf)
+        if packed is None:
+            raise LookupError(f"it refers to {'.'.join(path)}, which is not there any more")
+        self._made[path] = tensors.unpack(packed, self._devices.of(path, device or "cpu"), learns)
+        return self._made[path]
+
+    def _make_node(self, path: Path) -> object:
+        node = self._snapshot.nodes[path]
+        if len(path) == 1 or OWN_STATE in node.leaves:  # only a constructor makes these
+            raise LookupError(f"it refers to {'.'.join(path)}, which is not there any more")
+        if node.defines:
+            return self._class_named(node.defines)
+        cls = self._class_named(node.class_name)
+        self._made[path] = cls.__new__(cls)
+        self._empty.append(path)
+        return self._made[path]
+
+    def _whole_value(self, path: Path) -> object:
+        """Nodes that are made get their attributes last, since those may lead back to the value."""
+        try:
+            value = self._value(path)
+            while self._empty:
+                made = self._empty[-1]
+                for name in self._snapshot.nodes[made].leaves:
+                    assign(self._made[made], name, self._value((*made, name)))
+                self._empty.remove(made)
+        except Exception:
+            for made in self._empty:
+                del self._made[made]
+            self._empty.clear()
+            raise
+        return value
+
+    def _class_named(self, name: str) -> Any:
+        """Look among the built classes first, since one from the script has no module to import."""
+        for value in self._baseline.objects.values():
+            if isinstance(value, type) and name_of(value) == name:
+                return value
+        return pkgutil.resolve_name(name)

@@ -1,0 +1,167 @@
+"""The variables of the user's project: those of its modules, and those that its functions close over."""
+
+import contextlib
+import dis
+import functools
+import inspect
+import os
+import sys
+import sysconfig
+from collections.abc import Collection, Iterator, MutableMapping
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_INSTALLED = tuple(f"{os.sep}{name}{os.sep}" for name in ("site-packages", "dist-packages"))
+_NEVER_THE_USERS = ("ray", "tune_resume", "sitecustomize")  # wherever they are installed
+_SCRIPTS = ("__main__", "__mp_main__")
+
+
+def is_users(code: Any) -> bool:
+    """Tell whether a class or a function comes from the user's project, and not from an installed package."""
+    name = str(code.__module__)
+    if name in _SCRIPTS or (isinstance(code, type) and "<locals>" in code.__qualname__):
+        return not name.startswith("ray.")
+    if name not in sys.modules:  # it was sent by value
+        return isinstance(code, FunctionType) and _is_project_file(name, code.__code__.co_filename)
+    return is_project_module(name)
+
+
+def is_importable(code: object) -> bool:
+    """Tell whether a value is a function or a class that has a name in every process."""
+    if isinstance(code, BuiltinFunctionType):
+        return isinstance(code.__self__, ModuleType | None)
+    if not isinstance(code, FunctionType | type) or code.__module__ in _SCRIPTS:
+        return False
+    found: object = sys.modules.get(code.__module__)
+    for name in code.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is code
+
+
+def is_project_module(name: str) -> bool:
+    """Tell whether an imported module is the user's. The script is not: its functions travel by value."""
+    module = sys.modules.get(name)
+    if name in _SCRIPTS or not isinstance(module, ModuleType):
+        return False
+    return _is_project_file(name, str(_namespace_of(module).get("__file__")))
+
+
+def _is_project_file(module: str, file: str) -> bool:
+    is_library = file.startswith(_STANDARD_LIBRARY) or any(folder in file for folder in _INSTALLED)
+    is_source = os.path.isabs(file) and file.endswith(".py")
+    return is_source and not is_library and module.partition(".")[0] not in _NEVER_THE_USERS
+
+
+def _namespace_of(module: ModuleType) -> dict[str, Any]:
+    namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")  # which wakes no lazy module
+    return namespace
+
+
+class Variables(MutableMapping[str, Any]):
+    """A live view of the variables of a module, of a function, or of a class's methods.
+
+    A function has what it closes over, its defaults and its attributes. One from the script also has the
+    globals that it uses, since no module holds those. The methods are looked up at each use, because every
+    unpickling of a class from the script replaces them.
+
+    Args:
+        borrowed: The ids of the libraries' own variables, which a module has merely imported.
+    """
+
+    def __init__(self, owner: ModuleType | FunctionType | type, borrowed: Collection[int] = ()) -> None:
+        self._owner = owner
+        self._borrowed = borrowed
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.copy())
+
+    def __len__(self) -> int:
+        return len(self.copy())
+
+    def __getitem__(self, name: str) -> Any:
+        return self.copy()[name]
+
+    def __setitem__(self, name: str, value: object) -> None:
+        for holder, key in self._places_of(name):
+            if isinstance(holder, dict):
+                holder[key] = value
+            else:
+                setattr(holder, key, value)
+
+    def __delitem__(self, name: str) -> None:
+        for holder, key in self._places_of(name):
+            if isinstance(holder, dict):
+                holder.pop(key, None)
+            else:
+                delattr(holder, key)
+
+    def copy(self) -> dict[str, Any]:
+        """Return the variables that have a value."""
+        if isinstance(self._owner, ModuleType):
+            pairs = list(_namespace_of(self._owner).items())
+            return {n: v for n, v in pairs if not n.startswith("__") and id(v) not in self._borrowed}
+        values = {}
+        for name, holder, key in self._places():
+            with contextlib.suppress(KeyError, ValueError):  # it is not bound yet
+                value = holder[key] if isinstance(holder, dict) else getattr(holder, key)
+                if not isinstance(holder, FunctionType) or value:
+                    values[name] = value
+        return values
+
+    def _places_of(self, name: str) -> list[tuple[object, str]]:
+        if isinstance(self._owner, ModuleType):
+            return [(_namespace_of(self._owner), name)]
+        return [(holder, key) for label, holder, key in self._places() if label == name]
+
+    def _places(self) -> Iterator[tuple[str, dict[str, Any] | CellType | FunctionType, str]]:
+        for prefix, function in _functions_of(self._owner):
+            for name in ("__defaults__", "__kwdefaults__", "__dict__"):
+                yield prefix + name, function, name
+            for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+                if name != "__class__":
+                    yield prefix + name, cell, "cell_contents"
+            if not _has_module(function):
+                yield from ((name, function.__globals__, name) for name in _globals_in(function.__code__))
+
+
+def variables_of_modules(names: Collection[str]) -> dict[str, Variables]:
+    """Return the variables of those among some imported modules that are the user's."""
+    own = {name: sys.modules[name] for name in sorted(names) if is_project_module(name)}
+    values = (value for module in own.values() for value in _namespace_of(module).values())
+    # Numbers, texts and code are shared by chance, and a variable can be bound to them later.
+    ids = {id(value) for value in values if not isinstance(value, int | float | str | tuple | None)}
+    borrowed = set[int]()
+    for name, module in list(sys.modules.items()) if ids else ():
+        if isinstance(module, ModuleType) and name not in _SCRIPTS and not is_project_module(name):
+            data = [value for value in list(_namespace_of(module).values()) if id(value) in ids]
+            borrowed.update(id(value) for value in data if not callable(value))
+    return {name: Variables(module, borrowed) for name, module in own.items()}
+
+
+def _functions_of(owner: object) -> Iterator[tuple[str, FunctionType]]:
+    """Yield a function, or the user's own methods of a class, each with a prefix for its variables' names."""
+    members = vars(owner).items() if isinstance(owner, type) else [("", owner)]
+    for name, member in list(members):
+        function = member.fget if isinstance(member, property) else member
+        if isinstance(function, FunctionType | staticmethod | classmethod):
+            function = inspect.unwrap(function)  # type: ignore[arg-type]
+        if isinstance(function, FunctionType) and is_users(function):
+            yield name and f"{name}.", function
+
+
+def _has_module(function: FunctionType) -> bool:
+    """Tell whether a function's globals are those of a module that any process imports."""
+    name = function.__globals__.get("__name__", "")
+    module = sys.modules.get(name)
+    is_its_module = isinstance(module, ModuleType) and _namespace_of(module) is function.__globals__
+    return is_its_module and name not in _SCRIPTS
+
+
+@functools.cache
+def _globals_in(code: CodeType) -> list[str]:
+    names = [step.argval for step in dis.get_instructions(code) if step.opname.endswith("_GLOBAL")]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names += _globals_in(constant)
+    return [name for name in dict.fromkeys(names) if not name.startswith("__")]
