@@ -13,7 +13,7 @@ class Report:
         passed: A sentence for each check that passed.
         skipped: A sentence for each thing that was not checked.
         exact: Whether the rehearsed resume repeated its steps exactly. None if no step was compared.
-        difference: What differed first, if it did not.
+        difference: The first difference, the other metrics that differ, and how many do not.
         not_carried: A sentence for each part of an RLlib trial's state that its checkpoints leave out.
     """
 

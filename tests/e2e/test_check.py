@@ -32,7 +32,8 @@ def test_a_rehearsal_says_what_it_could_not_try(shared_lab):
         "ends early": (True, "from iteration 1 is exact: 1 step repeated"),
         "never": (None, "ended after 3 steps without a checkpoint"),
         "saves last": (None, "no step after its first checkpoint"),
-        "only times": (None, "nothing to compare"),
+        "no metrics": (None, "no metric to compare"),
+        "timed": (False, "Identical: 2 of 3 metrics"),
         "ignores": (False, "without calling get_checkpoint()"),
     }
     found = shared_lab.run(PROJECTS / "check/rehearsals.py", *expected, "broken").answer

@@ -55,8 +55,8 @@ def test_rows_after_the_last_checkpoint_are_rolled_back_from_every_log(lab):
 
     job = resume(lab)
 
-    assert job.output.count("8 steps repeated, identical.") == 1
-    assert "in attempt 2: 8 steps repeated, identical." in run("status", lab.experiment)
+    assert job.output.count("8 steps repeated, identical in") == 1
+    assert "in attempt 2: 8 steps repeated, identical in" in run("status", lab.experiment)
     [folder] = trial_folders(lab.experiment)
     values = [expected(1, step) for step in range(1, 31)]
     assert history(folder, "value") == values

@@ -40,7 +40,8 @@ def journaled(experiment):
 
 
 def history(trial):
-    return [(row["training_iteration"], comparable(row)) for row in json_lines(trial / "result.json")]
+    rows = json_lines(trial / "result.json")
+    return [(row["training_iteration"], comparable(row, rllib=False)) for row in rows]
 
 
 def last_checkpoint(trial):

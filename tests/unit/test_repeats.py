@@ -9,30 +9,36 @@ import pytest
 
 from tests.synthetic import point, row, run, write
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._plan.repeats import comparable, first_difference
+from tune_resume._plan.repeats import comparable, differences
 from tune_resume._plan.summary import read_journal
-from tune_resume._record.events import TrialRealigned, TrialRewound
+from tune_resume._record.events import TrialRealigned, TrialRewound, to_json
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 from tune_resume._run.self_check import MOST_LINES, SelfCheck
 
 NAN = float("nan")
-INCIDENTAL = """
+TUNES = """
     time_total_s time_this_iter_s timestamp date pid hostname node_ip done trial_id config/lr
-    perf/cpu_util_percent iterations_since_restore timesteps_since_restore checkpoint_dir_name
-    should_checkpoint timers/training_step env_runners/sample evaluation/env_runners/sample
+    perf/cpu_util_percent perf/vram_util_percent1 iterations_since_restore timesteps_since_restore
+    checkpoint_dir_name should_checkpoint
+""".split()  # noqa: SIM905
+RLLIBS = """
+    timers/training_step env_runners/sample evaluation/env_runners/sample
     env_runners/time_between_sampling env_runners/env_step_timer env_runners/episode_duration_sec_mean
-    learners/all/num_env_steps_trained_throughput
+    env_runners/env_to_module_connector/timers/connectors/my_connector
+    env_runners/num_env_steps_sampled_lifetime_throughput
     env_runners/num_env_steps_sampled_lifetime_throughput/throughput_since_last_reduce
+    learners/__all_modules__/num_env_steps_trained_throughput
+    learners/rival/num_module_steps_trained_lifetime_throughput/throughput_since_last_restore
     num_in_flight_async_reqs env_runner_group/actor_manager_num_outstanding_async_reqs
     fault_tolerance/num_healthy_workers sampler_perf/mean_inference_ms
-    connector_metrics/StateBufferConnector_ms learner_stats/allreduce_latency
-    num_env_steps_sampled_per_second epochTime wall_s samples_per_sec gpu_mem
+    evaluation/sampler_results/connector_metrics/StateBufferConnector_ms
+    info/learner/rival/learner_stats/allreduce_latency
 """.split()  # noqa: SIM905
-COMPARED = """
-    timesteps_total agent_timesteps_total time_steps num_env_steps_sampled_lifetime
-    env_runners/episode_len_mean info/last_target_update_ts num_target_updates update rms sample second_loss
-    items model/config s replay_buffer/env_step_utilization performance skip_rate
+USERS = """
+    survival_time epoch_time wall_s samples_per_sec gpu_mem perf perf/accuracy model/config job/pid date/year
+    timesteps_total timers_left env_runners/survival_time env_runners/sample/size mine/env_runners/sample
+    learners/rival/throughput learners/a/b/num_module_steps_trained_lifetime_throughput
 """.split()  # noqa: SIM905
 
 
@@ -42,14 +48,15 @@ def nested(path):
 
 
 def difference(first, again):
-    found = first_difference(3, comparable(first), comparable(again))
-    return found and str(found)
+    found = differences(3, comparable(first, rllib=False), comparable(again, rllib=False))
+    return next(map(str, found.values()), None)
 
 
 @pytest.mark.parametrize("shape", [nested, lambda path: {path: 1}])
-def test_times_and_machine_statistics_are_told_by_whole_words(shape):
-    assert [path for path in INCIDENTAL if comparable(shape(path))] == []
-    assert [path for path in COMPARED if comparable(shape(path)) != {path: 1}] == []
+@pytest.mark.parametrize(("rllib", "expected"), [(True, USERS), (False, RLLIBS + USERS)])
+def test_only_rays_own_paths_are_left_out(shape, rllib, expected):
+    compared = [name for path in TUNES + RLLIBS + USERS for name in comparable(shape(path), rllib=rllib)]
+    assert compared == expected
 
 
 @pytest.mark.parametrize(
@@ -71,10 +78,11 @@ def test_the_first_difference_is_named_with_both_values(first, again, expected):
     assert difference(first, again) == expected
 
 
-def resumed(path, trials="a"):
+def resumed(path, trials="a", **metrics):
     """Trials that are rolled back from step 4 to step 2, their self-check, and what that journals."""
     facts = [point(trial) for trial in trials] + [point(trial, step=2) for trial in trials]
-    write(path, facts + [row(trial, step, loss=step / 2) for trial in trials for step in range(1, 5)])
+    rows = [row(trial, step, loss=step / 2, **metrics) for trial in trials for step in range(1, 5)]
+    write(path, facts + rows)
     experiment, journaled = read_journal(Record.read(Folder.at(path))), []
     plans = [TrialPlan(trial, "resume", trial.points[-1], ()) for trial in experiment.in_order()]
     recorder = SimpleNamespace(repeated=journaled.append, noted=journaled.append)
@@ -83,9 +91,10 @@ def resumed(path, trials="a"):
     return experiment, self_check, journaled
 
 
-def report(self_check, *steps, trial="a", error=0):
+def report(self_check, *steps, trial="a", error=0, **metrics):
     for step in steps:
-        self_check.see_result(trial, {"training_iteration": step, "loss": np.float32(step / 2 + error)})
+        loss = np.float32(step / 2 + error)
+        self_check.see_result(trial, {"training_iteration": step, "loss": loss, **metrics})
 
 
 def test_identical_steps_get_one_line(tmp_path, caplog):
@@ -94,15 +103,28 @@ def test_identical_steps_get_one_line(tmp_path, caplog):
     self_check.close()
     assert [(event.steps, event.iteration, event.metric) for event in journaled] == [(1, 3, ""), (2, 4, "")]
     assert [(r.levelno, r.message) for r in caplog.records] == [
-        (logging.WARNING, "Trial a: 2 steps repeated, identical.")
+        (logging.WARNING, "Trial a: 2 steps repeated, identical in 1 metric.")
     ]
 
 
-def test_the_comparison_ends_at_the_first_difference(tmp_path, caplog):
-    _, self_check, journaled = resumed(tmp_path)
-    report(self_check, 3, 4, error=1)
-    assert len(journaled) == 1
-    assert "Trial a: 1 step repeated, but loss at iteration 3 was 1.5 and is now 2.5." in caplog.text
+def test_the_comparison_goes_on_past_a_difference(tmp_path, caplog):
+    _, self_check, _ = resumed(tmp_path, survival_time=200, returns=[1, 2], lr=0.1)
+    report(self_check, 3, survival_time=9, returns=[3, 4], lr=0.1)
+    report(self_check, 4, error=1, survival_time=200, returns=[1, 2], lr=0.1)
+    assert caplog.messages[0].startswith(
+        "Trial a: 2 steps repeated, but survival_time at iteration 3 was 200 and is now 9. "
+        "Also different: returns, loss. Identical: 1 of 4 metrics. "
+    )
+
+
+def test_many_differences_are_counted_and_status_says_the_same(tmp_path, caplog):
+    names = "abcdefgh"
+    _, self_check, journaled = resumed(tmp_path, ["t"], **dict.fromkeys(names, 1))
+    report(self_check, 3, 4, trial="t", **dict.fromkeys(names, 2))
+    write(tmp_path, [to_json(event) for event in journaled])
+    expected = "is now 2. Also different: b, c, d, e, f and 2 more. Identical: 1 of 9 metrics."
+    assert expected in caplog.text
+    assert expected in " ".join(run("status", tmp_path).split())
 
 
 def test_a_trial_that_ends_early_is_logged_at_the_end(tmp_path, caplog):
@@ -136,11 +158,13 @@ def test_many_trials_do_not_flood_the_log(tmp_path, caplog):
         report(self_check, 3, 4, trial=trial, error=trial == "t99")
     self_check.close()
     assert len(caplog.messages) == MOST_LINES + 2
-    assert "Trial t99: 1 step repeated, but" in caplog.messages[-2]
+    assert "Trial t99: 2 steps repeated, but" in caplog.messages[-2]
     assert "identical in 99 of 100 trials" in caplog.messages[-1]
 
 
 def test_status_gives_each_attempts_outcome_with_differences_first(tmp_path):
+    """The events are those of an older release, which counted no metrics."""
+
     def repeat(trial, steps, **difference):
         return {"type": "repeat", "trial": trial, "steps": steps, "iteration": steps + 2, **difference}
 
@@ -152,11 +176,13 @@ def test_status_gives_each_attempts_outcome_with_differences_first(tmp_path):
     assert lines[0] == "  t11 in attempt 2: 1 step repeated, but loss at iteration 3 was NaN and is now 2.5."
     assert lines[1] == "  t00 in attempt 3: 2 steps repeated, identical."
     assert lines[10] == "  --all lists the other 3, of which 3 are identical."
+    uncounted = {"identical": 0, "differing": 0, "others": []}
     assert json.loads(run("status", tmp_path, "--json"))["trials"][11]["repeats"] == [
         {
             "attempt": 2,
             "steps": 1,
             "difference": {"iteration": 3, "metric": "loss", "first": "NaN", "again": "2.5"},
+            **uncounted,
         },
-        {"attempt": 3, "steps": 2, "difference": None},
+        {"attempt": 3, "steps": 2, "difference": None, **uncounted},
     ]

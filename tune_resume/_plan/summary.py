@@ -36,7 +36,8 @@ _LINE = 22  # the length of the first: the checksum, and the size of the first f
 _AFTER_FAILURE_S = 1.0
 _PLAIN = ("closed", "elapsed_s", "clock", "baseline_clock", "last_entry", "last_attempt", "lost_entries")
 # A release that knows other events or fields adds the same journal up to something else.
-_SHAPE = [1, *events.TYPES, *(f.name for cls in (TrialState, events.Point) for f in dataclasses.fields(cls))]
+_SUMMARIZED = (TrialState, events.Point, events.StepRepeated)
+_SHAPE = [1, *events.TYPES, *(field.name for cls in _SUMMARIZED for field in dataclasses.fields(cls))]
 
 Files = Mapping[str, tuple[int, int]]  # the journal's, each with its size and its CRC-32
 

@@ -147,15 +147,18 @@ class TrialRealigned:
 
 @dataclass(frozen=True, slots=True)
 class StepRepeated:
-    """A step ran again after a resume. If it differs from its first run, `metric` is the first that does."""
+    """A step ran again after a resume. The event sums up all that the attempt has compared of the trial."""
 
     type: ClassVar = "repeat"
     trial: str
-    steps: int  # how many this attempt has compared, with this one
-    iteration: int
-    metric: str = ""
+    steps: int
+    iteration: int  # of the first difference, or else of this step
+    metric: str = ""  # the first that differs
     first: str = ""  # the metric's two values, as text
     again: str = ""
+    identical: int = 0  # how many metrics were the same in every step
+    differing: int = 0  # how many were not
+    others: list[str] = field(default_factory=list)  # the first few that differ, apart from `metric`
 
 
 @dataclass(frozen=True, slots=True)

@@ -202,22 +202,24 @@ def _resume(folder: Folder, steps: int, our_callback: type[tune.Callback]) -> No
 def _judge(first: TrialState, again: TrialState, point: Point, weights: tuple[str, str]) -> Outcome:
     """Compare the two runs of the trial. `weights` has the digest of each one's last checkpoint, or ""."""
     repeat = next(iter(repeats_of(again)), None)
+    findings = []
     if repeat and repeat.difference:
-        return Outcome(False, difference=str(repeat.difference))
+        findings.append(repeat.describe_differences())
     if again.iteration < first.iteration:  # its steps may well be identical, but they are the wrong ones
         place = f"at iteration {again.iteration} and not at {first.iteration}"
-        return Outcome(
-            False, difference=f"restored from iteration {point.iteration}, the trial ended {place}"
-        )
-    if all(weights) and weights[0] != weights[1]:
-        difference = f"the weights at iteration {first.iteration} differ, though the metrics are identical"
-        return Outcome(False, difference=difference)
+        findings.append(f"Restored from iteration {point.iteration}, the trial ended {place}")
+    elif all(weights) and weights[0] != weights[1]:
+        findings.append(f"The weights at iteration {first.iteration} differ")
+    elif all(weights) and findings:  # tells a timer of the user's from training that went another way
+        findings.append(f"The weights at iteration {first.iteration} are identical")
+    if findings:
+        return Outcome(False, difference=". ".join(findings))
     if not repeat:
         has_gone_on = again.iteration > first.iteration
         return _not_rehearsed(
             "the trial went on from state of its own, and repeated no step"
             if has_gone_on
-            else "the trial reports nothing to compare, apart from times"
+            else "the trial reports no metric to compare"
         )
     also = ", and so are the weights" * all(weights)
     return Outcome(True, (f"a resume from iteration {point.iteration} is exact: {repeat}{also}",))

@@ -4,12 +4,12 @@ import json
 import logging
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from tune_resume._common.containment import Containment
 from tune_resume._common.wording import quoted
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._plan.repeats import Repeat, comparable, first_difference
+from tune_resume._plan.repeats import Difference, Repeat, comparable, differences
 from tune_resume._plan.rows import Row
 from tune_resume._plan.trial import TrialState
 from tune_resume._record.events import StepRepeated
@@ -22,6 +22,7 @@ from tune_resume._secrets import references
 logger = logging.getLogger(__name__)
 
 MOST_LINES = 5  # for identical trials, and as many for those that differ
+MOST_NAMES = 5  # of the metrics that differ, after the first
 
 
 @dataclass
@@ -30,8 +31,33 @@ class _Comparison:
 
     plan: TrialPlan
     rows: deque[tuple[int, Row]]  # of the first run, each with its position
-    found: Repeat | None = None
+    steps: int = 0  # that were compared
+    iteration: int = 0  # of the last of them
+    metrics: set[str] = field(default_factory=set)
+    differences: dict[str, Difference] = field(default_factory=dict)  # the first of each metric
     has_reported: bool = False
+
+    def add(self, iteration: int, first: Mapping[str, object], again: Mapping[str, object]) -> None:
+        self.steps += 1
+        self.iteration = iteration
+        self.metrics.update(first, again)
+        for metric, difference in differences(iteration, first, again).items():
+            self.differences.setdefault(metric, difference)
+
+    def as_event(self) -> StepRepeated:
+        trial_id = self.plan.trial.id
+        identical = len(self.metrics) - len(self.differences)
+        if not self.differences:
+            return StepRepeated(trial_id, self.steps, self.iteration, identical=identical)
+        metric, *others = self.differences
+        return StepRepeated(
+            trial_id,
+            self.steps,
+            **asdict(self.differences[metric]),
+            identical=identical,
+            differing=len(self.differences),
+            others=others[:MOST_NAMES],
+        )
 
 
 class SelfCheck:
@@ -62,7 +88,7 @@ class SelfCheck:
         elif not comparison.has_reported and not self._record.latest.rllib:  # whose metrics come and go
             self._look_for_lost_metrics(comparison.plan.trial, row)
         comparison.has_reported = True
-        if not rows or (comparison.found and comparison.found.difference):
+        if not rows:
             self._conclude(trial_id)
 
     def close(self) -> None:
@@ -85,21 +111,20 @@ class SelfCheck:
         first: Mapping[str, object],
         again: Mapping[str, object],
     ) -> None:
-        first, again = comparable(first), comparable(again)
+        first = comparable(first, rllib=self._record.latest.rllib)
+        again = comparable(again, rllib=self._record.latest.rllib)
         if not first and not again:  # calling these identical would claim too much
             return
-        steps = comparison.found.steps + 1 if comparison.found else 1
-        difference = first_difference(iteration, first, again)
-        comparison.found = Repeat(self._record.latest.number, steps, difference)
-        details = asdict(difference) if difference else {"iteration": iteration}
-        self._recorder.repeated(StepRepeated(comparison.plan.trial.id, steps, **details))
+        comparison.add(iteration, first, again)
+        self._recorder.repeated(comparison.as_event())
 
     def _look_for_lost_metrics(self, trial: TrialState, row: Mapping[str, object]) -> None:
         """Name the metrics that a trial's first new result lacks, and that its last two both had."""
         before = [earlier.values.keys() for earlier in trial.history[-2:]]
         if len(before) < 2 or not row.keys() <= before[1]:  # such as a final summary
             return
-        if lost := comparable(dict.fromkeys(sorted((before[0] & before[1]) - row.keys()))):
+        missing = sorted((before[0] & before[1]) - row.keys())
+        if lost := comparable(dict.fromkeys(missing), rllib=False):
             text = (
                 f"The first result of trial {trial.name} after the resume lacks {', '.join(lost)}, which "
                 "the results before had. Its checkpoint may not hold what that is computed from."
@@ -109,14 +134,15 @@ class SelfCheck:
 
     def _conclude(self, trial_id: str) -> None:
         comparison = self._open.pop(trial_id)
-        if not (found := comparison.found):
+        if not comparison.steps:
             return
+        found = Repeat.of(self._record.latest.number, comparison.as_event())
         differs = found.difference is not None
         self._outcomes[differs] += 1
         if self._outcomes[differs] <= MOST_LINES:
             meaning = (
-                " That is expected after a change or a failure. Otherwise the trial's checkpoint "
-                "lacks some of its state, or its steps are not deterministic."
+                " A difference is expected in a time that you measure, and after a change or a failure. "
+                "Otherwise the checkpoint lacks some of the trial's state, or steps are not deterministic."
             )
             # The one level that a script which configures no logging shows.
             logger.warning("Trial %s: %s.%s", comparison.plan.trial.name, found, meaning * differs)

@@ -26,7 +26,9 @@ def walk(config):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "step").write_text(str(step))
             is_due = step % config.get("every", 1) == 0
-            result = {"seconds": time.time()} | ({"loss": 1 / step, "step": step} if config["x"] else {})
+            result = {"loss": 1 / step, "step": step} if config["x"] else {}
+            if config.get("timed"):
+                result["seconds"] = time.time()
             api.report(result, checkpoint=api.Checkpoint.from_directory(folder) if is_due else None)
 
 
@@ -63,7 +65,8 @@ CASES = {
     "ends early": (walk, {"x": 1, "steps": 2}),
     "saves last": (walk, {"x": 1, "every": 3, "steps": 3}),
     "ignores": (walk, {"x": 1, "loads": False}),
-    "only times": (walk, {"x": 0}),
+    "no metrics": (walk, {"x": 0}),
+    "timed": (walk, {"x": 1, "timed": True}),
     "too large": (tune.with_resources(lambda config: walk(config), {"cpu": 64}), {"x": 1}),
 }
 

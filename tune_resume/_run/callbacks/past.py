@@ -8,7 +8,7 @@ from typing import Any
 from tune_resume._common.containment import Containment
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._plan.repeats import Difference, comparable, first_difference
+from tune_resume._plan.repeats import Difference, comparable, differences
 from tune_resume._plan.rows import Row
 from tune_resume._ray.protocols import Trial
 from tune_resume._run import results
@@ -25,6 +25,7 @@ class Past:
         self.is_launch = attempts[-1].kind == "launch"
         self.attempt_number = attempts[-1].number
         self.is_plain = attempts[-1].kind == "plain" and bool(attempts[-1].baseline)
+        self.is_rllib = attempts[-1].rllib
         self.is_fork = bool(experiment.origin)
         self.uid = next(attempt.uid for attempt in attempts if attempt.uid)
         # An older release or plain Ray ran it first, and gave its runs no tags.
@@ -79,12 +80,14 @@ class Past:
             )
 
     def difference(self, trial: Trial, result: Mapping[str, Any]) -> Difference | None:
-        """Return how a step differs from its first run, if it had one."""
+        """Return the first metric in which a step differs from its first run, if it had one."""
         iteration = result["training_iteration"]
         if not (row := self._first_row(trial, iteration)):
             return None
-        again = json.loads(results.as_json(without_config(result)))
-        return first_difference(iteration, comparable(row.values), comparable(again))
+        reported = json.loads(results.as_json(without_config(result)))
+        first = comparable(row.values, rllib=self.is_rllib)
+        again = comparable(reported, rllib=self.is_rllib)
+        return next(iter(differences(iteration, first, again).values()), None)
 
     def _first_row(self, trial: Trial, iteration: int) -> Row | None:
         return runs.get(iteration) if (runs := self._first_runs.get(trial.trial_id)) else None

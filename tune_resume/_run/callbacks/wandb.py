@@ -121,6 +121,7 @@ class WandbRuns(StandIn):
             attempt=self._past.attempt_number,
             must_exist=self._past.has_run(trial) and not is_branch,
             has_history=trial not in self._offered and not self._past.is_plain,
+            is_rllib=self._past.is_rllib,
         )
 
     def _tell_actor(self, trial: Trial, news: object) -> None:

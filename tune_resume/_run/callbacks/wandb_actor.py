@@ -15,8 +15,6 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from ray.tune.utils import flatten_dict
-
 from tune_resume._plan.repeats import comparable
 from tune_resume._ray.patches import Function, patched
 
@@ -36,6 +34,7 @@ class Opening:
     attempt: int
     must_exist: bool  # the run with the plain id, unless it was deleted
     has_history: bool  # the results that follow begin with the trial's first
+    is_rllib: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ def _open_run(inbox: _Inbox, init: Function, *args: object, **options: Any) -> o
         summary = dict(run.summary)
         if _ABANDONED not in summary:
             # Without the history, a new run would lack the earlier steps.
-            if not opening.has_history or _agrees(inbox, summary):
+            if not opening.has_history or _agrees(inbox, summary, opening.is_rllib):
                 break
             logger.warning(
                 "The W&B run %s has values that the resume has rolled back, and W&B cannot replace them. "
@@ -138,7 +137,7 @@ def _last_iteration(summary: Mapping[str, Any]) -> int:
     return int(summary.get("training_iteration", summary.get("_step", -1) + 1))
 
 
-def _agrees(inbox: _Inbox, summary: Mapping[str, object]) -> bool:
+def _agrees(inbox: _Inbox, summary: Mapping[str, object], is_rllib: bool) -> bool:
     """Read ahead to a run's last step, and tell whether the trial has the same results up to there."""
     if not (last := _last_iteration(summary)):
         return True
@@ -149,7 +148,7 @@ def _agrees(inbox: _Inbox, summary: Mapping[str, object]) -> bool:
             case Differs(iteration) if iteration <= last:
                 break
             case {"training_iteration": iteration} if iteration >= last:
-                return iteration > last or _has_same_numbers(content, summary)
+                return iteration > last or _has_same_numbers(content, summary, is_rllib)
             case dict() if "training_iteration" not in content:  # a subclass has left it out
                 return True
             case None:  # it has ended before that step
@@ -157,8 +156,8 @@ def _agrees(inbox: _Inbox, summary: Mapping[str, object]) -> bool:
     return False
 
 
-def _has_same_numbers(result: dict[str, object], summary: Mapping[str, object]) -> bool:
-    for key, value in comparable(flatten_dict(result)).items():
+def _has_same_numbers(result: dict[str, object], summary: Mapping[str, object], is_rllib: bool) -> bool:
+    for key, value in comparable(result, rllib=is_rllib).items():
         shown = summary.get(key)
         if not isinstance(value, Real) or not isinstance(shown, Real):
             continue
