@@ -3,6 +3,7 @@
 import argparse
 import compileall
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import tune_resume
@@ -21,7 +22,12 @@ BENCHMARKS = {
     "optuna": wide.optunas_state,
     "ppo": ppo.throughput,
     "checkpoints": state.ppo,
-    "buffer": state.buffer,
+    "dqn": partial(state.buffer, config="dqn", capacity=50_000, iterations=3),
+    "sac": partial(state.buffer, config="sac", capacity=50_000, iterations=4),
+    "dqn-million": partial(state.buffer, config="dqn", capacity=1_000_000, iterations=2),
+    "sac-million": partial(state.buffer, config="sac", capacity=1_000_000, iterations=2),
+    "dqn-images": partial(state.buffer, config="images", capacity=50_000, iterations=2),
+    "large-model": state.large_model,
     "recording": startup.recording,
     "worker": startup.worker,
     "scale": scale.resumes,
