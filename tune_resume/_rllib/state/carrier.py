@@ -181,6 +181,8 @@ class Carrier:
         outcome.add(self._restore_buffers(state, trial, stored, terms))
         for other in self._restore_here(state, stored, terms):
             outcome.add(other)
+        if not any("evaluator" in saved.members for saved in state.processes.values()):
+            owner_internals.teach_evaluators(self._algorithm)
         self.index = stored.index if terms.is_own else {}
         return outcome
 

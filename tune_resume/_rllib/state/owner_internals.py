@@ -94,6 +94,21 @@ def repeat_late_evaluations(algorithm: Algorithm, count: int) -> None:
         )
 
 
+def teach_evaluators(algorithm: Algorithm) -> None:
+    """Give the new stack's evaluation runners what the training's connectors have learned, such as a filter.
+
+    RLlib's own syncing does not wait, and is dropped while the weights are on their way to a runner.
+    """
+    group = vars(algorithm).get("eval_env_runner_group")
+    if group is None or not shared.is_new_stack(algorithm.config):
+        return
+    if algorithm.env_runner is None:
+        state = {name: getattr(algorithm, name).get_state() for name in shared.PIPELINES}
+    else:
+        state = algorithm.env_runner.get_state(components=list(shared.PIPELINES))
+    group.foreach_env_runner(lambda runner: runner.set_state(state))
+
+
 def inner_restore(algorithm: Algorithm) -> str:
     """Return the last method in which RLlib itself loads, before it calls `on_checkpoint_loaded`."""
     has_learners = vars(algorithm).get("learner_group") is not None
