@@ -21,7 +21,7 @@ GROUPS = [
     "PPO new league, PPO old curriculum",
     "PPO new curriculum, PPO new remade, PPO old lstm",
     "PPO new remote, PPO new evaluated, PPO new lstm, PPO new scheduler, PPO new two_agents",
-    "PPO new learners, PPO new remote_league, PPO new curiosity",
+    "PPO new learners, PPO new remote_league, PPO new curiosity, PPO new async, PPO new remote_async",
     "PPO new handle, PPO new own_state, PPO new data, PPO old handle, PPO old own_state",
     "PPO new mujoco, PPO new box2d, PPO new atari, PPO new pettingzoo",
     "PPO old cheetah, PPO old box2d, PPO old atari, PPO old pettingzoo",

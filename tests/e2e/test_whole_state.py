@@ -138,3 +138,59 @@ def test_checkpoints_whose_pieces_were_not_stored_do_not_replace_the_last_whole_
 def test_a_rehearsal_names_what_is_not_carried(lab):
     exact, [line], printed = project(lab).run(PROGRAMS / "rehearsed.py", WITH_BUFFER).answer
     assert exact is False and "Unrepeatable's database cannot be saved" in line and line in printed
+
+
+@pytest.mark.slow
+@pytest.mark.every_ray
+@pytest.mark.parametrize(
+    ("case", "way"),
+    [
+        pytest.param(f"DQN {WITH_BUFFER} plain", "restore", marks=pytest.mark.promise),
+        (f"DQN {WITH_BUFFER} plain", "from_checkpoint"),
+        ("PPO old curriculum", "from_checkpoint"),
+    ],
+)
+def test_an_algorithm_that_a_function_saves_resumes_exactly(lab, case, way):
+    notes = lab.root / f"{case}.notes"
+    (hold := lab.root / "hold-5").touch()
+    launch = project(lab).start(PROGRAMS / "in_function.py", case, way)
+    launch.wait_until(lambda: len(json_lines(notes)) == 5)
+    launch.kill()
+    hold.unlink()
+    lab.delete_project()
+    resume = lab.run_elsewhere(PROGRAMS / "resume.py")
+    assert resume.answer == [] and "resumes without" not in resume.output
+
+    runs = json_lines(notes)
+    assert [run["iteration"] for run in runs] == [1, 2, 3, 4, 5, 5, 6] and runs[4] == runs[5], resume.output
+    [manifest] = lab.experiment.glob("*/tune_resume_pieces/*-manifest")
+    others = sorted(path.name for path in manifest.parent.iterdir() if path != manifest)
+    assert others == json.loads(manifest.read_text())["pieces"]
+
+
+@pytest.mark.matrix
+@pytest.mark.skipif(not HAS_NEW_STACK, reason="this Ray has no new stack")
+def test_an_env_runner_that_was_down_or_restarted_at_a_save_comes_back(lab):
+    job = project(lab).run(PROGRAMS / "restarted.py")
+    seen = job.answer
+    assert seen["down"]["errors"] == 0 and "remote runner cannot be saved (it is down)" in job.output
+    assert seen["restarted"]["again"] == seen["first"]
+    assert seen["changed"]["loaded"]["env"] == [seen["first"]["before"]["env"][0], 0, 5.0]
+
+
+@pytest.mark.matrix
+@pytest.mark.skipif(not HAS_NEW_STACK, reason="this Ray has no new stack")
+def test_an_evaluation_runner_that_the_checkpoint_never_had_gets_the_trained_filter(lab):
+    trained, evaluating = project(lab).run(PROGRAMS / "evaluated_later.py").answer
+    assert evaluating == [trained] and trained > 60
+
+
+@pytest.mark.slow
+@pytest.mark.every_ray
+@pytest.mark.promise
+def test_older_checkpoints_give_up_their_large_parts_unless_all_are_kept(shared_lab):
+    job = project(shared_lab).run(PROGRAMS / "bounded.py", WITH_BUFFER)
+    assert job.answer["whole"] == {"bounded": [2, 5, 6], "all": [1, 2, 3, 4, 5, 6]}
+    assert job.answer["errors after going back"] == 0
+    assert "has given up its large parts to save room" in job.output
+    assert job.output.count("the algorithm.table") == 2  # in the plan, and by the trial

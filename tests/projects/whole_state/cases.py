@@ -23,6 +23,7 @@ LEAGUE = {
 }
 TWO_AGENTS = {"env": worlds.Duel, "policies": {"left", "right"}, "policy_mapping_fn": lambda a, *_, **__: a}
 REMOTE = {"num_env_runners": 2, "num_envs_per_env_runner": 2}
+IN_PROCESSES = {"num_envs_per_env_runner": 2, "gym_env_vectorize_mode": "async"}
 EVALUATED = {"evaluation_interval": 2, "evaluation_duration": 2}
 
 
@@ -46,6 +47,8 @@ def case(name):
         "plain": {"env": "Pendulum-v1" if algorithm == "SAC" else "CartPole-v1"},
         "curriculum": {"env": worlds.Corridor, **EVALUATED, **(schedules if is_new else old_schedules)},
         "remote": {"env": worlds.Corridor, **REMOTE, **with_filter},
+        "async": {"env": worlds.Corridor, **IN_PROCESSES},
+        "remote_async": {"env": worlds.Corridor, "num_env_runners": 1, **IN_PROCESSES},
         "remote_plain": {"env": "CartPole-v1", **REMOTE},
         "evaluated": {"env": worlds.Corridor, **EVALUATED, "evaluation_num_env_runners": 1, "seed": 3},
         "lstm": {"env": "CartPole-v1", "num_envs_per_env_runner": 3, "network": {"use_lstm": True}},

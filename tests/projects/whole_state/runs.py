@@ -14,12 +14,24 @@ from driver import LAB, RESULTS
 air = tune if hasattr(tune, "RunConfig") else train
 
 
-def fit(trainable, space, stop, name="exp", callbacks=None, keep=None, tune_config=None, **options):
+def fit(
+    trainable,
+    space,
+    stop,
+    name="exp",
+    callbacks=None,
+    keep=None,
+    tune_config=None,
+    is_function=False,
+    **options,
+):
     run = air.RunConfig(
         name=name,
         storage_path=str(RESULTS),
         stop={"training_iteration": stop},
-        checkpoint_config=air.CheckpointConfig(checkpoint_frequency=1, num_to_keep=keep),
+        checkpoint_config=air.CheckpointConfig(
+            checkpoint_frequency=0 if is_function else 1, num_to_keep=keep
+        ),
         callbacks=[RegistryCallback()] if callbacks is None else callbacks,
         verbose=0,
         **options,

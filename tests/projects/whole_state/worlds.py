@@ -12,6 +12,22 @@ from witness import Witness
 
 from tune_resume import lazy
 
+STEPS = 0  # of all corridors in this process
+
+
+def counter():
+    count = 0
+
+    def count_once():
+        nonlocal count
+        count += 1
+        return count
+
+    return count_once
+
+
+next_round = counter()
+
 
 class Corridor(gymnasium.Env):
     """It gets longer as it is mastered, and uses its own generator and both global ones."""
@@ -22,6 +38,7 @@ class Corridor(gymnasium.Env):
     def __init__(self, config=None):
         self.prize = (config or {}).get("prize", 1.0)
         self.slope = numpy.random.default_rng().normal(size=3)  # drawn once, without a seed
+        self.task = f"walk-v{random.getrandbits(30)}"
         self.level, self.wins, self.lock = 2, [], threading.Lock()
         self.pid = os.getpid()
 
@@ -40,7 +57,9 @@ class Corridor(gymnasium.Env):
         return self.observe(), self.prize * is_won - 0.01 * self.noise(), is_won, self.steps >= 25, {}
 
     def noise(self):
-        return random.random() + numpy.random.rand()
+        global STEPS
+        STEPS += 1
+        return random.random() + numpy.random.rand() + STEPS % 7 + int(self.task[-1])
 
     def observe(self):
         return numpy.array([self.position + self.slope[0], self.np_random.random()], "float32")
@@ -75,10 +94,10 @@ class SavesItself(WithHandle):
         return super().observe() + numpy.float32(random.random())
 
     def get_state(self):
-        return self.position, self.steps, self.level, self.wins, self.slope
+        return self.position, self.steps, self.level, self.wins, self.slope, self.task
 
     def set_state(self, state):
-        self.position, self.steps, self.level, self.wins, self.slope = state
+        self.position, self.steps, self.level, self.wins, self.slope, self.task = state
 
 
 class Unrepeatable(WithHandle):
@@ -143,7 +162,7 @@ def rock_paper_scissors(config=None):
 
 
 class Counting(Witness):
-    """It counts on itself, on its class and on the algorithm."""
+    """It counts on itself, on its class, on the algorithm and in a closure."""
 
     calls = 0
 
@@ -158,6 +177,7 @@ class Counting(Witness):
         self.iterations, Counting.calls = self.iterations + 1, Counting.calls + 1
         algorithm.draws = [*getattr(algorithm, "draws", []), random.random()]
         result["counted"] = [self.iterations, Counting.calls, algorithm.draws[0], algorithm.draws[-1]]
+        result["counted"].append(next_round())
         super().on_train_result(algorithm=algorithm, result=result)
 
 
