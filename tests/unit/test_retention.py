@@ -129,6 +129,15 @@ def test_older_checkpoints_give_up_their_parts_but_not_the_newest_two_or_the_bes
     assert all(len(trial.load(number).table) == MB for number in trial.whole())
 
 
+def test_the_checkpoints_of_format_2_stay_whole(tmp_path, small_limit):
+    trial = Trial(tmp_path)
+    for _ in range(10):
+        trial.replace_table(MB)
+    for file in sorted(tmp_path.glob(f"*/{MANIFEST}"))[:3]:
+        file.write_text(json.dumps({"pieces": json.loads(file.read_text())["pieces"]}))
+    assert sorted(TrialPieces(trial.folder).over_limit(tuple)) == [3, 4, 5, 6, 7]
+
+
 def test_small_parts_are_never_given_up(tmp_path):
     trial = Trial(tmp_path)
     for _ in range(10):
@@ -138,14 +147,12 @@ def test_small_parts_are_never_given_up(tmp_path):
 
 @pytest.fixture
 def disk(tmp_path, monkeypatch):
-    """A disk of 10 MB, of which `others` are taken from outside."""
-    disk = types.SimpleNamespace(others=0)
+    """A disk of 10 MB."""
 
     def usage(_):
-        return types.SimpleNamespace(free=10 * MB - disk.others - sum(Folder.at(tmp_path).sizes().values()))
+        return types.SimpleNamespace(total=10 * MB, free=10 * MB - sum(Folder.at(tmp_path).sizes().values()))
 
     monkeypatch.setattr(shutil, "disk_usage", usage)
-    return disk
 
 
 @pytest.mark.parametrize(

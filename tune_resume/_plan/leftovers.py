@@ -46,8 +46,10 @@ def leftovers_of(experiment: Experiment, is_running: bool = True) -> list[Leftov
         used = {point.checkpoint for trial in (*trials, *theirs) for point in trial.points}
         found += (leftover for trial in trials for leftover in _marked(folder, trial, used))
     listed = {name for leftover in found for name in leftover.files}
+    with_pieces = {name.partition("/")[0] for name in experiment.files if f"/{PIECES}/" in name}
     for trial in experiment.in_order():
-        found += _unneeded_pieces(folder, trial, is_running, listed)
+        if trial.folder in with_pieces:
+            found += _unneeded_pieces(folder, trial, is_running, listed)
     return found
 
 
@@ -55,9 +57,6 @@ def _unneeded_pieces(
     experiment: Folder, trial: TrialState, is_running: bool, listed: set[str]
 ) -> Iterator[Leftover]:
     path = f"{trial.folder}/{PIECES}"
-    if not trial.folder or not any(point.checkpoint for point in trial.points):
-        return
-    check_stays_inside(trial.folder)
     if _is_inside(experiment / path, experiment):
         pieces = TrialPieces(experiment / trial.folder)
         names = [name for name in pieces.unneeded(is_running) if f"{path}/{name}" not in listed]

@@ -5,6 +5,8 @@ A checkpoint that gives up its large parts is not changed. A mark beside it says
 
 import contextlib
 import functools
+import itertools
+import math
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator
 
@@ -98,7 +100,8 @@ class TrialPieces:
         limit = max(LIMIT * self._bytes_of(self._pieces_of(newest)), SMALLEST_LIMIT)
         if self.shared_bytes <= limit:
             return []
-        numbers = list(self.with_large_parts())
+        # Those of format 2, which name no parts, were saved with the promise that they stay whole.
+        numbers = list(itertools.takewhile(self._names_its_parts, self.with_large_parts()))
         kept = {*numbers[:NEWEST_KEPT], *protected()}.intersection(numbers)
         pieces = {name for number in kept for name in self._pieces_of(number)}
         others = [number for number in numbers if number not in kept]
@@ -121,6 +124,9 @@ class TrialPieces:
 
     def _is_partial(self, number: int) -> bool:
         return (self.manifest(number) or Manifest()).is_partial
+
+    def _names_its_parts(self, number: int) -> bool:
+        return bool((self.manifest(number) or Manifest()).large)
 
     def _pieces_of(self, number: int) -> list[str]:
         return (self.manifest(number) or Manifest()).pieces
@@ -146,11 +152,11 @@ def make_room(
         in_use: The pieces of the save that is under way.
         is_for_user: Whether it is for the user's checkpoint. Only that costs other trials their newest.
     """
-    if not trial.is_local or _free_bytes(trial) >= needed:
+    if free_bytes(trial) >= needed:
         return True
     trials = [TrialPieces(trial.parent / name) for name in trial.parent.names()]
     ours = sum(pieces.shared_bytes for pieces in trials)
-    if _free_bytes(trial) + ours < needed:  # something else has filled the disk
+    if free_bytes(trial) + ours < needed:  # something else has filled the disk
         return False
     steps: list[_Step] = []
     for pieces in trials:
@@ -159,7 +165,7 @@ def make_room(
     for _, _, pieces, numbers in sorted(steps, key=lambda step: step[:2]):
         with contextlib.suppress(OSError, ValueError):
             pieces.give_up(numbers, in_use)
-        if _free_bytes(trial) >= needed:
+        if free_bytes(trial) >= needed:
             return True
     return False
 
@@ -180,5 +186,9 @@ def _steps_to_free(
             yield (2 if age < NEWEST_KEPT else 1), -age, pieces, [number]
 
 
-def _free_bytes(trial: Folder) -> int:
-    return shutil.disk_usage(trial.parent.root).free
+def free_bytes(trial: Folder) -> float:
+    """Return the room on a trial's disk. A store has no end, nor has a mount that gives no size."""
+    with contextlib.suppress(OSError):
+        if trial.is_local and (usage := shutil.disk_usage(trial.parent.root)).total:
+            return usage.free
+    return math.inf

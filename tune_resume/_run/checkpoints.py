@@ -16,7 +16,7 @@ from tune_resume._plan.carried import carries_state
 from tune_resume._plan.checkpoint_names import PIECES, index_of
 from tune_resume._plan.glance import RETURNS, number_at
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._plan.retention import TrialPieces
+from tune_resume._plan.retention import TrialPieces, free_bytes
 from tune_resume._ray import trials
 from tune_resume._ray.hook import Board
 from tune_resume._ray.protocols import Checkpoint, Trial
@@ -38,6 +38,11 @@ def relative_path(checkpoint: Checkpoint) -> str:
 
 def checkpoint_at(experiment: Folder, path: str) -> object:
     return trials.Checkpoint(experiment.path(path), filesystem=experiment.filesystem)
+
+
+def _has_room_beside(checkpoint: Folder) -> bool:
+    """Tell whether the next save fits while a checkpoint is spared. Tune writes one, and then copies it."""
+    return free_bytes(checkpoint.parent) > 2 * sum(checkpoint.sizes().values())
 
 
 def _numbers_in(folder: str, paths: Iterable[str]) -> set[int]:
@@ -179,7 +184,7 @@ class CheckpointKeeper:
     def _delete(self, checkpoint: Folder, journal: JournalWriter) -> None:
         pieces = TrialPieces(checkpoint.parent) if self._has_pieces else None
         number = index_of(checkpoint.name)
-        if pieces and pieces.is_last_before_partial(number):
+        if pieces and pieces.is_last_before_partial(number) and _has_room_beside(checkpoint):
             self._spared[checkpoint.parent.name].append(checkpoint)
             return
         self._flush(checkpoint.parent, but=checkpoint.name)

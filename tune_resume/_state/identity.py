@@ -31,7 +31,9 @@ def of_this_process() -> Identity:
         for process in (this, *this.children(recursive=True)):
             found["pid"].add(str(process.pid))
             with contextlib.suppress(psutil.Error):
-                ends = (end for link in process.net_connections() for end in (link.laddr, link.raddr))
+                # Ray puts its own copy of psutil first, and older ones have only the second name.
+                links = (getattr(process, "net_connections", None) or process.connections)()
+                ends = (end for link in links for end in (link.laddr, link.raddr))
                 found["port"].update(str(end.port) for end in ends if end)
     return found
 

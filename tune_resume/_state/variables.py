@@ -14,6 +14,7 @@ from typing import Any
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = tuple(f"{os.sep}{name}{os.sep}" for name in ("site-packages", "dist-packages"))
 _NEVER_THE_USERS = ("ray", "tune_resume", "sitecustomize")  # wherever they are installed
+_USES_OF_GLOBALS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
 _SCRIPTS = ("__main__", "__mp_main__")
 
 
@@ -160,7 +161,7 @@ def _has_module(function: FunctionType) -> bool:
 
 @functools.cache
 def _globals_in(code: CodeType) -> list[str]:
-    names = [step.argval for step in dis.get_instructions(code) if step.opname.endswith("_GLOBAL")]
+    names = [step.argval for step in dis.get_instructions(code) if step.opname in _USES_OF_GLOBALS]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             names += _globals_in(constant)

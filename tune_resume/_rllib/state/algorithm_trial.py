@@ -4,6 +4,7 @@ It fails the trial only where going on would give up a state that is still in st
 """
 
 import contextlib
+import functools
 import logging
 import uuid
 from collections.abc import Collection, Iterator
@@ -33,9 +34,9 @@ logger = logging.getLogger(__name__)
 
 _PARTIAL = "A checkpoint holds only what RLlib saves, so the resume from it is not exact."
 _NOT_SAVED = "Checkpoints hold only what RLlib saves, so a resume is not exact"
-# The room that our pieces leave on a disk. Tune copies a checkpoint to store it, and the next must fit too.
-_SPARE_CHECKPOINTS = 3
-_SPARE_BYTES = 16_000_000
+_SPARE_BYTES = (
+    16_000_000  # that our pieces leave on a disk beside the checkpoint, for the logs and the journal
+)
 
 
 def digests_of(config: AlgorithmConfig, code: str, is_script: bool) -> dict[str, int]:
@@ -70,6 +71,7 @@ class AlgorithmTrial(ClassTrial):
         self._is_script = is_script
         self._carrier: Carrier | None = None
         self._is_prepared = False
+        self._size = 0  # of RLlib's last checkpoint
         self._generators: dict[str, object] = {}  # as a restore has left them
 
     def prepare(self) -> None:
@@ -89,18 +91,24 @@ class AlgorithmTrial(ClassTrial):
             if self._carrier:
                 self._save(checkpoint, self._carrier)
 
+    def before_save(self) -> None:
+        super().before_save()
+        with contained("A save may fail on a disk where our older parts take the room"):
+            self._make_room(2 * self._size, is_for_user=True)  # Tune writes a checkpoint, and then copies it
+
+    def _make_room(self, size: int, in_use: Collection[str] = (), is_for_user: bool = False) -> bool:
+        folder, _ = trainables.next_checkpoint(self._storage)
+        protected = functools.partial(piece_marks.protected_of, self._board)
+        return make_room(Folder.at(*folder), size + _SPARE_BYTES, protected, in_use, is_for_user)
+
     def _save(self, checkpoint: Path, carrier: Carrier) -> None:
         folder, number = trainables.next_checkpoint(self._storage)
-        trial = Folder.at(*folder)
-        spare = _SPARE_CHECKPOINTS * sum(Folder.at(checkpoint).sizes().values()) + _SPARE_BYTES
-
-        def protected(name: str) -> list[int]:
-            return piece_marks.protected_of(self._board, name)
+        self._size = sum(Folder.at(checkpoint).sizes().values())
 
         def has_room(size: int, in_use: Collection[str]) -> bool:
-            return make_room(trial, size + spare, protected, in_use)
+            return self._make_room(size + self._size, in_use)
 
-        pieces = PieceWriter(trial, number, carrier.index, has_room, carrier.here.cuts)
+        pieces = PieceWriter(Folder.at(*folder), number, carrier.index, has_room, carrier.here.cuts)
         token = uuid.uuid4().hex
         try:
             manifest = carrier.save(checkpoint, pieces, self._name, token)
@@ -109,7 +117,7 @@ class AlgorithmTrial(ClassTrial):
         self._note_save(checkpoint, manifest, token)
         if manifest.pieces:
             piece_marks.note_pieces(self._board)
-        make_room(trial, spare, protected, manifest.pieces, is_for_user=True)
+        self._make_room(self._size, manifest.pieces, is_for_user=True)
         for line in manifest.not_carried:
             contained.warn_once(line, line)
 

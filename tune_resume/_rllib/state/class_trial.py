@@ -38,11 +38,14 @@ class ClassTrial:
     def prepare(self) -> None:
         """Do what has to come before the trainable first trains or loads."""
 
+    def before_save(self) -> None:
+        self.prepare()
+
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
         """Surround Tune's save of the trainable."""
         trainable = self._trainable
-        self.prepare()
+        self.before_save()
 
         def adding(save_checkpoint: Function) -> Function:
             def save_and_add(folder: str) -> object:

@@ -23,6 +23,10 @@ from tune_resume._rllib.state.algorithm_trial import AlgorithmTrial
 from tune_resume._rllib.state.carrier import read_state
 from tune_resume._rllib.state.loading import NOT_RESTORED
 
+_NOT_LOCAL = (
+    "An algorithm that a function saves to a URI has only what RLlib saves. Save it to a local folder."
+)
+
 _algorithms = weakref.WeakSet["AlgorithmInFunction"]()
 _saved_here: set[str] = set()  # the tokens of this process's saves
 
@@ -45,10 +49,12 @@ class AlgorithmInFunction(AlgorithmTrial):
         folders: list[object] = []
         with self._outermost() as is_outermost:
             if is_outermost:
-                self.prepare()
+                self.before_save()
             yield folders
         if is_outermost and (folder := _local_folder(*folders)):
             self.add_to(folder)
+        elif is_outermost:
+            contained.warn_once(_NOT_LOCAL, _NOT_LOCAL)
 
     @contextlib.contextmanager
     def loading_from(self, source: object) -> Iterator[None]:

@@ -51,6 +51,14 @@ class SavedProcess:
     def with_env_processes(self) -> list["SavedProcess"]:
         return [self, *(one for saved in self.env_processes.values() for one in saved)]
 
+    def modules_with_state(self) -> set[str]:
+        """Return the project's modules that training has imported or changed."""
+        names = set(self.imported)
+        for path, node in self.snapshot.nodes.items():
+            if MODULE_VARIABLES in path[0] and not all(leaf.is_unchanged for leaf in node.leaves.values()):
+                names.add(path[0].partition(MODULE_VARIABLES)[2])
+        return names
+
     def digests(self) -> set[bytes]:
         """Return those of the chunks that it needs."""
         contents = (stored for one in self.with_env_processes() for _, stored in one.snapshot.large_values())
@@ -166,10 +174,11 @@ class Process:
     def import_modules(self, names: Collection[str]) -> list[str]:
         """Import the project's modules that training had, so that their variables have a place."""
         failures = []
+        names = sorted(set(names) - self._seen_modules)
         for name in names:
             try:
                 importlib.import_module(name)
-            except Exception as error:
+            except (Exception, SystemExit) as error:  # it may parse this process's arguments
                 failures.append(f"the variables of {name} ({error!r})")
         if names:
             self.adopt()

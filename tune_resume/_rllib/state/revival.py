@@ -85,7 +85,7 @@ class Revival:
         self._terms = terms
         self._covers = covers
         self._roles = set(filter(covers, process.owners.keys() & saved.members.keys()))
-        self._outcome = Outcome(lost=process.import_modules(saved.imported))
+        self._outcome = Outcome(lost=process.import_modules(saved.modules_with_state()))
         if process.old_digests:
             lost = format_2.fit(saved, process, process.old_digests)
             self._outcome.lost += [
