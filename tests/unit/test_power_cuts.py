@@ -52,7 +52,7 @@ def test_a_checkpoint_its_pieces_and_the_record_are_flushed_before_an_older_one_
     tmp_path, flushed_at_deletion
 ):
     journal, record = journal_in(tmp_path)
-    keeper = CheckpointKeeper(record.folder, None)
+    keeper = CheckpointKeeper(record.folder, Attempt(), board=None)
     for index in (1, 2, 3):
         record.blobs.add(b"data %d" % index)
         replace_checkpoint(tmp_path, journal, keeper, index)
@@ -64,8 +64,9 @@ def test_a_checkpoint_its_pieces_and_the_record_are_flushed_before_an_older_one_
 def test_the_last_whole_checkpoint_stays_until_a_later_one_is_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(CheckpointKeeper, "can_save", lambda *_: True)
     monkeypatch.setattr(trials, "registering", lambda *_: contextlib.nullcontext())
+    monkeypatch.setattr(trials, "folder_of", lambda _: "a")
     journal, record = journal_in(tmp_path)
-    keeper = CheckpointKeeper(record.folder, None)
+    keeper = CheckpointKeeper(record.folder, Attempt(), board=None)
     kept = []
     for index, is_partial in enumerate([False, True, True, False], 1):
         checkpoint = tmp_path / f"a/checkpoint_{index:06d}"
@@ -96,7 +97,7 @@ def test_the_older_checkpoint_stays_if_the_disk_fails_but_not_if_it_cannot_flush
         raise OSError(code, os.strerror(code))
 
     journal, record = journal_in(tmp_path)
-    keeper = CheckpointKeeper(record.folder, None)
+    keeper = CheckpointKeeper(record.folder, Attempt(), board=None)
     replace_checkpoint(tmp_path, journal, keeper, 1)
     monkeypatch.setattr(os, "fsync", fail)
     replace_checkpoint(tmp_path, journal, keeper, 2)

@@ -428,6 +428,17 @@ def test_a_lazy_value_and_its_parts_are_not_copied():
     assert not chunks and len(pickle.dumps(snapshot.nodes)) < 10_000
 
 
+def test_a_lazy_handle_that_is_made_again_is_not_built_twice():
+    def build():
+        handle = lazy(numpy.arange, 5)
+        return Thing(handle=handle, data=handle.get())
+
+    fresh = build()
+    data = fresh.data
+    new, _, restorer = carried(one_after_the_other(build(), fresh), lambda t: vars(t).update(rest=t.data[1:]))
+    assert new.handle.get() is new.data is new.rest.base is data and not restorer.failures
+
+
 @pytest.mark.lengthy
 def test_one_changed_cell_of_a_huge_table_comes_back_with_what_was_drawn():
     def build():

@@ -81,6 +81,8 @@ class Baseline:
     def _register(self, path: Path, value: object) -> None:
         self.objects[path] = value
         self.paths[id(value)] = path
+        if type(value) is handles.Lazy:
+            self.constants.built_handles.setdefault(value.key, value)
 
     def _forget_other_roots(self, roots: Mapping[str, object]) -> None:
         former = {path[0]: root for path, root in self.objects.items() if len(path) == 1}

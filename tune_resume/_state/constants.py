@@ -17,6 +17,7 @@ class Constants:
     """Those of the `lazy` values that this process has built."""
 
     def __init__(self) -> None:
+        self.built_handles: dict[str, handles.Lazy[object]] = {}  # those that have a path, by key
         self._searched: set[int] = set()
         self._handles: dict[int, tuple[handles.Lazy[object], object]] = {}  # with the part, by its id
         self._digests: dict[int, int] = {}

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy
 
+from tune_resume import handles
 from tune_resume._common.generators import is_generator
 from tune_resume._state.variables import Variables, is_users
 
@@ -31,7 +32,7 @@ SCALARS = frozenset({int, float, bool, complex, str, bytes, type(None)})
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
 
-_FIXTURES = (*CODE, functools.partial, numpy.memmap, type(os.environ))
+_FIXTURES = (*CODE, functools.partial, numpy.memmap, type(os.environ), handles.Lazy, handles.Artifact)
 _HANDLES = (threading.Thread, threading.local, weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
 _STREAMS = (io.IOBase, socket.socket, types.GeneratorType)
 _IN_THE_CLUSTER = {"ActorHandle", "ObjectRef", "Dataset", "DataIterator"}

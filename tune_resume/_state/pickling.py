@@ -67,9 +67,16 @@ def new_lock(name: str) -> object:
 
 
 def code_of(value: object) -> int | None:
-    """Return what tells a function or a method from others that a constructor might have chosen."""
+    """Return what tells a function, a method or a handle from others that a constructor might have chosen."""
+    if isinstance(value, handles.Lazy | handles.Artifact):
+        return _digest_of_handle(value)
     function = value.__func__ if isinstance(value, types.MethodType) else value
     return _digest_of_code(function.__code__) if isinstance(function, types.FunctionType) else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _digest_of_handle(handle: object) -> int:
+    return fingerprint(handle)
 
 
 @functools.cache
@@ -139,6 +146,8 @@ class ValuePickler:
     def _reduce(self, outcome: Pickled, value: Any) -> object:
         cls = type(value)
         kind = self._rules.kind_of(cls)
+        if cls is handles.Lazy:  # a new process may give it another key, and would build a copy's value again
+            value = self._constants.built_handles.get(value.key, value)
         if (path := self._paths.get(id(value))) and not is_importable(value):
             if kind is Kind.HANDLE:
                 outcome.handles.append(cls.__name__)

@@ -329,7 +329,7 @@ class Restorer:
     def _find(self, path: Path, code: int | None = None, *, is_changed: bool) -> object:
         """Return the object at a path. One that was built otherwise this time, or not at all, is made."""
         if code is not None:
-            return self._find_function(path, code, is_changed)
+            return self._find_by_code(path, code, is_changed)
         if path in self._made:
             return self._made[path]
         if path in self._snapshot.nodes:
@@ -340,14 +340,14 @@ class Restorer:
             raise LookupError(f"it refers to {'.'.join(path)}, which is not there any more")
         return self._baseline.objects[path]
 
-    def _find_function(self, path: Path, code: int, is_changed: bool) -> object:
+    def _find_by_code(self, path: Path, code: int, is_changed: bool) -> object:
         objects = self._baseline.objects
         if path in objects and (is_changed or pickling.code_of(objects[path]) == code):
             return objects[path]
         for value in objects.values():
             if pickling.code_of(value) == code:
                 return value
-        raise LookupError(f"it refers to the function {'.'.join(path)}, which is another this time")
+        raise LookupError(f"it refers to {'.'.join(path)}, which is another this time")
 
     def _make_tensor(self, path: Path) -> object:
         leaf, learns, device, _ = self._snapshot.tensors[path]

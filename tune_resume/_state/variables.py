@@ -42,10 +42,8 @@ def is_importable(code: object) -> bool:
 
 def is_project_module(name: str) -> bool:
     """Tell whether an imported module is the user's. The script is not: its functions travel by value."""
-    module = sys.modules.get(name)
-    if name in _SCRIPTS or not isinstance(module, ModuleType):
-        return False
-    return _is_project_file(name, str(_namespace_of(module).get("__file__")))
+    file = _namespace_of(sys.modules.get(name)).get("__file__")
+    return name not in _SCRIPTS and type(file) is str and _is_project_file(name, file)
 
 
 def _is_project_file(module: str, file: str) -> bool:
@@ -54,8 +52,11 @@ def _is_project_file(module: str, file: str) -> bool:
     return is_source and not is_library and module.partition(".")[0] not in _NEVER_THE_USERS
 
 
-def _namespace_of(module: ModuleType) -> dict[str, Any]:
-    namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")  # which wakes no lazy module
+def _namespace_of(module: object) -> dict[str, Any]:
+    """This wakes no lazy module. What only poses as a module has nothing."""
+    if not issubclass(type(module), ModuleType):
+        return {}
+    namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
     return namespace
 
 
@@ -131,10 +132,10 @@ def variables_of_modules(names: Collection[str]) -> dict[str, Variables]:
     own = {name: sys.modules[name] for name in sorted(names) if is_project_module(name)}
     values = (value for module in own.values() for value in _namespace_of(module).values())
     # Numbers, texts and code are shared by chance, and a variable can be bound to them later.
-    ids = {id(value) for value in values if not isinstance(value, int | float | str | tuple | None)}
+    ids = {id(value) for value in values if type(value) not in (int, float, bool, str, tuple, type(None))}
     borrowed = set[int]()
     for name, module in list(sys.modules.items()) if ids else ():
-        if isinstance(module, ModuleType) and name not in _SCRIPTS and not is_project_module(name):
+        if name not in _SCRIPTS and not is_project_module(name):
             data = [value for value in list(_namespace_of(module).values()) if id(value) in ids]
             borrowed.update(id(value) for value in data if not callable(value))
     return {name: Variables(module, borrowed) for name, module in own.items()}
@@ -154,9 +155,7 @@ def _functions_of(owner: object) -> Iterator[tuple[str, FunctionType]]:
 def _has_module(function: FunctionType) -> bool:
     """Tell whether a function's globals are those of a module that any process imports."""
     name = function.__globals__.get("__name__", "")
-    module = sys.modules.get(name)
-    is_its_module = isinstance(module, ModuleType) and _namespace_of(module) is function.__globals__
-    return is_its_module and name not in _SCRIPTS
+    return name not in _SCRIPTS and _namespace_of(sys.modules.get(name)) is function.__globals__
 
 
 @functools.cache

@@ -13,18 +13,19 @@ from driver import start
 CASE, WAY = sys.argv[1:]
 
 
-def loaded(checkpoint):
+def loaded(checkpoint, config):
     with checkpoint.as_directory() as folder:
         if WAY == "from_checkpoint":
             return Algorithm.from_checkpoint(f"{folder}/agent")
-        algorithm = config_of(CASE).build()
+        algorithm = config.build()
         algorithm.restore(f"{folder}/agent")
         return algorithm
 
 
 def train(_):
     checkpoint = air.get_checkpoint()
-    algorithm = loaded(checkpoint) if checkpoint else config_of(CASE).build()
+    config = config_of(CASE)  # which also registers its env
+    algorithm = loaded(checkpoint, config) if checkpoint else config.build()
     while algorithm.iteration < 6:
         algorithm.train()
         with tempfile.TemporaryDirectory() as folder:

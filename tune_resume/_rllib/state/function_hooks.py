@@ -10,14 +10,12 @@ from tune_resume._ray.patches import Function, patch_on_import
 from tune_resume._record.attempt import Carried
 from tune_resume._rllib.hints import Algorithm
 from tune_resume._rllib.internals import build_config
-from tune_resume._rllib.state.internals import ALGORITHM, OUR_ATTRIBUTE
+from tune_resume._rllib.state.internals import ALGORITHM, OUR_ATTRIBUTE, folder_being_opened
 
 if TYPE_CHECKING:
     from tune_resume._rllib.state.function_trial import AlgorithmInFunction
 
 _NOT_SAVED = "A function's checkpoints hold only what RLlib saves, so a resume is not exact"
-# The old stack's `from_checkpoint` gives the algorithm that it builds a state, and not the folder.
-_last_read: dict[int, object] = {}  # the folder, by the id of the state
 
 
 def follow_algorithms(carried: Carried, board: Board, code: str) -> None:
@@ -46,7 +44,6 @@ def follow_algorithms(carried: Carried, board: Board, code: str) -> None:
     for name, change in changes.items():
         patch_on_import(f"{ALGORITHM}.{name}", change)
     patch_on_import(f"{trainables.TRAINABLE}.train", _training)
-    patch_on_import(f"{ALGORITHM}._checkpoint_info_to_algorithm_state", _noting_folder)
 
 
 def _trial_for(algorithm: Algorithm, config: Any, carried: Carried, board: Board, code: str) -> object:
@@ -95,20 +92,12 @@ def _loading(original: Function) -> Function:
     return load
 
 
-def _noting_folder(original: Function) -> object:
-    def read(checkpoint_info: dict[str, object], *args: object, **options: object) -> object:
-        state = original(checkpoint_info, *args, **options)
-        _last_read.clear()
-        _last_read[id(state)] = checkpoint_info.get("checkpoint_dir")
-        return state
-
-    return staticmethod(read)
-
-
 def _setting_state(original: Function) -> Function:
+    """The old stack's `from_checkpoint` gives the algorithm that it builds a state, and not the folder."""
+
     def set_state(algorithm: Algorithm, state: object) -> None:
         trial = _trial_of(algorithm)
-        with trial.loading_from(_last_read.pop(id(state), None)) if trial else contextlib.nullcontext():
+        with trial.loading_from(folder_being_opened()) if trial else contextlib.nullcontext():
             original(algorithm, state)
 
     return set_state

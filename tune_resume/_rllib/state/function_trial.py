@@ -20,8 +20,10 @@ from tune_resume._record.folder import Folder
 from tune_resume._record.outages import contained_unless_passing
 from tune_resume._rllib.hints import Algorithm
 from tune_resume._rllib.state.algorithm_trial import AlgorithmTrial
-from tune_resume._rllib.state.carrier import read_state
+from tune_resume._rllib.state.carrier import SavedState, read_state
+from tune_resume._rllib.state.internals import folder_being_opened
 from tune_resume._rllib.state.loading import NOT_RESTORED
+from tune_resume._rllib.state.revival import CODE
 
 _NOT_LOCAL = (
     "An algorithm that a function saves to a URI has only what RLlib saves. Save it to a local folder."
@@ -60,16 +62,26 @@ class AlgorithmInFunction(AlgorithmTrial):
     def loading_from(self, source: object) -> Iterator[None]:
         """Surround one of RLlib's loads."""
         with self._outermost() as is_outermost, contextlib.ExitStack() as stack:
-            given = train.given_checkpoint()
-            if is_outermost and given and not self.has_trained and (folder := _local_folder(source)):
-                trial = Folder.at(given.path, given.filesystem).parent
-                with contained_unless_passing(NOT_RESTORED):
-                    state = read_state(folder)
-                    if state and state.trial == trial.name and state.token not in _saved_here:
-                        self.prepare()
-                        stack.enter_context(self.loading(state, trial))
+            with contained_unless_passing(NOT_RESTORED):
+                if is_outermost and (found := self._state_to_restore(source)):
+                    self.prepare()
+                    stack.enter_context(self.loading(*found))
             yield
-        self.put_generators_back()
+        if is_outermost:
+            self.put_generators_back()
+
+    def _state_to_restore(self, source: object) -> tuple[SavedState, Folder] | None:
+        given = train.given_checkpoint()
+        folder = _local_folder(source)
+        if not given or not folder or self.has_trained:
+            return None
+        trial = Folder.at(given.path, given.filesystem).parent
+        state = read_state(folder)
+        if not state or state.trial != trial.name or state.token in _saved_here:
+            return None
+        if folder_being_opened():  # the config is the saved one, in the form that RLlib has given it
+            self._settings = state.settings | {CODE: self._settings[CODE]}
+        return state, trial
 
     @property
     def _storage(self) -> Any:

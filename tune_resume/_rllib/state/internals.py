@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import traceback
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
@@ -103,6 +104,17 @@ def machinery_of(cls: type) -> frozenset[str]:
 
         names |= {name for name in inspect.unwrap(Trainable.__init__).__code__.co_names if name[0] == "_"}
     return frozenset(names)
+
+
+def folder_being_opened() -> object:
+    """Return the folder from which `Algorithm.from_checkpoint` takes this thread's config, or None."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "from_checkpoint" and ALGORITHM.startswith(
+            f"{frame.f_globals.get('__name__')}:"
+        ):
+            has_other_config = "config" in frame.f_locals.get("kwargs", {})
+            return None if has_other_config else frame.f_locals["checkpoint_info"].get("checkpoint_dir")
+    return None
 
 
 def is_config(value: object) -> bool:
