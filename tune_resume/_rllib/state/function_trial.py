@@ -24,6 +24,7 @@ from tune_resume._rllib.state.carrier import SavedState, read_state
 from tune_resume._rllib.state.internals import folder_being_opened
 from tune_resume._rllib.state.loading import NOT_RESTORED
 from tune_resume._rllib.state.revival import CODE
+from tune_resume._worker import piece_marks
 
 _NOT_LOCAL = (
     "An algorithm that a function saves to a URI has only what RLlib saves. Save it to a local folder."
@@ -95,6 +96,7 @@ class AlgorithmInFunction(AlgorithmTrial):
         trial = Folder.at(*folder)
         whole = Manifest.joined([algorithm._manifest for algorithm in _algorithms])
         write_manifest_beside(trial, number, whole)
+        piece_marks.note_pieces(self._board)
         with contained("A function that saves more often than it reports may fill the disk"):
             for name in (trial / PIECES).names():
                 if writer_of(name) == number and is_shared(name) and name not in whole.pieces:
