@@ -16,6 +16,7 @@ from tune_resume._state.kinds import all_attributes
 pytestmark = [pytest.mark.every_ray, pytest.mark.lengthy]
 
 INTEGERS = st.integers(-(2**40), 2**40)
+SMALL = st.integers(-(2**31), 2**31 - 1)
 NUMBERS = st.floats(allow_nan=False) | st.floats(width=32, allow_nan=False).map(numpy.float32)
 TEXTS = st.text("abé\0", max_size=4)
 KINDS = [
@@ -26,14 +27,17 @@ KINDS = [
     st.none() | INTEGERS,
     st.integers(),
     st.booleans(),
+    SMALL | st.booleans() | SMALL.map(numpy.int64) | NUMBERS,
+    st.tuples(SMALL, SMALL),
+    st.lists(SMALL | st.just(()), max_size=3).map(tuple) | SMALL,
 ]
 
 
-@settings(derandomize=True, deadline=None, max_examples=200)
+@settings(derandomize=True, deadline=None, max_examples=600)
 @given(st.one_of(map(st.lists, KINDS)))
 def test_a_sequence_comes_back_with_its_values_and_types(values):
     again = sequences.unpack(sequences.pack(values, put=numpy.copy), get=numpy.copy)
-    assert [(type(value), value) for value in again] == [(type(value), value) for value in values]
+    assert again == values and list(map(type, again)) == list(map(type, values))
 
 
 class Episodes:

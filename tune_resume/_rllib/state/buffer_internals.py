@@ -29,10 +29,10 @@ def is_segment_tree(value: object) -> bool:
     return is_a(value, "SegmentTree")
 
 
-def split_tree(tree: Any) -> tuple[list[object], dict[str, object]]:
-    """Return a segment tree's leaves, from which its inner nodes follow, and its other attributes."""
+def split_tree(tree: Any) -> tuple[list[object], int, dict[str, object]]:
+    """Return a segment tree's nodes, where the leaves begin among them, and its other attributes."""
     rest = {name: value for name, value in vars(tree).items() if name != "value"}
-    return tree.value[tree.capacity :], rest
+    return tree.value, tree.capacity, rest
 
 
 def join_tree(cls: type, rest: Mapping[str, object], leaves: list[object]) -> object:

@@ -146,8 +146,8 @@ def _put(value: Any, writer: ChunkWriter) -> Layout | None:
 
     cls = type(value)
     if buffer_internals.is_segment_tree(value):
-        leaves, rest = buffer_internals.split_tree(value)
-        return "tree", cls, rest, sequences.pack(leaves, put)
+        nodes, first_leaf, rest = buffer_internals.split_tree(value)  # the inner nodes follow from the leaves
+        return "tree", cls, rest, sequences.pack(nodes, put, first_leaf)
     if cls in (list, collections.deque) and value:
         container = cls, getattr(value, "maxlen", None)
         if buffer_internals.is_experience(value[0]):
@@ -193,16 +193,25 @@ def _groups(items: Iterable[object]) -> Iterator[list[object]]:
 
 
 def _parts_of(group: list[object]) -> list[chunks.Part]:
-    parts = []
+    """Plain pickle is nearly twice as fast, and does unless an item holds code that travels by value."""
+    with contextlib.suppress(Exception):
+        data, buffers = _pickled(group, pickle.dumps)
+        if b"__main__" not in data:
+            return [chunks.part_of(data), *buffers]
+    data, buffers = _pickled(group, cloudpickle.dumps)
+    return [chunks.part_of(data), *buffers]
+
+
+def _pickled(group: list[object], dumps: Callable[..., bytes]) -> tuple[bytes, list[chunks.Part]]:
+    buffers = []
 
     def set_apart(buffer: pickle.PickleBuffer) -> bool:
         if chunks.stays_in_pickle(buffer):
             return True
-        parts.append(chunks.part_of(buffer.raw()))
+        buffers.append(chunks.part_of(buffer.raw()))
         return False
 
-    data = cloudpickle.dumps(group, protocol=5, buffer_callback=set_apart)
-    return [chunks.part_of(data), *parts]
+    return dumps(group, protocol=5, buffer_callback=set_apart), buffers
 
 
 def _fill(target: object, attributes: bytes, get: Callable[[Layout], object]) -> None:

@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import marshal
 import operator
 from collections.abc import Callable, Collection
 from typing import Any
@@ -10,32 +11,98 @@ import numpy
 
 Layout = tuple[Any, ...]
 """How to make a sequence of its arrays: a kind, and then the kind's own details."""
+_Put = Callable[[numpy.ndarray], object]
 
 _FLOATS = {float, numpy.float16, numpy.float32, numpy.float64}
 _INTEGERS = {bool, int, numpy.int8, numpy.int16, numpy.int32, numpy.int64}
-_MOST_TYPES = len(_INTEGERS)  # values of more types cannot be packed
+_BLOCK = 4096  # values, which stay in the processor's cache from one pass to the next
+_NO_CODES = numpy.zeros(0, "u1")
 
 
-def pack(values: Collection[Any], put: Callable[[numpy.ndarray], object]) -> Layout:
-    """Return the layout of numbers, texts or equally long tuples of them. `put` stores a flat array.
+def pack(values: Collection[Any], put: _Put, start: int = 0) -> Layout:
+    """Return the layout of the values from `start` on. `put` stores a flat array.
 
-    Each step is one pass in C. Types are kept, since a sum of float32 differs from that of Python's floats.
+    Types are kept, since a sum of float32 priorities differs from that of the same Python floats.
     """
-    types, codes = _types_of(values)
-    if types == [tuple] and len(widths := set(map(len, values))) == 1 and 0 not in widths:
-        columns = (list(map(operator.itemgetter(at), values)) for at in range(*widths))
+    items = values if type(values) is list else list(values)
+    if len(items) > start and type(items[start]) in _FLOATS and (layout := _pack_floats(items, put, start)):
+        return layout
+    if start:
+        items = items[start:]
+    if layout := _pack_small_integers(items, put):
+        return layout
+    types, codes = _distinct(numpy.fromiter(map(type, items), object, len(items)))
+    if types == [tuple] and len(widths := set(map(len, items))) == 1 and 0 not in widths:
+        columns = (list(map(operator.itemgetter(at), items)) for at in range(*widths))
         return "tuples", [pack(column, put) for column in columns]
-    if types == [str] and "\0" not in "".join(values):  # which numpy would strip
-        texts = numpy.array(list(values))
+    if types == [str] and "\0" not in "".join(items):  # which numpy would strip
+        texts = numpy.array(items)
         return "texts", put(texts.view("u4")), texts.dtype.str
-    if _FLOATS.issuperset(types):
-        numbers = numpy.frombuffer(array.array("d", values), "f8")
-        return "numbers", put(numbers), types, put(codes), None
-    if _INTEGERS.issuperset(types):
+    if items and _INTEGERS.issuperset(types):
         with contextlib.suppress(OverflowError):
-            steps = numpy.diff(numpy.fromiter(values, "i8", len(values)), prepend=0)
-            return "steps", put(steps), types, put(codes)
-    return "list", list(values)
+            return _steps(numpy.fromiter(items, "i8", len(items)), types, codes, put)
+    return "list", list(items)
+
+
+def _pack_floats(items: list[Any], put: _Put, start: int) -> Layout | None:
+    numbers = array.array("d")
+    each_type = []
+    for at in range(start, len(items), _BLOCK):
+        block = items[at : at + _BLOCK]
+        each_type.append(numpy.fromiter(map(type, block), object, len(block)))
+        try:
+            numbers.fromlist(block)
+        except (TypeError, OverflowError):
+            return None
+    types, codes = _distinct(numpy.concatenate(each_type))
+    if not _FLOATS.issuperset(types):
+        return None
+    return "numbers", put(numpy.frombuffer(numbers, "f8")), types, put(codes), None
+
+
+def _pack_small_integers(items: list[Any], put: _Put) -> Layout | None:
+    """Pack Python's integers of 32 bits, or equally long tuples of them.
+
+    `marshal` writes each as a tag and four bytes, several times faster than any loop over them.
+    """
+    if not items or type(items[0]) not in (int, tuple):
+        return None
+    is_tuple = type(items[0]) is tuple
+    tags = [b"(", *[b"i"] * len(items[0])] if is_tuple else [b"i"]
+    try:
+        data = marshal.dumps(items, 2)
+    except ValueError:
+        return None
+    if len(data) != 5 * (1 + len(tags) * len(items)) or tags == [b"("]:
+        return None
+    fields = numpy.frombuffer(data, [("tag", "S1"), ("number", "<i4")], offset=5).reshape(len(items), -1)
+    if (fields["tag"].view("u1") != numpy.frombuffer(b"".join(tags), "u1")).any():
+        return None
+    numbers = fields["number"].T
+    if not is_tuple:
+        return _steps(numbers[0], [int], _NO_CODES, put)
+    return "tuples", [_steps(column, [int], _NO_CODES, put) for column in numbers[1:]]
+
+
+def _steps(numbers: numpy.ndarray, types: list[type], codes: numpy.ndarray, put: _Put) -> Layout:
+    """The differences of indices stay the same when all of them shift."""
+    steps = numpy.diff(numbers.astype("i8"), prepend=0)
+    return "steps", put(steps), types, put(codes)
+
+
+def _distinct(each_type: numpy.ndarray) -> tuple[list[type], numpy.ndarray]:
+    """Return the distinct types, or too many to pack, and if there are several, each value's among them."""
+    addresses = numpy.frombuffer(each_type.tobytes(), numpy.intp)
+    types: list[type] = []
+    codes = numpy.zeros(len(addresses), "u1")
+    is_left = numpy.ones(len(addresses), bool)
+    while is_left.any() and len(types) <= len(_INTEGERS):
+        first = is_left.argmax()
+        is_same = addresses == addresses[first]
+        codes[is_same] = len(types)
+        is_left &= ~is_same
+        types.append(each_type[first])
+    return types, codes if len(types) > 1 else _NO_CODES
 
 
 def unpack(layout: Layout, get: Callable[[Any], numpy.ndarray]) -> list[Any]:
@@ -49,22 +116,6 @@ def unpack(layout: Layout, get: Callable[[Any], numpy.ndarray]) -> list[Any]:
         case "numbers", column, types, codes, blank:
             return _typed(_swapped(get(column), blank), types, get(codes))
     return list(layout[1])
-
-
-def _types_of(values: Collection[object]) -> tuple[list[type], numpy.ndarray]:
-    """Return the types among some values, and if there are several, the position of each value's type."""
-    each = numpy.fromiter(map(type, values), object, len(values))
-    addresses = numpy.frombuffer(each.tobytes(), numpy.intp)
-    types: list[type] = []
-    codes = numpy.zeros(len(each), "u1")
-    is_left = numpy.ones(len(each), bool)
-    while is_left.any() and len(types) <= _MOST_TYPES:
-        first = is_left.argmax()
-        is_same = addresses == addresses[first]
-        codes[is_same] = len(types)
-        is_left &= ~is_same
-        types.append(each[first])
-    return types, codes if len(types) > 1 else codes[:0]
 
 
 def _typed(numbers: numpy.ndarray, types: list[type], codes: numpy.ndarray) -> list[object]:
