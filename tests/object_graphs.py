@@ -233,7 +233,7 @@ def restored(seed, snapshot, chunks, draws):
     restorer = Restorer(baseline, snapshot, chunks)
     restorer.restore()
     for path in snapshot.losses:
-        mark_as_named(restorer._find(path[:-1], is_changed=False), path[-1])
+        mark_as_named(restorer._finder.find(path[:-1]), path[-1])
     return picture(graph.root), restorer.failures
 
 

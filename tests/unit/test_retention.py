@@ -110,6 +110,15 @@ def test_a_piece_that_is_mostly_outdated_is_not_kept_alive(tmp_path):
     assert trial.size() < 1.2 * MB and trial.load(-1).constant == trial.thing.constant
 
 
+def test_a_damaged_piece_is_written_anew_although_the_restore_did_not_need_it(tmp_path):
+    trial = Trial(tmp_path, constant=numpy.random.default_rng(0).bytes(MB))
+    trial.save()
+    (trial.folder / PIECES).write(*trial.index, b"torn")
+    trial.index = PieceReader(trial.folder, trial.saves[0][1]).intact_index()
+    trial.save()
+    assert trial.load(1).constant == trial.thing.constant
+
+
 @pytest.fixture
 def small_limit(monkeypatch):
     monkeypatch.setattr(retention, "SMALLEST_LIMIT", MB)

@@ -247,11 +247,17 @@ def test_an_objects_own_protocol_comes_first_and_alone_where_a_part_cannot_be_sa
 def test_the_variables_of_a_project_module_and_its_closures_come_back(tmp_path, monkeypatch):
     source = """
         from sys import argv
-        LEVEL, SEEN, STALE = 0, [], 1
+        LEVEL, SEEN, STALE, json = 0, [], 1, None
+        class Proxy:
+            __slots__ = ()
+            def __getattribute__(self, name):
+                raise RuntimeError("outside of a request")
+        request = Proxy()
         def counter():
             count = 0
             def step(calls=[]):
-                global LEVEL, BEST
+                global LEVEL, BEST, json
+                import json
                 nonlocal count
                 count += 1
                 calls.append(count)
@@ -279,6 +285,7 @@ def test_the_variables_of_a_project_module_and_its_closures_come_back(tmp_path, 
     assert "argv" not in snapshot.nodes["levels",].leaves
     new, baseline = imported()
     Restorer(baseline, snapshot).restore()
+    assert new.json is sys.modules["json"] and list(snapshot.losses) == [("levels", "request")]
     assert (new.BEST, new.step(), new.SEEN) == (2, (3, 3), [1, 2, 3]) and not hasattr(new, "STALE")
 
 

@@ -1,6 +1,7 @@
 """What a process's objects were like when they were built, before any training."""
 
 import collections
+import contextlib
 import functools
 import math
 import types
@@ -123,24 +124,28 @@ class Baseline:
             is_known = id(value) in self.paths or id(value) in searched or id(value) in handles.lazy_values()
             if type(value) in SCALARS or (is_known and len(path) > 1):
                 continue
-            kind = self._kind_at(path, value)
-            if kind is Kind.PICKLED and self.rules.has_protocol(value):
-                if later is not None:
-                    later.append((path, value))
+            with contextlib.suppress(Exception):  # a proxy may raise at any look, and a save names it
+                kind = self._kind_at(path, value)
+                if kind is Kind.PICKLED and self.rules.has_protocol(value):
+                    if later is not None:
+                        later.append((path, value))
+                        continue
+                    kind = Kind.NODE
+                if kind is Kind.PICKLED:
+                    if isinstance(value, CONTAINERS) and len(value) <= LONGEST_SEARCHED:
+                        searched.add(id(value))
+                        waiting += (((*path, label), item) for label, item in items_of(value))
                     continue
-                kind = Kind.NODE
-            if kind is Kind.PICKLED:
-                if isinstance(value, CONTAINERS) and len(value) <= LONGEST_SEARCHED:
-                    searched.add(id(value))
-                    waiting += (((*path, label), item) for label, item in items_of(value))
-                continue
-            self._register(path, value)
-            found[path] = kind
-            if kind is Kind.NODE:
-                waiting += (((*path, name), item) for name, item in self.rules.attributes_of(value).items())
-                waiting += (((*path, f"<{c.__name__}>"), c) for c in type(value).__mro__ if is_users(c))
-            out_of_sight = [((*path, label), item) for label, item in _held_out_of_sight(value)]
-            (waiting if later is None else later).extend(out_of_sight)
+                parts = self._parts_of(value) if kind is Kind.NODE else []
+                out_of_sight = [((*path, label), item) for label, item in _held_out_of_sight(value)]
+                self._register(path, value)
+                found[path] = kind
+                waiting += (((*path, label), item) for label, item in parts)
+                (waiting if later is None else later).extend(out_of_sight)
+
+    def _parts_of(self, node: object) -> list[tuple[str, object]]:
+        classes = [(f"<{cls.__name__}>", cls) for cls in type(node).__mro__ if is_users(cls)]
+        return [*self.rules.attributes_of(node).items(), *classes]
 
     def _kind_at(self, path: Path, value: object) -> Kind:
         if isinstance(value, type):  # a user's class may count on itself, and any other is pickled by name

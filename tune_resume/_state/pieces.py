@@ -196,10 +196,10 @@ class PieceReader(Mapping[bytes, bytes]):
 
     def __init__(self, trial: Folder, index: str) -> None:
         stored = pickle.loads(read_piece(trial, index)) if index else {}
-        self.index: Index = {name: Packing(*packing) for name, packing in stored.items()}
+        self._index: Index = {name: Packing(*packing) for name, packing in stored.items()}
         self._trial = trial
-        self._pieces = {digest: name for name, packing in self.index.items() for digest in packing.used}
-        self._unread = set(self.index)
+        self._pieces = {digest: name for name, packing in self._index.items() for digest in packing.used}
+        self._unread = set(self._index)
         self._ahead: dict[bytes, bytes] = {}  # read with another chunk, and not yet asked for
         self._read = functools.lru_cache(_PIECES_AT_HAND)(self._read_piece)
 
@@ -217,13 +217,20 @@ class PieceReader(Mapping[bytes, bytes]):
         if name in self._unread:
             chunks = self._read(name)
             self._unread.remove(name)
-            self._ahead |= {used: chunks[used] for used in self.index[name].used}
+            self._ahead |= {used: chunks[used] for used in self._index[name].used}
         return self._ahead.pop(digest, None) or self._read(name)[digest]
+
+    def intact_index(self) -> Index:
+        """Return the index without the pieces that are lost, for the next save to count on."""
+        for name in self._unread:
+            with contextlib.suppress(LostPiece):
+                self._read(name)
+        return self._index
 
     def _read_piece(self, name: str) -> dict[bytes, bytes]:
         try:
             chunks: dict[bytes, bytes] = pickle.loads(read_piece(self._trial, name))
         except LostPiece:
-            self.index.pop(name, None)  # so that the next save does not count on it
+            self._index.pop(name, None)
             raise
         return chunks

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import pkgutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
@@ -14,10 +13,11 @@ from tune_resume._record.outages import PASSING
 from tune_resume._state import arrays, chunks, pickling, tensors
 from tune_resume._state.baseline import Baseline, Built, describe
 from tune_resume._state.devices import Devices
+from tune_resume._state.finding import Finder
 from tune_resume._state.identity import Handover
 from tune_resume._state.kinds import Path, assign, holders_of, remove
 from tune_resume._state.refilling import refill
-from tune_resume._state.snapshot import OWN_STATE, Leaf, Snapshot, can_be_shared, name_of
+from tune_resume._state.snapshot import OWN_STATE, Leaf, Snapshot, can_be_shared
 
 _Loaded = tuple[Any, dict[int, object]]  # a value, and the objects of its pickle by number
 
@@ -49,8 +49,7 @@ class Restorer:
         self._held = held or {}
         self._devices = Devices(baseline, snapshot)
         self._values: dict[Path, _Loaded] = {}
-        self._made: dict[Path, object] = {}  # the nodes that the baseline lacks
-        self._empty: list[Path] = []  # those among them that have yet to get their attributes
+        self._finder = Finder(baseline, snapshot, changed, self._value, self._new_tensor)
         self._taken: set[int] = set()  # the built objects that some leaf has become
         self._asked: set[Path] = set()  # the nodes that have been given their own state
         self._set_by_protocol: set[Path] = set()
@@ -70,7 +69,7 @@ class Restorer:
             if path in self._baseline.tensors and wanted(path) and not renewed(path):
                 with self._alone(path):
                     self._fill_tensor(path)
-        for path in filter(self._fits, self._snapshot.nodes):
+        for path in filter(self._finder.fits, self._snapshot.nodes):
             self._fill_node(path)
 
     def give_own_states(self, wanted: Callable[[Path], bool]) -> None:
@@ -80,7 +79,7 @@ class Restorer:
             if (
                 OWN_STATE in node.leaves
                 and path not in self._asked
-                and self._fits(path)
+                and self._finder.fits(path)
                 and wanted(leaf_path)
             ):
                 self._asked.add(path)
@@ -105,7 +104,7 @@ class Restorer:
         """Yield all that was loaded."""
         for value, inside in self._values.values():
             yield from (value, *inside.values())
-        yield from self._made.values()
+        yield from self._finder.made.values()
 
     def _without_effects(self) -> "Restorer":
         return Restorer(self._baseline, self._snapshot, self._stored, self._changed, self._held)
@@ -118,20 +117,6 @@ class Restorer:
             raise
         except Exception as error:
             self.failures[path] = str(error) or type(error).__name__
-
-    def _fits(self, path: Path) -> bool:
-        """Tell whether the object that was built at a path is the one to fill.
-
-        If it has another class, the constructor has drawn that, unless the user has changed something.
-        """
-        if path not in self._baseline.nodes:
-            return False
-        saved = self._snapshot.nodes[path]
-        node = self._baseline.objects[path]
-        cls = node if saved.defines and isinstance(node, type) else type(node)
-        if cls.__qualname__ == (saved.defines or saved.class_name).rpartition(":")[2] or len(path) == 1:
-            return True
-        return path[0] in self._changed and not path[-1].isdigit()
 
     def _is_opaque(self, path: Path) -> bool:
         owners = map(self._snapshot.nodes.get, holders_of(path))
@@ -187,6 +172,11 @@ class Restorer:
             return self._held.get(leaf.content)
         return None if leaf.form == "built" else self._load(path, leaf)[0]
 
+    def _new_tensor(self, path: Path) -> tensors.Tensor | None:
+        leaf, learns, device, _ = self._snapshot.tensors[path]
+        packed = self._packed(path, leaf)
+        return packed and tensors.unpack(packed, self._devices.of(path, device or "cpu"), learns)
+
     def _fill_node(self, path: Path) -> None:
         saved = self._snapshot.nodes[path]
         node = self._baseline.objects[path]
@@ -219,7 +209,7 @@ class Restorer:
             assign(node, path[-1], self._whole_value(path))
 
     def _built(self, path: Path) -> Built | None:
-        return self._baseline.nodes[path[:-1]].get(path[-1]) if self._fits(path[:-1]) else None
+        return self._baseline.nodes[path[:-1]].get(path[-1]) if self._finder.fits(path[:-1]) else None
 
     def _is_generator(self, path: Path) -> bool:
         leaf = self._snapshot.nodes[path[:-1]].leaves[path[-1]]
@@ -242,6 +232,10 @@ class Restorer:
         if not (built and isinstance(built.value, numpy.ndarray)):
             return False
         return bool(numpy.shape(self._without_effects()._value(path)) == built.value.shape)
+
+    def _whole_value(self, path: Path) -> object:
+        with self._finder.completing():
+            return self._value(path)
 
     def _value(self, path: Path) -> object:
         """Return an attribute's saved value. If that was still its first object, so is this."""
@@ -286,7 +280,7 @@ class Restorer:
 
     def _all_fit(self, pickled: pickling.Pickled) -> bool:
         paths = map(self._baseline.paths.__getitem__, pickled.objects.keys() & self._baseline.paths.keys())
-        return all(self._fits(path) for path in paths if path in self._snapshot.nodes)
+        return all(self._finder.fits(path) for path in paths if path in self._snapshot.nodes)
 
     def _refill(self, target: object, source: object, inside: dict[int, object]) -> bool:
         memory = arrays.owner_of(target) if isinstance(target, numpy.ndarray) else target
@@ -318,75 +312,10 @@ class Restorer:
         if leaf.form == "alias":
             return self._follow(leaf.content), {}
         parts = chunks.read(leaf.content, self._stored)
-        find = functools.partial(self._find, is_changed=path[0] in self._changed)
+        find = functools.partial(self._finder.find, is_changed=path[0] in self._changed)
         return pickling.load(parts, find, self._follow, functools.partial(self._devices.of, path))
 
     def _follow(self, place: tuple[Path, int | None]) -> object:
         path, number = place
         value = self._value(path)
         return value if number is None else self._values[path][1][number]
-
-    def _find(self, path: Path, code: int | None = None, *, is_changed: bool) -> object:
-        """Return the object at a path. One that was built otherwise this time, or not at all, is made."""
-        if code is not None:
-            return self._find_by_code(path, code, is_changed)
-        if path in self._made:
-            return self._made[path]
-        if path in self._snapshot.nodes:
-            return self._baseline.objects[path] if self._fits(path) else self._make_node(path)
-        if path in self._snapshot.tensors and path not in self._baseline.tensors:
-            return self._make_tensor(path)
-        if path not in self._baseline.objects:
-            raise LookupError(f"it refers to {'.'.join(path)}, which is not there any more")
-        return self._baseline.objects[path]
-
-    def _find_by_code(self, path: Path, code: int, is_changed: bool) -> object:
-        objects = self._baseline.objects
-        if path in objects and (is_changed or pickling.code_of(objects[path]) == code):
-            return objects[path]
-        for value in objects.values():
-            if pickling.code_of(value) == code:
-                return value
-        raise LookupError(f"it refers to {'.'.join(path)}, which is another this time")
-
-    def _make_tensor(self, path: Path) -> object:
-        leaf, learns, device, _ = self._snapshot.tensors[path]
-        packed = self._packed(path, leaf)
-        if packed is None:
-            raise LookupError(f"it refers to {'.'.join(path)}, which is not there any more")
-        self._made[path] = tensors.unpack(packed, self._devices.of(path, device or "cpu"), learns)
-        return self._made[path]
-
-    def _make_node(self, path: Path) -> object:
-        node = self._snapshot.nodes[path]
-        if len(path) == 1 or OWN_STATE in node.leaves:  # only a constructor makes these
-            raise LookupError(f"it refers to {'.'.join(path)}, which is not there any more")
-        if node.defines:
-            return self._class_named(node.defines)
-        cls = self._class_named(node.class_name)
-        self._made[path] = cls.__new__(cls)
-        self._empty.append(path)
-        return self._made[path]
-
-    def _whole_value(self, path: Path) -> object:
-        """Nodes that are made get their attributes last, since those may lead back to the value."""
-        try:
-            value = self._value(path)
-            while self._empty:
-                made = self._empty[-1]
-                for name in self._snapshot.nodes[made].leaves:
-                    assign(self._made[made], name, self._value((*made, name)))
-                self._empty.remove(made)
-        except Exception:
-            for made in self._empty:
-                del self._made[made]
-            self._empty.clear()
-            raise
-        return value
-
-    def _class_named(self, name: str) -> Any:
-        """Look among the built classes first, since one from the script has no module to import."""
-        for value in self._baseline.objects.values():
-            if isinstance(value, type) and name_of(value) == name:
-                return value
-        return pkgutil.resolve_name(name)

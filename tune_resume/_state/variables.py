@@ -15,6 +15,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = tuple(f"{os.sep}{name}{os.sep}" for name in ("site-packages", "dist-packages"))
 _NEVER_THE_USERS = ("ray", "tune_resume", "sitecustomize")  # wherever they are installed
 _USES_OF_GLOBALS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
+_SHARED_BY_CHANCE = (int, float, bool, str, tuple, type(None))
 _SCRIPTS = ("__main__", "__mp_main__")
 
 
@@ -68,12 +69,12 @@ class Variables(MutableMapping[str, Any]):
     unpickling of a class from the script replaces them.
 
     Args:
-        borrowed: The ids of the libraries' own variables, which a module has merely imported.
+        left_out: The names under which a module has imported other modules, or a library's own data.
     """
 
-    def __init__(self, owner: ModuleType | FunctionType | type, borrowed: Collection[int] = ()) -> None:
+    def __init__(self, owner: ModuleType | FunctionType | type, left_out: Collection[str] = ()) -> None:
         self._owner = owner
-        self._borrowed = borrowed
+        self._left_out = left_out
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.copy())
@@ -102,7 +103,7 @@ class Variables(MutableMapping[str, Any]):
         """Return the variables that have a value."""
         if isinstance(self._owner, ModuleType):
             pairs = list(_namespace_of(self._owner).items())
-            return {n: v for n, v in pairs if not n.startswith("__") and id(v) not in self._borrowed}
+            return {n: v for n, v in pairs if not n.startswith("__") and n not in self._left_out}
         values = {}
         for name, holder, key in self._places():
             with contextlib.suppress(KeyError, ValueError):  # it is not bound yet
@@ -129,16 +130,25 @@ class Variables(MutableMapping[str, Any]):
 
 def variables_of_modules(names: Collection[str]) -> dict[str, Variables]:
     """Return the variables of those among some imported modules that are the user's."""
-    own = {name: sys.modules[name] for name in sorted(names) if is_project_module(name)}
-    values = (value for module in own.values() for value in _namespace_of(module).values())
-    # Numbers, texts and code are shared by chance, and a variable can be bound to them later.
-    ids = {id(value) for value in values if type(value) not in (int, float, bool, str, tuple, type(None))}
-    borrowed = set[int]()
+    own = {name: dict(_namespace_of(sys.modules[name])) for name in sorted(names) if is_project_module(name)}
+    values = [value for namespace in own.values() for value in namespace.values()]
+    imported = {id(value) for value in values if issubclass(type(value), ModuleType)}
+    imported |= _in_libraries({id(value) for value in values if type(value) not in _SHARED_BY_CHANCE})
+    variables = {}
+    for name, namespace in own.items():
+        left_out = {key for key, value in namespace.items() if id(value) in imported}
+        variables[name] = Variables(sys.modules[name], left_out)
+    return variables
+
+
+def _in_libraries(ids: set[int]) -> set[int]:
+    """Return the ids of those values that are a library's own data, such as `sys.argv`."""
+    found = set[int]()
     for name, module in list(sys.modules.items()) if ids else ():
         if name not in _SCRIPTS and not is_project_module(name):
-            data = [value for value in list(_namespace_of(module).values()) if id(value) in ids]
-            borrowed.update(id(value) for value in data if not callable(value))
-    return {name: Variables(module, borrowed) for name, module in own.items()}
+            shared = [value for value in list(_namespace_of(module).values()) if id(value) in ids]
+            found.update(id(value) for value in shared if not callable(value))
+    return found
 
 
 def _functions_of(owner: object) -> Iterator[tuple[str, FunctionType]]:

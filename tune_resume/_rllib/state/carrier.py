@@ -183,7 +183,7 @@ class Carrier:
             outcome.add(other)
         if not any("evaluator" in saved.members for saved in state.processes.values()):
             owner_internals.teach_evaluators(self._algorithm)
-        self.index = stored.index if terms.is_own else {}
+        self.index = stored.intact_index() if terms.is_own else {}
         return outcome
 
     def _replaced(self, state: SavedState) -> dict[str, SavedProcess]:
