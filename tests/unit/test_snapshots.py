@@ -490,18 +490,21 @@ class Walk(gymnasium.Env):
         return self.database.execute("select sum(size) from steps").fetchone()[0], 0.0, False, False, {}
 
 
-def keeper_of(env):
-    return EnvKeeper("root", env, baseline_of(env), can_replay=True, is_new=True)
+def keeper_of(env, pid=1):
+    env.pid = pid
+    baseline = baseline_of(env)
+    baseline.identity = {"pid": {str(pid)}}
+    return EnvKeeper("root", env, baseline, can_replay=True, is_new=True)
 
 
 @pytest.mark.parametrize("episodes", [1, 3])
 def test_an_env_with_a_handle_is_played_to_the_same_point(episodes):
-    old, new = keeper_of(Walk()), keeper_of(Walk())
+    old, new = keeper_of(Walk()), keeper_of(Walk(), pid=2)
     for _ in range(episodes):
         old.env.reset(), old.env.step(1), old.env.step(5)
     saved, note = old.save({("root", "database"): "it does not pickle"})
     new.go_to_moment(pickle.loads(pickle.dumps(saved)))
-    assert new.env.step(2) == old.env.step(2)
+    assert new.env.step(2) == old.env.step(2) and new.env.pid == 2
     assert "database cannot be saved" in note
 
 

@@ -135,7 +135,7 @@ class _Capture:
         held: Mapping[int, str],
         limit: float,
     ) -> None:
-        self.snapshot = Snapshot(process=baseline.identity if limit == math.inf else None)
+        self.snapshot = Snapshot(process=baseline.identity)
         self._baseline = baseline
         self._store = store
         self._held = held
