@@ -85,7 +85,8 @@ class Carrier:
         self.index = pieces.index
         large = _large_parts(state)
         if pieces.failure:
-            not_carried.append(f"The checkpoint lacks {in_short(large)}, because of {pieces.failure!r}.")
+            cause = str(pieces.failure) or "The memory is full."
+            not_carried.append(f"The checkpoint lacks {in_short(large)}. {cause}")
         secrets = references.current()
         state.secrets = secrets.references_used
         (checkpoint / STATE).write_bytes(secrets.hide(cloudpickle.dumps(state)))
