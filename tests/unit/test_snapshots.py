@@ -556,3 +556,20 @@ def test_a_fingerprint_sees_one_changed_element_wherever_it_is(make):
 def test_a_workers_first_steps_import_no_numpy_which_would_escape_rays_limit_on_threads():
     steps = "import sys; from tune_resume._rllib import workers; workers.carry_state('whole', '', '')"
     subprocess.run([sys.executable, "-c", f"{steps}; assert 'numpy' not in sys.modules"], check=True)
+
+
+def test_objects_whose_places_are_spelled_alike_get_paths_of_their_own():
+    def build():
+        namesake = type("Thing", (Thing,), {"__module__": __name__})
+        return namesake(by_key={1: Thing(n=0), "1": Thing(n=0)})
+
+    def train(thing):
+        thing.by_key[1].n, thing.by_key["1"].n = 1, 2
+
+    baseline = baseline_of(build())
+    assert baseline.paths.keys() == set(
+        map(id, baseline.objects.values())
+    )  # a freed object's id is used again
+    assert baseline.objects["root", "<Thing>"] is Thing
+    new, _, _ = carried(build, train)
+    assert [thing.n for thing in new.by_key.values()] == [1, 2]

@@ -124,6 +124,8 @@ class Baseline:
             is_known = id(value) in self.paths or id(value) in searched or id(value) in handles.lazy_values()
             if type(value) in SCALARS or (is_known and len(path) > 1):
                 continue
+            while len(path) > 1 and path in self.objects:  # as for the keys 1 and "1"
+                path = (*path[:-1], f"{path[-1]}'")
             with contextlib.suppress(Exception):  # a proxy may raise at any look, and a save names it
                 kind = self._kind_at(path, value)
                 if kind is Kind.PICKLED and self.rules.has_protocol(value):
@@ -144,8 +146,14 @@ class Baseline:
                 (waiting if later is None else later).extend(out_of_sight)
 
     def _parts_of(self, node: object) -> list[tuple[str, object]]:
-        classes = [(f"<{cls.__name__}>", cls) for cls in type(node).__mro__ if is_users(cls)]
-        return [*self.rules.attributes_of(node).items(), *classes]
+        parts = list(self.rules.attributes_of(node).items())
+        classes = [cls for cls in type(node).__mro__ if is_users(cls)]
+        names = [cls.__name__ for cls in classes]
+        for at, cls in enumerate(classes):
+            # Ray gives an actor a subclass of the same name. The user's class keeps its path beside it.
+            marks = "'" * names[at + 1 :].count(cls.__name__)
+            parts.append((f"<{cls.__name__}>{marks}", cls))
+        return parts
 
     def _kind_at(self, path: Path, value: object) -> Kind:
         if isinstance(value, type):  # a user's class may count on itself, and any other is pickled by name
