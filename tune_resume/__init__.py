@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tune_resume.handles import artifact, lazy
     from tune_resume.loading import load_agent, load_algorithm, load_policy, policy_ids
     from tune_resume.loop import resume_or_build
+    from tune_resume.passes import resumable
     from tune_resume.registry import ResumeRegistry
     from tune_resume.requeue import resume_or_start
     from tune_resume.restore import safe_restore
@@ -48,6 +49,7 @@ __all__ = [
     "load_algorithm",
     "load_policy",
     "policy_ids",
+    "resumable",
     "resume_or_build",
     "resume_or_start",
     "safe_restore",
@@ -66,6 +68,7 @@ _HOMES = {
     "load_algorithm": "loading",
     "load_policy": "loading",
     "policy_ids": "loading",
+    "resumable": "passes",
     "resume_or_build": "loop",
     "resume_or_start": "requeue",
     "safe_restore": "restore",

@@ -14,7 +14,7 @@ class Report:
         skipped: A sentence for each thing that was not checked.
         exact: Whether the rehearsed resume repeated its steps exactly. None if no step was compared.
         difference: The first difference, the other metrics that differ, and how many do not.
-        not_carried: A sentence for each part of an RLlib trial's state that its checkpoints leave out.
+        not_carried: A sentence for each part of the trial's state that its checkpoints leave out.
     """
 
     passed: tuple[str, ...]

@@ -27,11 +27,16 @@ def put_back(states: dict[str, Any]) -> None:
         import torch
 
         torch.set_rng_state(torch.tensor(states["torch"], device="cpu"))
-        for device, state in enumerate(states.get("cuda", [])[: torch.cuda.device_count()]):
-            # Reading starts CUDA, where a waiting seed would come after a waiting state. And setting even
-            # the same state would seed the dropout of cuDNN's recurrent layers again.
-            if not numpy.array_equal(torch.cuda.get_rng_state(device).numpy(), state):
-                torch.cuda.set_rng_state(torch.tensor(state, device="cpu"), device)
+        put_back_cuda(states.get("cuda", []))
+
+
+def put_back_cuda(states: list[Any]) -> None:
+    torch = sys.modules["torch"]
+    for device, state in enumerate(states[: torch.cuda.device_count()]):
+        # Reading starts CUDA, where a waiting seed would come after a waiting state. And setting even
+        # the same state would seed the dropout of cuDNN's recurrent layers again.
+        if not numpy.array_equal(torch.cuda.get_rng_state(device).numpy(), state):
+            torch.cuda.set_rng_state(torch.tensor(state, device="cpu"), device)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ A checkpoint holds the state and a manifest. What is large lies in pieces beside
 them. A piece's name begins with the number of the checkpoint that wrote it.
 """
 
+import contextlib
 import hashlib
 import json
 import pickletools
@@ -14,17 +15,17 @@ from pathlib import Path
 from tune_resume._common.nested import from_known_fields
 from tune_resume._plan.checkpoint_names import (
     PIECES,
-    generators_piece,
     given_up_mark,
     index_of,
+    is_shared,
     manifest_piece,
-    writer_of,
 )
 from tune_resume._plan.experiment import Experiment
 from tune_resume._record.folder import Folder, malformed_as_damage
 from tune_resume._record.outages import patiently
 
 STATE, MANIFEST = "tune_resume_state.pkl", "tune_resume_state.json"
+VARIABLES = "tune_resume_variables.pkl"  # the state of a function or a class, in a checkpoint that we write
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,14 @@ def has_given_up(checkpoint: Folder) -> bool:
     return (checkpoint.parent / PIECES).exists(given_up_mark(index_of(checkpoint.name)))
 
 
+def manifest_beside(trial: Folder, index: int) -> Manifest:
+    """Return what another part of the same save has written, such as an algorithm in a function."""
+    data = patiently(trial / PIECES, lambda: (trial / PIECES).read(manifest_piece(index)))
+    with contextlib.suppress(ValueError, TypeError):
+        return from_known_fields(Manifest, json.loads(data or ""))
+    return Manifest()
+
+
 def write_manifest_beside(trial: Folder, index: int, manifest: Manifest) -> None:
     data = json.dumps(asdict(manifest)).encode()
     patiently(trial / PIECES, lambda: (trial / PIECES).write(manifest_piece(index), data))
@@ -105,7 +114,7 @@ def read_piece(trial: Folder, name: str) -> bytes | None:
 
 
 def _is_intact(name: str, data: bytes) -> bool:
-    if name != generators_piece(writer_of(name)):
+    if is_shared(name):
         return name.endswith(piece_digest(data))
     try:  # it has no digest in its name, but a torn pickle lacks its end
         return bool(list(pickletools.genops(data)))

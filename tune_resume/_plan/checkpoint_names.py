@@ -23,8 +23,18 @@ def piece_name(index: int, label: str) -> str:
 
 
 def generators_piece(index: int) -> str:
-    """Return the name of the piece with a class trainable's global generators, which no manifest lists."""
+    """Return the name of the piece in which format 2 has a class trainable's global generators."""
     return piece_name(index, "generators")
+
+
+def variables_piece(index: int) -> str:
+    """Return the name of the piece with the state of a function or a class, beside its own checkpoint."""
+    return piece_name(index, "variables")
+
+
+def pass_end_piece(index: int) -> str:
+    """Return the name of the piece with a function's state at the end of the pass in which it saved."""
+    return piece_name(index, "pass-end")
 
 
 def manifest_piece(index: int) -> str:
@@ -39,7 +49,8 @@ def given_up_mark(index: int) -> str:
 
 def own_pieces(index: int) -> tuple[str, ...]:
     """Return the names of the files that a checkpoint may have beside it, and that no other one shares."""
-    return generators_piece(index), manifest_piece(index), given_up_mark(index)
+    names = generators_piece, variables_piece, pass_end_piece, manifest_piece, given_up_mark
+    return tuple(name(index) for name in names)
 
 
 def is_shared(piece: str) -> bool:

@@ -79,7 +79,7 @@ class ReadingInspection(Inspection):
     def given_up(self, checkpoint: str, names: Collection[str]) -> list[str]:
         """Return the large parts that a checkpoint with these files has given up, to save room."""
         folder = self._experiment / checkpoint
-        if not carries_state(names) or not patiently(folder, lambda: has_given_up(folder)):
+        if not patiently(folder, lambda: has_given_up(folder)):
             return []
         return patiently(folder, lambda: manifest_of(folder)).large or ["its replay buffer and large values"]
 
@@ -107,18 +107,18 @@ class ReadingInspection(Inspection):
         Returns None if its save could not store them.
         """
         folder = self._experiment / checkpoint
-        if carries_state(names):
-            manifest = read_manifest(folder)
-            if manifest is None and MANIFEST in names:
-                raise FileNotFoundError(MANIFEST)
-            if manifest is None or has_given_up(folder):
-                return {}
-            return None if manifest.is_partial else dict.fromkeys(manifest.pieces)
+        checksums = self._checksums.get(checkpoint, {}).items()
+        own = {name.removeprefix(BESIDE): value for name, value in checksums if name.startswith(BESIDE)}
+        pieces = dict[str, int | None](own)
         generators = generators_piece(index_of(checkpoint))
-        checksum = self._checksums.get(checkpoint, {}).get(BESIDE + generators)
-        if checksum is not None or (folder.parent / PIECES).exists(generators):
-            return {generators: checksum}
-        return {}
+        if not own and not carries_state(names) and (folder.parent / PIECES).exists(generators):
+            pieces[generators] = None
+        manifest = read_manifest(folder)
+        if manifest is None and MANIFEST in names:
+            raise FileNotFoundError(MANIFEST)
+        if manifest is None or has_given_up(folder):
+            return pieces
+        return None if manifest.is_partial else pieces | dict.fromkeys(manifest.pieces)
 
     def _read_piece_checksum(self, trial: str, name: str) -> int | None:
         data = read_piece(self._experiment / trial, name)

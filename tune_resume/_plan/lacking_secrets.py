@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Iterator
 
 from tune_resume._code import environment
 from tune_resume._code.withholding import secrets_named_in
-from tune_resume._plan.carried import STATE
+from tune_resume._plan.carried import STATE, VARIABLES
+from tune_resume._plan.checkpoint_names import PIECES, index_of, variables_piece
 from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.problems import Problem
 from tune_resume._record.attempt import Attempt
@@ -80,8 +81,15 @@ def _states(
 ) -> Iterator[tuple[str, bytes]]:
     for text in {point.pickled_config for point in points if not experiment.loop}:
         yield "a trial's config holds it", base64.b64decode(text)
-    for checkpoint in {point.checkpoint for point in points if STATE in point.files}:
-        yield "a checkpoint holds it", experiment.folder.read(f"{checkpoint}/{STATE}") or b""
+    for checkpoint, files in {point.checkpoint: point.files for point in points if point.checkpoint}.items():
+        folder = experiment.folder / checkpoint
+        inside = files.keys() & {STATE, VARIABLES}
+        data = (
+            folder.read(inside.pop())
+            if inside
+            else (folder.parent / PIECES).read(variables_piece(index_of(checkpoint)))
+        )
+        yield "a checkpoint holds it", data or b""
     newest: list[Snapshot] = [snapshot for _, snapshot in experiment.snapshots[-1:]]
     newest += experiment.searcher_snapshots[-1:]
     for snapshot in newest:

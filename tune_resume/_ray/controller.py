@@ -30,6 +30,8 @@ _TURNS = {
     "save_if_due": "_checkpoint_trial_if_needed",
     "process_save": "_process_trial_save",
     "process_failure": "_trial_task_failure",
+    "pause_trial": "_schedule_trial_pause",
+    "start_actor": "_schedule_trial_actor",
     "stop_trial": "_schedule_trial_stop",
 }
 
@@ -138,6 +140,9 @@ class Controller:
         future = getattr(trial.temporary_state.saving_to, "future", None)
         if future in events.get_futures() and ray.wait([future], timeout=timeout_s)[0]:
             events.resolve_future(future)
+
+    def go_on_after_save(self, trial: Trial) -> None:
+        self.tunes._cached_trial_decisions[trial.trial_id] = "CONTINUE"
 
     def go_on_without_save(self, trial: ray.tune.experiment.Trial) -> None:
         """Carry out the decision that was waiting for a save which has failed."""

@@ -51,6 +51,8 @@ class Trial(Protocol):
     error_file: str
     pickled_error_file: str
     restore_path: str | None
+    checkpoint: "Checkpoint | None"
+    last_result: dict[str, Any]
     checkpoint_freq: int
     is_saving: bool
     latest_checkpoint_result: TrainingResult | None

@@ -1,6 +1,7 @@
 """In a worker: the session of a function trainable, its storage, and a Ray Train run that it starts."""
 
 import copy
+import queue
 import sys
 import time
 from collections.abc import Callable
@@ -10,6 +11,10 @@ from typing import Any
 _SESSION = "ray.train._internal.session"
 RESET, REPORT = f"{_SESSION}:_TrainSession.reset", f"{_SESSION}:_TrainSession.report"
 LOADED_CHECKPOINT = f"{_SESSION}:_TrainSession.loaded_checkpoint"
+NEXT_RESULT = f"{_SESSION}:_TrainSession.get_next"
+_FUNCTION = "ray.tune.trainable.function_trainable:FunctionTrainable"
+STEP, LOAD_CHECKPOINT = f"{_FUNCTION}.step", f"{_FUNCTION}.load_checkpoint"
+RETURNED = "__duplicate__"  # the key of a result that is no row, and that Tune's actor does not count
 PERSIST_CHECKPOINT = "ray.train._internal.storage:StorageContext.persist_current_checkpoint"
 
 # Ray Train v2. `fit` runs in the trial's actor, the manager in Train's controller, the context in a worker.
@@ -22,6 +27,9 @@ CHECKPOINT_GETTERS = (
     f"{_CONTEXT}:TrainContext.get_checkpoint",
     f"{_CONTEXT}:TrainContext.get_all_reported_checkpoints",
 )
+REPORT_IN_WORKER = f"{_CONTEXT}:TrainContext.report"
+AGREE_ON_NAME = f"{_CONTEXT}:TrainContext._sync_checkpoint_dir_name_across_ranks"
+RUN_IN_WORKER = "ray.train.v2._internal.execution.worker_group.thread_runner:ThreadRunner.run"
 SNAPSHOT = "checkpoint_manager_snapshot.json"  # in the run's folder; Train goes on from what it lists
 CHECKPOINT_KEY = "checkpoint_path"  # which `TuneReportCallback` adds to a result
 DEFAULT_RUN_NAME = "ray_train_run-"  # and the time of day
@@ -39,6 +47,41 @@ def is_in_function_trial() -> bool:
 def given_checkpoint() -> Any:
     """Return the checkpoint that Tune has given the function, or None. It does not count as asked for."""
     return vars(current_session()).get("loaded_checkpoint")
+
+
+def result_of(metrics: dict[str, object], checkpoint: object = None) -> Any:
+    return sys.modules[_SESSION]._TrainingResult(checkpoint, metrics)
+
+
+def halt(session: Any, values: dict[str, object]) -> None:
+    """In the function's thread: give the driver a result that is no row, and wait for the next step."""
+    session._report_training_result(result_of({**values, RETURNED: True}))
+
+
+def next_result_within(session: Any, seconds: float) -> Any:
+    """Let the function go on, and return its next result. With None, it is still running or has failed."""
+    if not session._first_report:
+        session.continue_lock.release()
+    session._first_report = True  # so that nobody releases it again before it has halted
+    try:
+        result = session.result_queue.get(timeout=seconds)
+    except queue.Empty:
+        return None
+    session._first_report = False
+    return result
+
+
+def new_checkpoint(path: str) -> object:
+    """Return Tune's object for a local folder."""
+    from ray import train, tune
+
+    return (getattr(tune, "Checkpoint", None) or train.Checkpoint).from_directory(path)
+
+
+def has_default_storage(run_config: Any) -> bool:
+    from ray.train.constants import DEFAULT_STORAGE_PATH
+
+    return bool(run_config.storage_path == DEFAULT_STORAGE_PATH)
 
 
 def current_context() -> Any:

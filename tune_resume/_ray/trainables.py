@@ -1,5 +1,8 @@
 """A class trainable in its actor: where Tune stores its checkpoints, and which of its calls are Tune's."""
 
+import dis
+import functools
+import inspect
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # it imports numpy, which must wait until Ray has limited the worker's threads
@@ -12,9 +15,60 @@ Location = tuple[str, "FileSystem"]
 
 def is_class_trial(trainable: object) -> bool:
     """Tell whether this is the actor itself, and not a function's wrapper or what a trial builds."""
+    return hasattr(type(trainable), "__ray_terminate__") and not is_function(trainable)
+
+
+def is_function(trainable: object) -> bool:
     from ray.tune.trainable import FunctionTrainable
 
-    return hasattr(type(trainable), "__ray_terminate__") and not isinstance(trainable, FunctionTrainable)
+    return isinstance(trainable, FunctionTrainable)
+
+
+def has_own(cls: type, method: str) -> bool:
+    """Tell whether a class overrides one of `Trainable`'s methods. An actor's class wraps them all."""
+    from ray.tune import Trainable
+
+    return inspect.unwrap(getattr(cls, method)) is not inspect.unwrap(getattr(Trainable, method))
+
+
+def saves_when_asked(cls: type, carries_state: bool) -> bool:
+    """Tell whether a class can save and load, by its own methods or by ours. A function's wrapper cannot."""
+    from ray.tune.trainable import FunctionTrainable
+
+    if issubclass(cls, FunctionTrainable):
+        return False
+    return has_own(cls, "load_checkpoint") if has_own(cls, "save_checkpoint") else carries_state
+
+
+@functools.cache
+def tunes_attributes() -> frozenset[str]:
+    """Return the attributes that `Trainable`'s own methods set, and the methods that we replace for a call."""
+    from ray.tune import Trainable
+
+    methods = (inspect.unwrap(member) for member in vars(Trainable).values() if inspect.isfunction(member))
+    steps = (step for method in methods for step in dis.get_instructions(method))
+    names = {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    return frozenset({*names, "save_checkpoint", "load_checkpoint"})
+
+
+def trial_id_in(config: Any) -> str:
+    """Return the id that Tune has put into the config that it builds a trainable with."""
+    from ray.tune.result import TRIAL_INFO
+
+    return str(config[TRIAL_INFO].trial_id)
+
+
+def last_result(trainable: Any) -> dict[str, object] | None:
+    return trainable._last_result  # type: ignore[no-any-return]
+
+
+def reported_checkpoint(function: Any) -> Any:
+    """Return the checkpoint that a function has handed over with its last result, or None."""
+    return getattr(function._last_training_result, "checkpoint", None)
+
+
+def experiment_of(storage: Any) -> Location:
+    return storage.experiment_fs_path, storage.storage_filesystem
 
 
 def storage_of(trainable: Any) -> Any:

@@ -69,6 +69,11 @@ def tracked_checkpoints(trial: Trial) -> list[protocols.TrainingResult]:
     return [r for r in (*manager._checkpoint_results, manager.latest_checkpoint_result) if r]
 
 
+def save_after_each_result(trial: Trial) -> None:
+    """`tune.run` refuses this for a function, which under plain Ray cannot save when it is asked to."""
+    trial.run_metadata.checkpoint_manager.checkpoint_config.checkpoint_frequency = 1
+
+
 def checkpoint_score(trial: Trial) -> tuple[str, str]:
     """Return the metric and the mode by which Tune ranks a trial's checkpoints. The first may be empty."""
     config = trial.run_metadata.checkpoint_manager.checkpoint_config

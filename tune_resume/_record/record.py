@@ -103,6 +103,11 @@ class Record:
         return self._own / "summaries"
 
     @property
+    def starts(self) -> str:
+        """Where within the experiment each trial keeps the random generators that its set-up starts from."""
+        return f"{RECORD}/experiment-{self.generation}/starts"
+
+    @property
     def replaced(self) -> Folder:
         return self._own / _REPLACED / str(self.latest.number)
 

@@ -1,6 +1,7 @@
 """What a resume changes on purpose."""
 
 import datetime
+import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,12 @@ from typing import Any
 from ray import tune
 
 from tune_resume._common.nested import flattened, leaves, subscripted
+from tune_resume._common.wording import in_short
 from tune_resume._plan.experiment import Experiment
+from tune_resume._plan.repeats import comparable
+from tune_resume._plan.trial import TrialState
 from tune_resume._ray import resources, search, space
-from tune_resume._record.events import BY_BUDGET, BY_RULE, BY_STOP_ALL
+from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL
 from tune_resume._resume.stopping import is_rule, stopped_by
 from tune_resume._run.arguments import RunArguments, StopRule
 from tune_resume._run.descriptions import describe
@@ -69,8 +73,45 @@ class Changes:
     def reopened(self, experiment: Experiment) -> set[str]:
         """Return the finished trials that may go on."""
         ended = {t.id for t in experiment.trials.values() if t.has_finished and self._lifts(t.reason)}
+        ended |= {trial.id for trial in self._returned(experiment) if self._lengthens(trial, experiment)}
         still_stopped = stopped_by(self.stop, experiment) if self.stop is not None else set()
         return (ended - still_stopped) | set(experiment.unacted.reopens)
+
+    def notes_on_returned(self, experiment: Experiment, reopened: Collection[str]) -> list[str]:
+        """Name the trials that have returned under another config, and stay finished."""
+        names = [trial.name for trial in self._returned(experiment) if trial.id not in reopened]
+        if not names or _has_finished(experiment):
+            return []
+        return [
+            f"The new config does not reach the finished {in_short(names, 3)}. "
+            "To train longer, pass it again once all trials have finished."
+        ]
+
+    def _returned(self, experiment: Experiment) -> list[TrialState]:
+        """Return the trials that have ended by themselves, and whose config this changes."""
+        if experiment.latest and experiment.latest.rllib:
+            return []
+        finished = (trial for trial in experiment.in_order() if trial.has_finished)
+        return [trial for trial in finished if trial.reason == BY_ITSELF and self._changed_in(trial)]
+
+    def _changed_in(self, trial: TrialState) -> list[tuple[object, object]]:
+        """Return the old and the new value of each change."""
+        old = flattened(trial.last_row.values.get("config", trial.config))
+        pairs = ((old.get(key), new) for key, new in flattened(self.config).items())
+        return [(old, new) for old, new in pairs if old != json.loads(json.dumps(new, default=str))]
+
+    def _lengthens(self, trial: TrialState, experiment: Experiment) -> bool:
+        """While others are unfinished, a change may be for them alone, unless it raises what was counted to."""
+        if _has_finished(experiment):
+            return True
+        counts = {
+            value for value in comparable(trial.last_row.values, rllib=False).values() if type(value) is int
+        }
+        counts |= {count + 1 for count in counts} | {trial.iteration}
+        changes = self._changed_in(trial)
+        return any(
+            type(old) is int and old in counts and isinstance(new, int) and new > old for old, new in changes
+        )
 
     def reopens_search(self, experiment: Experiment) -> bool:
         return self._lifts(experiment.closed) or experiment.unacted.reopens_search
@@ -131,6 +172,10 @@ class Changes:
                 problems.append(f"{name} is not in param_space, so nothing would read it.{hint}")
         if problems:
             raise ResumeError(*problems)
+
+
+def _has_finished(experiment: Experiment) -> bool:
+    return all(trial.has_finished or trial.has_failed for trial in experiment.trials.values())
 
 
 def _describe(value: object) -> str:

@@ -128,6 +128,7 @@ def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> Prepare
     inspection = Inspection() if dry else ReadingInspection(experiment.folder, experiment.checksums)
     plan = make_plan(experiment, experiment.files, replace(request.choices, reopen=reopens), inspection)
     notes += [*went_back.notes, *(f"Changed {change}" for change in changed)]
+    notes += changes.notes_on_returned(experiment, reopens)
     notes += [*store.warnings, *experiment.notes_on_files, *plan.notes]
     configs = checks.configs_to_run(experiment, plan, arguments, not experiment.closed or reopens_search)
     if configs:

@@ -4,11 +4,11 @@ import contextlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.trainable import FunctionTrainable
 
 from tune_resume._plan.carried import Manifest, manifest_of
 from tune_resume._plan.experiment import Experiment
@@ -17,7 +17,7 @@ from tune_resume._plan.repeats import repeats_of
 from tune_resume._plan.summary import read_journal
 from tune_resume._plan.tracebacks import COLOURS
 from tune_resume._plan.trial import TrialState
-from tune_resume._ray import contract, registry, resources
+from tune_resume._ray import contract, registry, resources, trainables, trials
 from tune_resume._record.events import BY_ITSELF, Point, TrialRewound
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
@@ -57,10 +57,8 @@ def rehearse(trainable: object, config: Mapping[str, object], our_callback: type
     if hasattr(trainable, "as_trainable"):
         return _not_rehearsed("a Ray Train Trainer cannot be rehearsed")
     cls = registry.trainable_class(trainable)
-    is_function = issubclass(cls, FunctionTrainable)
-    methods = ("save_checkpoint", "load_checkpoint")
-    if lacking := [name for name in methods if getattr(cls, name) is getattr(tune.Trainable, name)]:
-        return _not_rehearsed(f"{cls.__name__} has no {' and no '.join(lacking)}, so it would begin again")
+    if trainables.has_own(cls, "save_checkpoint") and not trainables.has_own(cls, "load_checkpoint"):
+        return _not_rehearsed(f"{cls.__name__} has no load_checkpoint, so it would begin again")
     config, caveats = _without_clock(cls, config) if registry.is_rllib(cls) else (config, ())
     needs = resources.as_request(cls.default_resource_request(dict(config))).required_resources
     with backstage(needs.get("CPU", 0)) as temporary:
@@ -71,9 +69,8 @@ def rehearse(trainable: object, config: Mapping[str, object], our_callback: type
             config=config,
             name="rehearsal",
             storage_path=str(temporary),
-            stop=_AfterCheckpoint(saves_every_step=not is_function),
-            checkpoint_freq=0 if is_function else 1,
-            callbacks=[our_callback()],
+            stop=_AfterCheckpoint(temporary / "rehearsal"),
+            callbacks=[_SaveEachStep(), our_callback()],
             raise_on_failed_trial=False,
             verbose=0,
         )
@@ -81,16 +78,24 @@ def rehearse(trainable: object, config: Mapping[str, object], our_callback: type
     return replace(outcome, skipped=(*outcome.skipped, *caveats))
 
 
+class _SaveEachStep(tune.Callback):  # type: ignore[misc]
+    """Has Tune ask for a checkpoint after each result. A function without `resumable` ignores that."""
+
+    def on_trial_start(self, trial: Any, **_: object) -> None:
+        trials.save_after_each_result(trial)
+
+
 class _AfterCheckpoint(tune.Stopper):  # type: ignore[misc]
     """Ends a trial once it has a checkpoint with steps to repeat after it, or seems never to save one."""
 
-    def __init__(self, saves_every_step: bool) -> None:
+    def __init__(self, experiment: Path) -> None:
+        self._experiment = experiment
         self._steps, self._began = 0, 0.0
-        self._first_saved = 1 if saves_every_step else None
+        self._first_saved = 0
 
     def __call__(self, trial_id: str, result: Mapping[str, object]) -> bool:
         self._steps, self._began = self._steps + 1, self._began or time.monotonic()
-        if not self._first_saved and result.get("should_checkpoint"):
+        if not self._first_saved and any(self._experiment.glob("*/checkpoint_*")):
             self._first_saved = self._steps
         if self._first_saved:
             return self._steps >= max(self._first_saved, STEPS_BEFORE) + STEPS_REPEATED

@@ -9,15 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from pyarrow.fs import FileSystem
-from ray import tune
-from ray.tune.trainable import FunctionTrainable
 
 from tune_resume._plan.carried import carries_state
 from tune_resume._plan.checkpoint_names import PIECES, index_of
 from tune_resume._plan.glance import RETURNS, number_at
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._plan.retention import TrialPieces, free_bytes
-from tune_resume._ray import trials
+from tune_resume._ray import trainables, trials
 from tune_resume._ray.hook import Board
 from tune_resume._ray.protocols import Checkpoint, Trial
 from tune_resume._record.attempt import Attempt
@@ -70,6 +68,7 @@ class CheckpointKeeper:
         self._experiment = experiment
         self._every_s = attempt.options["checkpoint_every_s"]
         self._keeps_all = attempt.options["keep_all_state"]
+        self._carries_state = attempt.options["state"] != "off"
         self._score = attempt.metric, attempt.mode
         self._board = board
         self._last_save: dict[str, float] = {}
@@ -82,28 +81,25 @@ class CheckpointKeeper:
         self._doomed = deque[tuple[int, partial[None]]]()  # each deletion with the entry that it waits for
         self._spared = defaultdict[str, list[Folder]](list)  # by trial: outdated, but the last whole one
         self._protected: dict[str, list[int]] = {}  # by trial, the checkpoints that keep their large parts
-        self._has_pieces = False  # most functions have none, and looking costs a request
         self._has_large_parts = False
         self.in_use: Callable[[], Iterable[Checkpoint]] = tuple  # those that some trial may yet restore
         self.saving_extra: set[str] = set()
+        self.resumable: set[str] = set()  # the trials whose function has begun a loop around `resumable`
 
     def can_save(self, trial: Trial) -> bool:
-        """Tell whether a trial is a class that can save and load."""
+        """Tell whether a trial saves when it is asked to: a function around `resumable`, or most classes."""
         name = trial.trainable_name
         if name not in self._can_save:
-            cls = trial.get_trainable_cls()
-            methods = ("save_checkpoint", "load_checkpoint")
-            is_class = not issubclass(cls, FunctionTrainable)
-            has_own = all(getattr(cls, method) is not getattr(tune.Trainable, method) for method in methods)
-            self._can_save[name] = is_class and has_own
-        return self._can_save[name]
+            self._can_save[name] = trainables.saves_when_asked(trial.get_trainable_cls(), self._carries_state)
+        return self._can_save[name] or trial.trial_id in self.resumable
 
     def start_clock(self, trial: Trial) -> None:
         self._last_save[trial.trial_id] = time.monotonic()
 
     def is_due(self, trial: Trial) -> bool:
         """Tell whether a save is due by the clock. One that has failed is due again after a pause."""
-        wait_s = math.inf if self._every_s is None or trial.checkpoint_freq else self._every_s
+        has_own_times = trial.checkpoint_freq or trial.trial_id in self.resumable
+        wait_s = math.inf if self._every_s is None or has_own_times else self._every_s
         if failures := self._failures[trial.trial_id]:
             wait_s = min(wait_s, 2 ** (failures - 1))
         return time.monotonic() - self._last_save[trial.trial_id] >= wait_s
@@ -133,7 +129,6 @@ class CheckpointKeeper:
 
         An extra one is not ranked, so `num_to_keep` and the best checkpoint are as they would be without it.
         """
-        self._has_pieces |= self.can_save(trial)
         self._outdated += self._spared.pop(trials.folder_of(trial), [])
         return trials.registering(trial, not is_extra, self._hold)
 
@@ -155,7 +150,6 @@ class CheckpointKeeper:
         """Have a trial's pieces looked at, once the journal has its new checkpoint."""
         self._has_large_parts = self._has_large_parts or piece_marks.has_pieces(self._board)
         if self._has_large_parts:
-            self._has_pieces = True
             self._protect(trial)
             self._grown.append(trials.folder_of(trial))
 
@@ -182,7 +176,7 @@ class CheckpointKeeper:
                 logger.warning("Cannot delete the old checkpoint %s: %s", *step.args, error)
 
     def _delete(self, checkpoint: Folder, journal: JournalWriter) -> None:
-        pieces = TrialPieces(checkpoint.parent) if self._has_pieces else None
+        pieces = TrialPieces(checkpoint.parent) if self._carries_state else None
         number = index_of(checkpoint.name)
         if pieces and pieces.is_last_before_partial(number) and _has_room_beside(checkpoint):
             self._spared[checkpoint.parent.name].append(checkpoint)

@@ -6,6 +6,7 @@ import functools
 import logging
 import threading
 import uuid
+import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -29,6 +30,7 @@ from tune_resume._run.self_check import SelfCheck
 from tune_resume._run.signals import Handlers, StopRequest
 from tune_resume._run.unsaved import UnsavedWork
 from tune_resume._secrets import references
+from tune_resume._trainables.options import Options
 from tune_resume._worker.setup import Setup
 
 logger = logging.getLogger(__name__)
@@ -88,16 +90,14 @@ class Session:
         attempt, prefix = self.experiment.record.latest, self.board.prefix
         pinned = [cloudpickle.dumps(self.start.config)] if self.start.config and attempt.rllib else []
         carried = attempt.options["state"]
-        if attempt.rllib and carried != "off":
+        if carried != "off":
             variables = {**rllib_workers.hash_seed(self.experiment.record.attempts[0]), **variables}
         setup = dataclasses.replace(
             setup,
             registry_prefix=prefix,
             early_steps=(
                 functools.partial(rllib_workers.prepare, attempt.options["metrics"]),
-                functools.partial(
-                    rllib_workers.carry_state, carried, prefix, " ".join(sorted(attempt.sources))
-                ),
+                functools.partial(rllib_workers.carry_state, carried, self._trainables_options()),
             ),
             late_steps=tuple(functools.partial(rllib_workers.pin_overrides, data) for data in pinned),
         )
@@ -105,6 +105,18 @@ class Session:
         self._exits.enter_context(registry.published(prefix, shared, lambda: self.stop.is_requested))
         exported = hook.export(setup.for_workers(), is_optional=not setup.resumed_at, prefix=prefix)
         return {**variables, **exported}
+
+    def _trainables_options(self) -> Options:
+        record = self.experiment.record
+        return Options(
+            self.board,
+            is_on=record.latest.options["state"] != "off",
+            code=" ".join(sorted(record.latest.sources)),
+            starts=record.starts,
+            launch=f"{zlib.crc32(record.attempts[0].launch_key.encode()):08x}",
+            is_resume=len(record.attempts) > 1,
+            every_s=record.latest.options["checkpoint_every_s"],
+        )
 
     def expect_result(self, trial: Trial) -> None:
         """Call this before the loggers get a result."""

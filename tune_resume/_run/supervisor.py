@@ -17,6 +17,7 @@ from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_AL
 from tune_resume._run.faults import is_lost_node
 from tune_resume._run.stop_keys import StopKeys
 from tune_resume._run.tune_session import TuneSession
+from tune_resume._trainables.options import BOUNDARY
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +61,8 @@ class Supervisor:
             self._stop.announce()
             self._session.lease.check()
             self._is_stopping = self._stop.is_requested
+            if self._is_stopping:
+                self._session.trainable_marks.stopping()
             for trial in [trial for trial in self._to_save_again if self._keeper.is_due(trial)]:
                 self._save_extra(trial)
             with self._backlog.worked_off_after():
@@ -131,6 +134,14 @@ class Supervisor:
         elif not self._is_stopping and limit and count < limit:
             self._controller.start_at_most(limit - count, tunes)
 
+    def start_actor(self, tunes: Turn, trial: Trial) -> None:
+        self._session.trainable_marks.starting(trial)
+        tunes(trial)
+
+    def pause_trial(self, tunes: Turn, trial: Trial, should_checkpoint: bool = True) -> None:
+        self._session.trainable_marks.ending(trial, "pause")
+        tunes(trial, should_checkpoint=should_checkpoint)
+
     def set_status(self, tunes: Turn, trial: Trial, status: str) -> None:
         tunes(trial, status)
         if status == RUNNING:
@@ -179,6 +190,9 @@ class Supervisor:
 
     def process_result(self, tunes: Turn, trial: Trial, result: dict[str, object]) -> object:
         """Journal a result, and whether the scheduler was asked about it. Returns Tune's decision."""
+        if BOUNDARY in result:
+            self._take_boundary(trial, result[BOUNDARY])
+            return None
         contained, tap = self._session.contained, self._session.search_state.tap
         is_row = "__duplicate__" not in result  # which only says that a function has returned
         was_done, had_tag, tap.was_asked = result.get("done"), "experiment_tag" in result, False
@@ -196,6 +210,17 @@ class Supervisor:
             self._recorder.will_end(trial, BY_RULE if is_row and not was_done else BY_ITSELF)
         return decision
 
+    def _take_boundary(self, trial: Trial, why: object) -> None:
+        """Save a function that has halted between two passes of `resumable`, and let it go on."""
+        self._keeper.resumable.add(trial.trial_id)
+        if why == "first":
+            self._controller.train(trial)
+            return
+        if why == "extra":
+            self._keeper.saving_extra.add(trial.trial_id)
+        self._controller.save(trial)
+        self._controller.go_on_after_save(trial)
+
     def tell_callbacks(self, tunes: Turn, result: dict[str, object], **info: Any) -> None:
         """Keep what they add to a result. Older releases give them a copy, which only the logs get."""
         self._logged = result
@@ -203,7 +228,11 @@ class Supervisor:
         tunes(result=result, **info)
 
     def save_if_due(self, tunes: Turn, trial: Trial, force: bool = False) -> None:
-        """Add a checkpoint by the clock, or before a stop."""
+        """Add a checkpoint by the clock, before a stop, or as a function around `resumable` is ended."""
+        is_done = bool(trial.last_result.get("done"))
+        force = force or (is_done and trial.trial_id in self._keeper.resumable)
+        if is_done and force:
+            self._session.trainable_marks.ending(trial, "stop")
         tunes(trial, force=force)
         with self._session.contained(_NO_EXTRAS):
             is_wanted = self._is_stopping or self._keeper.is_due(trial)

@@ -25,6 +25,7 @@ from tune_resume._run.session import Session, Start
 from tune_resume._run.shared_folders import SharedFolders
 from tune_resume._run.signals import Handlers
 from tune_resume._run.staged_files import StagedFiles
+from tune_resume._run.trainable_marks import TrainableMarks
 from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._secrets import references
 from tune_resume._worker.setup import Setup
@@ -56,6 +57,7 @@ class TuneSession(Session):
                 protect_logs(controller.callbacks)
                 self.log_marker = LogMarker(controller.callbacks)
         self.realignment = Realignment(controller, self, plans)
+        self.trainable_marks = TrainableMarks(self.board, record.latest, self.contained)
         self.backlog = Backlog(controller)
         self.staged_files = StagedFiles(call, experiment.folder, self.recorder)
         self._shared_folders = SharedFolders(record)

@@ -124,6 +124,10 @@ class Rules:
         """Tell whether the caller gives this attribute again, so that only a change of it needs storing."""
         return False
 
+    def needs_gradient(self, tensor: Any) -> bool:
+        """Tell whether a later step may still use a tensor's gradient."""
+        return True
+
     def neighbourhoods(self, path: Path, device: str) -> Iterator[Path]:
         """Yield where to look for the tensors whose device one at `path` follows, the nearest first."""
         yield from (path[:end] for end in range(len(path), 0, -1))

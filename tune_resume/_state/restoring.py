@@ -318,4 +318,12 @@ class Restorer:
     def _follow(self, place: tuple[Path, int | None]) -> object:
         path, number = place
         value = self._value(path)
-        return value if number is None else self._values[path][1][number]
+        if number is None:
+            return value
+        leaf = self._snapshot.nodes[path[:-1]].leaves[path[-1]]
+        if leaf.form == "built" and not self._values[path][1]:
+            pickled = self._baseline.pickler().dump(value)
+            if pickled.digest != leaf.built:
+                raise LookupError(f"it is a part of {path[-1]}, which was built otherwise this time")
+            self._values[path] = value, dict(pickled.objects.values())
+        return self._values[path][1][number]

@@ -3,10 +3,10 @@
 import enum
 import math
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy
 
@@ -34,7 +34,7 @@ class Leaf(NamedTuple):
     | "alias" | The path of another leaf, and a number in that one's pickle or None |
     | "path" | The value, and what has to exist on the machine for it to come back |
     | "held" | The key of a tensor that the caller's own checkpoint has |
-    | "built" | Nothing, since it is given again |
+    | "built" | Nothing, since it is given or built again |
     """
 
     form: str
@@ -42,6 +42,7 @@ class Leaf(NamedTuple):
     built: int | None  # the digest of its first value
     is_unchanged: bool
     is_same_object: bool  # as at first, so that others may hold it too
+    digest: int | None = None  # of its value; older checkpoints do not say
 
     @property
     def is_large(self) -> bool:
@@ -86,6 +87,12 @@ class Snapshot:
             )
 
 
+class Writer(Protocol):
+    """Takes the parts of each value."""
+
+    def put(self, parts: Sequence[chunks.Part], /) -> chunks.Stored: ...
+
+
 def name_of(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
@@ -99,12 +106,13 @@ def can_be_shared(value: object) -> bool:
 
 def capture(
     baseline: Baseline,
-    writer: chunks.ChunkWriter | None = None,
+    writer: Writer | None = None,
     *,
     paths: Iterable[Path] | None = None,
     wanted: Callable[[object], bool] = lambda _: True,
     held: Mapping[int, str] | None = None,
     limit: float = math.inf,
+    keeps: Callable[[object, Pickled], bool] = lambda *_: True,
 ) -> Snapshot:
     """Return a snapshot of a baseline's objects as they are now.
 
@@ -114,8 +122,9 @@ def capture(
         wanted: Tells by its value whether an attribute is captured.
         held: By id, the keys of the tensors and other values that the caller's own checkpoint has.
         limit: Leave out every value that has more bytes.
+        keeps: Tells whether a value that is still as it was built is stored. If not, only its digest is.
     """
-    taking = _Capture(baseline, writer.put if writer else chunks.inline, held or {}, limit)
+    taking = _Capture(baseline, writer.put if writer else chunks.inline, held or {}, limit, keeps)
     for path in list(baseline.objects if paths is None else paths):
         if path in baseline.nodes:
             taking.add_node(path, wanted)
@@ -134,12 +143,14 @@ class _Capture:
         store: Callable[[list[chunks.Part]], chunks.Stored],
         held: Mapping[int, str],
         limit: float,
+        keeps: Callable[[object, Pickled], bool],
     ) -> None:
         self.snapshot = Snapshot(process=baseline.identity)
         self._baseline = baseline
         self._store = store
         self._held = held
         self._limit = limit
+        self._keeps = keeps
         self._pickler = baseline.pickler(limit)
         self._holders: dict[int, Path] = {}  # by id, the leaf that has each object
         self._objects: dict[Path, dict[int, tuple[int | None, object]]] = {}  # in each leaf, by id
@@ -175,7 +186,7 @@ class _Capture:
             leaf = Leaf("held", key, None, False, True)
         else:
             leaf = self._alone(path, self._tensor_leaf, tensor, self._baseline.tensors[path])
-            if tensor.is_leaf and tensor.grad is not None:
+            if tensor.is_leaf and tensor.grad is not None and self._baseline.rules.needs_gradient(tensor):
                 gradient = self._alone((*path, "grad"), self._tensor_leaf, tensor.grad, None)
         if leaf:
             self.snapshot.tensors[path] = TensorLeaf(leaf, tensor.requires_grad, str(tensor.device), gradient)
@@ -217,27 +228,29 @@ class _Capture:
             raise ValueError("it is a tensor that is not dense")
         pickled = self._pickler.dump(tensors.pack(tensor))
         is_unchanged = pickled.digest == built
-        if is_unchanged and tensors.base_of(tensor) in self._baseline.constants:
-            return Leaf("built", None, built, True, True)
-        return Leaf("pickle", self._store(pickled.parts), built, is_unchanged, True)
+        is_constant = tensors.base_of(tensor) in self._baseline.constants
+        if is_unchanged and (is_constant or not self._keeps(tensor, pickled)):
+            return Leaf("built", None, built, True, True, built)
+        return Leaf("pickle", self._store(pickled.parts), built, is_unchanged, True, pickled.digest)
 
     def _leaf(self, path: Path, value: object, built: Built, is_setting: bool) -> Leaf:
         is_same = value is built.value
         if type(value) in _NUMBERS:
-            is_unchanged = is_same or describe(value, self._pickler).digest == built.digest
+            digest = built.digest if is_same else describe(value, self._pickler).digest
+            is_unchanged = digest == built.digest
             form = "built" if is_unchanged and is_setting else "number"
-            return Leaf(form, value, built.digest, is_unchanged, False)
+            return Leaf(form, value, built.digest, is_unchanged, False, digest)
         if isinstance(value, str | PurePath) and not is_same and (anchor := identity.anchor_of(str(value))):
             return Leaf("path", (value, anchor), built.digest, False, False)
         pickled = self._pickler.dump(value)
         if pickled.handles:
             self.snapshot.losses[path] = f"it holds a {pickled.handles[0]}"
         is_unchanged = pickled.digest == built.digest
-        facts = built.digest, is_unchanged, is_same
+        facts = built.digest, is_unchanged, is_same, pickled.digest
         if place := self._place_of(id(value)):
             return Leaf("alias", place, *facts)
-        if is_unchanged and is_setting:
-            self._note(path, value, {})
+        if is_unchanged and (is_setting or not self._keeps(value, pickled)):
+            self._note(path, value, {} if is_setting else pickled.objects)
             return Leaf("built", None, *facts)
         form, pickled = self._linked(value, pickled)
         leaf = Leaf(form, self._store(pickled.parts), *facts)

@@ -1,6 +1,7 @@
 """Torch's tensors as arrays. Torch's own pickles differ from one to the next, and insist on their device."""
 
 import sys
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy
@@ -90,6 +91,20 @@ def copy_of(tensor: Tensor) -> Packed:
 
 def is_tensor(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def has_state_dict(value: object) -> bool:
+    """Tell whether a value is one of torch's modules or optimizers."""
+    torch = sys.modules.get("torch")
+    return torch is not None and issubclass(type(value), torch.nn.Module | torch.optim.Optimizer)
+
+
+def save_state_dict(value: Any, file: Path) -> None:
+    try:
+        sys.modules["torch"].save(value.state_dict(), file)
+    except BaseException:
+        file.unlink(missing_ok=True)
+        raise
 
 
 def is_lazy(tensor: Tensor) -> bool:

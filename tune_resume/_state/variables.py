@@ -8,7 +8,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Collection, Iterator, MutableMapping
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
@@ -27,6 +27,12 @@ def is_users(code: Any) -> bool:
     if name not in sys.modules:  # it was sent by value
         return isinstance(code, FunctionType) and _is_project_file(name, code.__code__.co_filename)
     return is_project_module(name)
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    """Tell whether a frame runs code of the user's project."""
+    name = str(frame.f_globals.get("__name__"))
+    return name in _SCRIPTS or _is_project_file(name, frame.f_code.co_filename)
 
 
 def is_importable(code: object) -> bool:
@@ -124,8 +130,8 @@ class Variables(MutableMapping[str, Any]):
             for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
                 if name != "__class__":
                     yield prefix + name, cell, "cell_contents"
-            if not _has_module(function):
-                yield from ((name, function.__globals__, name) for name in _globals_in(function.__code__))
+            if not has_module(function.__globals__):
+                yield from ((name, function.__globals__, name) for name in globals_in(function.__code__))
 
 
 def variables_of_modules(names: Collection[str]) -> dict[str, Variables]:
@@ -162,16 +168,16 @@ def _functions_of(owner: object) -> Iterator[tuple[str, FunctionType]]:
             yield name and f"{name}.", function
 
 
-def _has_module(function: FunctionType) -> bool:
-    """Tell whether a function's globals are those of a module that any process imports."""
-    name = function.__globals__.get("__name__", "")
-    return name not in _SCRIPTS and _namespace_of(sys.modules.get(name)) is function.__globals__
+def has_module(namespace: dict[str, Any]) -> bool:
+    """Tell whether some globals are those of a module that any process imports."""
+    name = namespace.get("__name__", "")
+    return name not in _SCRIPTS and _namespace_of(sys.modules.get(name)) is namespace
 
 
 @functools.cache
-def _globals_in(code: CodeType) -> list[str]:
+def globals_in(code: CodeType) -> list[str]:
     names = [step.argval for step in dis.get_instructions(code) if step.opname in _USES_OF_GLOBALS]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            names += _globals_in(constant)
+            names += globals_in(constant)
     return [name for name in dict.fromkeys(names) if not name.startswith("__")]

@@ -1,5 +1,6 @@
 """See, in a worker, whether a function trainable asks for its checkpoint."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tune_resume._common.containment import contained
@@ -9,12 +10,16 @@ from tune_resume._ray.patches import Function, patch_on_import
 
 _ASKED, _SAVES = "_tune_resume_asked", "_tune_resume_saves"  # attributes that we give the session
 
+listeners: list[Callable[[], object]] = []  # these are called whenever the function asks
+
 
 def watch_checkpoint_use(board: Board) -> None:
     """Leave a mark for each trial that ignores its checkpoint, and warn of one that never asks."""
 
     def get(session: object) -> object:
-        vars(session)[_ASKED] = True
+        count_as_asked(session)
+        for listener in listeners:
+            listener()
         return vars(session)["loaded_checkpoint"]
 
     def resetting(original: Function) -> Function:
@@ -38,6 +43,10 @@ def watch_checkpoint_use(board: Board) -> None:
     patch_on_import(train.RESET, resetting)
     patch_on_import(train.REPORT, noting)
     patch_on_import(train.LOADED_CHECKPOINT, lambda _: watched)
+
+
+def count_as_asked(session: object) -> None:
+    vars(session)[_ASKED] = True
 
 
 def has_asked_for_checkpoint(session: object) -> bool:

@@ -49,8 +49,13 @@ def reseed_functions(board: Board) -> None:
     patch_on_import(train.REPORT, reseeding)
 
 
+def count_as_reseeded(session: object) -> None:
+    """Note that the function got its new randomness at the start of its loop."""
+    vars(session)[_HAS_REPORTED] = True
+
+
 def _reseed_if_marked(board: Board, session: Any) -> None:
-    checkpoint = None if train.is_in_train_worker() else vars(session).get("loaded_checkpoint")
+    checkpoint = None if train.is_in_train_worker() else train.given_checkpoint()
     if checkpoint and (seed := board.get(seed_topic(session.storage.trial_dir_name))):
         from tune_resume._common import generators  # only now, because it imports numpy
 

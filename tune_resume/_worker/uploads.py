@@ -6,10 +6,14 @@ files, and the worker writes small ones to S3 in one request each.
 
 import contextlib
 import functools
+import os
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tune_resume._common.containment import contained
+from tune_resume._ray import train
 from tune_resume._ray.patches import Function, patch_on_import, patched
 from tune_resume._ray.train import PERSIST_CHECKPOINT, is_in_train_worker
 
@@ -18,6 +22,7 @@ _NOTE = "_tune_resume_files"
 _LOSS = "Checkpoints get no checksums, so a resume may not notice damage to them"
 
 _more_checksums: dict[str, int] = {}  # of the save that is under way
+_adding: list[Callable[[Path | None], None]] = []  # to that save
 
 first_steps: list[Callable[[], None]] = []  # these run before each checkpoint is stored
 
@@ -36,12 +41,33 @@ def describe_uploads() -> None:
 
 
 @contextlib.contextmanager
-def with_more_files() -> Iterator[None]:
-    """Surround a save that may call `add_file`."""
+def with_more_files(add: Callable[[Path | None], None] | None = None) -> Iterator[None]:
+    """Surround a save that may call `add_file`. `add` gets the checkpoint's folder, if that is local."""
+    _adding[:] = [add] if add else []
     try:
         yield
     finally:
+        _adding.clear()
         _more_checksums.clear()
+
+
+def new_checkpoint(storage: Any, write: Callable[[Path], None]) -> object:
+    """Store a trial's next checkpoint, which `write` puts into a folder. On a disk nothing is copied."""
+    storage.current_checkpoint_index += 1
+    with contextlib.ExitStack() as exits:
+        try:
+            is_local = storage.storage_filesystem.type_name == "local"
+            folder = (
+                storage.checkpoint_fs_path if is_local else exits.enter_context(tempfile.TemporaryDirectory())
+            )
+            os.makedirs(folder, exist_ok=True)
+            write(Path(folder))
+        except Exception:
+            _take_back(storage)
+            raise
+        checkpoint = storage.persist_current_checkpoint(train.new_checkpoint(folder))
+    storage.persist_artifacts(force=storage.sync_config.sync_artifacts_on_checkpoint)
+    return checkpoint
 
 
 def add_file(name: str, checksum: int) -> None:
@@ -59,11 +85,15 @@ def _upload(storage: Any, persist: Function, *args: Any, **options: object) -> o
 
     for step in first_steps:
         step()
+    while _adding:
+        _adding.pop()(Path(args[0].path) if args[0].filesystem.type_name == "local" else None)
     filesystem = writer = storage.storage_filesystem
     with contained("Checkpoints are written to S3 in as many requests as under plain Ray"):
         writer = for_writing(filesystem)
     try:
-        if writer is filesystem:
+        if filesystem.type_name == "local" and args[0].path == storage.checkpoint_fs_path:
+            uploaded = type(args[0])(args[0].path, filesystem)  # we have written it in its place
+        elif writer is filesystem:
             uploaded = persist(storage, *args, **options)
         else:
             with patched(storage, "storage_filesystem", lambda _: writer):

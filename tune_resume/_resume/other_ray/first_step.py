@@ -32,6 +32,7 @@ from tune_resume._rllib.loading import comparison
 from tune_resume._run import results
 from tune_resume._run.checkpoints import checkpoint_at
 from tune_resume._run.trial_events import ConfigPickler
+from tune_resume._trainables.options import Options
 from tune_resume._worker.setup import Setup
 
 
@@ -152,7 +153,9 @@ class _Bringer(tune.Callback):  # type: ignore[misc]
         last, overrides = prepared.last, prepared.arguments.config
         sources = prepared.code.sources(last.artifacts)
         carry = functools.partial(
-            workers.carry_state, last.options["state"], prefix, " ".join(sorted(sources))
+            workers.carry_state,
+            last.options["state"],
+            Options(hook.Board(prefix), last.options["state"] != "off", " ".join(sorted(sources))),
         )
         late = [functools.partial(workers.pin_overrides, cloudpickle.dumps(overrides))] * bool(overrides)
         setup = replace(

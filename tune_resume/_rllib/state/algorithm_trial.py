@@ -23,11 +23,11 @@ from tune_resume._record.outages import PASSING, contained_unless_passing
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
 from tune_resume._rllib.state import format_2, internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
-from tune_resume._rllib.state.class_trial import ClassTrial
 from tune_resume._rllib.state.loading import NOT_RESTORED, restoring_whole
 from tune_resume._rllib.state.revival import CODE, Outcome, Terms
 from tune_resume._state.baseline import describe
 from tune_resume._state.pieces import PieceWriter
+from tune_resume._trainables.class_trial import ClassTrial
 from tune_resume._worker import piece_marks
 
 logger = logging.getLogger(__name__)
@@ -87,12 +87,33 @@ class AlgorithmTrial(ClassTrial):
         return describe(value, self._carrier.here.baseline.pickler()).digest if self._carrier else None
 
     def add_to(self, checkpoint: Path) -> None:
+        """Add to the checkpoint that RLlib has just written, before Tune stores it."""
         with contained(_NOT_SAVED):
             if self._carrier:
                 self._save(checkpoint, self._carrier)
 
+    @contextlib.contextmanager
+    def saving(self) -> Iterator[None]:
+        trainable = self._trainable
+        self.before_save()
+
+        def adding(save_checkpoint: Function) -> Function:
+            def save_and_add(folder: str) -> object:
+                del vars(trainable)["save_checkpoint"]  # the trainable may pickle itself
+                try:
+                    outcome = save_checkpoint(folder)
+                finally:
+                    vars(trainable)["save_checkpoint"] = save_and_add
+                self.add_to(Path(folder))
+                return outcome
+
+            return save_and_add
+
+        with patched(trainable, "save_checkpoint", adding):
+            yield
+
     def before_save(self) -> None:
-        super().before_save()
+        self.prepare()
         with contained("A save may fail on a disk where our older parts take the room"):
             self._make_room(2 * self._size, is_for_user=True)  # Tune writes a checkpoint, and then copies it
 

@@ -1,6 +1,6 @@
-"""Ray's callbacks for XGBoost and Lightning, where they would let a resume differ in silence.
+"""Ray's callbacks for XGBoost, where they would let a resume differ in silence.
 
-Only their public methods are wrapped. They are not in the contract table, which is checked without those two.
+Only their public methods are wrapped. They are not in the contract table, which is checked without XGBoost.
 """
 
 import functools
@@ -11,18 +11,17 @@ import wrapt
 
 from tune_resume._common.containment import contained
 from tune_resume._ray.hook import Board
-from tune_resume._worker.frameworks import boosting, lightning
+from tune_resume._worker.frameworks import boosting
 
 
 def watch_frameworks(board: Board, is_resume: bool) -> None:
     """Wrap each callback, for Tune and for Train, as soon as it is imported."""
-    for target in lightning.CALLBACKS:
-        _on_import(target, lightning.name_losses, lightning.LOSS)
     for target in boosting.CALLBACKS if is_resume else ():
-        _on_import(target, functools.partial(boosting.count_rounds_on, board), boosting.LOSS)
+        wrap_on_import(target, functools.partial(boosting.count_rounds_on, board), boosting.LOSS)
 
 
-def _on_import(target: str, wrap: Callable[[type], None], loss: str) -> None:
+def wrap_on_import(target: str, wrap: Callable[[type], None], loss: str) -> None:
+    """Hand "module:Class" to `wrap` as soon as it is imported. `loss` says what a failure of that costs."""
     module_name, _, name = target.partition(":")
 
     def apply(module: ModuleType) -> None:

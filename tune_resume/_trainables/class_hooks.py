@@ -1,30 +1,31 @@
 """Step into Tune's calls of a class trainable. Importing this loads neither RLlib nor numpy."""
 
 import contextlib
+import inspect
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tune_resume._common.containment import contained
 from tune_resume._ray import trainables
-from tune_resume._ray.hook import Board
 from tune_resume._ray.patches import Function, patch_on_import
-from tune_resume._record.attempt import Carried
-from tune_resume._rllib.hints import Trainable
-from tune_resume._rllib.internals import build_config
-from tune_resume._rllib.state import internals
+from tune_resume._record.outages import contained_unless_passing
+from tune_resume._trainables.options import Options
 
 if TYPE_CHECKING:
-    from tune_resume._rllib.state.class_trial import ClassTrial
+    from tune_resume._trainables.class_trial import ClassTrial
+
+Trainable = Any
+FollowAlgorithm = Callable[[Trainable, Any], "ClassTrial | None"]
+"""Takes a trainable and its config, and returns None unless that is an algorithm of RLlib's."""
+
+_LOSS = "Checkpoints hold only what the trainable saves, so a resume is not exact"
 
 
-class TrainableHooks:
-    """Steps into the life of the class trainable that this worker runs for Tune, if it runs one.
+class ClassHooks:
+    """Steps into the life of the class trainable that this worker runs for Tune, if it runs one."""
 
-    Args:
-        code: Changes when the source that the attempt runs does.
-    """
-
-    def __init__(self, carried: Carried, board: Board, code: str) -> None:
-        self._carried, self._board, self._code = carried, board, code
+    def __init__(self, options: Options, follow_algorithm: FollowAlgorithm) -> None:
+        self._options = options
+        self._follow_algorithm = follow_algorithm
         self._trials: dict[int, ClassTrial] = {}  # by the trainable's id, which lives as long as the actor
 
     def install(self) -> None:
@@ -32,35 +33,35 @@ class TrainableHooks:
         for name, change in (changes | {"save": self._around_save, "restore": self._around_restore}).items():
             patch_on_import(f"{trainables.TRAINABLE}.{name}", change)
 
-    def _follow(self, trainable: Trainable, config: Any) -> None:
-        """Begin anew with a trainable, before it has seen its config."""
-        with contained("Checkpoints hold only what the trainable saves, so a resume is not exact"):
-            from tune_resume._rllib.state.class_trial import ClassTrial
+    def _follow(self, trainable: Trainable, config: Any, storage: object) -> None:
+        """Begin with a trainable, before it has seen its config."""
+        trial = self._follow_algorithm(trainable, config)
+        if not trial and storage:  # one that a trial starts as an actor of its own has none
+            from tune_resume._trainables.attributes_trial import AttributesTrial
 
-            if not internals.is_a(trainable, "Algorithm"):
-                self._trials[id(trainable)] = ClassTrial(trainable, self._board)
-                return
-            from tune_resume._rllib.state.algorithm_trial import AlgorithmTrial, digests_of
-
-            config = build_config(type(trainable), config) if isinstance(config, dict) else config
-            settings = digests_of(config, self._code, is_script=False)
-            self._trials[id(trainable)] = AlgorithmTrial(
-                trainable, self._board, settings, self._carried == "whole"
-            )
+            trial = AttributesTrial(trainable, self._options, storage, trainables.trial_id_in(config))
+        if trial:
+            self._trials[id(trainable)] = trial
 
     def _around_init(self, original: Function) -> Function:
         def initialize(trainable: Trainable, *args: object, **options: object) -> None:
             if not self._trials and trainables.is_class_trial(trainable):
-                self._follow(trainable, args[0] if args else options.get("config"))
+                with contained_unless_passing(_LOSS):
+                    given = inspect.signature(original).bind(trainable, *args, **options).arguments
+                    self._follow(trainable, given.get("config"), given.get("storage"))
             original(trainable, *args, **options)
 
         return initialize
 
     def _around_reset(self, original: Function) -> Function:
         def reset(trainable: Trainable, new_config: object, *args: object, **options: object) -> object:
-            if id(trainable) in self._trials:
-                self._follow(trainable, new_config)
-            return original(trainable, new_config, *args, **options)
+            if trial := self._trials.get(id(trainable)):
+                with contained_unless_passing(_LOSS):
+                    trial = self._trials[id(trainable)] = (
+                        self._follow_algorithm(trainable, new_config) or trial
+                    )
+            with trial.resetting() if trial else contextlib.nullcontext():
+                return original(trainable, new_config, *args, **options)
 
         return reset
 

@@ -1,0 +1,172 @@
+"""Arrays whose bytes are in a checkpoint's own files already, so that a snapshot only says where.
+
+No format is parsed. Each file is sampled at a fixed stride, and an array is looked up by the words at its
+start, one of which must fall on a sample. A place counts once its bytes have the array's digest.
+"""
+
+import contextlib
+import mmap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy
+import xxhash
+
+from tune_resume._record.folder import Folder
+from tune_resume._record.outages import patiently
+from tune_resume._state.chunks import LARGE, Chunks, ChunkWriter, LostPiece, Part, Stored, digests_in
+from tune_resume._state.snapshot import Snapshot
+
+_STRIDE = 2048  # half of the smallest array that is a part of its own
+_WORD = numpy.dtype("<u8")
+_MOST_TRIES = 8  # for one block of an array; many would mean a repeated pattern, which compresses well
+
+
+class Place(NamedTuple):
+    """A range of bytes in a checkpoint. It is stored by name."""
+
+    file: str
+    start: int
+    size: int
+
+
+@dataclass
+class InFiles:
+    """The parts of the values that lie in a checkpoint's files, by their digests. It is stored by name."""
+
+    places: dict[bytes, Place] = field(default_factory=dict)
+    rests: dict[bytes, bytes] = field(default_factory=dict)  # the small parts of those values
+
+
+class SampledFile:
+    """One file, mapped into memory."""
+
+    def __init__(self, name: str, data: mmap.mmap) -> None:
+        self.size = len(data)
+        self._name = name
+        self._data = data
+        count = (self.size - _WORD.itemsize) // _STRIDE + 1
+        samples = numpy.ndarray(count, _WORD, data, strides=_STRIDE).copy()
+        self._words, self._numbers = numpy.unique(samples, return_index=True)
+
+    def place_of(self, part: Part) -> Place | None:
+        size = part.data.nbytes
+        for start in self._likely_starts(part.data):
+            with memoryview(self._data) as data:
+                if xxhash.xxh3_128_digest(data[start : start + size]) == part.digest:
+                    return Place(self._name, start, size)
+        return None
+
+    def _likely_starts(self, data: memoryview) -> Iterator[int]:
+        last_block = data.nbytes - _STRIDE - _WORD.itemsize
+        for block in (0, last_block // 2, last_block):  # a block of zeros says nothing
+            words = numpy.ndarray(_STRIDE, _WORD, data, block, strides=1).copy()
+            at = self._words.searchsorted(words).clip(max=len(self._words) - 1)
+            shifts = numpy.flatnonzero(self._words[at] == words)
+            _, firsts = numpy.unique(words[shifts], return_index=True)
+            for shift in shifts[firsts][:_MOST_TRIES]:
+                start = int(self._numbers[at[shift]] * _STRIDE - shift - block)
+                if start >= 0 and self._data[start : start + 64] == data[:64]:
+                    yield start
+
+
+@contextlib.contextmanager
+def sampled(folder: Path | None) -> Iterator[list[SampledFile]]:
+    """Open the files under a local folder for a block."""
+    with contextlib.ExitStack() as exits:
+        files = []
+        for name, size in Folder.at(folder).sizes().items() if folder else ():
+            if folder and size >= 2 * _STRIDE:
+                with (folder / name).open("rb") as file:
+                    data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                files.append(SampledFile(name, exits.enter_context(data)))
+        yield files
+
+
+class SparingWriter:
+    """Hands to a `ChunkWriter` only what some files lack.
+
+    Args:
+        known: Places in the same checkpoint that an earlier save, or another process, has found.
+    """
+
+    def __init__(
+        self, writer: ChunkWriter, files: Sequence[SampledFile], known: Mapping[bytes, Place]
+    ) -> None:
+        self.in_files = InFiles()
+        self._writer = writer
+        self._files = files
+        self._known = dict[bytes, Place | None](known)
+        self._room = sum(file.size for file in files)
+
+    def places_of(self, parts: Sequence[Part]) -> dict[bytes, Place]:
+        """Return where the files have a value's arrays."""
+        arrays = parts[1:]
+        # One search for each of a replay buffer's frames would take long, and find nothing.
+        may_fit = sum(part.data.nbytes for part in arrays) <= 2 * self._room
+        for part in arrays if may_fit else ():
+            if part.digest not in self._known:
+                found = (file.place_of(part) for file in self._files if file.size >= part.data.nbytes)
+                self._known[part.digest] = next(filter(None, found), None)
+        return {part.digest: place for part in arrays if (place := self._known.get(part.digest))}
+
+    def put(self, parts: Sequence[Part]) -> Stored:
+        places = self.places_of(parts)
+        if not places:
+            return self._writer.put(parts)
+        self.in_files.places |= places
+        rest = [part for part in parts if part.digest not in places]
+        cuts = {}
+        if sum(part.data.nbytes for part in rest) < LARGE:
+            self.in_files.rests |= {part.digest: bytes(part.data) for part in rest}
+        else:
+            digests = [part.digest for part in rest]
+            cuts = dict(zip(digests, self._writer.put(rest).parts, strict=True))
+        return Stored([cuts.get(part.digest, part.digest) for part in parts], is_large=True)
+
+
+def in_pieces(snapshot: Snapshot, in_files: InFiles) -> Iterator[tuple[str, ...]]:
+    """Yield the paths of the values that need more than the checkpoint's files."""
+    for path, stored in snapshot.large_values():
+        if any(
+            digest not in in_files.places and digest not in in_files.rests for digest in digests_in(stored)
+        ):
+            yield path
+
+
+class ChunksWithFiles(Mapping[bytes, bytes]):
+    """A snapshot's chunks, with the parts that lie in its checkpoint's files."""
+
+    def __init__(self, chunks: Chunks, in_files: InFiles, checkpoint: Folder) -> None:
+        self._chunks = chunks
+        self._in_files = in_files
+        self._checkpoint = checkpoint
+        self._digests = {*chunks, *in_files.places, *in_files.rests}
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._digests)
+
+    def __len__(self) -> int:
+        return len(self._digests)
+
+    def __contains__(self, digest: object) -> bool:
+        return digest in self._digests
+
+    def __getitem__(self, digest: bytes) -> bytes:
+        place = self._in_files.places.get(digest)
+        if not place:
+            return self._in_files.rests.get(digest) or self._chunks[digest]
+        data = patiently(self._checkpoint / place.file, lambda: self._read(place))
+        if xxhash.xxh3_128_digest(data) != digest:
+            raise LostPiece(f"{self._checkpoint / place.file} has changed since it was saved")
+        return data
+
+    def _read(self, place: Place) -> bytes:
+        try:
+            with self._checkpoint.open_to_seek(place.file) as file:
+                file.seek(min(place.start, file.size()))
+                return bytes(file.read(place.size))
+        except FileNotFoundError:
+            return b""

@@ -1,0 +1,219 @@
+"""A function trainable in its actor: what we add to Tune's steps and saves.
+
+The function runs in a thread of its own, which halts in each report until Tune takes the next step. It can
+halt between two passes in the same way, with a result that is no row. Tune asks for a save right after a
+report, so the function first runs on to the end of its pass.
+"""
+
+import collections
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from tune_resume._common.containment import contained
+from tune_resume._plan.checkpoint_names import index_of
+from tune_resume._ray import train, trainables
+from tune_resume._record.folder import Folder
+from tune_resume._record.outages import contained_unless_passing
+from tune_resume._trainables.loop_tracer import LoopTracer
+from tune_resume._trainables.options import BOUNDARY, Boundary, Options, decision_topic
+from tune_resume._trainables.own_checkpoints import OwnCheckpoints
+from tune_resume._trainables.resumable_loops import LoopsPosition, ResumableLoops
+from tune_resume._trainables.saving import Given, Home
+from tune_resume._trainables.training import NOT_RESTORED, NOT_SAVED, Training
+from tune_resume._worker import checkpoint_use, reseeding, uploads
+
+_PATIENCE_S = 5.0  # for the rest of a pass, while the user's own checkpoint waits to be registered
+_POLL_S = 0.2
+
+
+class FunctionTrial:
+    """One start of a function. Make it just before the function's thread starts.
+
+    Args:
+        restored: The metrics of the checkpoint that Tune has given it.
+    """
+
+    def __init__(self, trainable: Any, options: Options, restored: dict[str, object]) -> None:
+        self._trainable = trainable
+        self._session = train.current_session()
+        self._storage = self._session.storage
+        self._restored = restored
+        self._training = Training(
+            options, trainables.name_of(self._storage), trainable.trial_id.rpartition("_")[2]
+        )
+        self._training.set_config(trainable.config)
+        with contained_unless_passing(NOT_RESTORED):
+            if given := train.given_checkpoint():
+                self._training.given = Given.read(Folder.at(given.path, given.filesystem))
+        self._training.begin(
+            Folder.at(*trainables.experiment_of(self._storage)) / options.starts,
+            self._session.training_thread,
+        )
+        self.own = OwnCheckpoints(self._training, self._halt_if_wanted)
+        self.tracer = LoopTracer(self.own, trainable.config)
+        self.loops = ResumableLoops(self._training, self._halt, self._resend)
+        self.loops.has_asked = lambda: self.tracer.has_asked
+        self._ahead = collections.deque[Any]()  # results that Tune has yet to get
+        self._is_between_passes = False
+        self._has_returned = False
+        self._unreported_s = 0.0
+
+    def close(self) -> None:
+        """Let go of the function's objects at once, as the actor's next trial may need their memory."""
+        self.own.leave()
+        vars(self.loops).clear()
+        vars(self).clear()
+
+    # In the function's thread
+
+    def on_asking(self) -> None:
+        if not self.loops.is_used:
+            self.tracer.on_asking()
+
+    def passes(self, items: Iterable[Any], every: int | None, caller: FrameType) -> Iterator[Any]:
+        if not self.loops.is_used:
+            self.tracer.stop()
+            self.own.leave()
+            if self._training.given and isinstance(self._training.given.state.position, LoopsPosition):
+                checkpoint_use.count_as_asked(self._session)
+        return self.loops.passes(items, every, caller)
+
+    def report(self, original: Callable[[], object], metrics: dict[str, object]) -> object:
+        if train.RETURNED in metrics:
+            self.tracer.stop()
+            if self.loops.is_catching_up:
+                self._training.say(
+                    "has ended without reaching the loop in which it saved, so nothing has run."
+                )
+            return original()
+        if self.loops.is_catching_up:  # Tune has this row
+            return None
+        self.loops.note_report()
+        if not self.loops.is_used:
+            self.tracer.before_report()
+        if self.own.is_reseeded or self.loops.is_reseeded:
+            reseeding.count_as_reseeded(self._session)
+        with uploads.with_more_files(self._add_to):
+            outcome = original()
+        self.tracer.after_report()
+        return outcome
+
+    def _add_to(self, files: Path | None) -> None:
+        with contained(NOT_SAVED):
+            if self.tracer.has_asked and not self.loops.is_used:
+                self.tracer.before_save()
+                self.own.write(self.own.capture(self._home(self._storage.current_checkpoint_index), files))
+
+    def _halt_if_wanted(self) -> None:
+        if self.loops.is_save_wanted:
+            self._halt("asked")
+
+    def _halt(self, why: Boundary) -> None:
+        if self.loops.is_save_wanted and why != "first":
+            why = "asked"
+        train.halt(self._session, {BOUNDARY: why})
+
+    def _resend(self, reports: list[dict[str, object]]) -> None:
+        self._ahead += map(train.result_of, reports)
+
+    # In the actor's thread
+
+    def next_result(self, original: Callable[[], Any]) -> Any:
+        began = time.monotonic()
+        result = self._ahead.popleft() if self._ahead else self._noted(original())
+        while result and result.metrics.get(BOUNDARY) == "asked":  # too late for the save that asked
+            result = self._noted(original())
+        if result and BOUNDARY in result.metrics:
+            self._unreported_s += time.monotonic() - began
+        elif result and self._unreported_s:  # Tune would time only the last part of the step
+            result.metrics.setdefault("time_this_iter_s", self._unreported_s + time.monotonic() - began)
+            self._unreported_s = 0.0
+        return result
+
+    def save(self, original: Callable[[], Any]) -> Any:
+        """Take the place of Tune's save, which only hands over the checkpoint of the last report."""
+        if not self.loops.is_used:
+            with contained(NOT_SAVED):
+                self._finish_pass()
+            return original()
+        own = trainables.reported_checkpoint(self._trainable)
+        metrics = dict(trainables.last_result(self._trainable) or self._restored or {"training_iteration": 0})
+        checkpoint = None
+        with contained("A function around resumable() has failed to save, and goes on"):
+            if own:
+                self._save_beside(Folder.at(own.path, own.filesystem))
+            elif self._reach_boundary():
+                checkpoint = uploads.new_checkpoint(self._storage, self._write_checkpoint)
+        self.loops.note_save()
+        return original() if own else train.result_of(metrics, checkpoint)
+
+    def _finish_pass(self) -> None:
+        """Let the rest of a pass run where that is known to matter, or would be skipped by a pause."""
+        decision = self._decision() if self.own.is_pass_open else "stop"
+        if decision == "pause":
+            self._run_ahead(math.inf)
+        elif decision != "stop" and self.own.rest_matters:
+            self._run_ahead(_PATIENCE_S)
+
+    def _reach_boundary(self) -> bool:
+        """A trial that ends is not kept running past its next report."""
+        if self._is_between_passes:
+            return True
+        is_ending = self._decision() == "stop"
+        if is_ending and not self.loops.is_running:
+            return False
+        while not self._has_returned and self._run_ahead(math.inf):
+            if self._is_between_passes or is_ending:
+                break
+        return self._is_between_passes
+
+    def _run_ahead(self, seconds: float) -> bool:
+        """Let the function run until it halts again. Returns whether it has."""
+        deadline = time.monotonic() + seconds
+        result = None
+        self.loops.is_save_wanted = True
+        while not result and self._session.training_thread.is_alive() and time.monotonic() < deadline:
+            result = self._noted(train.next_result_within(self._session, _POLL_S))
+        self.loops.is_save_wanted = False
+        if result and result.metrics.get(BOUNDARY) != "asked":
+            self._ahead.append(result)
+        return bool(result)
+
+    def _noted(self, result: Any) -> Any:
+        self._is_between_passes = bool(result) and BOUNDARY in result.metrics
+        self._has_returned = bool(result) and train.RETURNED in result.metrics and not self._is_between_passes
+        return result
+
+    def _decision(self) -> str:
+        """Return "stop" or "pause" if Tune has decided that on the last result."""
+        decision, _, iteration = self._training.options.board.get(
+            decision_topic(self._training.name)
+        ).partition(" ")
+        last = trainables.last_result(self._trainable) or {}
+        return decision if iteration == str(last.get("iterations_since_restore")) else ""
+
+    def _position(self) -> LoopsPosition:
+        position = self.loops.position()
+        position.reports = [result.metrics for result in self._ahead if BOUNDARY not in result.metrics]
+        return position
+
+    def _write_checkpoint(self, folder: Path) -> None:
+        home = self._home(self._storage.current_checkpoint_index)
+        position = self._position()
+        self._training.write_checkpoint(folder, home, position, self.loops.variables.by_plain_name())
+
+    def _save_beside(self, checkpoint: Folder) -> None:
+        if not self.loops.is_running or self._reach_boundary():
+            files = Path(checkpoint.root) if checkpoint.is_local else None
+            with uploads.with_more_files():
+                self._training.write_beside(
+                    self._training.capture(self._home(index_of(checkpoint.name)), self._position(), files)
+                )
+
+    def _home(self, number: int) -> Home:
+        folder, _ = trainables.next_checkpoint(self._storage)
+        return Home(Folder.at(*folder), number)

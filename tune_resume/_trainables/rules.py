@@ -1,0 +1,112 @@
+"""What the state engine needs to know about the objects of a training function."""
+
+import collections
+import functools
+import sys
+import weakref
+from typing import Any
+
+from tune_resume._ray import trainables
+from tune_resume._state.kinds import Kind, Protocol, Rules, is_from, is_in_cluster
+from tune_resume._trainables import internals
+
+# What shows or logs progress, or only points to something.
+_MACHINERY = (
+    "ray.tune ray.train ray.air ray.util ray.remote_function tqdm rich wandb mlflow tempfile tensorboardX "
+    "torch.utils.tensorboard lightning.pytorch.loggers pytorch_lightning.loggers transformers.training_args"
+)
+_SAVED_BY_THEIR_OWN_CALLS = (
+    "ray.rllib.algorithms.algorithm tensorflow keras accelerate.accelerator transformers.trainer "
+    "lightning.pytorch.trainer pytorch_lightning.trainer lightning.fabric.fabric"
+)
+
+
+class TrainingRules(Rules):
+    """The rules for one start of a trainable. `close` ends them.
+
+    Args:
+        is_ours: Whether we write the checkpoint, so that nobody saves what we cannot.
+    """
+
+    def __init__(self, is_ours: bool) -> None:
+        super().__init__()
+        self._is_ours = is_ours
+        self._stepped: dict[int, _Step] = {}  # by the optimizer's id
+        self._hook = None
+        if "torch" in sys.modules:
+            from torch.optim.optimizer import register_optimizer_step_post_hook
+
+            self._hook = register_optimizer_step_post_hook(self._note_step)
+
+    def close(self) -> None:
+        if self._hook:
+            self._hook.remove()
+
+    def find_kind(self, cls: type) -> Kind:
+        if is_from(cls, _SAVED_BY_THEIR_OWN_CALLS):
+            return Kind.HANDLE if self._is_ours else Kind.FIXTURE
+        if (is_from(cls, _MACHINERY) and not is_in_cluster(cls)) or _is_compiled(cls):
+            return Kind.FIXTURE
+        if is_from(cls, "xgboost") and cls.__name__.endswith("DMatrix"):
+            return Kind.FIXTURE
+        return super().find_kind(cls)
+
+    def is_transparent(self, cls: type) -> bool:
+        return is_from(cls, "torch.utils.data") or super().is_transparent(cls)
+
+    def find_protocol(self, cls: type) -> Protocol | None:
+        """Tune and Lightning call the methods that their own base classes have."""
+        return None if is_from(cls, "ray.tune lightning pytorch_lightning") else super().find_protocol(cls)
+
+    def left_out(self, cls: type) -> frozenset[str]:
+        return trainables.tunes_attributes() if is_from(cls, "ray.tune.trainable") else frozenset()
+
+    def attributes_of(self, node: Any) -> dict[str, Any]:
+        attributes = super().attributes_of(node)
+        if internals.SUBMODULES not in attributes:
+            return attributes
+        if is_from(type(node), internals.WRAPPERS):
+            return {internals.SUBMODULES: attributes[internals.SUBMODULES]}
+        # Each torch module has a dozen empty tables of hooks, which would take most of a save's time.
+        return {name: value for name, value in attributes.items() if not _is_empty_table(name, value)}
+
+    def needs_gradient(self, tensor: Any) -> bool:
+        """One that an optimizer has used, and that the loop is known to drop, would only take room."""
+        return not any(step.has_used(tensor) for step in self._stepped.values())
+
+    def _note_step(self, optimizer: Any, *_: object) -> None:
+        self._stepped[id(optimizer)] = _Step(optimizer, self._stepped.get(id(optimizer)))
+
+
+class _Step:
+    """An optimizer's last step. One gradient stands for all, since one backward pass adds to them."""
+
+    def __init__(self, optimizer: Any, before: "_Step | None") -> None:
+        self._optimizer = weakref.ref(optimizer)
+        last_first = (one for group in reversed(optimizer.param_groups) for one in reversed(group["params"]))
+        self._parameter: Any = next((one for one in last_first if one.grad is not None), None)
+        self._gradient = None if self._parameter is None else self._parameter.grad
+        self._version = internals.version_of(self._gradient)
+        self._is_dropped = not before or before._gradient is not self._gradient
+
+    def has_used(self, tensor: Any) -> bool:
+        if self._gradient is None or self._parameter.grad is not self._gradient:
+            return False
+        return (
+            self._is_dropped
+            and internals.version_of(self._gradient) == self._version
+            and id(tensor) in self._ids
+        )
+
+    @functools.cached_property
+    def _ids(self) -> set[int]:
+        groups = getattr(self._optimizer(), "param_groups", ())
+        return {id(parameter) for group in groups for parameter in group["params"]}
+
+
+def _is_empty_table(name: str, value: object) -> bool:
+    return name.startswith("_") and "_hooks" in name and type(value) is collections.OrderedDict and not value
+
+
+def _is_compiled(cls: type) -> bool:
+    return is_from(cls, "jaxlib jax._src.pjit numba") and "__call__" in dir(cls)
