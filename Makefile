@@ -2,7 +2,7 @@ PYTHON ?= python3
 TORCH = torch==2.13.0
 # What old releases of Ray need of today's packages.
 PINS = "numpy<2" "pyarrow<15" "pandas<2.2" "setuptools<80" "pydantic<2" "protobuf<5" "click<8.2" "optuna<4"
-OLD_RAY = "ray[tune,rllib]==$(1)" $(PINS) pytest hypothesis -e .
+OLD_RAY = "ray[tune,rllib]==$(1)" $(PINS) pytest hypothesis coverage tqdm -e .
 # 2.10 moved Tune's staging, 2.40 made the new API stack the default, and 2.43 moved RunConfig to ray.tune.
 RAYS = 2.8.0 2.20.0 2.44.1
 # What recorded the newer experiments in tests/stored, with Python 3.11. The older ones need Ray 2.8.0.
@@ -23,7 +23,7 @@ GPU_PYTHON ?= .venv/bin/python
 .PHONY: demo test-fast test test-slow test-contract test-oldest test-tensorflow test-jobs test-differential \
 	test-install test-releases test-matrix test-trackers test-supervised test-slurm test-stores test-gpu \
 	test-stored test-lowest test-promises ci-environments slurm-packages test-all chaos bench picture lint
-.PRECIOUS: .venv-ray-%/.ready .venv-python-%/.ready
+.PRECIOUS: .venv-functions-%/.ready .venv-ray-%/.ready .venv-python-%/.ready
 .NOTPARALLEL:
 
 demo: .venv/.ready
@@ -52,12 +52,17 @@ test-ray-%: .venv-ray-%/.ready
 test-python-%: .venv-python-%/.ready
 	.venv-python-$*/bin/python -m pytest -m "not slow" $(WITHOUT_RLLIB)
 
+test-functions-%: .venv-functions-%/.ready
+	.venv-functions-$*/bin/python -m pytest tests/unit/test_loops_in_bytecode.py tests/unit/test_tracing.py \
+		tests/e2e/test_trainables.py
+
 test-releases: .venv/.ready $(patsubst %,.venv-ray-%/.ready,$(RAYS) 2.8.1 2.38.0 2.40.0 2.60.0)
 	.venv/bin/python -m pytest -m releases
 
 test-all: test test-slow $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-releases test-differential \
 	test-jobs test-tensorflow test-install test-matrix test-matrix-$(firstword $(RAYS)) test-trackers \
-	test-supervised test-slurm test-stores test-gpu test-stored test-lowest
+	test-supervised test-slurm test-stores test-gpu test-stored test-lowest \
+	$(patsubst %,test-functions-%,3.10 3.11 3.12 3.13)
 
 test-lowest: .venv-lowest/.ready
 	.venv-lowest/bin/python -m pytest $(WITH_LOWEST)
@@ -157,13 +162,17 @@ endef
 .venv-python-%/.ready: pyproject.toml Makefile
 	$(call install,python$*,pytest hypothesis optuna "moto[server]" -e .)
 
+# PyPI has torch for these only as its build for CUDA, of some gigabytes.
+.venv-functions-%/.ready: pyproject.toml Makefile
+	$(call install,python$*,$(TORCH) pytest hypothesis coverage tqdm scikit-learn jax -e .)
+
 # Apart, because with ray[default] every start of Ray is slower.
 .venv-jobs/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),"ray[default]" pytest -e .)
 
 .venv-differential/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),$(TORCH) pytest optuna hydra-core lightning scikit-learn xgboost-cpu mlflow-skinny \
-		sqlalchemy alembic wandb cryptography -e .)
+		sqlalchemy alembic wandb cryptography transformers accelerate jax -e .)
 
 .venv-stores/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),pytest "moto[server]" s3fs adlfs gcp-storage-emulator -e .)

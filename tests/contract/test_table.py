@@ -71,6 +71,7 @@ def used_privately(ours):
     return {
         (file, name)
         for file, tree in TREES.items()
+        if file != "_trainables/internals.py"  # which has those of numpy, torch and Lightning
         for name in private_names_in(tree, ours)
         if PRIVATE.fullmatch(name) and name not in NOT_RAYS and not name.startswith("_tune_resume")
     }

@@ -23,7 +23,15 @@ QUICK = SETTINGS | {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.3"}  # Train takes o
 # For each case, how many rows Tune has at the kill.
 XGBOOST = {"even": 5, "uneven": 6, "only_at_end": 5, "after_last_round": 9, "even_after_end": 9}
 XGBOOST |= {"uneven_after_end": 10, "pretrained": 5, "sampled": 5, "guide": 5, "unseeded_guide": 2}
-LIGHTNING = {"midway": 3, "after_end": 6, "epoch_mean": 3, "guide": 3}
+LIGHTNING = {
+    "midway": 3,
+    "after_end": 6,
+    "epoch_mean": 3,
+    "guide": 3,
+    "plateau": 3,
+    "at_end": 3,
+    "mid_epoch": 7,
+}
 RACES = {"ahead": 3, "unheard": 0, "early": 1, "finished": 6, "two_runs": 9}
 MISHAPS = {"guide": 5, "lost": 5, "unnamed": 3, "boosted": 5, "failed": 8}
 
@@ -134,19 +142,26 @@ def lit(tmp_path_factory):
 @pytest.mark.promise
 def test_lightning_ends_with_the_history_and_the_weights_of_plain_ray(lit, case):
     ours, plain = lit.experiment / case, lit.results / "plain" / case
-    expected = history(plain)
-    if case == "epoch_mean":  # each row has the mean of the epoch before, which no checkpoint holds
-        del expected[3][1]["train_loss"]
-    assert history(ours) == expected and len(expected) == 6
+    assert history(ours) == history(plain) and len(history(plain)) == (12 if case == "mid_epoch" else 6)
     first, second = (weights(last_checkpoint(trial) / "checkpoint", "state_dict") for trial in (ours, plain))
     assert first == second
 
 
-def test_lightning_goes_on_from_its_checkpoint_and_what_that_lacks_is_named(lit):
+def test_lightning_goes_on_from_its_checkpoint_unless_it_never_loads(lit):
     assert json_lines(lit.experiment / "midway/result.json")[-1]["iterations_since_restore"] == 3
-    assert lit.at_launch.count("Lightning steps ReduceLROnPlateau after") == 1
-    assert "after the resume lacks train_loss" in lit.at_resume
+    assert "cannot be saved" not in lit.at_launch and "lacks" not in lit.at_resume
     assert "without calling get_checkpoint(). It has begun again" in lit.at_resume
+
+
+def test_hugging_faces_trainer_ends_with_the_history_and_the_weights_of_plain_ray(tmp_path):
+    with killed_and_plain(tmp_path, "transformer", {"midway": 3}) as lab:
+        ours, plain = lab.experiment / "midway", lab.results / "plain/midway"
+        assert history(ours) == history(plain) and len(history(plain)) == 6
+        assert json_lines(ours / "result.json")[-1]["iterations_since_restore"] == 3
+        assert (
+            len({(last_checkpoint(trial) / "model.safetensors").read_bytes() for trial in (ours, plain)}) == 1
+        )
+        assert "cannot be saved" not in lab.at_launch and "resumes without" not in lab.at_resume
 
 
 def losses(first):
@@ -208,14 +223,19 @@ def mishandled(tmp_path_factory):
         yield lab
 
 
-@pytest.mark.parametrize("case", ["guide", "lost", "unnamed"])
+@pytest.mark.parametrize("case", ["guide", "lost"])
 def test_a_train_run_that_cannot_go_on_begins_again_with_its_history(mishandled, case):
     assert_uninterrupted(mishandled.experiment / case, losses(1))
 
 
+def test_a_train_run_with_the_default_name_goes_on(mishandled):
+    assert_uninterrupted(mishandled.experiment / "unnamed", losses(1))
+    assert json_lines(mishandled.experiment / "unnamed/result.json")[-1]["iterations_since_restore"] < 8
+    assert "is named by the time of day" not in mishandled.at_launch
+
+
 def test_why_a_train_run_cannot_go_on_is_named_as_soon_as_it_is_known(mishandled):
     assert mishandled.at_launch.count("have never called ray.train.get_checkpoint()") == 1
-    assert mishandled.at_launch.count("is named by the time of day") == 1
     for said in (mishandled.at_resume, " ".join(run("status", mishandled.experiment).split())):
         assert "reported without calling ray.train.get_checkpoint(). It has begun again" in said
         assert f"Ray Train now finds no checkpoint in {mishandled.results}/train/" in said

@@ -32,6 +32,7 @@ _TURNS = {
     "process_failure": "_trial_task_failure",
     "pause_trial": "_schedule_trial_pause",
     "start_actor": "_schedule_trial_actor",
+    "reuse_actor": "_schedule_trial_reset",
     "stop_trial": "_schedule_trial_stop",
 }
 

@@ -42,7 +42,7 @@ def saves_when_asked(cls: type, carries_state: bool) -> bool:
 
 @functools.cache
 def tunes_attributes() -> frozenset[str]:
-    """Return the attributes that `Trainable`'s own methods set, and the methods that we replace for a call."""
+    """Return the attributes that `Trainable`'s own methods set, and the methods that we replace."""
     from ray.tune import Trainable
 
     methods = (inspect.unwrap(member) for member in vars(Trainable).values() if inspect.isfunction(member))

@@ -101,7 +101,7 @@ class Changes:
         return [(old, new) for old, new in pairs if old != json.loads(json.dumps(new, default=str))]
 
     def _lengthens(self, trial: TrialState, experiment: Experiment) -> bool:
-        """While others are unfinished, a change may be for them alone, unless it raises what was counted to."""
+        """While others are unfinished, a change is for them alone, unless it raises what was counted to."""
         if _has_finished(experiment):
             return True
         counts = {

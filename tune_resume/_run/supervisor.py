@@ -138,6 +138,10 @@ class Supervisor:
         self._session.trainable_marks.starting(trial)
         tunes(trial)
 
+    def reuse_actor(self, tunes: Turn, trial: Trial, *args: object, **options: object) -> None:
+        self._session.trainable_marks.starting(trial)
+        tunes(trial, *args, **options)
+
     def pause_trial(self, tunes: Turn, trial: Trial, should_checkpoint: bool = True) -> None:
         self._session.trainable_marks.ending(trial, "pause")
         tunes(trial, should_checkpoint=should_checkpoint)

@@ -23,7 +23,7 @@ class TrainableMarks:
         self._has_said_stopping = False
 
     def starting(self, trial: Trial) -> None:
-        """A class runs its set-up before Tune gives it its checkpoint, which PBT may have taken from another."""
+        """A class runs its set-up before Tune gives it its checkpoint, which may be another trial's."""
         if trial.checkpoint:
             self._put(checkpoint_topic(trials.folder_of(trial)), relative_path(trial.checkpoint))
 

@@ -152,6 +152,7 @@ class _Capture:
         self._limit = limit
         self._keeps = keeps
         self._pickler = baseline.pickler(limit)
+        self._unstored: set[Path] = set()  # the leaves of which `keeps` wants only the digest
         self._holders: dict[int, Path] = {}  # by id, the leaf that has each object
         self._objects: dict[Path, dict[int, tuple[int | None, object]]] = {}  # in each leaf, by id
 
@@ -247,9 +248,13 @@ class _Capture:
             self.snapshot.losses[path] = f"it holds a {pickled.handles[0]}"
         is_unchanged = pickled.digest == built.digest
         facts = built.digest, is_unchanged, is_same, pickled.digest
-        if place := self._place_of(id(value)):
+        place = self._place_of(id(value))
+        if place and is_unchanged and is_same and place[0] in self._unstored:
+            return Leaf("built", None, *facts)
+        if place:
             return Leaf("alias", place, *facts)
         if is_unchanged and (is_setting or not self._keeps(value, pickled)):
+            self._unstored.update([] if is_setting else [path])
             self._note(path, value, {} if is_setting else pickled.objects)
             return Leaf("built", None, *facts)
         form, pickled = self._linked(value, pickled)

@@ -34,12 +34,7 @@ class AttributesTrial(ClassTrial):
         self._options = options
         self._is_ours = not trainables.has_own(type(trainable), "save_checkpoint")
         self._is_prepared = False
-        self._training = self._new_training(storage, trial_id)
-        experiment = Folder.at(*trainables.experiment_of(storage))
-        with contained_unless_passing(NOT_RESTORED):
-            if checkpoint := options.board.get(checkpoint_topic(self._training.name)):
-                self._training.given = Given.read(experiment / checkpoint)
-        self._training.begin(experiment / options.starts, threading.current_thread())
+        self._training = self._begin(storage, trial_id)
 
     def prepare(self) -> None:
         if not self._is_prepared:
@@ -49,19 +44,22 @@ class AttributesTrial(ClassTrial):
                 self._training.follow({OWN: self._trainable}, self._is_ours, keeps_drawn=True)
 
     @contextlib.contextmanager
-    def resetting(self) -> Iterator[None]:
-        """The set-up stays that of the actor's first trial, and what `reset_config` sets is given anew."""
+    def resetting(self, config: object, storage: object) -> Iterator[None]:
+        """Unless `reset_config` makes all data anew, the set-up stays that of the actor's earlier trial."""
         earlier = self._training
+        with contained_unless_passing(NOT_SAVED):
+            self._training = self._begin(storage or self._storage, trainables.trial_id_in(config))
         with self._noting_changes(earlier.state) as changes:
             yield
         with contained(NOT_SAVED):
-            self._training = self._new_training(self._storage, self._trainable.trial_id)
-            self._training.start = earlier.start
             self._is_prepared = False
             self.prepare()
-            if self._training.state and earlier.state:
-                self._training.state.go_on_from(earlier.state, changes)
-        earlier.close()
+            state = self._training.state
+            if state and earlier.state and not state.has_replaced_data_of(earlier.state):
+                self._training.start = earlier.start
+                state.go_on_from(earlier.state, changes)
+        if earlier is not self._training:
+            earlier.close()
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
@@ -96,8 +94,14 @@ class AttributesTrial(ClassTrial):
             if self._training.go_on_drawing(given.state):
                 self._reseed_if_asked()  # also those that the class has loaded itself
 
-    def _new_training(self, storage: Any, trial_id: str) -> Training:
-        return Training(self._options, trainables.name_of(storage), trial_id.rpartition("_")[2])
+    def _begin(self, storage: Any, trial_id: str) -> Training:
+        training = Training(self._options, trainables.name_of(storage), trial_id.rpartition("_")[2])
+        experiment = Folder.at(*trainables.experiment_of(storage))
+        with contained_unless_passing(NOT_RESTORED):
+            if checkpoint := self._board.get(checkpoint_topic(training.name)):
+                training.given = Given.read(experiment / checkpoint)
+        training.begin(experiment / self._options.starts, threading.current_thread())
+        return training
 
     @contextlib.contextmanager
     def _noting_changes(self, state: TrainingState | None) -> Iterator[set[tuple[str, ...]]]:

@@ -60,7 +60,7 @@ class ClassHooks:
                     trial = self._trials[id(trainable)] = (
                         self._follow_algorithm(trainable, new_config) or trial
                     )
-            with trial.resetting() if trial else contextlib.nullcontext():
+            with trial.resetting(new_config, options.get("storage")) if trial else contextlib.nullcontext():
                 return original(trainable, new_config, *args, **options)
 
         return reset

@@ -35,7 +35,7 @@ class ClassTrial(abc.ABC):
         """Surround Tune's restore of the trainable."""
 
     @contextlib.contextmanager
-    def resetting(self) -> Iterator[None]:
+    def resetting(self, config: object, storage: object) -> Iterator[None]:
         """Surround Tune's reuse of the actor for another trial."""
         yield
 

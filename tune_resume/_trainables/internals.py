@@ -10,6 +10,7 @@ FIT_LOOP = "loops.fit_loop:_FitLoop"
 EPOCH_LOOP = "loops.training_epoch_loop:_TrainingEpochLoop"
 
 SUBMODULES = "_modules"
+TABLES = (SUBMODULES, "_parameters", "_buffers")  # in which a module keeps what users see as attributes
 # All else in these wrappers of a model is machinery.
 WRAPPERS = "torch.nn.parallel torch._dynamo"
 

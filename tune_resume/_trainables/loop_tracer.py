@@ -216,13 +216,14 @@ class LoopTracer:
         if not first:  # a stream of batches, which nothing counts
             self._own.fill(is_next_pass=True)
             self._own.training.say(
-                f"takes the items of its loop at {loop.where} from the first again. Put resumable() around them."
+                f"takes the items of its loop at {loop.where} from the first again. "
+                "Put resumable() around them."
             )
             return
         self._own.skip_fill()  # a schedule that went on would run past its end
         self._own.training.say(
-            f"has loaded the checkpoint that it saved at {_spelled(saved.item)}, and its loop at {loop.where} "
-            f"goes on with {_spelled(first)}. So it repeats passes, and trains too long. "
+            f"has loaded the checkpoint that it saved at {_spelled(saved.item)}, and its loop at "
+            f"{loop.where} goes on with {_spelled(first)}. So it repeats passes, and trains too long. "
             "Save that counter, and start the loop after it."
         )
 

@@ -6,7 +6,7 @@ from typing import Literal
 from tune_resume._ray.hook import Board
 
 Boundary = Literal["first", "ranked", "extra", "asked"]
-"""Why a function has halted between two passes: at its first, to save, or for a save that Tune has asked for."""
+"""Why a function has halted between two passes: at its first, to save, or because Tune has asked it to."""
 
 BOUNDARY = "_tune_resume_boundary"  # the key of one in a result that is no row
 

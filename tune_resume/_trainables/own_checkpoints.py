@@ -96,7 +96,7 @@ class OwnCheckpoints:
                 self._rest = saved.position.rest
             if is_next_pass and saved is given.state and self._rest not in (Rest.NONE, Rest.IDLE):
                 self.training.say(
-                    f"goes on without what follows the report in the pass that saved {given.checkpoint.name}. "
+                    f"goes on without what follows the report of {given.checkpoint.name} in its pass. "
                     "If that changes anything, as a scheduler's step does, report at the end of the pass."
                 )
             at_report = digests_of(given.state.snapshot)

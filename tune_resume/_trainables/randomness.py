@@ -52,7 +52,7 @@ def fresh_start() -> States:
 
 
 def start_from(start: States, thread: threading.Thread) -> None:
-    """Have a set-up that runs in `thread` draw from these states. It imports torch no earlier than that does."""
+    """Have a set-up that runs in `thread` draw from these states. This does not import torch."""
     _entropy.owner = os.getpid(), thread
     _entropy.start = start
     put_back({name: state for name, state in start.items() if name not in ("torch", "cuda")})

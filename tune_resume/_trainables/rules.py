@@ -7,7 +7,7 @@ import weakref
 from typing import Any
 
 from tune_resume._ray import trainables
-from tune_resume._state.kinds import Kind, Protocol, Rules, is_from, is_in_cluster
+from tune_resume._state.kinds import Kind, Protocol, Rules, is_from, is_in_cluster, per_class
 from tune_resume._trainables import internals
 
 # What shows or logs progress, or only points to something.
@@ -45,11 +45,15 @@ class TrainingRules(Rules):
     def find_kind(self, cls: type) -> Kind:
         if is_from(cls, _SAVED_BY_THEIR_OWN_CALLS):
             return Kind.HANDLE if self._is_ours else Kind.FIXTURE
-        if (is_from(cls, _MACHINERY) and not is_in_cluster(cls)) or _is_compiled(cls):
+        if _is_machinery(cls):
             return Kind.FIXTURE
         if is_from(cls, "xgboost") and cls.__name__.endswith("DMatrix"):
             return Kind.FIXTURE
         return super().find_kind(cls)
+
+    def is_state(self, value: object) -> bool:
+        """A progress bar or a logger's writer is not, wherever it was made."""
+        return not _is_machinery(type(value))
 
     def is_transparent(self, cls: type) -> bool:
         return is_from(cls, "torch.utils.data") or super().is_transparent(cls)
@@ -108,5 +112,7 @@ def _is_empty_table(name: str, value: object) -> bool:
     return name.startswith("_") and "_hooks" in name and type(value) is collections.OrderedDict and not value
 
 
-def _is_compiled(cls: type) -> bool:
-    return is_from(cls, "jaxlib jax._src.pjit numba") and "__call__" in dir(cls)
+@per_class
+def _is_machinery(cls: type) -> bool:
+    is_compiled = is_from(cls, "jaxlib jax._src.pjit numba") and "__call__" in dir(cls)
+    return is_compiled or (is_from(cls, _MACHINERY) and not is_in_cluster(cls))

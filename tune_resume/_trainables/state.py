@@ -21,6 +21,7 @@ from tune_resume._state.pickling import Pickled
 from tune_resume._state.restoring import Restorer
 from tune_resume._state.snapshot import OWN_STATE, Leaf, Snapshot, capture
 from tune_resume._state.variables import variables_of_modules
+from tune_resume._trainables import internals
 from tune_resume._trainables.rules import TrainingRules
 
 MODULE = "module "  # begins the name of a root with the variables of one of the project's modules
@@ -83,7 +84,7 @@ class TrainingState:
             return pickled.size <= self._largest_drawn or bool(writer.places_of(pickled.parts))
 
         self._adopt_later_modules()
-        return capture(self._baseline, writer, keeps=keeps)
+        return capture(self._baseline, writer, wanted=self._rules.is_state, keeps=keeps)
 
     def first_digests(self) -> dict[Key, int | None]:
         nodes = self._baseline.nodes.items()
@@ -100,7 +101,12 @@ class TrainingState:
             for path, node in nodes
             for name, value in self._rules.attributes_of(node).items()
         }
-        return Look(values, digests_of(capture(self._baseline, _Nowhere(), keeps=lambda *_: False)))
+        return Look(
+            values,
+            digests_of(
+                capture(self._baseline, _Nowhere(), wanted=self._rules.is_state, keeps=lambda *_: False)
+            ),
+        )
 
     def changes_since(self, before: Look) -> set[Path]:
         """Return what was set since a look, even to an equal value, or was changed in place."""
@@ -110,6 +116,11 @@ class TrainingState:
         return changes | {
             path for path, value in now.values.items() if before.values.get(path, now) is not value
         }
+
+    def has_replaced_data_of(self, earlier: "TrainingState") -> bool:
+        """Tell whether the trainable had arrays or tensors, and has none of those any more."""
+        before = earlier._ids_of_own_data()
+        return bool(before) and before.isdisjoint(self._ids_of_own_data())
 
     def go_on_from(self, earlier: "TrainingState", changes: Collection[Path]) -> None:
         """Keep the first values of an actor's earlier trial, apart from some that were set since."""
@@ -189,16 +200,22 @@ class TrainingState:
             else:
                 is_same = digests.get(key) == leaf.built
                 is_accepted = not is_changed and (is_same or leaf.form not in ("built", "number", "alias"))
-                if not (is_accepted or is_changed) and key in values and self._is_worth_naming(values[key]):
+                if (
+                    not (is_accepted or is_changed)
+                    and key in values
+                    and self._is_worth_naming(path, values[key])
+                ):
                     filled.otherwise.append(spelled(path))
             if is_accepted:
                 accepted.add(path)
         return accepted - refused
 
-    def _is_worth_naming(self, value: object) -> bool:
+    def _is_worth_naming(self, path: Path, value: object) -> bool:
         """A text is likely to be a path or a device, and a function's own loading sets its first epoch."""
         if type(value) in (int, float):
             return self._keeps_drawn and not _is_clock_reading(value)
+        if (*path, "0") in self._baseline.objects:  # a list of objects, which speak for themselves
+            return False
         return _may_be_drawn(value) or sys.getsizeof(value) >= LARGE or _is_table(value)
 
     def _scale_rates(self, snapshot: Snapshot, wanted: Collection[Path]) -> None:
@@ -215,6 +232,12 @@ class TrainingState:
         for path, node in self._baseline.nodes.items():
             yield from ((((*path, name), False), built.value) for name, built in node.items())
         yield from (((path, True), self._baseline.objects[path]) for path in self._baseline.tensors)
+
+    def _ids_of_own_data(self) -> set[int]:
+        values = (
+            value for (path, _), value in self._first_values() if path[0] == OWN and VARIABLES not in path
+        )
+        return {id(value) for value in values if _is_array(value) or _is_table(value)}
 
     def _find_largest_drawn(self) -> int:
         """Return the size up to which all the arrays and lists that were built fit into their room."""
@@ -279,7 +302,7 @@ def digests_of(snapshot: Snapshot) -> dict[Key, int | None]:
 def spelled(path: Path) -> str:
     """Return a path as the user would write it."""
     names = path[1:] if path[0] == OWN else (path[0].removeprefix(MODULE), *path[1:])
-    return ".".join(name for name in names if name not in (VARIABLES, "_modules", "_parameters", "_buffers"))
+    return ".".join(name for name in names if name not in (VARIABLES, *internals.TABLES))
 
 
 def _is_table(value: object) -> bool:
@@ -287,7 +310,11 @@ def _is_table(value: object) -> bool:
 
 
 def _may_be_drawn(value: object) -> bool:
-    return isinstance(value, numpy.ndarray | list) or tensors.is_tensor(value)
+    return isinstance(value, list) or _is_array(value)
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, numpy.ndarray) or tensors.is_tensor(value)
 
 
 def _is_clock_reading(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Follow a few frames line by line for a short while, beside a debugger's or coverage's own trace function."""
+"""Follow a few frames line by line for a short while, beside a debugger's or coverage's own tracing."""
 
 import math
 import sys

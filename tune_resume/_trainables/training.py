@@ -129,7 +129,7 @@ class Training:
         files: Path | None = None,
         known: Mapping[bytes, in_files.Place] | None = None,
     ) -> Captured:
-        """Capture the state, without the arrays that the checkpoint's local `files` or `known` places have."""
+        """Capture the state, without the arrays that the checkpoint's `files` or `known` places have."""
         saved = SavedState(self.name, self._settings, self.start, randomness.now(), position)
         if not self.state:
             return Captured(saved, Manifest(), home)
@@ -154,7 +154,7 @@ class Training:
         return Captured(saved, self._manifest_of(saved, pieces), home)
 
     def write_beside(self, captured: Captured, piece: str = "") -> None:
-        """Store a state beside the user's own checkpoint, whose loading may count on finding only its files."""
+        """Store a state beside the user's checkpoint, whose loading may count on finding only its files."""
         state, manifest, (folder, number) = captured
         data = state.dumps()
         if not piece:
@@ -191,7 +191,7 @@ class Training:
             self._index = pieces.intact_index()
             self._last_home = self.given.home.folder
             self._say(
-                "keeps what it has learned. As its config or its code has changed, these begin anew: {}.",
+                "keeps what it has learned. As its config or code has changed, these begin anew: {}.",
                 filled.anew,
             )
         self._say("resumes without {}.", filled.lost)
