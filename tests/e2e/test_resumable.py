@@ -96,7 +96,8 @@ def test_trials_that_hyperband_pauses_take_the_steps_of_plain_ones(shared_lab, k
         f"""
         space = {{"seed": tune.grid_search([*range(6)]), "epochs": 9}}
         hyperband = schedulers.HyperBandScheduler(max_t=4, reduction_factor=2)
-        assert not fit({kind}, space, metric="loss", mode="min", scheduler=hyperband, reuse_actors=True).errors
+        options = {{"metric": "loss", "mode": "min", "scheduler": hyperband, "reuse_actors": True}}
+        assert not fit({kind}, space, **options).errors
         fit({kind}, space, "plain", ours=False, reuse_actors=True)
         """,
     )

@@ -11,6 +11,7 @@ EPOCH_LOOP = "loops.training_epoch_loop:_TrainingEpochLoop"
 
 SUBMODULES = "_modules"
 TABLES = (SUBMODULES, "_parameters", "_buffers")  # in which a module keeps what users see as attributes
+HOOKS = "_hooks"  # is in the name of each of its tables of hooks
 # All else in these wrappers of a model is machinery.
 WRAPPERS = "torch.nn.parallel torch._dynamo"
 

@@ -109,7 +109,12 @@ class _Step:
 
 
 def _is_empty_table(name: str, value: object) -> bool:
-    return name.startswith("_") and "_hooks" in name and type(value) is collections.OrderedDict and not value
+    return (
+        name.startswith("_")
+        and internals.HOOKS in name
+        and type(value) is collections.OrderedDict
+        and not value
+    )
 
 
 @per_class
