@@ -1,5 +1,6 @@
 """The private names of numpy, torch and Lightning that the state of a trainable needs."""
 
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable
@@ -35,9 +36,28 @@ def end_restart(fit_loop: Any) -> None:
     fit_loop._restarting = False
 
 
-def running_means(fit_loop: Any) -> dict[str, object]:
-    """Return the training metrics that Lightning is averaging over the epoch."""
-    return fit_loop.epoch_loop._results  # type: ignore[no-any-return]
+def running_means(fit_loop: Any) -> dict[str, Any]:
+    """Return the training metrics that Lightning is averaging over the epoch, without its strategy."""
+    means = {}
+    for key, metric in fit_loop.epoch_loop._results.items():
+        if metric.meta.on_epoch and not metric.has_reset and metric.meta.sync.group is None:
+            meta = dataclasses.replace(metric.meta, _sync=dataclasses.replace(metric.meta.sync, fn=None))
+            sums = {name: value.tolist() for name, value in metric.metric_state.items()}
+            means[key] = type(metric), meta, sums
+    return means
+
+
+def put_running_means_back(fit_loop: Any, means: dict[str, Any]) -> None:
+    trainer = fit_loop.trainer
+    for key, (cls, meta, sums) in means.items():
+        meta.sync = dataclasses.replace(meta.sync, fn=trainer.strategy.reduce)
+        metric = cls(meta, bool(sums))
+        metric._update_count = 1
+        for name, value in sums.items():
+            setattr(metric, name, getattr(metric, name).new_tensor(value))
+        if not sums:  # one of torchmetrics, which the module holds
+            metric.value = trainer.lightning_module.get_submodule(meta.metric_attribute)
+        fit_loop.epoch_loop._results[key] = metric.to(trainer.lightning_module.device)
 
 
 def version_of(tensor: Any) -> int | None:

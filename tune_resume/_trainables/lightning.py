@@ -4,7 +4,7 @@ After a resume, Lightning first ends the epoch of its checkpoint, and it may go 
 made too early. So the state is filled for that epoch and again for the next, and each gets its batches anew.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from tune_resume._common.containment import contained
@@ -25,6 +25,7 @@ class Epoch:
 
     number: int
     at_start: "Randoms | None" = None  # from which its batches were drawn
+    means: dict[str, Any] = field(default_factory=dict)  # of its metrics so far
 
 
 class _Fit:
@@ -48,15 +49,13 @@ class _Fit:
             "trainer": parts,
             "callback_metrics": trainer.callback_metrics,
         }
-        roots["running means"] = internals.running_means(fit_loop)
         frameworks.enter(own, self, trainer.callbacks, roots)
 
     def position(self) -> "Position":
         from tune_resume._trainables.own_checkpoints import Position, Rest
 
-        return Position(
-            _NAME, self._epoch, Rest.UNKNOWN if self.fit_loop.trainer.is_last_batch else Rest.NONE
-        )
+        epoch = replace(self._epoch, means=internals.running_means(self.fit_loop))
+        return Position(_NAME, epoch, Rest.UNKNOWN if self.fit_loop.trainer.is_last_batch else Rest.NONE)
 
     def begin_epoch(self) -> None:
         was_in_saved_epoch = self._is_in_saved_epoch
@@ -71,6 +70,7 @@ class _Fit:
             self._is_in_saved_epoch = True
             self._epoch = due.details
             self._own.fill(is_next_pass=False)
+            internals.put_running_means_back(self.fit_loop, self._epoch.means)
             return
         if not was_in_saved_epoch or given.at_pass_end:
             self._own.fill(is_next_pass=True)

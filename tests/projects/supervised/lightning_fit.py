@@ -33,7 +33,7 @@ class Regression(lightning.LightningModule):
 
     def configure_optimizers(self):
         optimizer, schedulers = torch.optim.Adam(self.parameters(), 0.05), torch.optim.lr_scheduler
-        if self.case == "plateau":
+        if self.case in ("plateau", "at_end"):
             scheduler = schedulers.ReduceLROnPlateau(optimizer, factor=0.5, patience=0, threshold=0.9)
         else:
             scheduler = schedulers.StepLR(optimizer, 1, 0.8)
