@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import tune_resume
-from benchmarks import history, ppo, scale, startup, state, sweep, wide
+from benchmarks import functions, history, ppo, scale, startup, state, sweep, wide
 from tests.isolation import isolated
 
 BENCHMARKS = {
@@ -20,6 +20,9 @@ BENCHMARKS = {
     "long-ppo": history.ppo,
     "wide": wide.status,
     "optuna": wide.optunas_state,
+    "passes": functions.passes,
+    "saves": functions.saves,
+    "own-checkpoints": functions.own_checkpoints,
     "ppo": ppo.throughput,
     "checkpoints": state.ppo,
     "dqn": partial(state.buffer, config="dqn", capacity=50_000, iterations=3),

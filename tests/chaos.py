@@ -42,6 +42,7 @@ SCENARIOS = {
     "Optuna": Scenario(56),
     "ASHA": Scenario(76),
     "PBT": Scenario(60),
+    "PyTorch": Scenario(40, compared=("training_iteration", "weights", "done")),
     "PPO": Scenario(
         30,
         share=1,

@@ -65,7 +65,7 @@ def resumable(items: Iterable[T], every: int | None = None) -> Passes[T]:
     """
     if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
         raise ResumeError(
-            f"resumable() got a {type(items).__name__}, which has no items. "
+            f"resumable() got {type(items).__name__!r}, which has no items. "
             "Pass what the loop goes through, as in resumable(range(epochs))."
         )
     is_count = (

@@ -11,8 +11,7 @@ from tune_resume import RegistryCallback
 results = Path(sys.argv[1] if len(sys.argv) > 1 else "~/ray_results").expanduser().resolve()
 tune.Tuner(
     fit,
-    # Train's checkpoints go into the experiment's folder, so that they move with it.
-    param_space={"lr": tune.grid_search([0.01, 0.03]), "storage": str(results / "supervised/train")},
+    param_space={"lr": tune.grid_search([0.01, 0.03])},
     tune_config=tune.TuneConfig(metric="loss", mode="min", max_concurrent_trials=1),
     run_config=tune.RunConfig(
         name="supervised",

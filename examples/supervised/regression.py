@@ -4,14 +4,14 @@ import tempfile
 from pathlib import Path
 
 import torch
-from ray import train, tune
+from ray import train
 from ray.train.torch import TorchTrainer, prepare_model
 from ray.tune.integration.ray_train import TuneReportCallback
 
 
 def fit_on_worker(config):
     rank = train.get_context().get_world_rank()
-    torch.manual_seed(0)
+    torch.manual_seed(rank)
     model = torch.nn.Sequential(torch.nn.Linear(4, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1))
     optimizer, done = torch.optim.Adam(model.parameters(), config["lr"]), 0
     if checkpoint := train.get_checkpoint():
@@ -23,7 +23,6 @@ def fit_on_worker(config):
 
     parallel = prepare_model(model)
     for epoch in range(done + 1, 10):
-        torch.manual_seed(2 * epoch + rank)  # so that an epoch draws the same batches after a resume
         for x in torch.randn(8, 32, 4):
             loss = (parallel(x) - x.sum(1, keepdim=True).sin()).square().mean()
             optimizer.zero_grad()
@@ -43,9 +42,5 @@ def fit(config):
         fit_on_worker,
         train_loop_config=config,
         scaling_config=train.ScalingConfig(num_workers=2, resources_per_worker={"CPU": 0.5}),
-        run_config=train.RunConfig(
-            name=f"train-trial_id={tune.get_context().get_trial_id()}",  # the same after a resume
-            storage_path=config["storage"],
-            callbacks=[TuneReportCallback()],
-        ),
+        run_config=train.RunConfig(callbacks=[TuneReportCallback()]),
     ).fit()

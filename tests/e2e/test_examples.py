@@ -86,6 +86,15 @@ def test_a_function_ends_as_if_never_interrupted(lab):
 
 
 @pytest.mark.slow
+def test_a_function_without_checkpoint_code_goes_on_with_its_schedule(lab):
+    trials = resume_without_the_project(lab, launch_and_kill(lab, "resumable"))
+    assert len(trials) == 2 and any(map(was_restored, trials))
+    for rows in trials:
+        assert [row["lr"] for row in rows] == pytest.approx([rows[0]["config"]["lr"] * 0.8**n for n in TEN])
+        assert rows[-1]["loss"] < rows[0]["loss"]
+
+
+@pytest.mark.slow
 def test_plain_ray_fails_on_a_copy_where_safe_restore_finishes(lab):
     output = lab.spawn(EXAMPLES / "demo.py", cwd=lab.empty).finish().output
     assert "Failed: EnvError: The env string you provided ('ssa_env')" in output

@@ -16,6 +16,11 @@ from tune_resume._plan.reading import read_experiment
 from tune_resume._record.folder import Folder
 
 PROGRAMS = PROJECTS / "manual"
+SMALL_NET = """
+import time, torch
+Net = lambda: torch.nn.Linear(1, 1)
+run_epoch = lambda model, optimizer: time.sleep(0.2) or model.weight.item()
+"""
 
 
 def blocks(page, language):
@@ -46,7 +51,8 @@ def home(lab):
     return home
 
 
-def test_the_readme_launches_resumes_and_diagnoses(lab, home):
+@pytest.mark.parametrize("trainable", ["PPO", pytest.param("function", marks=pytest.mark.slow)])
+def test_the_readme_launches_resumes_and_diagnoses(lab, home, trainable):
     def train_until(iteration, code, **options):
         job = lab.start(code, **options)
         job.wait_until(lambda: iteration_of(lab.experiment) >= iteration)
@@ -55,8 +61,12 @@ def test_the_readme_launches_resumes_and_diagnoses(lab, home):
         [folder] = trial_folders(lab.experiment)
         return history(folder), history(folder, "iterations_since_restore")
 
-    launch, resume = blocks("README.md", "python")
-    before, _ = train_until(2, (PROGRAMS / "small_ppo.py").read_text() + launch)
+    function, rllib, resume = blocks("README.md", "python")
+    if trainable == "function":
+        launch = SMALL_NET + function
+    else:
+        launch = (PROGRAMS / "small_ppo.py").read_text() + function.rpartition("Tuner(train")[0] + rllib
+    before, _ = train_until(2, launch)
     lab.delete_project()
     after, since_restore = train_until(before[-1] + 2, resume, cwd=lab.empty)
     assert after == list(range(1, len(after) + 1))

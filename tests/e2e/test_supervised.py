@@ -23,6 +23,7 @@ QUICK = SETTINGS | {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.3"}  # Train takes o
 # For each case, how many rows Tune has at the kill.
 XGBOOST = {"even": 5, "uneven": 6, "only_at_end": 5, "after_last_round": 9, "even_after_end": 9}
 XGBOOST |= {"uneven_after_end": 10, "pretrained": 5, "sampled": 5, "guide": 5, "unseeded_guide": 2}
+XGBOOST |= {"stops_early": 5}
 LIGHTNING = {
     "midway": 3,
     "after_end": 6,

@@ -69,12 +69,19 @@ class _Fit:
         if self._epoch.number == due.details.number:
             self._is_in_saved_epoch = True
             self._epoch = due.details
-            self._own.fill(is_next_pass=False)
-            internals.put_running_means_back(self.fit_loop, self._epoch.means)
+            self._fill_saved_epoch()
             return
         if not was_in_saved_epoch or given.at_pass_end:
             self._own.fill(is_next_pass=True)
         self._own.due = None
+
+    def _fill_saved_epoch(self) -> None:
+        """Lightning saves while it validates, and has the modules train again only afterwards."""
+        modes = [(module, module.training) for module in self.fit_loop.trainer.lightning_module.modules()]
+        self._own.fill(is_next_pass=False)
+        for module, mode in modes:
+            module.training = mode
+        internals.put_running_means_back(self.fit_loop, self._epoch.means)
 
     def begin_batches(self, original: Function, fetcher: Any) -> None:
         training = self._own.training

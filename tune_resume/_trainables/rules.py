@@ -120,4 +120,5 @@ def _is_empty_table(name: str, value: object) -> bool:
 @per_class
 def _is_machinery(cls: type) -> bool:
     is_compiled = is_from(cls, "jaxlib jax._src.pjit numba") and "__call__" in dir(cls)
-    return is_compiled or (is_from(cls, _MACHINERY) and not is_in_cluster(cls))
+    has_state = is_in_cluster(cls) or is_from(cls, "torch.nn")
+    return is_compiled or (is_from(cls, _MACHINERY) and not has_state)

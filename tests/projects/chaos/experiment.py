@@ -6,13 +6,14 @@ Arguments: what to do (recorded, witnessed or plain-resume), the scenario, and t
 import hashlib
 import json
 import sys
+import tempfile
 
 import numpy
 import tree
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 
-from tune_resume import RegistryCallback
+from tune_resume import RegistryCallback, resumable
 
 from counting import Counter, count, tuner, work
 from driver import EXP, LAB, answer, start
@@ -73,6 +74,46 @@ def pbt():
     return build(Counter, grid(1, 5), stop=30, scheduler=scheduler)
 
 
+def fit_network(config):
+    """Trial 1 has `resumable`, and trial 2 saves only its weights and its epoch."""
+    import torch
+
+    torch.manual_seed(config["x"])
+    x = torch.randn(32, 4)
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, x[:, :1] ** 2), 8, shuffle=True)
+    net = torch.nn.Sequential(torch.nn.Linear(4, 64), torch.nn.Dropout(0.2), torch.nn.Linear(64, 1))
+    optimizer = torch.optim.Adam(net.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+
+    def take_epoch(epoch):
+        for inputs, targets in loader:
+            optimizer.zero_grad()
+            (net(inputs) - targets).square().mean().backward()
+            optimizer.step()
+        schedule.step()
+        weights = b"".join(weight.detach().numpy().tobytes() for weight in net.parameters())
+        return {**work(config, epoch, 0), "weights": hashlib.sha256(weights).hexdigest()}
+
+    if config["x"] == 1:
+        for epoch in resumable(range(1, 21), every=2):
+            tune.report(take_epoch(epoch))
+        return
+    done = 0
+    if checkpoint := tune.get_checkpoint():
+        with checkpoint.as_directory() as folder:
+            done, weights = torch.load(f"{folder}/state.pt")
+        net.load_state_dict(weights)
+    for epoch in range(done + 1, 21):
+        row = take_epoch(epoch)
+        with tempfile.TemporaryDirectory() as folder:
+            torch.save((epoch, net.state_dict()), f"{folder}/state.pt")
+            tune.report(row, checkpoint=tune.Checkpoint.from_directory(folder))
+
+
+def pytorch():
+    return build(fit_network, grid(1, 2), checkpoints={"num_to_keep": 2})
+
+
 def ppo():
     from ray.rllib.algorithms.ppo import PPOConfig
     from ray.rllib.callbacks.callbacks import RLlibCallback
@@ -98,6 +139,7 @@ BUILDERS = {
     "Optuna": optuna,
     "ASHA": asha,
     "PBT": pbt,
+    "PyTorch": pytorch,
     "PPO": ppo,
     "S3": s3,
 }

@@ -18,6 +18,7 @@ class Case(NamedTuple):
     pretrained: int = 0  # rounds
     seed: int | None = 0
     subsample: float = 1
+    stops_early: bool = False
 
 
 CASES = {
@@ -28,6 +29,7 @@ CASES = {
     "even_after_end": Case(3, None),
     "uneven_after_end": Case(4, None),
     "pretrained": Case(3, 5, pretrained=2),
+    "stops_early": Case(3, 5, stops_early=True),
     "sampled": Case(1, 5, subsample=0.7),
     "guide": Case(1, 5, loads=False),
     "unseeded_guide": Case(1, 2, loads=False, seed=None),
@@ -61,5 +63,9 @@ def fit(config):
         model = TuneReportCheckpointCallback.get_model(checkpoint)
     left = case.pretrained + ROUNDS - (model.num_boosted_rounds() if model else 0)
     report = TuneReportCheckpointCallback({"loss": "eval-rmse"}, frequency=case.frequency)
-    boost(left, model, [report, Gate(name, case.killed_after)], case.seed, case.subsample)
+    callbacks = [report, Gate(name, case.killed_after)]
+    if case.stops_early:  # no round is better than the first by so much
+        left += 10
+        callbacks.append(xgboost.callback.EarlyStopping(rounds=ROUNDS - 1, min_delta=100))
+    boost(left, model, callbacks, case.seed, case.subsample)
     wait_at("kill", name)

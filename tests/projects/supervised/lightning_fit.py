@@ -25,7 +25,7 @@ class Regression(lightning.LightningModule):
     def training_step(self, batch, index):
         self.scale *= random.uniform(0.9, 1.0)
         loss = (self.net(batch[0]) - batch[1]).square().mean() * self.scale
-        self.log("train_loss", loss, on_step=self.case != "epoch_mean", on_epoch=self.case == "epoch_mean")
+        self.log("train_loss", loss, on_step=self.case == "guide", on_epoch=self.case != "guide")
         return loss
 
     def validation_step(self, batch, index):
@@ -33,7 +33,7 @@ class Regression(lightning.LightningModule):
 
     def configure_optimizers(self):
         optimizer, schedulers = torch.optim.Adam(self.parameters(), 0.05), torch.optim.lr_scheduler
-        if self.case in ("plateau", "at_end"):
+        if self.case in ("midway", "at_end"):
             scheduler = schedulers.ReduceLROnPlateau(optimizer, factor=0.5, patience=0, threshold=0.9)
         else:
             scheduler = schedulers.StepLR(optimizer, 1, 0.8)
@@ -44,7 +44,7 @@ def fit(config):
     lightning.seed_everything(0)
     model, x = Regression(config["case"]), torch.randn(32, 3)
     rows = TensorDataset(x, x.sum(1, keepdim=True))
-    shuffled = DataLoader(rows, 8, shuffle=True, num_workers=int(config["case"] == "plateau"))
+    shuffled = DataLoader(rows, 8, shuffle=True, num_workers=int(config["case"] == "midway"))
     trainer = lightning.Trainer(
         max_epochs=6,
         callbacks=[
