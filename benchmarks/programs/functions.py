@@ -70,9 +70,9 @@ def epochs(config):
 
 
 start()
-keep = tune.CheckpointConfig(num_to_keep=1 if what == "saves" else None)
+keep = tune.CheckpointConfig(num_to_keep=1 if size > 1e8 else None)
 callbacks = [RegistryCallback()] if is_ours else []
 run = tune.RunConfig("exp", str(RESULTS), callbacks=callbacks, checkpoint_config=keep, verbose=0)
 [result] = tune.Tuner(globals()[what], run_config=run).fit()
-files = (file for file in Path(result.path).rglob("*") if file.is_file() and file.parent != Path(result.path))
-answer([*result.metrics["figures"], sum(file.stat().st_size for file in files)])
+size_of_all = sum(file.stat().st_size for file in Path(result.path).glob("*/*"))
+answer([*result.metrics["figures"], size_of_all / max(1, len(list(Path(result.path).glob("checkpoint_*"))))])

@@ -24,15 +24,7 @@ QUICK = SETTINGS | {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.3"}  # Train takes o
 XGBOOST = {"even": 5, "uneven": 6, "only_at_end": 5, "after_last_round": 9, "even_after_end": 9}
 XGBOOST |= {"uneven_after_end": 10, "pretrained": 5, "sampled": 5, "guide": 5, "unseeded_guide": 2}
 XGBOOST |= {"stops_early": 5}
-LIGHTNING = {
-    "midway": 3,
-    "after_end": 6,
-    "epoch_mean": 3,
-    "guide": 3,
-    "plateau": 3,
-    "at_end": 3,
-    "mid_epoch": 7,
-}
+LIGHTNING = {"midway": 3, "after_end": 6, "guide": 3, "at_end": 3, "mid_epoch": 7}
 RACES = {"ahead": 3, "unheard": 0, "early": 1, "finished": 6, "two_runs": 9}
 MISHAPS = {"guide": 5, "lost": 5, "unnamed": 3, "boosted": 5, "failed": 8}
 

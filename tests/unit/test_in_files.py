@@ -18,10 +18,10 @@ class Collecting:
         return chunks.Stored([part.digest for part in parts], is_large=True)
 
 
-def store(folder, array):
+def store(folder, array, earlier=()):
     parts = [chunks.part_of(b"a pickle"), chunks.part_of(array.tobytes())]
     others = Collecting()
-    with in_files.sampled(folder) as files:
+    with in_files.sampled(folder, earlier) as files:
         writer = in_files.SparingWriter(others, files, {})
         writer.put(parts)
     return parts[1].digest, in_files.ChunksWithFiles({}, writer.in_files, Folder.at(folder)), others.parts
@@ -43,7 +43,10 @@ def test_an_array_that_differs_in_one_element_is_stored(tmp_path):
     array = numpy.random.default_rng(0).normal(size=10_000)
     (tmp_path / "model").write_bytes(pickle.dumps(array))
     array[7777] += 1
-    digest, found, stored_again = store(tmp_path, array)
+    earlier = in_files.Place(
+        "model", (tmp_path / "model").read_bytes().index(array[:8].tobytes()), array.nbytes
+    )
+    digest, found, stored_again = store(tmp_path, array, [earlier])
     assert digest not in found and digest in [part.digest for part in stored_again]
 
 

@@ -5,11 +5,12 @@ start, one of which must fall on a sample. A place counts once its bytes have th
 """
 
 import contextlib
+import functools
 import mmap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy
 import xxhash
@@ -21,6 +22,7 @@ from tune_resume._state.snapshot import Snapshot
 
 _STRIDE = 2048  # half of the smallest array that is a part of its own
 _WORD = numpy.dtype("<u8")
+_HEAD = 64  # bytes that must be equal before a place is hashed
 _MOST_TRIES = 8  # for one block of an array; many would mean a repeated pattern, which compresses well
 
 
@@ -41,39 +43,59 @@ class InFiles:
 
 
 class SampledFile:
-    """One file, mapped into memory."""
+    """One file, mapped into memory.
 
-    def __init__(self, name: str, data: mmap.mmap) -> None:
+    Args:
+        earlier: Where the checkpoint before had its arrays. Those places are tried first.
+    """
+
+    def __init__(self, name: str, data: mmap.mmap, earlier: Iterable[Place]) -> None:
         self.size = len(data)
         self._name = name
         self._data = data
-        count = (self.size - _WORD.itemsize) // _STRIDE + 1
-        samples = numpy.ndarray(count, _WORD, data, strides=_STRIDE).copy()
-        self._words, self._numbers = numpy.unique(samples, return_index=True)
+        starts = (place.start for place in earlier if place.file == name)
+        self._earlier = {data[start : start + _HEAD]: start for start in starts}
+
+    def usual_place_of(self, part: Part) -> Place | None:
+        start = self._earlier.get(bytes(part.data[:_HEAD]))
+        return self._first_place(part, [] if start is None else [start])
 
     def place_of(self, part: Part) -> Place | None:
+        return (
+            self._first_place(part, self._likely_starts(part.data)) if self.size >= part.data.nbytes else None
+        )
+
+    def _first_place(self, part: Part, starts: Iterable[int]) -> Place | None:
         size = part.data.nbytes
-        for start in self._likely_starts(part.data):
+        for start in starts:
             with memoryview(self._data) as data:
                 if xxhash.xxh3_128_digest(data[start : start + size]) == part.digest:
                     return Place(self._name, start, size)
         return None
 
+    @functools.cached_property
+    def _samples(self) -> tuple[Any, Any]:
+        """The sampled words in order, and the number of each one's sample."""
+        count = (self.size - _WORD.itemsize) // _STRIDE + 1
+        words = numpy.ndarray(count, _WORD, self._data, strides=_STRIDE).copy()
+        return tuple(numpy.unique(words, return_index=True))
+
     def _likely_starts(self, data: memoryview) -> Iterator[int]:
+        sampled_words, numbers = self._samples
         last_block = data.nbytes - _STRIDE - _WORD.itemsize
         for block in (0, last_block // 2, last_block):  # a block of zeros says nothing
             words = numpy.ndarray(_STRIDE, _WORD, data, block, strides=1).copy()
-            at = self._words.searchsorted(words).clip(max=len(self._words) - 1)
-            shifts = numpy.flatnonzero(self._words[at] == words)
+            at = sampled_words.searchsorted(words).clip(max=len(sampled_words) - 1)
+            shifts = numpy.flatnonzero(sampled_words[at] == words)
             _, firsts = numpy.unique(words[shifts], return_index=True)
             for shift in shifts[firsts][:_MOST_TRIES]:
-                start = int(self._numbers[at[shift]] * _STRIDE - shift - block)
-                if start >= 0 and self._data[start : start + 64] == data[:64]:
+                start = int(numbers[at[shift]] * _STRIDE - shift - block)
+                if start >= 0 and self._data[start : start + _HEAD] == data[:_HEAD]:
                     yield start
 
 
 @contextlib.contextmanager
-def sampled(folder: Path | None) -> Iterator[list[SampledFile]]:
+def sampled(folder: Path | None, earlier: Collection[Place] = ()) -> Iterator[list[SampledFile]]:
     """Open the files under a local folder for a block."""
     with contextlib.ExitStack() as exits:
         files = []
@@ -81,7 +103,7 @@ def sampled(folder: Path | None) -> Iterator[list[SampledFile]]:
             if folder and size >= 2 * _STRIDE:
                 with (folder / name).open("rb") as file:
                     data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                files.append(SampledFile(name, exits.enter_context(data)))
+                files.append(SampledFile(name, exits.enter_context(data), earlier))
         yield files
 
 
@@ -108,9 +130,12 @@ class SparingWriter:
         may_fit = sum(part.data.nbytes for part in arrays) <= 2 * self._room
         for part in arrays if may_fit else ():
             if part.digest not in self._known:
-                found = (file.place_of(part) for file in self._files if file.size >= part.data.nbytes)
-                self._known[part.digest] = next(filter(None, found), None)
+                self._known[part.digest] = next(filter(None, self._search(part)), None)
         return {part.digest: place for part in arrays if (place := self._known.get(part.digest))}
+
+    def _search(self, part: Part) -> Iterator[Place | None]:
+        yield from (file.usual_place_of(part) for file in self._files)
+        yield from (file.place_of(part) for file in self._files)
 
     def put(self, parts: Sequence[Part]) -> Stored:
         places = self.places_of(parts)

@@ -80,6 +80,7 @@ class Training:
         self._index: Index = {}  # of the last save
         self._last_home: Folder | None = None
         self._cuts: dict[bytes, bytes] = {}
+        self._places: list[in_files.Place] = []
         self._loaded: list[object] = []
         self._said: set[str] = set()
 
@@ -137,7 +138,7 @@ class Training:
         has_room = functools.partial(self._make_room, home.folder, files)
         pieces = PieceWriter(home.folder, home.number, earlier, has_room, self._cuts)
         try:
-            with in_files.sampled(files) as sampled:
+            with in_files.sampled(files, self._places) as sampled:
                 writer = in_files.SparingWriter(pieces.chunks, sampled, known or {})
                 saved.snapshot = self.state.capture(writer)
         except BaseException:
@@ -151,6 +152,7 @@ class Training:
         self._index = pieces.index
         self._last_home = home.folder
         self._cuts = pieces.chunks.cuts
+        self._places = list(saved.in_files.places.values())
         return Captured(saved, self._manifest_of(saved, pieces), home)
 
     def write_beside(self, captured: Captured, piece: str = "") -> None:
