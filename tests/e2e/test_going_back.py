@@ -44,9 +44,8 @@ def test_a_rewind_and_a_fork_repeat_the_original_unless_something_is_new(shared_
     assert "fork one trial" in seen["searched"]
     assert seen["again"] == first and "3 steps repeated, identical" in job.output
     assert "from iteration 6 to 3" in job.output and "reseed=True gives it new randomness" in job.output
-    same = 3 if kind == "class" else 4  # a function is reseeded as it first reports
-    assert seen["reseeded"][:same] == first[:same] and len(seen["reseeded"]) == 7
-    assert not set(seen["reseeded"][same]) & set(first[same]), "the global generator and its own"
+    assert seen["reseeded"][:3] == first[:3] and len(seen["reseeded"]) == 7
+    assert not set(seen["reseeded"][3]) & set(first[3]), "the global generator and its own"
     assert "randomness: new" in attempts(lab.experiment)[-1]["changes"]
     replaced = lab.experiment / "tune_resume/experiment-1/replaced/2"
     assert sorted(path.name[-1] for path in replaced.glob("*/checkpoint_*")) == ["3", "4", "5"]

@@ -48,7 +48,8 @@ def assert_counts_on(rows, count=6):
     assert column(rows, "total") == [sum(range(epoch)) for epoch in range(1, count + 1)]
 
 
-@pytest.mark.parametrize("kind", [KINDS[0], *(pytest.param(kind, marks=slow) for kind in KINDS[1:])])
+@slow
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_signal_saves_and_no_pass_is_taken_twice(shared_lab, kind):
     lab = shared_lab
     (lab.root / "hold-3").touch()
@@ -150,6 +151,21 @@ def test_a_trial_goes_back_is_forked_with_another_rate_and_trains_longer(shared_
     assert_counts_on(forked)
     assert column(forked, "rate") == [0.1] * 2 + [0.5] * 4
     assert forked[2]["loss"] == first[2]["loss"] and forked[2]["weight"] != first[2]["weight"]
+
+
+@slow
+def test_a_reseeded_function_that_is_interrupted_at_its_first_checkpoint_is_not_reseeded_again(shared_lab):
+    run(
+        shared_lab,
+        """
+        fit(saving, {})
+        safe_restore(EXP, checkpoint=2, reseed=True, stop={"training_iteration": 3}).fit()
+        fork(EXP, EXP + "-fork")
+        for path in (EXP, EXP + "-fork"):
+            safe_restore(path, stop={"training_iteration": 5}).fit()
+        """,
+    )
+    assert trials(shared_lab) == trials(shared_lab, "exp-fork") and len(trials(shared_lab)[0]) == 5
 
 
 def test_checkpoints_are_ranked_and_hold_the_weights_but_not_the_data(shared_lab):

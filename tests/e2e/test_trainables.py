@@ -61,6 +61,14 @@ def kill_and_resume(lab, cases):
     return output + lab.run_elsewhere(PROGRAMS / "resume.py", env=SETTINGS).output
 
 
+@pytest.mark.promise
+def test_a_function_with_its_own_checkpoints_and_one_with_none_end_as_they_were_about_to(lab):
+    cases = ["own.tutorial", "looping.epochs"]
+    kill_and_resume(lab, cases)
+    for case in cases:
+        assert_exact(lab, case)
+
+
 @pytest.mark.parametrize("group", GROUPS)
 def test_with_no_seed_a_trial_ends_as_it_was_about_to_and_nothing_needs_saying(lab, group):
     output = kill_and_resume(lab, runnable(group))

@@ -34,6 +34,7 @@ class SavedState:
     index: str = ""  # the piece that says where its other large parts are
     secrets: str = ""  # references to those that its pieces may hold, for readers that open no piece
     checkpoint: str = ""  # its name, where the number does not tell it
+    seed: str = ""  # of the new randomness that the user had asked for, and that it has
 
     def dumps(self) -> bytes:
         secrets = references.current()

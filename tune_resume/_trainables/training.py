@@ -77,6 +77,7 @@ class Training:
         self.state: TrainingState | None = None
         self._label = label
         self._settings = 0
+        self._seed = ""
         self._index: Index = {}  # of the last save
         self._last_home: Folder | None = None
         self._cuts: dict[bytes, bytes] = {}
@@ -131,7 +132,7 @@ class Training:
         known: Mapping[bytes, in_files.Place] | None = None,
     ) -> Captured:
         """Capture the state, without the arrays that the checkpoint's `files` or `known` places have."""
-        saved = SavedState(self.name, self._settings, self.start, randomness.now(), position)
+        saved = SavedState(self.name, self._settings, self.start, randomness.now(), position, seed=self._seed)
         if not self.state:
             return Captured(saved, Manifest(), home)
         earlier = self._index if home.folder == self._last_home else {}
@@ -212,7 +213,8 @@ class Training:
         is_loaded = _drawn_from(randomness.now()) == _drawn_from(saved.generators)  # by the user's own code
         randomness.put_back(saved.generators)
         has_failed = bool(board.get(failure_topic(self.name)))
-        if asked or ((has_failed or saved.trial != self.name) and not is_loaded):
+        self._seed = asked
+        if asked not in ("", saved.seed) or ((has_failed or saved.trial != self.name) and not is_loaded):
             # It is derived, so that the same restore after a kill gives the same steps.
             seed = f"{_drawn_from(saved.generators)}/{self._label}/{asked}"
             seeds = random.Random(secrets.randbits(128) if has_failed else seed)
