@@ -83,7 +83,7 @@ def test_the_callback_changes_nothing(lab, name):
 
     assert any(result["error"] == "NoneType" for result in plain["seen-results"]), output
     assert len(plain) > 3  # a trial has noted its process
-    for seen in recorded.values() if name == "ppo" else ():  # RLlib's actors get one order of sets
+    for seen in recorded.values():  # an experiment's actors get one order of sets
         assert "environment" not in seen or seen["environment"].pop("PYTHONHASHSEED")
     for aspect in plain | recorded:
         assert recorded.get(aspect) == plain.get(aspect), aspect
