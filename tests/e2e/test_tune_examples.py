@@ -7,15 +7,22 @@ import pytest
 
 from tests.lab import PROJECTS, json_lines
 
-EXAMPLES = "cifar10_pytorch custom_func_checkpointing hyperband_function_example mnist_pytorch_trainable"
-EXAMPLES += " pbt_example pbt_function"
+# Each is killed in an iteration that comes after its second checkpoint.
+EXAMPLES = {
+    "cifar10_pytorch": 9,
+    "custom_func_checkpointing": 9,
+    "hyperband_function_example": 9,
+    "mnist_pytorch_trainable": 9,
+    "pbt_example": 12,
+    "pbt_function": 12,
+}
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize("example", EXAMPLES.split())
-def test_an_example_of_tunes_repeats_its_steps_after_a_kill(lab, example):
+@pytest.mark.parametrize(("example", "last"), EXAMPLES.items())
+def test_an_example_of_tunes_repeats_its_steps_after_a_kill(lab, example, last):
     lab.copy("tune_examples/torchvision.py")
-    launch = lab.start(PROJECTS / "tune_examples/launch.py", example)
+    launch = lab.start(PROJECTS / "tune_examples/launch.py", example, last)
     launch.wait_until((lab.root / "waiting").exists)
     launch.kill()
     lab.delete_project()
@@ -26,8 +33,8 @@ def test_an_example_of_tunes_repeats_its_steps_after_a_kill(lab, example):
 
     assert resume.answer == []
     [log] = lab.experiment.glob("*/result.json")
-    assert [row["training_iteration"] for row in json_lines(log)] == [*range(1, 10)]
-    assert json_lines(log)[-1]["iterations_since_restore"] < 9
+    assert [row["training_iteration"] for row in json_lines(log)] == [*range(1, last + 1)]
+    assert json_lines(log)[-1]["iterations_since_restore"] < last
     status = lab.spawn("-m", "tune_resume", "status", "--json", lab.experiment, cwd=lab.empty).finish()
     [repeat] = json.loads(status.output)["trials"][0]["repeats"]
     assert repeat["steps"] and not repeat["difference"], resume.output[-3000:]

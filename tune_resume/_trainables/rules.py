@@ -56,7 +56,7 @@ class TrainingRules(Rules):
         return not _is_machinery(type(value))
 
     def is_transparent(self, cls: type) -> bool:
-        return is_from(cls, "torch.utils.data") or super().is_transparent(cls)
+        return is_from(cls, "torch.utils.data scipy.sparse") or super().is_transparent(cls)
 
     def find_protocol(self, cls: type) -> Protocol | None:
         """Tune and Lightning call the methods that their own base classes have."""

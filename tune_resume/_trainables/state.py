@@ -306,7 +306,7 @@ def spelled(path: Path) -> str:
 
 
 def _is_table(value: object) -> bool:
-    return type(value).__module__.startswith(("pandas.", "scipy.sparse.", "jaxlib."))
+    return type(value).__module__.startswith(("pandas.", "jaxlib."))
 
 
 def _may_be_drawn(value: object) -> bool:

@@ -37,12 +37,12 @@ space = {
     "seed": tune.sample_from(lambda spec: 0 if spec["case"].endswith("-seeded") else None),
 }
 has_no_checkpoints = action != "recorded" and trainable is classes.Bare
-checkpoints = {"checkpoint_frequency": SAVED_AFTER, "checkpoint_at_end": False}
+every = SAVED_AFTER if is_class and not has_no_checkpoints else 0
 run = api.RunConfig(
     name="exp",
     storage_path=str(RESULTS),
     stop={"training_iteration": PASSES} if is_class else None,
-    checkpoint_config=api.CheckpointConfig(**checkpoints if is_class and not has_no_checkpoints else {}),
+    checkpoint_config=api.CheckpointConfig(checkpoint_frequency=every, checkpoint_at_end=False),
     callbacks=[RegistryCallback()] if action == "recorded" else [],
     verbose=0,
 )

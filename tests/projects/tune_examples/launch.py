@@ -1,6 +1,6 @@
 """Runs one trial of one of Tune's installed examples where it is, with our callback and a stopping rule.
 
-The argument is the example's module. The driver waits to be killed in the ninth iteration.
+Arguments: the example's module, and the last iteration, in which the driver waits to be killed.
 """
 
 import runpy
@@ -14,10 +14,12 @@ from tune_resume import RegistryCallback
 
 from driver import LAB, RESULTS, start
 
+LAST = int(sys.argv.pop())
+
 
 class WaitForTheKill(tune.Callback):
     def on_trial_result(self, result, **_):
-        if result["training_iteration"] == 9 and not (LAB / "waiting").exists():
+        if result["training_iteration"] == LAST and not (LAB / "waiting").exists():
             (LAB / "waiting").touch()
             threading.Event().wait()
 
@@ -26,7 +28,7 @@ class SmallTuner(tune.Tuner):
     def __init__(self, trainable, *, tune_config, run_config=None, **options):
         run_config = run_config or tune.RunConfig()
         run_config.name, run_config.storage_path, run_config.verbose = "exp", str(RESULTS), 0
-        run_config.stop = {"training_iteration": 9}
+        run_config.stop = {"training_iteration": LAST}
         run_config.callbacks = [RegistryCallback(), WaitForTheKill()]
         tune_config.num_samples = 1
         super().__init__(trainable, tune_config=tune_config, run_config=run_config, **options)

@@ -1,0 +1,57 @@
+"""What a function's state stores, and what it leaves to the set-up."""
+
+import numpy
+import pandas
+import pytest
+import scipy.sparse
+
+from tune_resume._state import chunks
+from tune_resume._state.in_files import SparingWriter
+from tune_resume._trainables.state import OWN, TrainingState
+
+
+class Counting:
+    def __init__(self):
+        self.size = 0
+
+    def put(self, parts):
+        self.size += sum(part.data.nbytes for part in parts)
+        return chunks.inline(parts)
+
+
+def table(values):
+    frame = pandas.DataFrame(values[:, :2], columns=["a", "b"])
+    frame["c"] = values[:, 2]
+    frame["label"] = [f"class {number % 7}" for number in range(len(frame))]
+    return frame
+
+
+def tensors(values):
+    torch = pytest.importorskip("torch")
+    data = torch.utils.data.TensorDataset(torch.tensor(values))
+    return torch.utils.data.DataLoader(torch.utils.data.random_split(data, [0.8, 0.2])[0], 4096, shuffle=True)
+
+
+DATA_SETS = {
+    "array": (lambda values: values, lambda data: data[:10].sum()),
+    "table": (table, lambda data: (data.sample(9), data[["a", "c"]].values, data.groupby("label").a.mean())),
+    "sparse": (scipy.sparse.csr_matrix, lambda data: (data[:10] @ data[:10].T, data.sum(), data.max())),
+    "rows": (lambda values: [{"x": row} for row in values.tolist()], lambda data: data[5]["x"]),
+    "loader": (tensors, lambda data: next(iter(data))),
+}
+
+
+@pytest.mark.parametrize("kind", DATA_SETS)
+def test_a_data_set_that_training_only_reads_is_not_stored(kind):
+    make, read = DATA_SETS[kind]
+    variables = {
+        "data": make(numpy.random.default_rng(0).normal(size=(50_000, 3))),
+        "weights": numpy.zeros(1000),
+    }
+    state = TrainingState({OWN: variables}, is_ours=True, keeps_drawn=True)
+    read(variables["data"])
+    variables["weights"] += 1
+    stored = Counting()
+    state.capture(SparingWriter(stored, [], {}))
+    state.close()
+    assert 8000 < stored.size < 200_000
