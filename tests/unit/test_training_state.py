@@ -54,4 +54,21 @@ def test_a_data_set_that_training_only_reads_is_not_stored(kind):
     stored = Counting()
     state.capture(SparingWriter(stored, [], {}))
     state.close()
-    assert 8000 < stored.size < 200_000
+    assert 8000 < stored.size < 600_000  # small arrays have 512 KiB
+
+
+@pytest.mark.parametrize(("width", "is_put_back"), [(2, True), (200, False)])
+def test_data_that_comes_out_otherwise_is_put_back_whole_or_named(width, is_put_back):
+    def set_up(seed):
+        rng = numpy.random.default_rng(seed)
+        return {"samples": rng.normal(size=(1000, width)), "labels": rng.normal(size=1000), "count": 0}
+
+    first, second = set_up(0), set_up(1)
+    saving, resuming = (TrainingState({OWN: one}, is_ours=True, keeps_drawn=True) for one in (first, second))
+    first["count"] = 5
+    filled = resuming.fill(saving.capture(SparingWriter(Counting(), [], {})), {}, [], is_changed=False)
+    saving.close()
+    resuming.close()
+    expected = set_up(0 if is_put_back else 1)
+    assert all(numpy.array_equal(second[name], expected[name]) for name in ("samples", "labels"))
+    assert second["count"] == 5 and filled.otherwise == ([] if is_put_back else ["samples", "labels"])

@@ -185,7 +185,7 @@ class TrainingState:
         filled: Filled,
     ) -> set[Path]:
         digests = self.first_digests()
-        values = dict(self._first_values())
+        differing: dict[Key, Leaf] = {}
         accepted = set[Path]()
         refused = set[Path]()
         for key, leaf in leaves_of(snapshot):
@@ -198,17 +198,25 @@ class TrainingState:
             elif not leaf.is_unchanged:
                 is_accepted = True
             else:
-                is_same = digests.get(key) == leaf.built
-                is_accepted = not is_changed and (is_same or leaf.form not in ("built", "number", "alias"))
-                if (
-                    not (is_accepted or is_changed)
-                    and key in values
-                    and self._is_worth_naming(path, values[key])
-                ):
-                    filled.otherwise.append(spelled(path))
+                is_accepted = not is_changed and digests.get(key) == leaf.built
+                if not (is_accepted or is_changed):
+                    differing[key] = leaf
             if is_accepted:
                 accepted.add(path)
-        return accepted - refused
+        return (accepted | self._drawn_to_put_back(differing, filled)) - refused
+
+    def _drawn_to_put_back(self, differing: Mapping[Key, Leaf], filled: Filled) -> set[Path]:
+        """Return the stored ones among the values that the set-up has made otherwise, and name the rest.
+
+        The labels of the first start must not meet other samples, so all data comes back, or none does.
+        """
+        values = dict(self._first_values())
+        named = [key for key in differing if key in values and self._is_worth_naming(key[0], values[key])]
+        stored = {key for key, leaf in differing.items() if leaf.form not in ("built", "number", "alias")}
+        if any(differing[key].form == "built" for key in named):
+            stored.clear()
+        filled.otherwise = [spelled(key[0]) for key in named if key not in stored]
+        return {path for path, _ in stored}
 
     def _is_worth_naming(self, path: Path, value: object) -> bool:
         """A text is likely to be a path or a device, and a function's own loading sets its first epoch."""
