@@ -13,12 +13,13 @@ def test_names_registered_before_ray_starts_still_reach_workers(lab):
 
 @pytest.mark.slow
 def test_a_rehearsal_tells_an_exact_resume_from_one_that_forgets(shared_lab):
-    job = shared_lab.run(PROJECTS / "check/rehearsals.py", "exact", "forgetful", "unsaved", "too large")
+    job = shared_lab.run(PROJECTS / "check/rehearsals.py", "exact", "forgetful", "unloaded", "too large")
     found = job.answer
     assert [found[name]["exact"] for name in list(found)[:4]] == [True, False, None, None]
     assert "ok: a resume from iteration 2 is exact: 2 steps repeated, identical" in found["exact"]["text"]
     assert "not exact: total at iteration 3 was 6 and is now 4" in found["forgetful"]["text"]
-    assert "Unsaved has no save_checkpoint and no load_checkpoint" in found["unsaved"]["text"]
+    assert "not carried: stream cannot be saved" in found["forgetful"]["text"]
+    assert "Unloaded has no load_checkpoint" in found["unloaded"]["text"]
     assert "a trial needs 64 CPU (there is 2)" in found["too large"]["text"]
     assert found["untouched"]
     assert "noise from the trial" not in job.output

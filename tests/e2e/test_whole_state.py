@@ -92,7 +92,7 @@ def test_the_option_leaves_out_the_buffer_or_everything(lab):
 def test_a_class_trainable_gets_its_generators_back_and_its_checkpoints_stay_its_own(shared_lab):
     first, again, pieces, files = project(shared_lab).run(PROGRAMS / "dice.py").answer
     assert again == first
-    assert pieces == ["000002-generators", "000003-generators"]
+    assert pieces == ["000002-variables", "000003-variables"]
     assert files == ["_dict_checkpoint.pkl"]
 
 
@@ -165,7 +165,7 @@ def test_an_algorithm_that_a_function_saves_resumes_exactly(lab, case, way):
     assert [run["iteration"] for run in runs] == [1, 2, 3, 4, 5, 5, 6] and runs[4] == runs[5], resume.output
     [manifest] = lab.experiment.glob("*/tune_resume_pieces/*-manifest")
     others = sorted(path.name for path in manifest.parent.iterdir() if path != manifest)
-    assert others == json.loads(manifest.read_text())["pieces"]
+    assert others == [*json.loads(manifest.read_text())["pieces"], "000005-variables"]
 
 
 @pytest.mark.matrix

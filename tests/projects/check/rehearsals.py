@@ -32,20 +32,20 @@ def walk(config):
             api.report(result, checkpoint=api.Checkpoint.from_directory(folder) if is_due else None)
 
 
-class Unsaved(tune.Trainable):
+class Unloaded(tune.Trainable):
     def setup(self, config):
-        self.total = self.momentum = 0
+        self.total = 0
+        self.stream = (number for number in range(1, 100))  # which nobody can save
 
     def step(self):
-        self.momentum += 1
-        self.total += self.momentum
+        self.total += next(self.stream)
         return {"total": self.total}
 
-
-class Forgetful(Unsaved):
     def save_checkpoint(self, folder):
         Path(folder, "total").write_text(json.dumps(self.total))
 
+
+class Forgetful(Unloaded):
     def load_checkpoint(self, folder):
         self.total = json.loads(Path(folder, "total").read_text())
 
@@ -58,7 +58,7 @@ class Broken(Forgetful):
 CASES = {
     "exact": (walk, {"x": tune.grid_search([1, 2]), "lr": tune.uniform(0, 1)}),
     "forgetful": (Forgetful, {}),
-    "unsaved": (Unsaved, {}),
+    "unloaded": (Unloaded, {}),
     "broken": (Broken, {}),
     "rarely": (walk, {"x": 1, "every": 7}),
     "never": (walk, {"x": 1, "every": 100, "steps": 3}),

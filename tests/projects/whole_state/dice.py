@@ -1,4 +1,4 @@
-"""Loses the generators of a class trainable's third checkpoint, and answers with both runs of that step."""
+"""Loses the state beside a class trainable's third checkpoint, and answers with both runs of that step."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from driver import EXP, answer, start
 
 start()
 first = fit(Dice, {}, 3, keep=2)[0]
-Path(first.path, "tune_resume_pieces/000002-generators").unlink()
+Path(first.path, "tune_resume_pieces/000002-variables").unlink()
 again = safe_restore(EXP, stop={"training_iteration": 4}).fit()[0]
 pieces = sorted(path.name for path in Path(again.path, "tune_resume_pieces").iterdir())
 files = [path.name for path in Path(again.checkpoint.path).iterdir()]
