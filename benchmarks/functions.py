@@ -29,7 +29,7 @@ def saves(folder: Path, rounds: int) -> Iterator[str]:
 
 
 def own_checkpoints(folder: Path, rounds: int) -> Iterator[str]:
-    for batches in (50, 500):
+    for batches in (50, 500, 2500):
         answers = _answers(folder, rounds, "epochs", batches)
         yield compared(
             f"Epochs of {batches} batches with checkpoints of their own", _column(answers, 0), "/s"
