@@ -60,6 +60,11 @@ def put_running_means_back(fit_loop: Any, means: dict[str, Any]) -> None:
         fit_loop.epoch_loop._results[key] = metric.to(trainer.lightning_module.device)
 
 
+def keep_running_means(fit_loop: Any) -> None:
+    """Tell Lightning that the next batch is not its epoch's first, at which it would reset them."""
+    fit_loop.trainer._logger_connector._first_loop_iter = False
+
+
 def version_of(tensor: Any) -> int | None:
     """Return a number that grows with each change of a tensor in place."""
     return None if tensor is None else int(tensor._version)

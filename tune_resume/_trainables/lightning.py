@@ -101,6 +101,9 @@ class _Fit:
                     next(fetcher)
                 if done:
                     training.put_back(now)
+        if self._is_in_saved_epoch and done and not is_over:
+            with contained(frameworks.LOSS):
+                internals.keep_running_means(self.fit_loop)
         self._needs_batches = False
 
     def end_epoch(self, original: Function) -> None:
