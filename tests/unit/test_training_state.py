@@ -10,6 +10,12 @@ from tune_resume._state.in_files import SparingWriter
 from tune_resume._trainables.state import OWN, TrainingState
 
 
+@pytest.fixture(autouse=True)
+def _no_project(monkeypatch):
+    """The other tests' modules would count as the project's, and their variables would be set."""
+    monkeypatch.setattr("tune_resume._trainables.state.variables_of_modules", lambda _: {})
+
+
 class Counting:
     def __init__(self):
         self.size = 0
