@@ -71,13 +71,6 @@ def next_result_within(session: Any, seconds: float) -> Any:
     return result
 
 
-def new_checkpoint(path: str) -> object:
-    """Return Tune's object for a local folder."""
-    from ray import train, tune
-
-    return (getattr(tune, "Checkpoint", None) or train.Checkpoint).from_directory(path)
-
-
 def has_default_storage(run_config: Any) -> bool:
     from ray.train.constants import DEFAULT_STORAGE_PATH
 

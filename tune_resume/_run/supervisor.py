@@ -134,13 +134,11 @@ class Supervisor:
         elif not self._is_stopping and limit and count < limit:
             self._controller.start_at_most(limit - count, tunes)
 
-    def start_actor(self, tunes: Turn, trial: Trial) -> None:
-        self._session.trainable_marks.starting(trial)
-        tunes(trial)
-
-    def reuse_actor(self, tunes: Turn, trial: Trial, *args: object, **options: object) -> None:
+    def start_actor(self, tunes: Turn, trial: Trial, *args: object, **options: object) -> None:
         self._session.trainable_marks.starting(trial)
         tunes(trial, *args, **options)
+
+    reuse_actor = start_actor
 
     def pause_trial(self, tunes: Turn, trial: Trial, should_checkpoint: bool = True) -> None:
         self._session.trainable_marks.ending(trial, "pause")

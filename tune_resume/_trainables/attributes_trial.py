@@ -91,7 +91,8 @@ class AttributesTrial(ClassTrial):
                 return
             self._training.start = given.state.start
             self._training.fill(given.state, None if self._is_ours else lambda key, *_: key[0] in loaded)
-            if self._training.go_on_drawing(given.state):
+            self._training.go_on_drawing(given.state)
+            if self._training.is_reseeded:
                 self._reseed_if_asked()  # also those that the class has loaded itself
 
     def _begin(self, storage: Any, trial_id: str) -> Training:

@@ -55,8 +55,7 @@ class FunctionTrial:
         )
         self.own = OwnCheckpoints(self._training, self._halt_if_wanted)
         self.tracer = LoopTracer(self.own, trainable.config)
-        self.loops = ResumableLoops(self._training, self._halt, self._resend)
-        self.loops.has_asked = lambda: self.tracer.has_asked
+        self.loops = ResumableLoops(self._training, self._halt, self._resend, lambda: self.tracer.has_asked)
         self._ahead = collections.deque[Any]()  # results that Tune has yet to get
         self._is_between_passes = False
         self._has_returned = False
@@ -95,7 +94,7 @@ class FunctionTrial:
         self.loops.note_report()
         if not self.loops.is_used:
             self.tracer.before_report()
-        if self.own.is_reseeded or self.loops.is_reseeded:
+        if self._training.is_reseeded:
             reseeding.count_as_reseeded(self._session)
         with uploads.with_more_files(self._add_to):
             outcome = original()

@@ -107,8 +107,7 @@ class LoopTracer:
     def on_asking(self) -> None:
         """Look out for the loop, as the function has just asked for its checkpoint."""
         self.has_asked = True
-        loop = self._own.loop
-        if loop and (not isinstance(loop, TracedLoop) or loop.is_running):
+        if self._is_in_followed_loop():
             return
         with contained(NOT_SAVED):
             frames = users_frames(sys._getframe())
@@ -124,8 +123,7 @@ class LoopTracer:
 
     def before_save(self) -> None:
         """Make sure that the loop which is followed is the one that reports."""
-        loop = self._own.loop
-        if loop and (not isinstance(loop, TracedLoop) or loop.is_running):
+        if self._is_in_followed_loop():
             return
         for frame in stack_from(sys._getframe()):
             is_ours = str(frame.f_globals.get("__name__")).partition(".")[0] in ("ray", "tune_resume")
@@ -152,6 +150,11 @@ class LoopTracer:
             self._trace.stop()
         self._trace = None
         self._approached = {}
+
+    def _is_in_followed_loop(self) -> bool:
+        """A framework's loop counts until another takes its place."""
+        loop = self._own.loop
+        return loop.is_running if isinstance(loop, TracedLoop) else loop is not None
 
     def _follow_too_late(self, loop: TracedLoop) -> None:
         self._own.leave()

@@ -58,7 +58,6 @@ class OwnCheckpoints:
     def __init__(self, training: Training, on_pass_end: Callable[[], None] = lambda: None) -> None:
         self.training = training
         self.loop: FollowedLoop | None = None
-        self.is_reseeded = False  # as the user has asked
         position = training.given.state.position if training.given else None
         self.due = position if isinstance(position, Position) else None  # until the first report
         self._has_gone_on = not self.due
@@ -169,7 +168,7 @@ class OwnCheckpoints:
             self._on_pass_end()
 
     def _go_on_drawing(self, saved: SavedState) -> None:
-        self.is_reseeded = self.training.go_on_drawing(saved)
+        self.training.go_on_drawing(saved)
         self._has_gone_on = True
 
 

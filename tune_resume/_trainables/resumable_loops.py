@@ -66,6 +66,7 @@ class ResumableLoops:
     Args:
         halt: Lets Tune save, and returns when the function is to go on.
         resend: Takes the reports that a restored position holds.
+        has_asked: Tells whether the function has called `get_checkpoint()`.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class ResumableLoops:
         training: Training,
         halt: Callable[[Boundary], None],
         resend: Callable[[list[dict[str, object]]], None],
+        has_asked: Callable[[], bool],
     ) -> None:
         self.is_save_wanted = False  # the actor's thread sets it
         self.is_used = False
@@ -80,6 +82,7 @@ class ResumableLoops:
         self._training = training
         self._halt = halt
         self._resend = resend
+        self._has_asked = has_asked
         position = training.given.state.position if training.given else None
         self._target = position if isinstance(position, LoopsPosition) else None
         self._running: list[_Running] = []
@@ -89,8 +92,6 @@ class ResumableLoops:
         self._is_saved = False  # as a checkpoint that stays
         self._next_poll = 0.0
         self._next_save = math.inf
-        self.is_reseeded = False
-        self.has_asked: Callable[[], bool] = lambda: False
 
     @property
     def is_catching_up(self) -> bool:
@@ -256,7 +257,7 @@ class ResumableLoops:
     def _after(self, saved: Level, iterator: Iterator[Any]) -> Iterator[Any]:
         """Drop the items that are done, unless the user's own loading has moved their start."""
         first = list(itertools.islice(iterator, min(saved.done, 1)))
-        if first and type(first[0]) is int and first[0] != saved.first_item and self.has_asked():
+        if first and type(first[0]) is int and first[0] != saved.first_item and self._has_asked():
             return itertools.chain(first, iterator)
         rest = max(saved.done - 1, 0)
         next(itertools.islice(iterator, rest, rest), None)
@@ -273,7 +274,7 @@ class ResumableLoops:
         self._resend(self._target.reports)
         self._target = None
         with contained(NOT_RESTORED):
-            self.is_reseeded = self._training.go_on_drawing(self._training.given.state)
+            self._training.go_on_drawing(self._training.given.state)
 
     def _miss_target(self) -> None:
         if self._target:

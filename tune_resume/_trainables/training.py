@@ -100,6 +100,11 @@ class Training:
             self.given and (self.given.state.trial, self.given.state.settings) != (self.name, self._settings)
         )
 
+    @property
+    def is_reseeded(self) -> bool:
+        """Whether it has the new randomness that the user has asked for."""
+        return bool(self._seed)
+
     def follow(self, roots: Mapping[str, object], is_ours: bool, keeps_drawn: bool) -> None:
         """Take the baseline. The objects' own `__getstate__` may draw numbers meanwhile."""
         self.close()
@@ -203,8 +208,8 @@ class Training:
             filled.otherwise,
         )
 
-    def go_on_drawing(self, saved: SavedState) -> bool:
-        """Set the generators for the steps after a checkpoint. Returns whether the user asked for new ones.
+    def go_on_drawing(self, saved: SavedState) -> None:
+        """Set the generators for the steps after a checkpoint.
 
         A clone must not be its donor's twin, and a trial that has failed must not fail in the same way.
         """
@@ -221,7 +226,6 @@ class Training:
             generators.reseed({id(value): value for value in self._loaded}.values(), seeds)
             randomness.reseed(seeds)
         self._loaded = []
-        return bool(asked)
 
     def say(self, text: str) -> None:
         """Log the rest of a sentence that begins with the trial, once."""

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tune_resume._common.containment import contained
-from tune_resume._ray import train
 from tune_resume._ray.patches import Function, patch_on_import, patched
 from tune_resume._ray.train import PERSIST_CHECKPOINT, is_in_train_worker
 
@@ -53,6 +52,8 @@ def with_more_files(add: Callable[[Path | None], None] | None = None) -> Iterato
 
 def new_checkpoint(storage: Any, write: Callable[[Path], None]) -> object:
     """Store a trial's next checkpoint, which `write` puts into a folder. On a disk nothing is copied."""
+    from tune_resume._ray.trials import Checkpoint
+
     storage.current_checkpoint_index += 1
     with contextlib.ExitStack() as exits:
         try:
@@ -65,7 +66,7 @@ def new_checkpoint(storage: Any, write: Callable[[Path], None]) -> object:
         except Exception:
             _take_back(storage)
             raise
-        checkpoint = storage.persist_current_checkpoint(train.new_checkpoint(folder))
+        checkpoint = storage.persist_current_checkpoint(Checkpoint.from_directory(folder))
     storage.persist_artifacts(force=storage.sync_config.sync_artifacts_on_checkpoint)
     return checkpoint
 
