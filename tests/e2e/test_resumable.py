@@ -168,6 +168,25 @@ def test_a_reseeded_function_that_is_interrupted_at_its_first_checkpoint_is_not_
     assert trials(shared_lab) == trials(shared_lab, "exp-fork") and len(trials(shared_lab)[0]) == 5
 
 
+@slow
+def test_two_saves_with_no_step_between_them_give_one_checkpoint(shared_lab):
+    job = run(
+        shared_lab,
+        """
+        class AskingTwice(schedulers.FIFOScheduler):
+            def on_trial_result(self, tune_controller, trial, result):
+                if result["epoch"] == 3:
+                    saves = [tune_controller._schedule_trial_save(trial) for _ in range(2)]
+                    answer([save.resolve().checkpoint.path for save in saves])
+                return self.CONTINUE
+
+        assert not fit(looping, {}, scheduler=AskingTwice()).errors
+        """,
+    )
+    assert job.answer[0] == job.answer[1]
+    assert_counts_on(*trials(shared_lab))
+
+
 def test_checkpoints_are_ranked_and_hold_the_weights_but_not_the_data(shared_lab):
     job = run(
         shared_lab,

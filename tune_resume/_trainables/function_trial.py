@@ -60,6 +60,7 @@ class FunctionTrial:
         self._is_between_passes = False
         self._has_returned = False
         self._unreported_s = 0.0
+        self._saved: object = None  # our checkpoint, until Tune takes the next step
 
     def close(self) -> None:
         """Let go of the function's objects at once, as the actor's next trial may need their memory."""
@@ -123,6 +124,7 @@ class FunctionTrial:
 
     def next_result(self, original: Callable[[], Any]) -> Any:
         began = time.monotonic()
+        self._saved = None
         result = self._ahead.popleft() if self._ahead else self._noted(original())
         while result and result.metrics.get(BOUNDARY) == "asked":  # too late for the save that asked
             result = self._noted(original())
@@ -141,14 +143,14 @@ class FunctionTrial:
             return original()
         own = trainables.reported_checkpoint(self._trainable)
         metrics = dict(trainables.last_result(self._trainable) or self._restored or {"training_iteration": 0})
-        checkpoint = None
         with contained("A function around resumable() has failed to save, and goes on"):
             if own:
                 self._save_beside(Folder.at(own.path, own.filesystem))
-            elif self._reach_boundary():
-                checkpoint = uploads.new_checkpoint(self._storage, self._write_checkpoint)
+            # PBT may ask twice. Tune counts one save then, and would give a second one's number out again.
+            elif not self._saved and self._reach_boundary():
+                self._saved = uploads.new_checkpoint(self._storage, self._write_checkpoint)
         self.loops.note_save()
-        return original() if own else train.result_of(metrics, checkpoint)
+        return original() if own else train.result_of(metrics, self._saved)
 
     def _finish_pass(self) -> None:
         """Let the rest of a pass run where that is known to matter, or would be skipped by a pause."""
