@@ -66,7 +66,15 @@ CROSSINGS = {
     ("2.60.0", "newest"): {"function": None, "pbt": None, "ppo": None, "forgetful": "has not restored these"},
     ("2.38.0", "2.40.0"): {"ppo": "recreate_failed_env_runners"},
     ("2.44.1", "newest"): {"function": None, "ppo": "gym_env_vectorize_mode"},
-    ("2.8.0", "newest"): {"function": None, "pbt": None, "old-api": "is deprecated", "ppo": "param_space"},
+    ("2.8.0", "newest"): {
+        "function": None,
+        "pbt": None,
+        "resumable": None,
+        "drawn": None,
+        "old-api": "is deprecated",
+        "resumable-old-api": "is deprecated",
+        "ppo": "param_space",
+    },
 }
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tune_resume._common.containment import contained
 from tune_resume._ray import job
-from tune_resume._record.attempt import Attempt, Carried
+from tune_resume._record.attempt import Carried
 from tune_resume._rllib import metrics, offline
 from tune_resume._rllib.internals import build_config
 from tune_resume._rllib.state import filters, internals
@@ -17,6 +17,7 @@ from tune_resume._trainables import workers
 from tune_resume._trainables.options import Options
 
 if TYPE_CHECKING:
+    from tune_resume._record.record import Record
     from tune_resume._trainables.class_trial import ClassTrial
 
 _HASH_SEED = "PYTHONHASHSEED"
@@ -47,14 +48,16 @@ def _follow_algorithm(carried: Carried, options: Options, trainable: Any, config
     return AlgorithmTrial(trainable, options.board, settings, carried == "whole")
 
 
-def hash_seed(launch: Attempt) -> dict[str, str]:
+def hash_seed(record: "Record") -> dict[str, str]:
     """Return the variable that gives all of an experiment's actors one order of sets, unless the user has.
 
     RLlib batches agents in that order, mapping functions hash the ids of episodes, and a set-up may number
     its labels in the order of a set.
     """
     chosen = job.variables().get(_HASH_SEED) or os.environ.get(_HASH_SEED)
-    return {} if chosen else {_HASH_SEED: str(zlib.crc32(launch.launch_key.encode()))}
+    if chosen or record.latest.options["state"] == "off":
+        return {}
+    return {_HASH_SEED: str(zlib.crc32(record.attempts[0].launch_key.encode()))}
 
 
 def pin_overrides(pickled: bytes) -> None:

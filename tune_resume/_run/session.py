@@ -90,8 +90,6 @@ class Session:
         attempt, prefix = self.experiment.record.latest, self.board.prefix
         pinned = [cloudpickle.dumps(self.start.config)] if self.start.config and attempt.rllib else []
         carried = attempt.options["state"]
-        if carried != "off":
-            variables = {**rllib_workers.hash_seed(self.experiment.record.attempts[0]), **variables}
         setup = dataclasses.replace(
             setup,
             registry_prefix=prefix,
@@ -104,7 +102,7 @@ class Session:
         shared = setup.registrations.shared
         self._exits.enter_context(registry.published(prefix, shared, lambda: self.stop.is_requested))
         exported = hook.export(setup.for_workers(), is_optional=not setup.resumed_at, prefix=prefix)
-        return {**variables, **exported}
+        return {**rllib_workers.hash_seed(self.experiment.record), **variables, **exported}
 
     def _trainables_options(self) -> Options:
         record = self.experiment.record
@@ -116,6 +114,7 @@ class Session:
             launch=f"{zlib.crc32(record.attempts[0].launch_key.encode()):08x}",
             is_resume=len(record.attempts) > 1,
             every_s=record.latest.options["checkpoint_every_s"],
+            takes_boundaries=True,
         )
 
     def expect_result(self, trial: Trial) -> None:

@@ -126,7 +126,7 @@ class FunctionTrial:
         began = time.monotonic()
         self._saved = None
         result = self._ahead.popleft() if self._ahead else self._noted(original())
-        while result and result.metrics.get(BOUNDARY) == "asked":  # too late for the save that asked
+        while result and self._is_passed_over(result.metrics.get(BOUNDARY)):
             result = self._noted(original())
         if result and BOUNDARY in result.metrics:
             self._unreported_s += time.monotonic() - began
@@ -151,6 +151,11 @@ class FunctionTrial:
                 self._saved = uploads.new_checkpoint(self._storage, self._write_checkpoint)
         self.loops.note_save()
         return original() if own else train.result_of(metrics, self._saved)
+
+    def _is_passed_over(self, why: Boundary | None) -> bool:
+        if why == "asked":  # too late for the save that asked
+            return True
+        return why is not None and not self._training.options.takes_boundaries
 
     def _finish_pass(self) -> None:
         """Let the rest of a pass run where that is known to matter, or would be skipped by a pause."""

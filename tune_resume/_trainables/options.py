@@ -15,21 +15,23 @@ STOPPING = "stopping"  # the topic that is marked when the whole run is to stop
 
 @dataclass(frozen=True)
 class Options:
-    """The settings of one attempt.
+    """The settings of one attempt, or of the trial step that comes before a resume under another Ray.
 
     Attributes:
         code: Changes when the source that the attempt runs does.
         starts: The folder within the experiment where trials keep the generators of their set-up.
         launch: Tells this experiment from every other.
+        takes_boundaries: Whether the driver can tell a halt between two passes from a result.
     """
 
     board: Board
-    is_on: bool = True
-    code: str = ""
-    starts: str = ""
-    launch: str = ""
-    is_resume: bool = False
-    every_s: float | None = None
+    is_on: bool
+    code: str
+    starts: str
+    launch: str
+    is_resume: bool
+    every_s: float | None
+    takes_boundaries: bool
 
 
 def decision_topic(folder: str) -> str:

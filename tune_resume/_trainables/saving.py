@@ -1,6 +1,8 @@
-"""The file that holds a trainable's state, in its checkpoint or beside it."""
+"""The files that hold a trainable's state, in its checkpoint or beside it, and its set-up's generators."""
 
 import functools
+import pickle
+import zlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -77,6 +79,21 @@ class Given:
             return PieceReader(self.home.folder, state.index)
         except LostPiece:  # each value that needs it is named
             return PieceReader(self.home.folder, "")
+
+
+def write_start(starts: Folder, trial: str, start: States) -> None:
+    data = pickle.dumps(start)
+    starts.write(trial, data + _checksum(data))
+
+
+def read_start(starts: Folder, trial: str) -> States | None:
+    """Return None if the file is missing, or if a kill has cut it short."""
+    data = patiently(starts, lambda: starts.read(trial)) or b""
+    return dict(pickle.loads(data)) if data[-4:] == _checksum(data[:-4]) else None
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(4, "big")
 
 
 def _loads(data: bytes) -> SavedState:

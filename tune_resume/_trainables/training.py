@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import pickle
 import random
 import secrets
 import threading
@@ -26,14 +25,13 @@ from tune_resume._plan.carried import (
 from tune_resume._plan.checkpoint_names import BESIDE, variables_piece
 from tune_resume._plan.retention import make_room
 from tune_resume._record.folder import Folder
-from tune_resume._record.outages import patiently
 from tune_resume._state import in_files, tensors
 from tune_resume._state.fingerprints import fingerprint
 from tune_resume._state.pieces import Index, PieceWriter, write_piece
 from tune_resume._state.snapshot import Leaf, Snapshot
 from tune_resume._trainables import randomness
 from tune_resume._trainables.options import Options
-from tune_resume._trainables.saving import Given, Home, SavedState
+from tune_resume._trainables.saving import Given, Home, SavedState, read_start, write_start
 from tune_resume._trainables.state import Key, TrainingState, spelled
 from tune_resume._worker import piece_marks, uploads
 from tune_resume._worker.reseeding import failure_topic, seed_topic
@@ -241,14 +239,14 @@ class Training:
         """With no checkpoint to agree with, a trial that has failed or is reseeded draws anew."""
         board = self.options.board
         has_started = not board.is_first(f"started/{self.name}") or self.options.is_resume
-        if has_started and not board.get(failure_topic(self.name)) and not board.get(seed_topic(self.name)):
-            data = patiently(starts, lambda: starts.read(self.name)) or b""
-            if data[-4:] == zlib.crc32(data[:-4]).to_bytes(4, "big"):
-                return dict(pickle.loads(data))
+        draws_anew = (
+            not has_started or board.get(failure_topic(self.name)) or board.get(seed_topic(self.name))
+        )
+        if not draws_anew and (earlier := read_start(starts, self.name)):
+            return earlier
         start = randomness.fresh_start()
-        data = pickle.dumps(start)
         with contained("A trial that is stopped before its first checkpoint draws other numbers at a resume"):
-            starts.write(self.name, data + zlib.crc32(data).to_bytes(4, "big"))
+            write_start(starts, self.name, start)
         return start
 
     def _make_room(self, trial: Folder, files: Path | None, size: int, in_use: Iterable[str]) -> bool:

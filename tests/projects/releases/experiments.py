@@ -1,6 +1,8 @@
 """Runs the experiments named in the arguments, and keeps a copy of each as a kill midway would leave it."""
 
+import itertools
 import json
+import random
 import sys
 import tempfile
 from fractions import Fraction
@@ -9,9 +11,9 @@ from pathlib import Path
 from ray import train, tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 
-from tune_resume import RegistryCallback
+from tune_resume import RegistryCallback, resumable
 
-from counting import CopyAt, Counter, count, tuner
+from counting import CopyAt, Counter, count, tuner, work
 from driver import RESULTS, start
 
 
@@ -24,6 +26,30 @@ def with_the_old_api(config):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "step.json").write_text(json.dumps(step))
             train.report({"value": step}, checkpoint=train.Checkpoint.from_directory(folder))
+
+
+def around_resumable(config):
+    value = 0
+    for step in resumable(itertools.count(1), every=1):
+        value = work(config, step, value)["value"]
+        is_new = hasattr(tune, "RunConfig") and not config["old-api"]
+        (tune if is_new else train).report({"value": value})
+
+
+class Drawn(Counter):
+    """Stands for a network of a random shape, whose checkpoint fits no other."""
+
+    def setup(self, config):
+        super().setup(config)
+        self.shape = str(random.getrandbits(64))
+
+    def save_checkpoint(self, folder):
+        super().save_checkpoint(folder)
+        Path(folder, self.shape).touch()
+
+    def load_checkpoint(self, folder):
+        super().load_checkpoint(folder)
+        Path(folder, self.shape).read_bytes()
 
 
 def run(name, trainable, space, copy_after=3, **options):
@@ -42,6 +68,12 @@ if "function" in sys.argv:
     )
 if "old-api" in sys.argv:
     run("old-api", with_the_old_api, {})
+if "resumable" in sys.argv:
+    run("resumable", around_resumable, {"old-api": False})
+if "resumable-old-api" in sys.argv:
+    run("resumable-old-api", around_resumable, {"old-api": True})
+if "drawn" in sys.argv:
+    run("drawn", Drawn, {}, checkpoints=every_step)
 if "pbt" in sys.argv:
     pbt = PopulationBasedTraining(
         "training_iteration", perturbation_interval=9, hyperparam_mutations={"x": [1]}

@@ -15,6 +15,7 @@ from pathlib import Path
 from ray import cloudpickle, tune
 
 from tune_resume._code.packages import other_ray
+from tune_resume._common.containment import contained
 from tune_resume._common.nested import merged
 from tune_resume._common.wording import in_short
 from tune_resume._plan.plan import TrialPlan
@@ -33,7 +34,10 @@ from tune_resume._run import results
 from tune_resume._run.checkpoints import checkpoint_at
 from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._trainables.options import Options
+from tune_resume._trainables.saving import Given, write_start
 from tune_resume._worker.setup import Setup
+
+_STARTS = "starts"
 
 
 def _trials_to_try(prepared: PreparedResume) -> list[tuple[TrialPlan, str]]:
@@ -58,6 +62,7 @@ def try_first_steps(prepared: PreparedResume) -> list[str]:
         return []
     plans, recorded, folder = [plan for plan, _ in chosen], chosen[0][1], prepared.experiment.folder
     with backstage(0) as temporary, _scratch(temporary, folder) as scratch, contextlib.ExitStack() as exits:
+        _copy_starts(plans, folder, scratch)
         bringer = _Bringer(prepared, plans, exits)
         try:
             _run(prepared, scratch, bringer)
@@ -83,6 +88,14 @@ def _scratch(temporary: Path, experiment: Folder) -> Iterator[Folder]:
     finally:
         with contextlib.suppress(OSError):
             scratch.delete_tree()
+
+
+def _copy_starts(plans: list[TrialPlan], experiment: Folder, scratch: Folder) -> None:
+    """A class runs its set-up before it gets its checkpoint, and must draw what it drew then."""
+    for plan in plans:
+        with contained("A class that is tried under this Ray draws other numbers in its set-up"):
+            if plan.point.checkpoint and (given := Given.read(experiment / plan.point.checkpoint)):
+                write_start(scratch / _STARTS, plan.trial.folder, given.state.start)
 
 
 def _run(prepared: PreparedResume, scratch: Folder, bringer: tune.Callback) -> None:
@@ -152,11 +165,17 @@ class _Bringer(tune.Callback):  # type: ignore[misc]
         prepared, prefix = self._prepared, f"tune_resume-{uuid.uuid4().hex[:12]}"
         last, overrides = prepared.last, prepared.arguments.config
         sources = prepared.code.sources(last.artifacts)
-        carry = functools.partial(
-            workers.carry_state,
-            last.options["state"],
-            Options(hook.Board(prefix), last.options["state"] != "off", " ".join(sorted(sources))),
+        options = Options(
+            hook.Board(prefix),
+            is_on=last.options["state"] != "off",
+            code=" ".join(sorted(sources)),
+            starts=_STARTS,
+            launch=prefix,  # so that no Train run of the real experiment takes the step
+            is_resume=True,
+            every_s=None,
+            takes_boundaries=False,
         )
+        carry = functools.partial(workers.carry_state, last.options["state"], options)
         late = [functools.partial(workers.pin_overrides, cloudpickle.dumps(overrides))] * bool(overrides)
         setup = replace(
             Setup.of(last, prepared.store.blobs, sources, resumed_at=time.time()),
@@ -168,5 +187,5 @@ class _Bringer(tune.Callback):  # type: ignore[misc]
             late_steps=(*late, comparison.insist_on_saved_weights) if last.rllib else (),
         )
         self._exits.enter_context(registry.published(prefix, setup.registrations.shared, lambda: False))
-        seed = workers.hash_seed(prepared.experiment.record.attempts[0]) if last.rllib else {}
+        seed = workers.hash_seed(prepared.experiment.record)
         return seed | prepared.surroundings.for_workers() | hook.export(setup.for_workers(), prefix=prefix)
