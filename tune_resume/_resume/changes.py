@@ -73,7 +73,10 @@ class Changes:
     def reopened(self, experiment: Experiment) -> set[str]:
         """Return the finished trials that may go on."""
         ended = {t.id for t in experiment.trials.values() if t.has_finished and self._lifts(t.reason)}
-        ended |= {trial.id for trial in self._returned(experiment) if self._lengthens(trial, experiment)}
+        returned = self._returned(experiment)
+        if returned and not _has_finished(experiment):
+            returned = list(filter(self._lengthens, returned))
+        ended |= {trial.id for trial in returned}
         still_stopped = stopped_by(self.stop, experiment) if self.stop is not None else set()
         return (ended - still_stopped) | set(experiment.unacted.reopens)
 
@@ -89,7 +92,7 @@ class Changes:
 
     def _returned(self, experiment: Experiment) -> list[TrialState]:
         """Return the trials that have ended by themselves, and whose config this changes."""
-        if experiment.latest and experiment.latest.rllib:
+        if not self.config or (experiment.latest and experiment.latest.rllib):
             return []
         finished = (trial for trial in experiment.in_order() if trial.has_finished)
         return [trial for trial in finished if trial.reason == BY_ITSELF and self._changed_in(trial)]
@@ -100,10 +103,8 @@ class Changes:
         pairs = ((old.get(key), new) for key, new in flattened(self.config).items())
         return [(old, new) for old, new in pairs if old != json.loads(json.dumps(new, default=str))]
 
-    def _lengthens(self, trial: TrialState, experiment: Experiment) -> bool:
+    def _lengthens(self, trial: TrialState) -> bool:
         """While others are unfinished, a change is for them alone, unless it raises what was counted to."""
-        if _has_finished(experiment):
-            return True
         counts = {
             value for value in comparable(trial.last_row.values, rllib=False).values() if type(value) is int
         }
