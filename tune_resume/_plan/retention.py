@@ -25,6 +25,7 @@ from tune_resume._record.folder import Folder
 NEWEST_KEPT = 2
 LIMIT = 3.0  # times the pieces of the newest checkpoint
 SMALLEST_LIMIT = 32_000_000  # bytes, below which giving anything up would save too little
+SPARE_BYTES = 16_000_000  # that our pieces leave on a disk, for the logs and the journal
 _AFTER_FREEING = 0.8  # of the limit, so that not every save has to read all manifests
 
 

@@ -105,7 +105,7 @@ class Record:
     @property
     def starts(self) -> str:
         """Where within the experiment each trial keeps the random generators that its set-up starts from."""
-        return f"{RECORD}/experiment-{self.generation}/starts"
+        return f"{self._own_path}/starts"
 
     @property
     def replaced(self) -> Folder:
@@ -123,11 +123,15 @@ class Record:
 
     @property
     def _own(self) -> Folder:
-        return self.folder / RECORD / f"experiment-{self.generation}"
+        return self.folder / self._own_path
+
+    @property
+    def _own_path(self) -> str:
+        return f"{RECORD}/experiment-{self.generation}"
 
     def files_in_use(self) -> list[str]:
         """Return the files that a resume reads, by their names within the experiment."""
-        own = f"{RECORD}/experiment-{self.generation}"
+        own = self._own_path
         folders = BLOBS, f"{own}/attempts", f"{own}/journal", f"{own}/snapshots"
         files = [f"{folder}/{name}" for folder in folders for name in (self.folder / folder).sizes()]
         return [*files, f"{RECORD}/{_MANIFEST}"]

@@ -4,11 +4,12 @@ import functools
 import os
 import pickle
 import zlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tune_resume._common.containment import contained
 from tune_resume._ray import job
-from tune_resume._record.attempt import Carried
+from tune_resume._record.attempt import Attempt, Carried
 from tune_resume._rllib import metrics, offline
 from tune_resume._rllib.internals import build_config
 from tune_resume._rllib.state import filters, internals
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
     from tune_resume._trainables.class_trial import ClassTrial
 
 _HASH_SEED = "PYTHONHASHSEED"
+
+
+def early_steps(attempt: Attempt, options: Options) -> tuple[Callable[[], None], ...]:
+    """Return the steps with which each worker of an attempt begins."""
+    return (
+        functools.partial(prepare, attempt.options["metrics"]),
+        functools.partial(carry_state, attempt.options["state"], options),
+    )
 
 
 def prepare(mode: metrics.Mode) -> None:

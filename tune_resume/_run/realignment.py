@@ -9,7 +9,7 @@ from tune_resume._common.containment import Containment
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray.controller import Controller
 from tune_resume._ray.protocols import Trial
-from tune_resume._ray.train import CHECKPOINT_KEY
+from tune_resume._ray.train import CHECKPOINT_KEY, RETURNED
 from tune_resume._record.events import LogsCut, TrialRealigned
 from tune_resume._run import results
 from tune_resume._run.continuation import Position, position_of
@@ -47,7 +47,7 @@ class Realignment:
             self._offsets.pop(trial.trial_id, None)
         if plan := self._unseen.pop(trial.trial_id, None):
             onset = Handover(self._board, trial.trial_id).close()
-            if "__duplicate__" not in result:
+            if RETURNED not in result:
                 self._follow(trial, plan, result, onset)
             elif plan.action == "start" or onset.rows:  # its own state says that nothing is left to do
                 self._move(trial, plan, len(_earlier_rows(plan)))

@@ -89,14 +89,10 @@ class Session:
         """Return `variables`, with those that make an actor install `setup` and RLlib's steps."""
         attempt, prefix = self.experiment.record.latest, self.board.prefix
         pinned = [cloudpickle.dumps(self.start.config)] if self.start.config and attempt.rllib else []
-        carried = attempt.options["state"]
         setup = dataclasses.replace(
             setup,
             registry_prefix=prefix,
-            early_steps=(
-                functools.partial(rllib_workers.prepare, attempt.options["metrics"]),
-                functools.partial(rllib_workers.carry_state, carried, self._trainables_options()),
-            ),
+            early_steps=rllib_workers.early_steps(attempt, self._trainables_options()),
             late_steps=tuple(functools.partial(rllib_workers.pin_overrides, data) for data in pinned),
         )
         shared = setup.registrations.shared

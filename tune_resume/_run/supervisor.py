@@ -13,6 +13,7 @@ from ray.exceptions import RayActorError, RayTaskError
 
 from tune_resume._ray import stoppers, trials
 from tune_resume._ray.protocols import TrainingResult, Trial
+from tune_resume._ray.train import RETURNED
 from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL, RUNNING
 from tune_resume._run.faults import is_lost_node
 from tune_resume._run.stop_keys import StopKeys
@@ -196,7 +197,7 @@ class Supervisor:
             self._take_boundary(trial, result[BOUNDARY])
             return None
         contained, tap = self._session.contained, self._session.search_state.tap
-        is_row = "__duplicate__" not in result  # which only says that a function has returned
+        is_row = RETURNED not in result
         was_done, had_tag, tap.was_asked = result.get("done"), "experiment_tag" in result, False
         with contained("The history of a trial that keeps its own state may be wrong"):
             self._session.realignment.see_result(trial, result)

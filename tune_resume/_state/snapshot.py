@@ -253,9 +253,12 @@ class _Capture:
             return Leaf("built", None, *facts)
         if place:
             return Leaf("alias", place, *facts)
-        if is_unchanged and (is_setting or not self._keeps(value, pickled)):
-            self._unstored.update([] if is_setting else [path])
-            self._note(path, value, {} if is_setting else pickled.objects)
+        if is_unchanged and is_setting:
+            self._note(path, value, {})
+            return Leaf("built", None, *facts)
+        if is_unchanged and not self._keeps(value, pickled):
+            self._unstored.add(path)
+            self._note(path, value, pickled.objects)
             return Leaf("built", None, *facts)
         form, pickled = self._linked(value, pickled)
         leaf = Leaf(form, self._store(pickled.parts), *facts)

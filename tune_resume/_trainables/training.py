@@ -23,7 +23,7 @@ from tune_resume._plan.carried import (
     write_manifest_beside,
 )
 from tune_resume._plan.checkpoint_names import BESIDE, variables_piece
-from tune_resume._plan.retention import make_room
+from tune_resume._plan.retention import SPARE_BYTES, make_room
 from tune_resume._record.folder import Folder
 from tune_resume._state import in_files, tensors
 from tune_resume._state.fingerprints import fingerprint
@@ -40,8 +40,6 @@ logger = logging.getLogger(__name__)
 
 NOT_SAVED = "Checkpoints hold only what the trainable saves, so a resume is not exact"
 NOT_RESTORED = "A trainable has only what it loads itself, so the resume is not exact"
-
-_SPARE_BYTES = 16_000_000  # that our pieces leave on a disk, for the logs and the journal
 
 
 class Captured(NamedTuple):
@@ -253,7 +251,7 @@ class Training:
         """Leave room for the checkpoint too, which Tune has yet to copy."""
         own = sum(Folder.at(files).sizes().values()) if files else 0
         protected = functools.partial(piece_marks.protected_of, self.options.board)
-        return make_room(trial, size + 2 * own + _SPARE_BYTES, protected, list(in_use))
+        return make_room(trial, size + 2 * own + SPARE_BYTES, protected, list(in_use))
 
     def _manifest_of(self, saved: SavedState, pieces: PieceWriter) -> Manifest:
         large = list(

@@ -175,7 +175,6 @@ class _Bringer(tune.Callback):  # type: ignore[misc]
             every_s=None,
             takes_boundaries=False,
         )
-        carry = functools.partial(workers.carry_state, last.options["state"], options)
         late = [functools.partial(workers.pin_overrides, cloudpickle.dumps(overrides))] * bool(overrides)
         setup = replace(
             Setup.of(last, prepared.store.blobs, sources, resumed_at=time.time()),
@@ -183,7 +182,7 @@ class _Bringer(tune.Callback):  # type: ignore[misc]
             directory=last.directory,
             unset=prepared.surroundings.unset_in_workers(),
             registry_prefix=prefix,
-            early_steps=(functools.partial(workers.prepare, last.options["metrics"]), carry),
+            early_steps=workers.early_steps(last, options),
             late_steps=(*late, comparison.insist_on_saved_weights) if last.rllib else (),
         )
         self._exits.enter_context(registry.published(prefix, setup.registrations.shared, lambda: False))

@@ -14,7 +14,7 @@ from tune_resume._common import generators
 from tune_resume._common.containment import contained
 from tune_resume._common.wording import in_short
 from tune_resume._plan.carried import Manifest, write_manifest
-from tune_resume._plan.retention import make_room
+from tune_resume._plan.retention import SPARE_BYTES, make_room
 from tune_resume._ray import trainables
 from tune_resume._ray.hook import Board
 from tune_resume._ray.patches import Function, patched
@@ -34,9 +34,6 @@ logger = logging.getLogger(__name__)
 
 _PARTIAL = "A checkpoint holds only what RLlib saves, so the resume from it is not exact."
 _NOT_SAVED = "Checkpoints hold only what RLlib saves, so a resume is not exact"
-_SPARE_BYTES = (
-    16_000_000  # that our pieces leave on a disk beside the checkpoint, for the logs and the journal
-)
 
 
 def digests_of(config: AlgorithmConfig, code: str, is_script: bool) -> dict[str, int]:
@@ -120,7 +117,7 @@ class AlgorithmTrial(ClassTrial):
     def _make_room(self, size: int, in_use: Collection[str] = (), is_for_user: bool = False) -> bool:
         folder, _ = trainables.next_checkpoint(self._storage)
         protected = functools.partial(piece_marks.protected_of, self._board)
-        return make_room(Folder.at(*folder), size + _SPARE_BYTES, protected, in_use, is_for_user)
+        return make_room(Folder.at(*folder), size + SPARE_BYTES, protected, in_use, is_for_user)
 
     def _save(self, checkpoint: Path, carrier: Carrier) -> None:
         folder, number = trainables.next_checkpoint(self._storage)
