@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from tune_resume._plan.summary import summarize
+from tune_resume._experiment.summary import summarize
 from tune_resume._record.entries import JournalReader
 from tune_resume._record.events import from_json, to_json
 from tune_resume._record.folder import Folder

@@ -19,14 +19,14 @@ from ray.tune.search.optuna import OptunaSearch
 
 from benchmarks.figures import row, spread
 from tune_resume._common.containment import Containment
-from tune_resume._plan.summary import summarize
+from tune_resume._experiment.summary import summarize
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
+from tune_resume._results.metric_analysis import TALLY_EVERY
 from tune_resume._run.recorder import Recorder
-from tune_resume._run.search_state import SearchState
-from tune_resume._run.tallies import TALLY_EVERY
+from tune_resume._search.state import SearchState
 
 TUNES_PACE_S = 0.03  # less than Tune's loggers take for such a result
 # A child's `ru_maxrss` would begin at its parent's.

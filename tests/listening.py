@@ -6,14 +6,14 @@ from ray.tune.experiment import Trial
 
 from tests import synthetic
 from tune_resume._common.containment import Containment
+from tune_resume._experiment.summary import read_journal
+from tune_resume._integrations.callbacks.past import Past
+from tune_resume._integrations.callbacks.states import CallbackKeeper
 from tune_resume._plan.plan import Choices, make_plan
-from tune_resume._plan.summary import read_journal
 from tune_resume._record.events import CallbacksSaved
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._run.callbacks.keeper import CallbackKeeper
-from tune_resume._run.callbacks.past import Past
 
 
 def new_trial(trial_id):

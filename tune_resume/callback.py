@@ -19,8 +19,8 @@ from tune_resume._ray.contract import explained
 from tune_resume._ray.job import refuse_ray_client
 from tune_resume._record.attempt import Carried
 from tune_resume._rllib.metrics import Mode
-from tune_resume._run.patience import Patience, seconds_by_signal
-from tune_resume._run.signals import leaving_on_sigterm, users_handlers
+from tune_resume._run.signals.grace_period import Patience, seconds_by_signal
+from tune_resume._run.signals.handlers import leaving_on_sigterm, users_handlers
 from tune_resume.errors import ExperimentInUse, ResumeError, UnsupportedRay, did_you_mean
 
 if TYPE_CHECKING:

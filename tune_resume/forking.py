@@ -4,9 +4,9 @@ import os
 
 from pyarrow.fs import FileSystem
 
+from tune_resume._experiment.choice import CheckpointChoice
+from tune_resume._experiment.locate import find_experiment
 from tune_resume._fork.writing import write_fork
-from tune_resume._plan.choice import CheckpointChoice
-from tune_resume._plan.locate import find_experiment
 from tune_resume._record.folder import Folder
 
 

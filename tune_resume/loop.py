@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from pyarrow.fs import FileSystem
 
-from tune_resume._loop.companion import accompanied
 from tune_resume._loop.launch import begin
 from tune_resume._loop.request import LoopRequest
+from tune_resume._loop.train_hooks import accompanied
 from tune_resume._plan.going_back import GoingBack
 from tune_resume._ray import contract
 from tune_resume._ray.job import refuse_ray_client
@@ -18,8 +18,8 @@ from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
 from tune_resume._rllib.internals import class_of
 from tune_resume._rllib.metrics import Mode
 from tune_resume._rllib.state.internals import is_config
-from tune_resume._run.patience import Patience
-from tune_resume._run.signals import users_handlers
+from tune_resume._run.signals.grace_period import Patience
+from tune_resume._run.signals.handlers import users_handlers
 from tune_resume._worker.bundle import Bundle
 from tune_resume.callback import RegistryCallback
 from tune_resume.errors import ResumeError

@@ -16,13 +16,13 @@ from typing import Any
 
 from ray import cloudpickle
 
-from tune_resume._code import environment
 from tune_resume._code.project import capture_project
-from tune_resume._code.withholding import Hider, find_secrets, secrets_of
 from tune_resume._common.containment import Refusal, refusing_obstacles
+from tune_resume._environment import variables as environment
+from tune_resume._environment.withholding import Hider, find_secrets, secrets_of
+from tune_resume._experiment.locate import find_experiment
 from tune_resume._pickles.store import PickleStore, refuse_unpicklable
 from tune_resume._plan.lacking_secrets import problems_with
-from tune_resume._plan.locate import find_experiment
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs, digest_of
 from tune_resume._record.folder import Folder

@@ -7,16 +7,16 @@ from typing import Any, cast
 from ray import tune
 
 from tune_resume._code.invocation import is_run_again
-from tune_resume._plan.tune_state import is_state_file
+from tune_resume._experiment.tune_state import is_state_file
+from tune_resume._integrations.callbacks.keys import keys_of
 from tune_resume._ray import contract
 from tune_resume._ray.job import refuse_ray_client
 from tune_resume._ray.tuner import TunerView
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 from tune_resume._resume.script import Script
-from tune_resume._run import descriptions
-from tune_resume._run.attempts import made_here
-from tune_resume._run.callbacks.keys import keys_of
+from tune_resume._run.recording.attempts import made_here
+from tune_resume._search import descriptions
 from tune_resume.callback import RegistryCallback, patience_among
 from tune_resume.errors import ResumeError
 from tune_resume.restore import RestoredTuner, safe_restore

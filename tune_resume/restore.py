@@ -13,11 +13,11 @@ from typing import Any, get_args
 from pyarrow.fs import FileSystem
 from ray import tune
 
-from tune_resume._code import environment
-from tune_resume._code.packages import has_met_other_ray
 from tune_resume._common.garbage import collected_rarely
+from tune_resume._environment import variables as environment
+from tune_resume._environment.packages import has_met_other_ray
+from tune_resume._experiment.locate import find_experiment
 from tune_resume._plan.going_back import GoingBack
-from tune_resume._plan.locate import find_experiment
 from tune_resume._plan.plan import Choices
 from tune_resume._plan.problems import Allowed
 from tune_resume._ray import space
@@ -36,9 +36,9 @@ from tune_resume._resume.preparation import PreparedResume, prepare
 from tune_resume._resume.request import Code, Request
 from tune_resume._resume.results import results_so_far
 from tune_resume._run.arguments import StopRule
+from tune_resume._run.recording.environment import ResumedSurroundings
 from tune_resume._run.shared_folders import SharedFolders
-from tune_resume._run.signals import leaving_on_sigterm, users_handlers
-from tune_resume._run.surroundings import ResumedSurroundings
+from tune_resume._run.signals.handlers import leaving_on_sigterm, users_handlers
 from tune_resume._worker.bundle import Bundle
 from tune_resume.callback import RegistryCallback, patience_among
 from tune_resume.errors import ResumeError

@@ -86,10 +86,10 @@ def test_every_private_name_that_we_use_is_in_the_table():
 
 def test_private_names_are_used_only_by_the_adapters():
     used = used_privately(set(defined_by_us()))
-    is_adapter = re.compile(r"_ray/.*|_rllib/.*internals\.py").fullmatch
+    is_adapter = re.compile(r"_ray/.*|.*internals\.py").fullmatch
     # `status` reads this key of Tune's state file, and may not import Ray.
     assert [(file, name) for file, name in used if not is_adapter(file)] == [
-        ("_plan/tune_state.py", "_metric")
+        ("_experiment/tune_state.py", "_metric")
     ]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.counting import attempts, csv_rows, expected, history, launch, trial_folders
 from tests.lab import PROJECTS, Lab
-from tune_resume._plan.reading import read_experiment
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._record.folder import Folder
 
 PROGRAMS = PROJECTS / "changes"

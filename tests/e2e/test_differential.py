@@ -12,8 +12,8 @@ import pytest
 
 from tests.counting import attempts
 from tests.lab import PROJECTS
-from tune_resume._plan.carried import MANIFEST, STATE
-from tune_resume._plan.checkpoint_names import PIECES
+from tune_resume._checkpoints.names import PIECES
+from tune_resume._checkpoints.state_files import MANIFEST, STATE
 
 pytestmark = pytest.mark.differential
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.lab import PROJECTS, Lab, json_lines
 from tests.stacks import HAS_NEW_STACK
-from tune_resume._plan.reading import read_experiment
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._record.folder import Folder
 
 PROGRAMS = PROJECTS / "whole_state"

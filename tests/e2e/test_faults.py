@@ -3,7 +3,7 @@
 import pytest
 
 from tests.lab import PROJECTS
-from tune_resume._plan.reading import read_experiment
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._record.folder import Folder
 
 

@@ -12,7 +12,7 @@ from tests.counting import PROJECT, attempts, history, trial_folders
 from tests.isolation import machine
 from tests.lab import CHECKOUT, PROJECTS
 from tune_resume import ResumeError
-from tune_resume._plan.reading import read_experiment
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._record.folder import Folder
 
 PROGRAMS = PROJECTS / "manual"

@@ -14,7 +14,7 @@ import pytest
 from tests.lab import PROJECTS
 from tests.projects.requirements.backend import write_wheel
 from tests.synthetic import run, write
-from tune_resume._code.packages import installed
+from tune_resume._environment.packages import installed
 
 pytestmark = pytest.mark.install
 PIP = [sys.executable, "-m", "pip", "--isolated", "--disable-pip-version-check"]

@@ -17,9 +17,9 @@ from tests.counting import csv_rows, elsewhere, expected, history, steps, tensor
 from tests.lab import CHECKOUT, PROJECTS, Lab, SharedRay, json_lines
 from tests.stored.record import SAME_ARITHMETIC
 from tune_resume import IncompatibleRecord, safe_restore
-from tune_resume._plan.checkpoint_names import PIECES
+from tune_resume._checkpoints.names import PIECES
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._plan.plan import Choices, make_plan
-from tune_resume._plan.reading import read_experiment
 from tune_resume._record.folder import Folder
 
 STORED, DRIVERS = CHECKOUT / "tests/stored", PROJECTS / "stored_drivers"

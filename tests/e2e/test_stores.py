@@ -11,7 +11,7 @@ import pytest
 from tests import azure, s3, stores
 from tests.synthetic import point, row, write
 from tune_resume import ExperimentInUse
-from tune_resume._plan.reading import read_experiment
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._record import lease
 from tune_resume._record.folder import Folder
 

@@ -11,9 +11,9 @@ import pytest
 
 from tests.lab import CHECKOUT, PROJECTS, Lab, json_lines
 from tests.synthetic import run
-from tune_resume._plan.reading import read_experiment
-from tune_resume._plan.repeats import comparable
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._record.folder import Folder
+from tune_resume._results.repeats import comparable
 
 pytestmark = pytest.mark.supervised
 

@@ -7,7 +7,7 @@ from ray import tune
 
 from tests.listening import Attempt
 from tests.synthetic import failed, point, row, write
-from tune_resume._plan.summary import read_journal
+from tune_resume._experiment.summary import read_journal
 from tune_resume._ray.trials import Checkpoint
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record

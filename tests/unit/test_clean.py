@@ -8,10 +8,10 @@ from click.testing import CliRunner
 from tests.counting import contents
 from tests.synthetic import point, run, write
 from tests.unit.test_stale import SIZE, as_store, planned, repair, store, three_checkpoints
+from tune_resume._checkpoints.names import PIECES
 from tune_resume._cli import main
-from tune_resume._plan.checkpoint_names import PIECES
-from tune_resume._plan.leftovers import leftovers_of
-from tune_resume._plan.reading import read_experiment
+from tune_resume._cli.reports.leftovers import leftovers_of
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._record.folder import Folder
 from tune_resume._record.lease import Lease
 

@@ -10,11 +10,11 @@ import pytest
 from tests.synthetic import ended, failed, point, row, run, write
 from tune_resume._cli import main
 from tune_resume._cli.options import parse_config, parse_resources, parse_stop
+from tune_resume._cli.reports.remedies import remedy_for
 from tune_resume._cli.status import sparkline
-from tune_resume._code.source import Source
-from tune_resume._plan.remedies import remedy_for
-from tune_resume._plan.tracebacks import Frame, cause_of
+from tune_resume._common.tracebacks import Frame, cause_of
 from tune_resume._record.blobs import digest_of
+from tune_resume._record.source import Source
 
 
 def findings(path, *arguments, expect=0):

@@ -20,7 +20,7 @@ from tune_resume import (
     ResumeRegistry,
     safe_restore,
 )
-from tune_resume._plan.tune_state import misleading_state
+from tune_resume._experiment.tune_state import misleading_state
 from tune_resume._ray import search, space
 from tune_resume._ray.tuner import TunerView
 

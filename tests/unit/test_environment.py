@@ -8,13 +8,13 @@ import pyarrow.fs
 import pytest
 
 from tests.lab import PROJECTS
-from tune_resume._code import environment
-from tune_resume._code.environment import SourceText
+from tune_resume._environment import variables as environment
+from tune_resume._environment.variables import SourceText
 from tune_resume._ray import job
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
-from tune_resume._run.surroundings import ResumedSurroundings
+from tune_resume._run.recording.environment import ResumedSurroundings
 
 SOURCE = b"""
 os.environ["MODE"] = "fast"

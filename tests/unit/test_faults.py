@@ -6,8 +6,8 @@ import pytest
 
 from tests.synthetic import failed, point, write
 from tune_resume._common.containment import Containment
-from tune_resume._plan.summary import read_journal
-from tune_resume._plan.trial import TrialState
+from tune_resume._experiment.summary import read_journal
+from tune_resume._experiment.trial import TrialState
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 from tune_resume._run.faults import RestoreMarks

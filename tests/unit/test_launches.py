@@ -8,8 +8,8 @@ import pytest
 
 from tests.synthetic import add_json, point, row, run
 from tune_resume import ResumeError, fork
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._plan.plan import Choices, make_plan
-from tune_resume._plan.reading import read_experiment
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter

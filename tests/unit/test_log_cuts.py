@@ -14,10 +14,11 @@ from ray import tune
 
 from tests.counting import csv_rows, history, tensorboard_points
 from tests.synthetic import ended, point, row, run, write
+from tune_resume._checkpoints.inspection import ReadingInspection
 from tune_resume._common.containment import Containment
-from tune_resume._plan.inspection import ReadingInspection
+from tune_resume._experiment.summary import read_journal
+from tune_resume._logs import files as logs
 from tune_resume._plan.plan import Choices, make_plan
-from tune_resume._plan.summary import read_journal
 from tune_resume._ray.history import LOGGERS, protect_logs
 from tune_resume._ray.standalone import StandaloneTrial, storage_at
 from tune_resume._record.attempt import Attempt
@@ -26,7 +27,6 @@ from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
 from tune_resume._resume.repair import roll_back
-from tune_resume._run import history as logs
 from tune_resume._run.recorder import Recorder
 
 pytestmark = pytest.mark.every_ray

@@ -4,12 +4,12 @@ import gymnasium
 import pytest
 
 from tune_resume import ResumeError, artifact, lazy
-from tune_resume._code.source import Source
 from tune_resume._loop.settings import Settings, refuse_fixed
 from tune_resume._loop.source import changed_files, has_new_code
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
+from tune_resume._record.source import Source
 from tune_resume._state.fingerprints import fingerprint
 
 SCRIPT = """

@@ -7,7 +7,7 @@ import pytest
 from tests.listening import Attempt, new_trial
 from tests.synthetic import point, row, write
 from tune_resume import ResumeError
-from tune_resume._run.callbacks.keys import give_keys_back, keys_of
+from tune_resume._integrations.callbacks.keys import give_keys_back, keys_of
 
 pytestmark = pytest.mark.trackers
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.listening import Attempt
 from tests.synthetic import ended, point, row
-from tune_resume._run.callbacks.mlflow_store import point_at_stores, stores_of
+from tune_resume._integrations.mlflow.store import point_at_stores, stores_of
 
 pytestmark = pytest.mark.trackers
 

@@ -14,16 +14,16 @@ import pytest
 
 from tests import s3
 from tests.lab import wait_for
-from tune_resume._code import output
 from tune_resume._code.edits import changed_files, output_of
-from tune_resume._code.put_back import put_back_in_edited
+from tune_resume._code.output import watcher as output
+from tune_resume._code.output.driver import keeping_output
+from tune_resume._code.output.put_back import put_back_in_edited
 from tune_resume._code.recorded import Code
-from tune_resume._code.source import Source
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
 from tune_resume._record.output import StoredOutput
-from tune_resume._run.output import keeping_output
+from tune_resume._record.source import Source
 from tune_resume.errors import DamagedRecord
 
 FILES = {"toy.py": "", "best.txt": "10", "conf/input.txt": "recorded"}

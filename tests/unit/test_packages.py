@@ -11,11 +11,11 @@ from ray import cloudpickle
 
 from tests.synthetic import point, run, write
 from tune_resume import MissingRegistration, ResumeError, safe_restore
-from tune_resume._code.imports import Outline, script_imports
-from tune_resume._code.packages import installed
-from tune_resume._code.source import Source
+from tune_resume._code.usage.imports import Outline, script_imports
+from tune_resume._environment.packages import installed
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
+from tune_resume._record.source import Source
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 

@@ -8,9 +8,9 @@ import numpy
 import pytest
 
 from tests.lab import PROJECTS
-from tune_resume._run.patience import seconds_by_signal
-from tune_resume._run.signals import StopRequest
-from tune_resume._run.unsaved import UnsavedWork
+from tune_resume._run.signals.grace_period import seconds_by_signal
+from tune_resume._run.signals.handlers import StopRequest
+from tune_resume._run.signals.unsaved import UnsavedWork
 
 
 @pytest.mark.parametrize(

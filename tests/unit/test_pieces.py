@@ -12,12 +12,12 @@ import pytest
 from tests.lab import CHECKOUT
 from tests.synthetic import point, row, run, write
 from tune_resume import DamagedRecord, fork
-from tune_resume._plan.carried import MANIFEST, STATE, read_piece
-from tune_resume._plan.checkpoint_names import BESIDE, PIECES
-from tune_resume._plan.inspection import ReadingInspection
+from tune_resume._checkpoints.inspection import ReadingInspection
+from tune_resume._checkpoints.names import BESIDE, PIECES
+from tune_resume._checkpoints.retention import TrialPieces
+from tune_resume._checkpoints.state_files import MANIFEST, STATE, read_piece
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._plan.plan import Choices, make_plan
-from tune_resume._plan.reading import read_experiment
-from tune_resume._plan.retention import TrialPieces
 from tune_resume._record import outages
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import StorageOutage

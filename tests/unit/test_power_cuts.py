@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.synthetic import add_json, point, row, write
-from tune_resume._plan.carried import Manifest, write_manifest
+from tune_resume._checkpoints.state_files import Manifest, write_manifest
 from tune_resume._ray import trials
 from tune_resume._record import journal as journal_module
 from tune_resume._record.attempt import Attempt

@@ -7,7 +7,7 @@ import pytest
 
 from tests.synthetic import ended, point, row, run, write
 from tune_resume import DamagedRecord, IncompatibleRecord, ResumeError, safe_restore
-from tune_resume._plan.reading import read_experiment
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._record import events
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder

@@ -11,9 +11,9 @@ import pytest
 
 from tests.lab import PROJECTS
 from tune_resume._code.recorded import Code
-from tune_resume._code.source import Source
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
+from tune_resume._record.source import Source
 
 pytestmark = pytest.mark.lengthy
 

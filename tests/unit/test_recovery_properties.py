@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tune_resume._experiment.reading import read_experiment
+from tune_resume._experiment.summary import read_journal, summarize
 from tune_resume._plan.plan import Choices, make_plan
-from tune_resume._plan.reading import read_experiment
-from tune_resume._plan.summary import read_journal, summarize
 from tune_resume._record import journal as journal_module
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.events import Point, PointReached, ResultReported, StatusChanged

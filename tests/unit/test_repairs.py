@@ -10,10 +10,10 @@ import pytest
 from tests.counting import history
 from tests.synthetic import ended, point, row, run, write
 from tune_resume import DamagedRecord, ResumeError, fork
-from tune_resume._plan.reading import read_experiment
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.loading.selection import select
-from tune_resume._run.continuation import Position, position_of
+from tune_resume._run.realignment.continuation import Position, position_of
 
 STATE = b"some weights"
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from tests.synthetic import point, row, run, write
+from tune_resume._experiment.summary import read_journal
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._plan.repeats import comparable, differences
-from tune_resume._plan.summary import read_journal
 from tune_resume._record.events import TrialRealigned, TrialRewound, to_json
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
+from tune_resume._results.repeats import comparable, differences
 from tune_resume._run.self_check import MOST_LINES, SelfCheck
 
 NAN = float("nan")

@@ -12,14 +12,14 @@ import pytest
 
 from tests.synthetic import point, row, run, write
 from tune_resume import fork
-from tune_resume._plan import retention
-from tune_resume._plan.carried import MANIFEST, STATE, Manifest, write_manifest
-from tune_resume._plan.checkpoint_names import PIECES, folder_name
+from tune_resume._checkpoints import retention
+from tune_resume._checkpoints.inspection import ReadingInspection
+from tune_resume._checkpoints.names import PIECES, folder_name
+from tune_resume._checkpoints.retention import TrialPieces, make_room
+from tune_resume._checkpoints.state_files import MANIFEST, STATE, Manifest, write_manifest
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._plan.going_back import GoingBack
-from tune_resume._plan.inspection import ReadingInspection
 from tune_resume._plan.plan import Choices, make_plan
-from tune_resume._plan.reading import read_experiment
-from tune_resume._plan.retention import TrialPieces, make_room
 from tune_resume._record.folder import Folder
 from tune_resume._state.baseline import Baseline
 from tune_resume._state.fingerprints import fingerprint

@@ -7,15 +7,15 @@ from ray import tune
 from ray.tune.search import ConcurrencyLimiter, SearchGenerator
 
 from tests.synthetic import write
-from tune_resume._plan.summary import read_journal
+from tune_resume._experiment.summary import read_journal
 from tune_resume._ray import search
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.events import SearcherSaved, SnapshotSaved
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._run import searcher_calls
-from tune_resume._run.search_state import SearchState
+from tune_resume._search import searcher_calls
+from tune_resume._search.state import SearchState
 
 optuna = pytest.importorskip("optuna")
 SPACE = {"x": tune.uniform(0, 1), "net": {"act": tune.choice(["relu", "tanh"])}}

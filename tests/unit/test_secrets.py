@@ -22,16 +22,16 @@ from tests.lab import PROJECTS
 from tests.leaks import holders
 from tests.synthetic import point, row, run, write
 from tune_resume import fork
-from tune_resume._code.source import Reason, Source
 from tune_resume._code.withheld_modules import importable_in_place
-from tune_resume._code.withholding import credentials_of, find_secrets, holders_of_keys
-from tune_resume._plan.reading import read_experiment
+from tune_resume._environment.withholding import credentials_of, find_secrets, holders_of_keys
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
-from tune_resume._run import results
-from tune_resume._run.descriptions import describe_space, differences
+from tune_resume._record.source import Reason, Source
+from tune_resume._results import encoding as results
+from tune_resume._search.descriptions import describe_space, differences
 from tune_resume._secrets import finding, references
 from tune_resume._secrets.files import entries_in
 from tune_resume._secrets.recognition import Secrecy, secrecy_of

@@ -11,11 +11,11 @@ import pytest
 
 from tests.lab import PROJECTS
 from tests.synthetic import point, run, write
-from tune_resume._code import selection
-from tune_resume._code.selection import Depth, Selection
-from tune_resume._code.source import Source
+from tune_resume._code.project import selection
+from tune_resume._code.project.selection import Depth, Selection
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
+from tune_resume._record.source import Source
 from tune_resume._secrets.recognition import is_secret_file
 
 PROGRAMS = PROJECTS / "selection"

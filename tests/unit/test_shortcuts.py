@@ -14,15 +14,15 @@ from tests.synthetic import point, write
 from tune_resume._common import progress
 from tune_resume._common.containment import Containment
 from tune_resume._common.garbage import collected_rarely
-from tune_resume._plan.summary import read_journal
+from tune_resume._experiment.summary import read_journal
 from tune_resume._ray import trials
-from tune_resume._ray.dormant import DormantTrial
+from tune_resume._ray.lazy_trials import DormantTrial
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
+from tune_resume._results.metric_analysis import TALLY_EVERY, replay_results
 from tune_resume._run.recorder import Recorder
-from tune_resume._run.tallies import TALLY_EVERY, replay_results
 
 pytestmark = pytest.mark.every_ray
 

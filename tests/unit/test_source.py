@@ -12,11 +12,11 @@ import pytest
 
 from tests.lab import PROJECTS
 from tune_resume._code.importer import importing_from
-from tune_resume._code.source import Source
 from tune_resume._code.tree import Tree
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder, without_credentials
 from tune_resume._record.paths import stays_inside
+from tune_resume._record.source import Source
 from tune_resume.errors import DamagedRecord
 
 CAPTURE = "from capturing import capture\nanswer(capture())"

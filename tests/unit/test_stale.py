@@ -14,15 +14,15 @@ from tests import s3
 from tests.counting import contents
 from tests.synthetic import failed, point, row, run, write
 from tune_resume import fork
-from tune_resume._plan.catalog import Catalog, trial_from_files
-from tune_resume._plan.checkpoint_names import PIECES, folder_name
+from tune_resume._checkpoints.names import PIECES, folder_name
+from tune_resume._checkpoints.retention import TrialPieces
+from tune_resume._checkpoints.set_aside import MARK, marked_in, set_aside
+from tune_resume._experiment.catalog import Catalog, trial_from_files
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._plan.plan import Choices, make_plan
-from tune_resume._plan.reading import read_experiment
-from tune_resume._plan.retention import TrialPieces
-from tune_resume._plan.stale import MARK, marked_in, set_aside
 from tune_resume._record.events import to_json
 from tune_resume._record.folder import Folder
-from tune_resume._run.baseline import _TunesTrial
+from tune_resume._run.recording.baseline import _TunesTrial
 
 SIZE = 20
 

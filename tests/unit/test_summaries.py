@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from tests.synthetic import ended, failed, point, row, run, write
 from tune_resume import DamagedRecord
-from tune_resume._plan.reading import read_experiment
-from tune_resume._plan.rows import Row
-from tune_resume._plan.summary import read_journal, summarize
-from tune_resume._plan.trial import TrialState
+from tune_resume._experiment.reading import read_experiment
+from tune_resume._experiment.rows import Row
+from tune_resume._experiment.summary import read_journal, summarize
+from tune_resume._experiment.trial import TrialState
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from tune_resume._integrations.ray_train.recording import keep_reports
+from tune_resume._integrations.ray_train.reports import MOST_BYTES, MOST_REPORTS, Report, ReportLog
 from tune_resume._ray import contract, train
-from tune_resume._worker.ray_train.recording import keep_reports
-from tune_resume._worker.ray_train.reports import MOST_BYTES, MOST_REPORTS, Report, ReportLog
 
 
 def log_of(steps, every=2, name="c{}"):

@@ -18,15 +18,15 @@ from ray.tune.logger.json import SafeFallbackEncoder
 
 from tune_resume._common.containment import Containment
 from tune_resume._common.nested import merged
-from tune_resume._plan.rows import Row
-from tune_resume._plan.summary import read_journal
-from tune_resume._plan.trial import TrialState
+from tune_resume._experiment.rows import Row
+from tune_resume._experiment.summary import read_journal
+from tune_resume._experiment.trial import TrialState
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._run import results as values
+from tune_resume._results import encoding as values
 from tune_resume._run.recorder import Recorder
 
 pytestmark = pytest.mark.every_ray

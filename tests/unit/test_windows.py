@@ -12,11 +12,12 @@ import pyarrow.fs
 import pytest
 
 from tune_resume._cli import resume
-from tune_resume._code import ignores, modules, project, tree
-from tune_resume._code.source import Source
+from tune_resume._code import modules, project, tree
+from tune_resume._code.project import ignores
 from tune_resume._common import wording
+from tune_resume._logs import files as history
 from tune_resume._record.folder import Folder
-from tune_resume._run import history
+from tune_resume._record.source import Source
 
 WINDOWS = SimpleNamespace(path=ntpath, sep="\\")
 

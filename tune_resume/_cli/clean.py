@@ -4,10 +4,10 @@ import click
 from rich import filesize
 
 from tune_resume._cli.refusals import reading, reported
+from tune_resume._cli.reports.leftovers import leftovers_of
+from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import Screen, short_path
-from tune_resume._plan.leftovers import leftovers_of
-from tune_resume._plan.locate import find_experiment
-from tune_resume._plan.progress import Progress
+from tune_resume._experiment.locate import find_experiment
 
 
 @click.command()

@@ -10,7 +10,7 @@ import click
 from tune_resume._cli.options import attempt_numbered
 from tune_resume._cli.refusals import json_option, launch_option, reading, reported
 from tune_resume._cli.screen import Screen, counted, print_json, short_path
-from tune_resume._plan.locate import find_record
+from tune_resume._experiment.locate import find_record
 
 if TYPE_CHECKING:
     from tune_resume._code.comparison import Difference

@@ -11,14 +11,14 @@ import click
 
 from tune_resume._cli.options import allowed_options, choices_options
 from tune_resume._cli.refusals import PROBLEM, all_option, json_option, launch_option, reading, reported
+from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import MOST_ROWS, Screen, counted, print_json, short_path, short_time, with_flags
-from tune_resume._plan.locate import find_experiment
+from tune_resume._experiment.locate import find_experiment
 from tune_resume._plan.plan import Choices
-from tune_resume._plan.progress import Progress
 
 if TYPE_CHECKING:
-    from tune_resume._plan.diagnosis import Diagnosis, Step
-    from tune_resume._plan.failures import FailureGroup
+    from tune_resume._cli.reports.diagnosis import Diagnosis, Step
+    from tune_resume._cli.reports.failures import FailureGroup
     from tune_resume._plan.problems import Problem
 
 _MOST_ITEMS = 10
@@ -55,7 +55,7 @@ def doctor(
     as_json: bool,
 ) -> None:
     """Show whether it will resume, the plan, and why trials failed."""
-    from tune_resume._plan.diagnosis import diagnose  # here, so that `status` starts sooner
+    from tune_resume._cli.reports.diagnosis import diagnose  # here, so that `status` starts sooner
     from tune_resume._plan.problems import Allowed
 
     with reported(as_json), reading(path):

@@ -5,10 +5,10 @@ import click
 from tune_resume import forking
 from tune_resume._cli.options import checkpoint_options
 from tune_resume._cli.refusals import json_option, launch_option, reading, reported
+from tune_resume._cli.reports.overview import overview
+from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import Screen, print_json
 from tune_resume._cli.status import show_overview
-from tune_resume._plan.overview import overview
-from tune_resume._plan.progress import Progress
 from tune_resume._record.folder import Folder
 
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import click
 
+from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.values import UNKNOWN, is_text, parse_number, parse_value
 from tune_resume._common.nested import flattened, merged
-from tune_resume._plan.locate import find_experiment
+from tune_resume._experiment.locate import find_experiment
 from tune_resume._plan.plan import Choices
-from tune_resume._plan.progress import Progress
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.record import Record
 from tune_resume.errors import ResumeError, did_you_mean

@@ -5,7 +5,7 @@ import click
 from tune_resume._cli.options import attempt_numbered
 from tune_resume._cli.refusals import launch_option, reading, reported
 from tune_resume._cli.screen import Screen
-from tune_resume._plan.locate import find_record
+from tune_resume._experiment.locate import find_record
 
 
 @click.command()
@@ -14,7 +14,7 @@ from tune_resume._plan.locate import find_record
 @click.option("--from", "number", type=int, metavar="ATTEMPT", help="Whose packages. Default: the newest's.")
 def requirements(path: str, launch: int | None, number: int | None) -> None:
     """Print the packages that it ran with, for pip or uv to install."""
-    from tune_resume._code.requirements import requirements_of  # here, so that `status` starts sooner
+    from tune_resume._environment.requirements import requirements_of  # here, so that `status` starts sooner
 
     with reported(), reading(path):
         record = find_record(path, launch)

@@ -11,12 +11,12 @@ import click
 
 from tune_resume._cli import options
 from tune_resume._cli.refusals import PROBLEM, launch_option, reading, reported
+from tune_resume._cli.reports.overview import overview
+from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import Screen, with_flags
 from tune_resume._cli.status import show_overview
-from tune_resume._plan.locate import find_experiment
-from tune_resume._plan.overview import overview
+from tune_resume._experiment.locate import find_experiment
 from tune_resume._plan.plan import Choices
-from tune_resume._plan.progress import Progress
 from tune_resume.errors import ResumeError, did_you_mean
 
 logger = logging.getLogger("tune_resume")

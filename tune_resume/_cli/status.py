@@ -15,11 +15,11 @@ from tune_resume._cli.refusals import (
     reading,
     reported,
 )
+from tune_resume._cli.reports.checkpoint_list import CheckpointList, list_checkpoints
+from tune_resume._cli.reports.overview import Overview, TrialOverview, overview
+from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import MOST_ROWS, STYLES, Screen, counted, print_json, short_path, short_time
-from tune_resume._plan.checkpoint_list import CheckpointList, list_checkpoints
-from tune_resume._plan.locate import find_experiment, is_experiment
-from tune_resume._plan.overview import Overview, TrialOverview, overview
-from tune_resume._plan.progress import Progress
+from tune_resume._experiment.locate import find_experiment, is_experiment
 from tune_resume._record.folder import Folder
 from tune_resume.errors import ResumeError
 

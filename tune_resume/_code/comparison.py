@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tune_resume._code.selection import Depth, Selection, is_shared
-from tune_resume._code.source import Source
+from tune_resume._code.project.selection import Depth, Selection, is_shared
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.paths import check_stays_inside
 from tune_resume._record.record import Record
+from tune_resume._record.source import Source
 from tune_resume.errors import ResumeError
 
 _LARGEST_SHOWN = 1 << 20  # difflib's time grows with the square of the size

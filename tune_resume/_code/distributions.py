@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import Distribution, DistributionFinder, MetadataPathFinder
 from pathlib import Path
 
-from tune_resume._code.packages import canonical
 from tune_resume._code.tree import Tree
+from tune_resume._environment.packages import canonical
 
 
 class RecordedDistribution(Distribution):

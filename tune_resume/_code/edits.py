@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from tune_resume._code.source import Reason, Source, is_code
 from tune_resume._code.tree import Output
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.output import StoredOutput
+from tune_resume._record.source import Reason, Source, is_code
 
 _MAY_BE_NEEDED = (Reason.SECRET, Reason.PRIVATE, Reason.DATA_SET, Reason.TOO_LARGE, Reason.UNREADABLE)
 

@@ -6,12 +6,13 @@ import re
 import sys
 from pathlib import Path
 
-from tune_resume._code import environment, modules
+from tune_resume._code import modules
 from tune_resume._code.edits import output_of
-from tune_resume._code.source import Source
 from tune_resume._code.tree import Output
+from tune_resume._environment import variables as environment
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs, digest_of
+from tune_resume._record.source import Source
 
 _DIGITS = 4  # so few that the digest gives away no password among the arguments and variables
 

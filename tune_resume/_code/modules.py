@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tune_resume._code.source import CODE_SUFFIXES
+from tune_resume._record.source import CODE_SUFFIXES
 
 NEVER_RECORDED = ("tune_resume", "ray", "__main__", "__mp_main__")
 _PATHS = ("stdlib", "platstdlib", "purelib", "platlib", "scripts")

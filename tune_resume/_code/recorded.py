@@ -16,11 +16,11 @@ from tune_resume._code import artifacts
 from tune_resume._code.cache import cached
 from tune_resume._code.importer import Finder, LaunchFinder, importing_from
 from tune_resume._code.reads import RecordedReads
-from tune_resume._code.source import Source
 from tune_resume._code.tree import Output, Tree
 from tune_resume._code.withheld_modules import importable_in_place
 from tune_resume._common.containment import contained
 from tune_resume._record.blobs import Blobs, digest_of
+from tune_resume._record.source import Source
 
 _FOR_CHILDREN = "TUNE_RESUME_CODE"
 _CHILDRENS_SITE = str(Path(__file__).with_name("site"))

@@ -15,10 +15,10 @@ from importlib import machinery
 from pathlib import Path
 
 from tune_resume._code.cache import cached
-from tune_resume._code.put_back import put_back_in_copy
-from tune_resume._code.source import CODE_SUFFIXES, Source, is_code
+from tune_resume._code.output.put_back import put_back_in_copy
 from tune_resume._record.blobs import Blobs, digest_of
 from tune_resume._record.output import StoredOutput
+from tune_resume._record.source import CODE_SUFFIXES, Source, is_code
 
 _COPY = "parent/project"  # with a folder above it, for links to what lies beside the project
 _SUFFIXES = (*machinery.EXTENSION_SUFFIXES, *machinery.SOURCE_SUFFIXES)  # in the order that Python tries

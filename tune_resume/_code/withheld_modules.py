@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-from tune_resume._code.source import Reason, Source
+from tune_resume._record.source import Reason, Source
 
 
 def withheld_modules(sources: Iterable[Source]) -> list[Path]:

@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tune_resume._code.source import Source
-from tune_resume._plan.carried import manifest_of
-from tune_resume._plan.checkpoint_names import PIECES, given_up_mark, index_of, own_pieces
-from tune_resume._plan.experiment import Experiment
+from tune_resume._checkpoints.names import PIECES, given_up_mark, index_of, own_pieces
+from tune_resume._checkpoints.state_files import manifest_of
+from tune_resume._experiment.experiment import Experiment
 from tune_resume._record.artifacts import read_index
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.events import Point
 from tune_resume._record.record import BLOBS
+from tune_resume._record.source import Source
 
 _DIGEST = re.compile(rb"[0-9a-f]{64}")
 

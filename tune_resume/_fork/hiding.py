@@ -5,10 +5,10 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from tune_resume._code.withholding import Hider, credentials_of, find_secrets, secrets_of
+from tune_resume._checkpoints.state_files import STATE
+from tune_resume._environment.withholding import Hider, credentials_of, find_secrets, secrets_of
+from tune_resume._experiment.experiment import Experiment
 from tune_resume._fork.contents import File
-from tune_resume._plan.carried import STATE
-from tune_resume._plan.experiment import Experiment
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.events import Point

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tune_resume._plan.rows import Row
-from tune_resume._plan.trial import TrialState
+from tune_resume._experiment.rows import Row
+from tune_resume._experiment.trial import TrialState
 from tune_resume._record import events
 from tune_resume._record.events import Event, Point
 

@@ -5,11 +5,10 @@ import os
 import sys
 from dataclasses import replace
 
-from tune_resume._code.source import Source
-from tune_resume._code.withholding import secrets_of
 from tune_resume._common import generators
 from tune_resume._common.containment import refusing_obstacles
 from tune_resume._common.wording import listed
+from tune_resume._environment.withholding import secrets_of
 from tune_resume._loop.preparation import PreparedLoop, prepare, refuse_other_folders
 from tune_resume._loop.request import LoopRequest
 from tune_resume._loop.session import LoopSession
@@ -24,11 +23,12 @@ from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease, refuse_if_running_here
 from tune_resume._record.record import Record
+from tune_resume._record.source import Source
 from tune_resume._rllib.internals import is_multi_agent
-from tune_resume._run.attempts import next_attempt
-from tune_resume._run.capture import say_what_is_recorded, with_this_process, write_attempt
-from tune_resume._run.signals import leaving_on_sigterm
-from tune_resume._run.surroundings import changed_by_the_shell
+from tune_resume._run.recording.attempts import next_attempt
+from tune_resume._run.recording.capture import say_what_is_recorded, with_this_process, write_attempt
+from tune_resume._run.recording.environment import changed_by_the_shell
+from tune_resume._run.signals.handlers import leaving_on_sigterm
 from tune_resume._secrets import references
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 
+from tune_resume._checkpoints.inspection import ReadingInspection
+from tune_resume._checkpoints.names import index_of
+from tune_resume._checkpoints.state_files import STATE
 from tune_resume._common.wording import listed
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.locate import enclosing_experiment
+from tune_resume._experiment.reading import read_experiment
+from tune_resume._experiment.tune_state import is_state_file
 from tune_resume._loop.request import LoopRequest
 from tune_resume._loop.settings import Settings, refuse_fixed
-from tune_resume._plan.carried import STATE
-from tune_resume._plan.checkpoint_names import index_of
-from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.going_back import WentBack
-from tune_resume._plan.inspection import ReadingInspection
-from tune_resume._plan.locate import enclosing_experiment
 from tune_resume._plan.plan import Choices, Plan, TrialPlan, make_plan
 from tune_resume._plan.problems import problems_of, refuse_over
-from tune_resume._plan.reading import read_experiment
-from tune_resume._plan.tune_state import is_state_file
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder, malformed_as_damage
 from tune_resume._record.record import Record
@@ -22,7 +22,7 @@ from tune_resume._rllib.internals import build_config
 from tune_resume._rllib.loading import internals
 from tune_resume._rllib.loading.building import opened_checkpoint
 from tune_resume._rllib.loading.selection import select
-from tune_resume._run.descriptions import differences
+from tune_resume._search.descriptions import differences
 from tune_resume.errors import ResumeError
 
 _START_FROM = "Pass a new folder as the path, and this one as start_from=."

@@ -7,7 +7,7 @@ from tune_resume._plan.going_back import GoingBack
 from tune_resume._record.attempt import Options
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
-from tune_resume._run.signals import Handlers
+from tune_resume._run.signals.handlers import Handlers
 from tune_resume._worker.bundle import Bundle
 
 

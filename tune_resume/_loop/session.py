@@ -2,7 +2,8 @@
 
 import traceback
 
-from tune_resume._loop.logs import Logs
+from tune_resume._logs.files import LogMarker
+from tune_resume._logs.without_tune import Logs
 from tune_resume._loop.preparation import PreparedLoop
 from tune_resume._loop.request import LoopRequest
 from tune_resume._loop.settings import overrides_in
@@ -14,7 +15,6 @@ from tune_resume._record.lease import Lease
 from tune_resume._resume.repair import restore_past, roll_back
 from tune_resume._rllib import overrides
 from tune_resume._rllib import workers as rllib_workers
-from tune_resume._run.history import LogMarker
 from tune_resume._run.session import Session, Start
 from tune_resume._worker import uploads
 from tune_resume._worker.setup import Setup

@@ -17,7 +17,7 @@ from tune_resume._rllib.hints import AlgorithmConfig
 from tune_resume._rllib.internals import spellings
 from tune_resume._rllib.overrides.internals import why_fixed
 from tune_resume._rllib.state.internals import is_a, settings_of
-from tune_resume._run.descriptions import describe, describe_space
+from tune_resume._search.descriptions import describe, describe_space
 from tune_resume._secrets import references
 from tune_resume.errors import ResumeError
 from tune_resume.handles import in_essence

@@ -4,9 +4,9 @@ import ast
 import contextlib
 from pathlib import Path
 
-from tune_resume._code.source import CODE_SUFFIXES, Source
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
+from tune_resume._record.source import CODE_SUFFIXES, Source
 from tune_resume.errors import ResumeError
 
 _SCRIPT = ""  # stands for its name, which may change

@@ -3,11 +3,11 @@
 import uuid
 from dataclasses import dataclass, field
 
-from tune_resume._plan.catalog import Catalog
-from tune_resume._plan.choice import CheckpointChoice
-from tune_resume._plan.experiment import Experiment
-from tune_resume._plan.inspection import ReadingInspection
-from tune_resume._plan.trial import TrialState
+from tune_resume._checkpoints.inspection import ReadingInspection
+from tune_resume._experiment.catalog import Catalog
+from tune_resume._experiment.choice import CheckpointChoice
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.trial import TrialState
 from tune_resume._record.attempt import Attempt, Rewind
 from tune_resume._record.events import Point
 from tune_resume.errors import DamagedRecord, ResumeError

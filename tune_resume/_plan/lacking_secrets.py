@@ -5,11 +5,11 @@ import contextlib
 import os
 from collections.abc import Collection, Iterable, Iterator
 
-from tune_resume._code import environment
-from tune_resume._code.withholding import secrets_named_in
-from tune_resume._plan.carried import STATE, VARIABLES
-from tune_resume._plan.checkpoint_names import PIECES, index_of, variables_piece
-from tune_resume._plan.experiment import Experiment
+from tune_resume._checkpoints.names import PIECES, index_of, variables_piece
+from tune_resume._checkpoints.state_files import STATE, VARIABLES
+from tune_resume._environment import variables as environment
+from tune_resume._environment.withholding import secrets_named_in
+from tune_resume._experiment.experiment import Experiment
 from tune_resume._plan.problems import Problem
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs

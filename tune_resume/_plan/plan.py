@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from tune_resume._checkpoints.inspection import Inspection
+from tune_resume._checkpoints.set_aside import MARK, folders_after, last_kept_in_place, stale_after
 from tune_resume._common.progress import counted
 from tune_resume._common.wording import in_short
-from tune_resume._plan.experiment import Experiment
-from tune_resume._plan.inspection import Inspection
-from tune_resume._plan.logs import LogPlan, are_logs_whole, plan_logs
-from tune_resume._plan.stale import MARK, folders_after, last_kept_in_place, stale_after
-from tune_resume._plan.trial import TrialState
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.trial import TrialState
+from tune_resume._logs.cuts import LogPlan, are_logs_whole, plan_logs
 from tune_resume._record.events import (
     BY_RULE,
     Event,

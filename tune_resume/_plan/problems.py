@@ -6,17 +6,23 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tune_resume._code.edits import changed_files, changed_files_text, lacking_files
-from tune_resume._code.packages import canonical, changed_packages, other_python, other_ray, refusal_of_ray
-from tune_resume._code.requirements import pin_of
-from tune_resume._code.source import Source
 from tune_resume._code.usage import usage_of
 from tune_resume._code.withheld_modules import is_lacking, withheld_modules
 from tune_resume._common.wording import listed, quoted
-from tune_resume._plan.experiment import Experiment
+from tune_resume._environment.packages import (
+    canonical,
+    changed_packages,
+    other_python,
+    other_ray,
+    refusal_of_ray,
+)
+from tune_resume._environment.requirements import pin_of
+from tune_resume._experiment.experiment import Experiment
 from tune_resume._plan.needs import Need
 from tune_resume._record.artifacts import read_index
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
+from tune_resume._record.source import Source
 from tune_resume.errors import DamagedRecord, IncompatibleRecord, MissingRegistration, ResumeError
 
 _ERRORS = {

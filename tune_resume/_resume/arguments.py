@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tune_resume._checkpoints.state_files import is_whole
 from tune_resume._common.nested import leaves, merged
+from tune_resume._experiment.experiment import Experiment
 from tune_resume._pickles.store import PickleStore
-from tune_resume._plan.carried import is_whole
-from tune_resume._plan.experiment import Experiment
 from tune_resume._ray import registry, search, space
 from tune_resume._resume.changes import Changes
 from tune_resume._run.arguments import RunArguments

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from ray import tune
 from ray.tune.callback import CallbackList
 
-from tune_resume._plan.tune_state import session_of
+from tune_resume._experiment.tune_state import session_of
+from tune_resume._integrations.callbacks.keys import give_keys_back, is_masked, keys_of
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.tuner import TunerFile
 from tune_resume._resume.preparation import PreparedResume
-from tune_resume._run.callbacks.keys import give_keys_back, is_masked, keys_of
 from tune_resume._run.tune_session import TuneSession
 from tune_resume._secrets import references
 

@@ -10,14 +10,14 @@ from ray import tune
 
 from tune_resume._common.nested import flattened, leaves, subscripted
 from tune_resume._common.wording import in_short
-from tune_resume._plan.experiment import Experiment
-from tune_resume._plan.repeats import comparable
-from tune_resume._plan.trial import TrialState
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.trial import TrialState
 from tune_resume._ray import resources, search, space
 from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL
-from tune_resume._resume.stopping import is_rule, stopped_by
+from tune_resume._results.repeats import comparable
 from tune_resume._run.arguments import RunArguments, StopRule
-from tune_resume._run.descriptions import describe
+from tune_resume._search.descriptions import describe
+from tune_resume._search.stopping import is_rule, stopped_by
 from tune_resume.errors import ResumeError, did_you_mean
 
 

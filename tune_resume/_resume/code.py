@@ -11,14 +11,14 @@ from tune_resume._code import artifacts
 from tune_resume._code.edits import changed_files
 from tune_resume._code.importer import Finder, holds
 from tune_resume._code.modules import file_of, imported_modules, is_users, locations_of
+from tune_resume._code.output.put_back import put_back_in_edited
 from tune_resume._code.project import capture_project
-from tune_resume._code.put_back import put_back_in_edited
-from tune_resume._code.source import Source
 from tune_resume._pickles import portable
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.output import StoredOutput
-from tune_resume._run.attempts import artifact_origins
+from tune_resume._record.source import Source
+from tune_resume._run.recording.attempts import artifact_origins
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup
 from tune_resume.errors import ResumeError

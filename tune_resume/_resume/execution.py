@@ -8,7 +8,9 @@ from functools import partial
 
 from ray import tune
 
-from tune_resume._code.withholding import credentials_of
+from tune_resume._environment.withholding import credentials_of
+from tune_resume._integrations.callbacks.keys import keys_of
+from tune_resume._integrations.mlflow.store import point_at_stores
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import search
 from tune_resume._ray.run import TuneCall
@@ -18,18 +20,16 @@ from tune_resume._record.lease import Lease
 from tune_resume._resume.callbacks import Callbacks
 from tune_resume._resume.preparation import PreparedResume
 from tune_resume._resume.repair import roll_back
-from tune_resume._resume.stopping import restore_stopper
 from tune_resume._resume.trials import restore_trials_into, skip_trials
-from tune_resume._run.attempts import describe_attempt, store_artifacts
-from tune_resume._run.callbacks.keys import keys_of
-from tune_resume._run.callbacks.mlflow_store import point_at_stores
-from tune_resume._run.capture import fit_to_store
-from tune_resume._run.named import still_needed
+from tune_resume._run.recording.attempts import describe_attempt, store_artifacts
+from tune_resume._run.recording.capture import fit_to_store
+from tune_resume._run.recording.environment import with_surroundings
+from tune_resume._run.recording.named import still_needed
 from tune_resume._run.session import Start
-from tune_resume._run.signals import Handlers
+from tune_resume._run.signals.handlers import Handlers
 from tune_resume._run.supervisor import Supervisor
-from tune_resume._run.surroundings import with_surroundings
 from tune_resume._run.tune_session import TuneSession
+from tune_resume._search.stopping import restore_stopper
 from tune_resume._worker.setup import Setup
 
 

@@ -9,14 +9,15 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tune_resume._code.withholding import secrets_of
+from tune_resume._checkpoints.inspection import ReadingInspection
 from tune_resume._common.containment import Refusal, contained
+from tune_resume._environment.withholding import secrets_of
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.reading import read_experiment
+from tune_resume._integrations.callbacks.keys import keys_of
 from tune_resume._pickles.store import PickleStore
-from tune_resume._plan.experiment import Experiment
-from tune_resume._plan.inspection import ReadingInspection
 from tune_resume._plan.lacking_secrets import lacking_secrets
 from tune_resume._plan.plan import Choices, Plan, make_plan
-from tune_resume._plan.reading import read_experiment
 from tune_resume._ray import contract, registry, search, space
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.folder import Folder, storage_errors
@@ -24,16 +25,15 @@ from tune_resume._record.lease import Lease
 from tune_resume._record.record import Record
 from tune_resume._resume.changes import Changes
 from tune_resume._resume.repair import roll_back
-from tune_resume._resume.stopping import restore_stopper, show_later_rows
 from tune_resume._resume.trials import restore_trials_into, skip_trials
-from tune_resume._run.callbacks.keys import keys_of
-from tune_resume._run.capture import fit_to_store, write_attempt
-from tune_resume._run.descriptions import describe_space
 from tune_resume._run.launch import Launch, plain_attempt
+from tune_resume._run.recording.capture import fit_to_store, write_attempt
 from tune_resume._run.session import Start
 from tune_resume._run.supervisor import Supervisor
 from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._run.tune_session import TuneSession
+from tune_resume._search.descriptions import describe_space
+from tune_resume._search.stopping import restore_stopper, show_later_rows
 from tune_resume._secrets import references
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup

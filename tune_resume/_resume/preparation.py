@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 
 from ray import tune
 
-from tune_resume._code import environment
-from tune_resume._code.packages import has_met_other_ray, other_ray
-from tune_resume._code.withholding import secrets_of
+from tune_resume._checkpoints.inspection import Inspection, ReadingInspection
 from tune_resume._common.wording import listed
+from tune_resume._environment import variables as environment
+from tune_resume._environment.packages import has_met_other_ray, other_ray
+from tune_resume._environment.withholding import secrets_of
+from tune_resume._experiment.catch_up import catch_up
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._pickles.store import PickleStore
-from tune_resume._plan.catch_up import catch_up
-from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.going_back import WentBack
-from tune_resume._plan.inspection import Inspection, ReadingInspection
 from tune_resume._plan.lacking_secrets import lacking_secrets
 from tune_resume._plan.plan import Plan, make_plan
 from tune_resume._plan.problems import Problem, problems_of, refuse_over, run_it_again
-from tune_resume._plan.reading import read_experiment
 from tune_resume._ray import contract, job
 from tune_resume._record.attempt import Attempt
 from tune_resume._resume import checks
@@ -28,10 +28,10 @@ from tune_resume._resume.other_ray import placeholders
 from tune_resume._resume.other_ray.pickles import verify_pickles
 from tune_resume._resume.request import Request
 from tune_resume._resume.script import compare_with_script
-from tune_resume._resume.takeover import take_over
+from tune_resume._resume.without_record.takeover import take_over
 from tune_resume._run.arguments import RunArguments
-from tune_resume._run.attempts import worth_recording
-from tune_resume._run.surroundings import ResumedSurroundings
+from tune_resume._run.recording.attempts import worth_recording
+from tune_resume._run.recording.environment import ResumedSurroundings
 from tune_resume._secrets import references
 from tune_resume._worker.registrations import Registrations, undone_afterwards
 from tune_resume.errors import ResumeError

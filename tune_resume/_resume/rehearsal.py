@@ -10,27 +10,27 @@ from typing import Any
 import ray
 from ray import tune
 
-from tune_resume._plan.carried import Manifest, manifest_of
-from tune_resume._plan.experiment import Experiment
+from tune_resume._checkpoints.state_files import Manifest, manifest_of
+from tune_resume._common.tracebacks import COLOURS
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.summary import read_journal
+from tune_resume._experiment.trial import TrialState
 from tune_resume._plan.plan import Choices
-from tune_resume._plan.repeats import repeats_of
-from tune_resume._plan.summary import read_journal
-from tune_resume._plan.tracebacks import COLOURS
-from tune_resume._plan.trial import TrialState
 from tune_resume._ray import contract, registry, resources, trainables, trials
 from tune_resume._record.events import BY_ITSELF, Point, TrialRewound
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.lease import Lease
 from tune_resume._record.record import Record
-from tune_resume._resume.backstage import backstage
+from tune_resume._results.repeats import repeats_of
 from tune_resume._resume.callbacks import Callbacks
 from tune_resume._resume.changes import Changes
 from tune_resume._resume.execution import Execution
 from tune_resume._resume.preparation import prepare
 from tune_resume._resume.request import Request
+from tune_resume._resume.scratch_run import backstage
 from tune_resume._rllib.internals import build_config
-from tune_resume._run.signals import users_handlers
+from tune_resume._run.signals.handlers import users_handlers
 from tune_resume._worker.bundle import Bundle
 from tune_resume.errors import ResumeError
 

@@ -5,15 +5,15 @@ import contextlib
 import pickle
 from collections.abc import Sequence
 
+from tune_resume._checkpoints.set_aside import set_aside
 from tune_resume._common.nested import merged
+from tune_resume._experiment.trial import TrialState
 from tune_resume._plan.plan import Plan, TrialPlan
-from tune_resume._plan.stale import set_aside
-from tune_resume._plan.trial import TrialState
 from tune_resume._ray import trials
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.events import ERROR, Event, Point
 from tune_resume._record.folder import Folder
-from tune_resume._run import results
+from tune_resume._results import encoding as results
 from tune_resume._run.checkpoints import checkpoint_at
 from tune_resume._run.session import Session
 from tune_resume._secrets import references

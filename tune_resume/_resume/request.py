@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, cast
 
+from tune_resume._integrations.callbacks.keys import keys_of
 from tune_resume._plan.going_back import GoingBack
 from tune_resume._plan.plan import Choices
 from tune_resume._plan.problems import Allowed
 from tune_resume._record.folder import Folder
 from tune_resume._resume.changes import Changes
-from tune_resume._run.callbacks.keys import keys_of
 from tune_resume._worker.bundle import Bundle
 
 Code = Literal["recorded", "current"]

@@ -19,16 +19,16 @@ from tune_resume._code.invocation import script_file
 from tune_resume._code.modules import attributes_of
 from tune_resume._common.containment import contained
 from tune_resume._common.nested import flattened
+from tune_resume._experiment.experiment import Experiment
 from tune_resume._pickles import portable
 from tune_resume._pickles.likeness import differences
-from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.problems import Problem
 from tune_resume._ray import registry, search
 from tune_resume._ray.tuner import TunerFile
 from tune_resume._record.attempt import Attempt
 from tune_resume._resume.request import Request
-from tune_resume._run import descriptions
-from tune_resume._run.descriptions import describe, describe_space
+from tune_resume._search import descriptions
+from tune_resume._search.descriptions import describe, describe_space
 from tune_resume._worker.registrations import Registrations
 
 _LOSS = "An edit to the script's functions or settings may be passed over without a word"

@@ -9,15 +9,15 @@ from functools import partial
 from ray.tune.search import SearchAlgorithm
 
 from tune_resume._common.progress import counted
+from tune_resume._logs import files as history
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import search, space, trials
-from tune_resume._ray.dormant import DormantTrial
+from tune_resume._ray.lazy_trials import DormantTrial
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.events import ERROR, PAUSED, PENDING, RUNNING, SKIPPED
+from tune_resume._results.metric_analysis import replay_results
 from tune_resume._resume.changes import Changes
 from tune_resume._resume.repair import restore_past
-from tune_resume._run import history
-from tune_resume._run.tallies import replay_results
 from tune_resume._run.tune_session import TuneSession
 
 

@@ -10,11 +10,11 @@ from functools import partial
 
 from pyarrow.fs import FileSystem
 
-from tune_resume._plan.carried import carries_state
-from tune_resume._plan.checkpoint_names import PIECES, index_of
-from tune_resume._plan.glance import RETURNS, number_at
+from tune_resume._checkpoints.names import PIECES, index_of
+from tune_resume._checkpoints.retention import TrialPieces, free_bytes
+from tune_resume._checkpoints.state_files import carries_state
+from tune_resume._experiment.trial_status import RETURNS, number_at
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._plan.retention import TrialPieces, free_bytes
 from tune_resume._ray import trainables, trials
 from tune_resume._ray.hook import Board
 from tune_resume._ray.protocols import Checkpoint, Trial

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from tune_resume._common.containment import Containment
-from tune_resume._plan.trial import TrialState, precedes_reseeding
+from tune_resume._experiment.trial import TrialState, precedes_reseeding
 from tune_resume._ray.hook import Board
 from tune_resume._record.outages import StorageOutage
 from tune_resume._worker.reseeding import failure_topic, seed_topic

@@ -4,30 +4,35 @@ import contextlib
 import logging
 from dataclasses import dataclass, replace
 
-from tune_resume._code.source import Source
-from tune_resume._code.withholding import secrets_of
 from tune_resume._common.containment import Refusal, refusing_obstacles
 from tune_resume._common.wording import quoted
+from tune_resume._environment.withholding import secrets_of
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.summary import read_journal
+from tune_resume._experiment.tune_state import is_state_file
+from tune_resume._integrations.callbacks.keys import keys_of
 from tune_resume._pickles.store import PickleStore
-from tune_resume._plan.experiment import Experiment
 from tune_resume._plan.plan import Choices, make_plan
-from tune_resume._plan.summary import read_journal
-from tune_resume._plan.tune_state import is_state_file
 from tune_resume._ray import registry, search
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.attempt import Attempt, Options
 from tune_resume._record.folder import Folder, storage_errors
 from tune_resume._record.lease import Lease
 from tune_resume._record.record import Record
-from tune_resume._run.attempts import describe_attempt
-from tune_resume._run.baseline import store_baseline
-from tune_resume._run.callbacks.keys import keys_of
-from tune_resume._run.capture import fit_to_store, say_what_is_recorded, with_this_process, write_attempt
-from tune_resume._run.named import named_at_launch
+from tune_resume._record.source import Source
+from tune_resume._run.recording.attempts import describe_attempt
+from tune_resume._run.recording.baseline import store_baseline
+from tune_resume._run.recording.capture import (
+    fit_to_store,
+    say_what_is_recorded,
+    with_this_process,
+    write_attempt,
+)
+from tune_resume._run.recording.environment import SURROUNDINGS
+from tune_resume._run.recording.named import named_at_launch
 from tune_resume._run.session import Start
-from tune_resume._run.signals import Handlers
+from tune_resume._run.signals.handlers import Handlers
 from tune_resume._run.supervisor import Supervisor
-from tune_resume._run.surroundings import SURROUNDINGS
 from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._run.tune_session import TuneSession
 from tune_resume._secrets import references

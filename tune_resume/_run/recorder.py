@@ -8,23 +8,23 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Concatenate, ParamSpec
 
+from tune_resume._checkpoints.names import index_of
 from tune_resume._common.containment import Containment
 from tune_resume._common.wording import without_addresses
-from tune_resume._plan.checkpoint_names import index_of
-from tune_resume._plan.trial import TrialState
+from tune_resume._experiment.trial import TrialState
+from tune_resume._logs.files import logs_written
 from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._record import events
 from tune_resume._record.attempt import utc_now
 from tune_resume._record.events import BY_SCHEDULER, ERROR, NODE_LOST, PAUSED, TERMINATED, LogMarks, Point
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._run import results
+from tune_resume._results import encoding as results
+from tune_resume._results.metric_analysis import TALLY_EVERY, tally_of
 from tune_resume._run.checkpoints import relative_path
 from tune_resume._run.faults import is_lost_node
-from tune_resume._run.history import logs_written
-from tune_resume._run.search_state import SearchState
-from tune_resume._run.tallies import TALLY_EVERY, tally_of
 from tune_resume._run.trial_events import point_reached, status_changed, without_config
+from tune_resume._search.state import SearchState
 from tune_resume._worker import uploads
 
 # Rows wait for a commit this many times as long as the last one took, so they cost little anywhere.

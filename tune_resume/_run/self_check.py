@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass, field
 
 from tune_resume._common.containment import Containment
 from tune_resume._common.wording import quoted
+from tune_resume._experiment.rows import Row
+from tune_resume._experiment.trial import TrialState
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._plan.repeats import Difference, Repeat, comparable, differences
-from tune_resume._plan.rows import Row
-from tune_resume._plan.trial import TrialState
 from tune_resume._record.events import StepRepeated
 from tune_resume._record.record import Record
-from tune_resume._run import results
+from tune_resume._results import encoding as results
+from tune_resume._results.repeats import Difference, Repeat, comparable, differences
 from tune_resume._run.recorder import Recorder
 from tune_resume._run.trial_events import without_config
 from tune_resume._secrets import references

@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from ray import cloudpickle
 
 from tune_resume._common.containment import Containment
-from tune_resume._plan.experiment import Experiment
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.summary import summarize
+from tune_resume._logs.files import LogMarker
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._plan.summary import summarize
 from tune_resume._ray import hook, registry
 from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._record.journal import PACK_BYTES, JournalWriter
@@ -23,12 +24,11 @@ from tune_resume._record.lease import Lease
 from tune_resume._rllib import workers as rllib_workers
 from tune_resume._run.checkpoints import CheckpointKeeper, relative_path
 from tune_resume._run.faults import RestoreMarks
-from tune_resume._run.history import LogMarker
 from tune_resume._run.recorder import Recorder
-from tune_resume._run.search_state import SearchState
 from tune_resume._run.self_check import SelfCheck
-from tune_resume._run.signals import Handlers, StopRequest
-from tune_resume._run.unsaved import UnsavedWork
+from tune_resume._run.signals.handlers import Handlers, StopRequest
+from tune_resume._run.signals.unsaved import UnsavedWork
+from tune_resume._search.state import SearchState
 from tune_resume._secrets import references
 from tune_resume._trainables.options import Options
 from tune_resume._worker.setup import Setup

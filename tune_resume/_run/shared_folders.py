@@ -2,12 +2,12 @@
 
 import functools
 
-from tune_resume._plan.checkpoint_names import PIECES, index_of
-from tune_resume._plan.launches import owners_of_folders
-from tune_resume._plan.stale import last_kept_in_place, set_aside, stale_after
+from tune_resume._checkpoints.names import PIECES, index_of
+from tune_resume._checkpoints.set_aside import last_kept_in_place, set_aside, stale_after
+from tune_resume._experiment.launches import owners_of_folders
+from tune_resume._logs.files import logs_in
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
-from tune_resume._run.history import logs_in
 
 _TUNES_OTHER_FILES = ("params.json", "params.pkl", "error.txt", "error.pkl")
 

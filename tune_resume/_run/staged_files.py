@@ -9,8 +9,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from tune_resume._plan.logs import EVENTS, TABLES
-from tune_resume._plan.trial import TrialState
+from tune_resume._experiment.trial import TrialState
+from tune_resume._logs.cuts import EVENTS, TABLES
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.events import FilesStaged

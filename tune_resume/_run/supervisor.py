@@ -16,8 +16,8 @@ from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._ray.train import RETURNED
 from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL, RUNNING
 from tune_resume._run.faults import is_lost_node
-from tune_resume._run.stop_keys import StopKeys
 from tune_resume._run.tune_session import TuneSession
+from tune_resume._search.stop_keys import StopKeys
 from tune_resume._trainables.options import BOUNDARY
 
 logger = logging.getLogger(__name__)

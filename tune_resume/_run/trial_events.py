@@ -13,7 +13,7 @@ from tune_resume._ray.protocols import Trial
 from tune_resume._ray.trials import unresolved_config
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.events import Point, PointReached, StatusChanged
-from tune_resume._run import results
+from tune_resume._results import encoding as results
 
 
 class ConfigPickler:

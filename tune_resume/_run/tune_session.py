@@ -5,28 +5,28 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tune_resume._code.output.driver import keeping_output
 from tune_resume._common.nested import flattened, merged
-from tune_resume._plan.experiment import Experiment
-from tune_resume._plan.tune_state import misleading_state
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.tune_state import misleading_state
+from tune_resume._integrations.callbacks.past import Past
+from tune_resume._integrations.callbacks.states import CallbackKeeper
+from tune_resume._logs.files import LogMarker
 from tune_resume._ray import resources, schedulers
 from tune_resume._ray.history import protect_logs
 from tune_resume._ray.protocols import Checkpoint, Trial
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.events import CallbacksSaved, SearcherSaved, SnapshotSaved
 from tune_resume._record.lease import Lease
-from tune_resume._run.backlog import Backlog
-from tune_resume._run.callbacks.keeper import CallbackKeeper
-from tune_resume._run.callbacks.past import Past
-from tune_resume._run.history import LogMarker
-from tune_resume._run.output import keeping_output
+from tune_resume._run.lazy_trials import Backlog
 from tune_resume._run.realignment import Realignment
-from tune_resume._run.search_state import SearchState
 from tune_resume._run.session import Session, Start
 from tune_resume._run.shared_folders import SharedFolders
-from tune_resume._run.signals import Handlers
+from tune_resume._run.signals.handlers import Handlers
 from tune_resume._run.staged_files import StagedFiles
 from tune_resume._run.trainable_marks import TrainableMarks
 from tune_resume._run.trial_events import ConfigPickler
+from tune_resume._search.state import SearchState
 from tune_resume._secrets import references
 from tune_resume._worker.setup import Setup
 

@@ -26,6 +26,7 @@ RENAMED = {
     "tune_resume._rllib.state.buffers:SavedBuffer": "tune_resume._rllib.state.format_2",
     "tune_resume._rllib.state.pickling": "tune_resume._state.pickling",
     "tune_resume._rllib.state.snapshot": "tune_resume._state.snapshot",
+    "tune_resume._rllib.state.tape": "tune_resume._rllib.state.episode_replay",
     "tune_resume._rllib.state.tensors": "tune_resume._state.tensors",
 }
 

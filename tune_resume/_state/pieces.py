@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import pyarrow
 
-from tune_resume._plan import carried
-from tune_resume._plan.checkpoint_names import PIECES, piece_name
+from tune_resume._checkpoints import state_files as carried
+from tune_resume._checkpoints.names import PIECES, piece_name
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import PASSING, StorageOutage, patiently
 from tune_resume._state.chunks import ChunkWriter, LostPiece

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tune_resume._checkpoints.names import generators_piece, index_of
+from tune_resume._checkpoints.state_files import read_piece
 from tune_resume._common import generators
 from tune_resume._common.containment import contained
-from tune_resume._plan.carried import read_piece
-from tune_resume._plan.checkpoint_names import generators_piece, index_of
 from tune_resume._ray import trainables
 from tune_resume._ray.patches import patched
 from tune_resume._record.folder import Folder

@@ -12,8 +12,8 @@ from tune_resume._trainables.options import Options
 from tune_resume._worker import checkpoint_use
 
 if TYPE_CHECKING:
+    from tune_resume._integrations.ray_train.worker_state import TrainWorker
     from tune_resume._trainables.function_trial import FunctionTrial
-    from tune_resume._trainables.train_worker import TrainWorker
 
 _LOSS = "A function's checkpoints hold only what it saves, so a resume is not exact"
 
@@ -85,7 +85,7 @@ class FunctionHooks:
         @functools.wraps(target)
         def run() -> object:
             with contained_unless_passing(_LOSS):
-                from tune_resume._trainables.train_worker import TrainWorker
+                from tune_resume._integrations.ray_train.worker_state import TrainWorker
 
                 self.worker = TrainWorker(train.current_context(), self.options, threading.current_thread())
             try:

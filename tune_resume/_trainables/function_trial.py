@@ -13,8 +13,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from tune_resume._checkpoints.names import index_of
 from tune_resume._common.containment import contained
-from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._ray import train, trainables
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import contained_unless_passing

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from tune_resume._checkpoints.names import pass_end_piece
 from tune_resume._common.containment import contained
-from tune_resume._plan.checkpoint_names import pass_end_piece
 from tune_resume._record.outages import contained_unless_passing
 from tune_resume._state.fingerprints import fingerprint
 from tune_resume._state.in_files import Place

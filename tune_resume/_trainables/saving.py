@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from ray import cloudpickle
 
-from tune_resume._plan.carried import VARIABLES, read_piece
-from tune_resume._plan.checkpoint_names import index_of, pass_end_piece, variables_piece
+from tune_resume._checkpoints.names import index_of, pass_end_piece, variables_piece
+from tune_resume._checkpoints.state_files import VARIABLES, read_piece
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import patiently
 from tune_resume._secrets import references

@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from tune_resume._common import generators
-from tune_resume._common.containment import contained
-from tune_resume._common.wording import in_short
-from tune_resume._plan.carried import (
+from tune_resume._checkpoints.names import BESIDE, variables_piece
+from tune_resume._checkpoints.retention import SPARE_BYTES, make_room
+from tune_resume._checkpoints.state_files import (
     VARIABLES,
     Manifest,
     manifest_beside,
     write_manifest,
     write_manifest_beside,
 )
-from tune_resume._plan.checkpoint_names import BESIDE, variables_piece
-from tune_resume._plan.retention import SPARE_BYTES, make_room
+from tune_resume._common import generators
+from tune_resume._common.containment import contained
+from tune_resume._common.wording import in_short
 from tune_resume._record.folder import Folder
 from tune_resume._state import in_files, tensors
 from tune_resume._state.fingerprints import fingerprint

@@ -1,10 +1,12 @@
 """The step of a worker's setup that carries the state of functions and classes. It loads no numpy."""
 
-from tune_resume._trainables import frameworks, function_hooks, internals, lightning
+from tune_resume._integrations import lightning
+from tune_resume._integrations import loops as frameworks
+from tune_resume._integrations.ray_train import name_train_runs
+from tune_resume._integrations.workers import wrap_on_import
+from tune_resume._trainables import function_hooks, internals
 from tune_resume._trainables.class_hooks import ClassHooks, FollowAlgorithm
 from tune_resume._trainables.options import Options
-from tune_resume._worker.frameworks import wrap_on_import
-from tune_resume._worker.ray_train import name_train_runs
 
 
 def carry_state(options: Options, follow_algorithm: FollowAlgorithm) -> None:

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field, replace
 
 from tune_resume._code.edits import sources_for_loading
 from tune_resume._code.importer import keep_as_last_resort
-from tune_resume._code.packages import check_compatible
-from tune_resume._code.source import Source
-from tune_resume._code.withholding import secrets_of
+from tune_resume._environment.packages import check_compatible
+from tune_resume._environment.withholding import secrets_of
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.lacking_secrets import holders_among, problems_with
 from tune_resume._plan.problems import refuse_over
 from tune_resume._ray import hook
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
+from tune_resume._record.source import Source
 from tune_resume._secrets import references
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.setup import Setup

@@ -1,6 +1,6 @@
 """Have a worker store what it writes into the project, which the driver cannot see on another node."""
 
-from tune_resume._code.output import LOSS, OutputKeeper
+from tune_resume._code.output.watcher import LOSS, OutputKeeper
 from tune_resume._code.recorded import Code
 from tune_resume._common.containment import contained
 from tune_resume._ray.patches import Function, patch_on_import

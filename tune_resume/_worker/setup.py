@@ -19,15 +19,15 @@ from tune_resume._code.importer import Finder
 from tune_resume._code.recorded import Code
 from tune_resume._code.tree import Output
 from tune_resume._common.containment import contained
+from tune_resume._integrations.ray_train import follow_train_runs
+from tune_resume._integrations.workers import watch_frameworks
 from tune_resume._ray import hook
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._secrets import references
 from tune_resume._worker import uploads
 from tune_resume._worker.checkpoint_use import watch_checkpoint_use
-from tune_resume._worker.frameworks import watch_frameworks
 from tune_resume._worker.output import keep_output
-from tune_resume._worker.ray_train import follow_train_runs
 from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.reseeding import reseed_functions
 from tune_resume._worker.script_paths import redirect_script_paths

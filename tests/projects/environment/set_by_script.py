@@ -2,7 +2,7 @@
 
 import os
 
-from tune_resume._code.environment import set_by_script
+from tune_resume._environment.variables import set_by_script
 
 from driver import answer
 

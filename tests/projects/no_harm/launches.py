@@ -12,8 +12,8 @@ from ray._private.runtime_env import setup_hook
 from ray.tune.execution.tune_controller import TuneController
 
 from tune_resume import RegistryCallback
-from tune_resume._run import capture
-from tune_resume._run import results as values
+from tune_resume._results import encoding as values
+from tune_resume._run.recording import capture
 from tune_resume._worker.setup import Setup
 
 from counting import api, count, tuner

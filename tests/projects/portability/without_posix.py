@@ -23,7 +23,7 @@ from tune_resume import ExperimentInUse
 from tune_resume._code.cache import cached
 from tune_resume._record.folder import Folder
 from tune_resume._record.lease import Lease
-from tune_resume._run.signals import StopRequest
+from tune_resume._run.signals.handlers import StopRequest
 
 stop = StopRequest({})
 stop.listen()

@@ -6,7 +6,7 @@ import signal
 from ray.rllib.algorithms.ppo import PPOConfig
 
 from tune_resume import resume_or_build
-from tune_resume._plan.reading import read_experiment
+from tune_resume._experiment.reading import read_experiment
 from tune_resume._record.folder import Folder
 
 from driver import EXP, answer, start

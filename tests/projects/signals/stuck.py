@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 
-from tune_resume._run import signals
+from tune_resume._run.signals import handlers as signals
 
 from driver import answer
 

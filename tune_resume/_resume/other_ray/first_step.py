@@ -14,23 +14,23 @@ from pathlib import Path
 
 from ray import cloudpickle, tune
 
-from tune_resume._code.packages import other_ray
 from tune_resume._common.containment import contained
 from tune_resume._common.nested import merged
+from tune_resume._common.tracebacks import cause_of
 from tune_resume._common.wording import in_short
+from tune_resume._environment.packages import other_ray
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._plan.tracebacks import cause_of
 from tune_resume._ray import hook, job, registry, resources, space, trials
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.events import ERROR
 from tune_resume._record.folder import Folder
-from tune_resume._resume.backstage import backstage
+from tune_resume._results import encoding as results
 from tune_resume._resume.other_ray.refusal import refuse_over
 from tune_resume._resume.preparation import PreparedResume
+from tune_resume._resume.scratch_run import backstage
 from tune_resume._rllib import workers
 from tune_resume._rllib.loading import comparison
-from tune_resume._run import results
 from tune_resume._run.checkpoints import checkpoint_at
 from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._trainables.options import Options

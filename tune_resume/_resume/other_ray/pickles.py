@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from tune_resume._experiment.experiment import Experiment
 from tune_resume._pickles import portable
 from tune_resume._pickles.store import PickleStore
-from tune_resume._plan.experiment import Experiment
 from tune_resume._ray import registry
 from tune_resume._ray.tuner import TunerFile
 from tune_resume._record.entries import read_snapshot

@@ -2,8 +2,8 @@
 
 import contextlib
 
+from tune_resume._experiment.experiment import Experiment
 from tune_resume._pickles.store import PickleStore
-from tune_resume._plan.experiment import Experiment
 from tune_resume._ray import contract, placeholder_names, space
 from tune_resume._run.trial_events import ConfigPickler
 

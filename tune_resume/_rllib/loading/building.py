@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from tune_resume._plan.carried import STATE
+from tune_resume._checkpoints.state_files import STATE
 from tune_resume._rllib import warm
 from tune_resume._rllib.hints import Algorithm, Policy, RLModule
 from tune_resume._rllib.internals import spellings

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tune_resume._checkpoints.names import index_of
+from tune_resume._checkpoints.state_files import STATE
 from tune_resume._common.wording import in_short
-from tune_resume._plan.carried import STATE
-from tune_resume._plan.checkpoint_names import index_of
 from tune_resume._ray import trainables
 from tune_resume._ray.patches import Function, patch_on_import
 from tune_resume._record.folder import Folder

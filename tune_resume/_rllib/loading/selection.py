@@ -11,14 +11,14 @@ from pathlib import Path
 
 from pyarrow.fs import FileSystem
 
-from tune_resume._code.withholding import secrets_of
-from tune_resume._plan.catalog import Catalog, trial_from_files
-from tune_resume._plan.choice import CheckpointChoice
+from tune_resume._environment.withholding import secrets_of
+from tune_resume._experiment.catalog import Catalog, trial_from_files
+from tune_resume._experiment.choice import CheckpointChoice
+from tune_resume._experiment.launches import launch_of_trial
+from tune_resume._experiment.locate import enclosing_experiment, find_experiment, is_experiment
+from tune_resume._experiment.summary import read_journal
 from tune_resume._plan.lacking_secrets import problems_with
-from tune_resume._plan.launches import launch_of_trial
-from tune_resume._plan.locate import enclosing_experiment, find_experiment, is_experiment
 from tune_resume._plan.problems import refuse_over
-from tune_resume._plan.summary import read_journal
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder

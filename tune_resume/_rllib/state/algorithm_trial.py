@@ -10,11 +10,11 @@ import uuid
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from tune_resume._checkpoints.retention import SPARE_BYTES, make_room
+from tune_resume._checkpoints.state_files import Manifest, write_manifest
 from tune_resume._common import generators
 from tune_resume._common.containment import contained
 from tune_resume._common.wording import in_short
-from tune_resume._plan.carried import Manifest, write_manifest
-from tune_resume._plan.retention import SPARE_BYTES, make_room
 from tune_resume._ray import trainables
 from tune_resume._ray.hook import Board
 from tune_resume._ray.patches import Function, patched
@@ -24,7 +24,7 @@ from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
 from tune_resume._rllib.state import format_2, internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
 from tune_resume._rllib.state.loading import NOT_RESTORED, restoring_whole
-from tune_resume._rllib.state.revival import CODE, Outcome, Terms
+from tune_resume._rllib.state.restoring import CODE, Outcome, Terms
 from tune_resume._state.baseline import describe
 from tune_resume._state.pieces import PieceWriter
 from tune_resume._trainables.class_trial import ClassTrial

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ray import cloudpickle
 
+from tune_resume._checkpoints.state_files import STATE, Manifest
 from tune_resume._common.wording import in_short
-from tune_resume._plan.carried import STATE, Manifest
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import PASSING, patiently
 from tune_resume._rllib.hints import Algorithm
@@ -21,7 +21,7 @@ from tune_resume._rllib.state import buffer_internals, episode_ids, format_2, ow
 from tune_resume._rllib.state.actors import Place, meet, on_actors
 from tune_resume._rllib.state.buffers import BufferReader, BufferStore, StoredBuffer, StoredBufferReader
 from tune_resume._rllib.state.process import Process, SavedProcess, role_of, spelled
-from tune_resume._rllib.state.revival import Outcome, Revival, Terms, revive
+from tune_resume._rllib.state.restoring import Outcome, Revival, Terms, revive
 from tune_resume._secrets import references
 from tune_resume._state import pickling, tensors
 from tune_resume._state.chunks import Chunks, ChunkWriter, LostPiece

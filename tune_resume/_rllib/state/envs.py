@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tune_resume._rllib.hints import Env
 from tune_resume._rllib.state import env_internals, format_2, internals
-from tune_resume._rllib.state.tape import Recording, Tap, Tape, replay
+from tune_resume._rllib.state.episode_replay import Recording, Tap, Tape, replay
 from tune_resume._state.baseline import VARIABLES, Baseline
 from tune_resume._state.kinds import Path
 from tune_resume._state.pickling import is_ez_pickle

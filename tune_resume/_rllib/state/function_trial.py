@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tune_resume._checkpoints.names import PIECES, is_shared, writer_of
+from tune_resume._checkpoints.state_files import Manifest, write_manifest_beside
 from tune_resume._common.containment import contained
-from tune_resume._plan.carried import Manifest, write_manifest_beside
-from tune_resume._plan.checkpoint_names import PIECES, is_shared, writer_of
 from tune_resume._ray import train, trainables
 from tune_resume._ray.hook import Board
 from tune_resume._record.folder import Folder
@@ -23,7 +23,7 @@ from tune_resume._rllib.state.algorithm_trial import AlgorithmTrial
 from tune_resume._rllib.state.carrier import SavedState, read_state
 from tune_resume._rllib.state.internals import folder_being_opened
 from tune_resume._rllib.state.loading import NOT_RESTORED
-from tune_resume._rllib.state.revival import CODE
+from tune_resume._rllib.state.restoring import CODE
 from tune_resume._worker import piece_marks
 
 _NOT_LOCAL = (

@@ -14,7 +14,7 @@ from tune_resume._rllib import offline
 from tune_resume._rllib.hints import Algorithm
 from tune_resume._rllib.state import owner_internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
-from tune_resume._rllib.state.revival import Outcome, Terms
+from tune_resume._rllib.state.restoring import Outcome, Terms
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,129 @@
+"""The files in which a trial carries the state that its own checkpoints leave out.
+
+A checkpoint holds the state and a manifest. What is large lies in pieces beside the checkpoints, which share
+them. A piece's name begins with the number of the checkpoint that wrote it.
+"""
+
+import contextlib
+import hashlib
+import json
+import pickletools
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from tune_resume._checkpoints.names import (
+    PIECES,
+    given_up_mark,
+    index_of,
+    is_shared,
+    manifest_piece,
+)
+from tune_resume._common.nested import from_known_fields
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._record.folder import Folder, malformed_as_damage
+from tune_resume._record.outages import patiently
+
+STATE, MANIFEST = "tune_resume_state.pkl", "tune_resume_state.json"
+VARIABLES = "tune_resume_variables.pkl"  # the state of a function or a class, in a checkpoint that we write
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a checkpoint says of its carried state to readers that unpickle nothing."""
+
+    not_carried: list[str] = field(default_factory=list)  # sentences
+    weights: str = ""  # a digest
+    pieces: list[str] = field(default_factory=list)
+    is_partial: bool = False  # an error that may pass, as of the storage, cost this save a part of the state
+    large: list[str] = field(default_factory=list)  # the names of what lies in the pieces
+
+    @classmethod
+    def joined(cls, manifests: Sequence["Manifest"]) -> "Manifest":
+        """Return the manifest of a checkpoint that holds several states."""
+        return cls(
+            not_carried=sorted({line for one in manifests for line in one.not_carried}),
+            weights="".join(sorted(one.weights for one in manifests)),
+            pieces=sorted({name for one in manifests for name in one.pieces}),
+            is_partial=any(one.is_partial for one in manifests),
+            large=sorted({name for one in manifests for name in one.large}),
+        )
+
+
+def read_manifest(checkpoint: Folder) -> Manifest | None:
+    """Return a checkpoint's manifest, or None if it carries no state."""
+    data = checkpoint.read(MANIFEST)
+    if data is None:
+        data = (checkpoint.parent / PIECES).read(manifest_piece(index_of(checkpoint.name)))
+    with malformed_as_damage(checkpoint / MANIFEST):
+        return None if data is None else from_known_fields(Manifest, json.loads(data))
+
+
+def manifest_of(checkpoint: Folder) -> Manifest:
+    """Return a checkpoint's manifest, which is empty if it carries no state."""
+    return read_manifest(checkpoint) or Manifest()
+
+
+def carries_state(files: Iterable[str]) -> bool:
+    """Tell that by a checkpoint's files. A function may have put an algorithm's anywhere among them."""
+    return any(name.rpartition("/")[2] in (STATE, MANIFEST) for name in files)
+
+
+def has_given_up(checkpoint: Folder) -> bool:
+    """Tell whether a checkpoint has given up its large parts, to save room."""
+    return (checkpoint.parent / PIECES).exists(given_up_mark(index_of(checkpoint.name)))
+
+
+def manifest_beside(trial: Folder, index: int) -> Manifest:
+    """Return what another part of the same save has written, such as an algorithm in a function."""
+    data = patiently(trial / PIECES, lambda: (trial / PIECES).read(manifest_piece(index)))
+    with contextlib.suppress(ValueError, TypeError):
+        return from_known_fields(Manifest, json.loads(data or ""))
+    return Manifest()
+
+
+def write_manifest_beside(trial: Folder, index: int, manifest: Manifest) -> None:
+    data = json.dumps(asdict(manifest)).encode()
+    patiently(trial / PIECES, lambda: (trial / PIECES).write(manifest_piece(index), data))
+
+
+def write_manifest(checkpoint: Path, manifest: Manifest) -> None:
+    (checkpoint / MANIFEST).write_text(json.dumps(asdict(manifest)))
+
+
+def piece_digest(data: bytes) -> str:
+    """Return the end of the name of a piece with these bytes."""
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
+def read_piece(trial: Folder, name: str) -> bytes | None:
+    """Return a piece's bytes, or None if it is proved missing or damaged. Raises `StorageOutage`."""
+    pieces = trial / PIECES
+
+    def read() -> bytes | None:
+        data = pieces.read(name)
+        if data is not None and _is_intact(name, data):
+            return data
+        # A mount that is gone has no files at all, and a broken connection can end a file early.
+        size = None if data is None else len(data)
+        if not trial.names() or pieces.sizes().get(name) != size:
+            raise OSError("its listing does not confirm what it gave")
+        return None
+
+    return patiently(pieces / name, read)
+
+
+def _is_intact(name: str, data: bytes) -> bool:
+    if is_shared(name):
+        return name.endswith(piece_digest(data))
+    try:  # it has no digest in its name, but a torn pickle lacks its end
+        return bool(list(pickletools.genops(data)))
+    except ValueError:
+        return False
+
+
+def is_whole(experiment: Experiment) -> bool:
+    """Tell whether the last checkpoint of each trial that has one carries the whole state."""
+    points = (trial.points[-1] for trial in experiment.in_order())
+    is_off = experiment.latest and experiment.latest.options["state"] == "off"
+    return not is_off and all(STATE in point.files for point in points if point.checkpoint)

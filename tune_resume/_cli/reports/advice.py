@@ -1,0 +1,140 @@
+"""What `doctor` adds to the problems: guesses from the JSON at what a resume loads, or cannot know."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+
+from tune_resume._checkpoints.state_files import MANIFEST, manifest_of
+from tune_resume._common.named import HOW_TO_MAKE, described
+from tune_resume._environment.withholding import secrets_of
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.trial import TrialState
+from tune_resume._plan.lacking_secrets import lacking_secrets
+from tune_resume._plan.needs import Need, needs_of
+from tune_resume._plan.problems import Problem, missing_name, unset_variables
+from tune_resume._record.attempt import Attempt
+from tune_resume.errors import DamagedRecord
+
+_ABSOLUTE_PATH = re.compile(r"(~?/|[A-Za-z]:[\\/])[^\n*?{}|$]{2,1000}")
+_SEE = "docs/rllib-state.md says more."
+
+
+def advice_on(experiment: Experiment, will_run: bool) -> Iterator[Problem]:
+    """Yield the advice. `will_run` says whether a resume has any trial to run."""
+    trials = experiment.in_order()
+    if last := experiment.latest:
+        yield from _unresolved_names(experiment, last, will_run)
+        yield from _environment(experiment, last, will_run)
+    else:
+        yield from _without_record(experiment.trainable, trials)
+    if last and last.named and will_run:
+        text = f"A resume is refused without {described(last.named)}. {HOW_TO_MAKE}"
+        yield Problem("warning", "actors", text)
+    if experiment.tune_state:
+        text = "Tune names each trial's checkpoint in a pickle, so the plan is an estimate from the folders."
+        yield Problem("unverified", "plan", text)
+    yield from _lost_paths(trials, experiment.record.attempts)
+    if last.rllib if last else any("env" in trial.config for trial in trials):
+        yield from _rllib_state(experiment, trials)
+
+
+def _environment(experiment: Experiment, last: Attempt, will_run: bool) -> Iterator[Problem]:
+    secrets = secrets_of(last, experiment.folder)
+    named: list[str] = []
+    if will_run and not last.loop:  # a loop's script brings its own
+        points = [trial.points[-1] for trial in experiment.in_order() if not trial.has_finished]
+        yield from lacking_secrets(experiment, secrets, points)
+        named = last.needed_variables
+    yield from unset_variables(last.withheld_variables, {*os.environ, *secrets.values, *named})
+
+
+def _unresolved_names(experiment: Experiment, last: Attempt, will_run: bool) -> Iterator[Problem]:
+    for need in (Need(*entry.split("/", 1)) for entry in last.unresolved):
+        known = last.names.get(need.category, [])
+        known = known + last.names.get("gymnasium", []) if need.category == "env" else known
+        if need.name not in known:  # else a resume has registered it since
+            refusal = need.explain("The experiment", "not recorded", known, "before the resume")
+            problem = missing_name(experiment, need, refusal)
+            yield problem if will_run else Problem("warning", problem.topic, problem.text)
+
+
+def _without_record(trainable: str, trials: list[TrialState]) -> Iterator[Problem]:
+    text = (
+        "There is no record, so nothing tells which code and packages it ran, whether its pickles load, "
+        "how many trials are left to create, or whether it still runs. A resume records it."
+    )
+    yield Problem("unverified", "record", text)
+    configs = [trial.config for trial in trials if "env" in trial.config]
+    needs = dict.fromkeys([Need("trainable", trainable), *(n for c in configs for n in needs_of(c))])
+    text = "The resuming process must register these names, unless RLlib or gymnasium knows them."
+    yield Problem("unverified", "names", text, tuple(f"{need.category} {need.name!r}" for need in needs))
+
+
+def _lost_paths(trials: list[TrialState], attempts: list[Attempt]) -> Iterator[Problem]:
+    paths = dict.fromkeys(pair for trial in trials for pair in _paths_in(_config_of(trial), ()))
+    # A trial that has not reported since an override still shows the old value.
+    replaced = {change.partition(" -> ")[0] for attempt in attempts for change in attempt.changes}
+    lost = tuple(
+        f"{'.'.join(keys)} = {path}"
+        for keys, path in paths
+        if f"config[{'/'.join(keys)}]: {path!r}" not in replaced
+        and not os.path.exists(os.path.expanduser(path))
+    )
+    if lost:
+        text = "These paths in the config do not exist on this machine. If they have moved, use config=."
+        yield Problem("warning", "paths", text, lost)
+
+
+def _paths_in(value: object, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+    if isinstance(value, str) and _ABSOLUTE_PATH.fullmatch(value):
+        yield keys, value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _paths_in(item, (*keys, key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _paths_in(item, keys)
+
+
+def _rllib_state(experiment: Experiment, trials: list[TrialState]) -> Iterator[Problem]:
+    name, option = experiment.trainable, experiment.latest.options["state"] if experiment.latest else "off"
+    saved = [trial for trial in trials if trial.points[-1].checkpoint]
+    whole = [trial for trial in saved if MANIFEST in trial.points[-1].files]
+    partial = (
+        trials if option == "off" else [trial for trial in saved if MANIFEST not in trial.points[-1].files]
+    )
+    if lines := dict.fromkeys(line for trial in whole for line in _not_carried(experiment, trial)):
+        yield Problem("warning", "state", f"Checkpoints lack a part of the state. {_SEE}", tuple(lines))
+    if partial:
+        text = "Checkpoints hold only what RLlib saves, so a resume from them is not exact."
+        yield Problem("warning", "state", f"{text} {_SEE}")
+    if any(_loses_buffer(name, trial) for trial in (partial if option == "whole" else trials)):
+        text = f"Unless {name} saves it itself, the replay buffer is not in the checkpoints and starts empty."
+        yield Problem("warning", "replay buffer", f"{text} {_SEE}")
+    if any(_config_of(trial).get("env_task_fn") not in (None, -1) for trial in partial):
+        text = f"Unless {name} saves it itself, the task that env_task_fn has set goes back to the first one."
+        yield Problem("warning", "curriculum", f"{text} {_SEE}")
+
+
+def _not_carried(experiment: Experiment, trial: TrialState) -> Iterator[str]:
+    checkpoint = experiment.folder / str(trial.points[-1].checkpoint)
+    with contextlib.suppress(DamagedRecord):  # the plan passes such a checkpoint over, and says so
+        yield from map(str, manifest_of(checkpoint).not_carried)
+
+
+def _loses_buffer(trainable: str, trial: TrialState) -> bool:
+    config = _config_of(trial)
+    buffer = config.get("replay_buffer_config", trainable in ("DQN", "SAC"))
+    if not buffer or (isinstance(buffer, dict) and buffer.get("no_local_replay_buffer")):
+        return False
+    if any("buffer" in name for name in trial.points[-1].files):  # a subclass saves it
+        return False
+    is_new_stack = config.get("enable_env_runner_and_connector_v2")  # which ignores the flag
+    return bool(is_new_stack) or not config.get("store_buffer_in_checkpoints")
+
+
+def _config_of(trial: TrialState) -> dict[str, object]:
+    """Return the config as it ran. Results hold it with the overrides and with RLlib's defaults."""
+    reported = trial.last_row.values.get("config")
+    return trial.config | reported if isinstance(reported, dict) else trial.config

@@ -1,0 +1,146 @@
+"""An experiment at a glance. The fields are those of `tune-resume status --json`."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from tune_resume._cli.reports.leftovers import leftovers_of
+from tune_resume._cli.reports.progress import Progress
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.launches import other_experiments
+from tune_resume._experiment.trial import TrialState
+from tune_resume._experiment.trial_status import default_metric, glance_at, sample_result
+from tune_resume._results.repeats import Repeat, repeats_of
+from tune_resume.errors import did_you_mean
+
+
+@dataclass(frozen=True)
+class TrialOverview:
+    """One line of the table of trials."""
+
+    id: str
+    state: str
+    iteration: int
+    checkpoint: str | None
+    metric: float | None
+    trend: list[float | None]  # the metric at evenly spaced results, from the first to the last
+    repeats: list[Repeat]  # one for each resume that ran steps again
+
+
+@dataclass(frozen=True)
+class AttemptOverview:
+    """One launch or resume."""
+
+    number: int
+    kind: str
+    time: str
+    host: str
+    code: str
+    changes: list[str]
+
+
+@dataclass(frozen=True)
+class LaunchOverview:
+    """Another launch into the same folder."""
+
+    number: int
+    time: str
+    state: str
+    counts: dict[str, int]
+    iteration: int  # the highest of its trials
+
+
+@dataclass(frozen=True)
+class Overview:
+    """All that `status` has to say of an experiment."""
+
+    experiment: str
+    state: str  # "running", "interrupted", "unfinished" (without a record), "failed" or "finished"
+    recorded: bool
+    driver: str | None
+    trainable: str
+    metric: str | None
+    mode: str | None
+    counts: dict[str, int]
+    trials_to_create: int | None
+    trials: list[TrialOverview]
+    attempts: list[AttemptOverview]
+    notes: list[str]
+    forked_from: dict[str, object] | None
+    loop: str | None  # the script, if it is a hand-written loop
+    set_aside_bytes: int  # what `clean` would delete
+    launch: int | None  # its number, if it is recorded
+    other_launches: list[LaunchOverview]
+
+    @property
+    def is_fine(self) -> bool:
+        return "failed" not in self.counts
+
+    def ranked(self) -> list[TrialOverview]:
+        """Return the trials that have the metric, best first. Without a mode, highest first."""
+        scored = (trial for trial in self.trials if trial.metric is not None)
+        return sorted(scored, key=lambda trial: trial.metric or 0, reverse=self.mode != "min")
+
+
+def overview(progress: Progress, metric: str | None = None) -> Overview:
+    """Sum an experiment up by `metric`, or by its own."""
+    experiment, last = progress.experiment, progress.experiment.latest
+    metric = metric or default_metric(experiment)
+    trials = [_trial(progress, trial, metric) for trial in experiment.in_order()]
+    counts = Counter(trial.state for trial in trials)
+    attempts, notes = experiment.record.attempts, list(experiment.notes)
+    has_no_number = all(value is None for trial in trials for value in trial.trend)
+    if metric and has_no_number and (result := sample_result(experiment)):
+        notes.append(f"No trial has reported a number for {metric!r}.{did_you_mean(metric, result)}")
+    return Overview(
+        experiment=str(experiment.folder),
+        state=_state(progress, counts),
+        recorded=last is not None,
+        driver=str(progress.driver) if progress.driver else None,
+        trainable=str(experiment.trainable),
+        metric=metric,
+        mode=(last.mode or None) if last and metric == last.metric else None,
+        counts=dict(counts),
+        trials_to_create=progress.trials_to_create,
+        trials=trials,
+        attempts=[AttemptOverview(a.number, a.kind, a.time, a.host, a.code, a.changes) for a in attempts],
+        notes=notes,
+        forked_from={key: value for key, value in experiment.origin.items() if key != "launch"} or None,
+        loop=experiment.loop or None,
+        set_aside_bytes=sum(leftover.bytes for leftover in leftovers_of(progress.journaled)),
+        launch=experiment.record.generation if last else None,
+        other_launches=[_launch(other) for other in other_experiments(experiment.record)],
+    )
+
+
+def _launch(experiment: Experiment) -> LaunchOverview:
+    progress = Progress(experiment, experiment, None)
+    trials = experiment.in_order()
+    counts = Counter(map(progress.condition_of, trials))
+    return LaunchOverview(
+        number=experiment.record.generation,
+        time=experiment.record.attempts[0].time,
+        state=_state(progress, counts),
+        counts=dict(counts),
+        iteration=max((trial.iteration for trial in trials), default=0),
+    )
+
+
+def _state(progress: Progress, counts: Counter[str]) -> str:
+    if progress.driver:
+        return "running"
+    if progress.creates_trials or counts.keys() - {"finished", "failed"}:
+        return "interrupted" if progress.experiment.latest else "unfinished"
+    return "failed" if counts["failed"] else "finished"
+
+
+def _trial(progress: Progress, trial: TrialState, metric: str | None) -> TrialOverview:
+    glance = glance_at(trial, metric)
+    return TrialOverview(
+        id=str(trial.id),
+        state=progress.condition_of(trial),
+        iteration=glance.iteration,
+        checkpoint=glance.checkpoint,
+        metric=glance.trend[-1] if glance.trend else None,
+        trend=glance.trend,
+        repeats=repeats_of(trial),
+    )

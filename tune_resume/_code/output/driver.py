@@ -1,0 +1,81 @@
+"""The driver's part in keeping what a run writes into its project, and what it tells the user of that."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from tune_resume._code.output.put_back import LARGEST_KEPT, is_behind, keep_displaced
+from tune_resume._code.output.watcher import LOSS, OutputKeeper
+from tune_resume._code.recorded import Code
+from tune_resume._code.tree import Tree
+from tune_resume._common.containment import contained
+from tune_resume._common.wording import listed
+
+logger = logging.getLogger(__name__)
+
+_MOST_NAMED = 15
+
+
+@contextlib.contextmanager
+def keeping_output(code: Code) -> Iterator[None]:
+    """Put earlier output in its place, and store the new output until the block ends."""
+    keeper = None
+    with contained(LOSS):
+        if code.output:
+            for tree in code.trees:
+                _prepare(tree, is_as_recorded=code.sources[tree.digest])
+            keeper = OutputKeeper(code.trees, code.output.attempt)
+            keeper.go_on_in_background()
+    try:
+        yield
+    finally:
+        if keeper:
+            keeper.close()
+            with contained(LOSS):
+                for tree in code.trees:
+                    _say_where_output_is(tree)
+
+
+def _prepare(tree: Tree, is_as_recorded: bool) -> None:
+    if tree.rewritten:
+        text = (
+            "These files changed while the experiment ran, so they count as its output and keep their last "
+            'version. If you edited one and the run should not see that, put it back and pass code="current".'
+        )
+        logger.warning("%s", listed(text, sorted(map(tree.original, tree.rewritten)), _MOST_NAMED))
+    if not tree.at_origin:
+        tree.working_copy()  # so that the keeper sees what this machine's workers write there
+        _warn_of_unstored(tree)
+    elif not is_as_recorded:
+        _keep_edits(tree)
+
+
+def _keep_edits(tree: Tree) -> None:
+    """Store the data files that others have written, since a trial may replace them unread."""
+    for name in tree.data_files - tree.rewritten:
+        file = Path(os.path.realpath(tree.original(name)))
+        if not os.path.lexists(file) or os.lstat(file).st_size > LARGEST_KEPT or tree.is_intact(name):
+            continue
+        keep_displaced(Path(tree.source.origin), name, tree.output)
+
+
+def _warn_of_unstored(tree: Tree) -> None:
+    versions = tree.output.newest()
+    if names := sorted(name for name, version in versions.items() if version.state == "changed"):
+        text = "The run had rewritten these files, and the record lacks their last version:"
+        logger.warning("%s", listed(text, names, _MOST_NAMED))
+
+
+def _say_where_output_is(tree: Tree) -> None:
+    """Name the stored files that the project on this machine does not have."""
+    project = Path(tree.source.origin)
+    names = [
+        f"{version.writer}/{name}"
+        for name, version in sorted(tree.output.newest().items())
+        if version.state == "stored" and is_behind(project, tree.source, name, version)
+    ]
+    if names:
+        text = f"Trials wrote these into a copy of the project, and they are kept in {tree.output.folder}:"
+        logger.warning("%s", listed(text, names, _MOST_NAMED))

@@ -1,0 +1,149 @@
+"""These functions list the installed packages, and compare their versions and Python's with the record."""
+
+import contextlib
+import importlib.metadata
+import json
+import os
+import platform
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tune_resume._environment.origins import EDITABLE, origin_of
+from tune_resume._record.attempt import Attempt
+from tune_resume.errors import IncompatibleRecord
+
+_METADATA_FILES = ("METADATA", "PKG-INFO", "entry_points.txt", "top_level.txt")
+_HEADER = re.compile(r"^(Name|Version): *(\S+)", re.MULTILINE)
+_HEADERS_SIZE = 2000  # the name and the version come first, and a whole README may follow
+_TOP_OF_FILE = re.compile(r"^(\w+)(?:/[^,\n]*|(?:\.[^,/\n]*)?)\.(?:py|so|pyd),", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Package:
+    """An installed package. `importlib.metadata` would take most of a second to read them all."""
+
+    name: str
+    version: str
+    folder: Path  # of its metadata
+
+    @property
+    def modules(self) -> list[str]:
+        """The top-level modules that it provides."""
+        declared = _text_of(self.folder / "top_level.txt").split()
+        is_listed = not declared and self.origin != EDITABLE  # an editable's RECORD has only its loader
+        found = _TOP_OF_FILE.findall(_text_of(self.folder / "RECORD")) if is_listed else declared
+        return sorted(set(found)) or [self.name.replace("-", "_")]
+
+    @property
+    def origin(self) -> str:
+        direct_url = {}
+        with contextlib.suppress(ValueError):
+            direct_url = json.loads(_text_of(self.folder / "direct_url.json") or "{}")
+        return origin_of(_text_of(self.folder / "INSTALLER").strip(), direct_url, self.folder.as_posix())
+
+
+def installed() -> dict[str, Package]:
+    """Return the packages on the import path, sorted by name. Of two with one name, the first counts."""
+    found: dict[str, Package] = {}
+    for entry in sys.path:
+        if str(entry).endswith(("thirdparty_files", "_vendor")):  # bundled with Ray or setuptools
+            continue
+        with contextlib.suppress(OSError, TypeError):
+            # A project's own `.egg-info` has no version in its name.
+            names = (n for n in os.listdir(entry or ".") if re.fullmatch(r"\w.*-.+\.(dist|egg)-info", n))
+            for package in (_package_at(Path(entry, name)) for name in sorted(names)):
+                found.setdefault(package.name, package)
+    return dict(sorted(found.items()))
+
+
+def _package_at(folder: Path) -> Package:
+    name, version, *_ = folder.stem.split("-")  # which may spell both otherwise than the metadata does
+    file = folder / ("METADATA" if folder.suffix == ".dist-info" else "PKG-INFO")
+    headers = dict(reversed(_HEADER.findall(_text_of(file, _HEADERS_SIZE))))
+    return Package(canonical(headers.get("Name", name)), headers.get("Version", version), folder)
+
+
+def _text_of(file: Path, size: int = -1) -> str:
+    try:
+        with file.open(encoding="utf-8", errors="replace") as stream:
+            return stream.read(size)
+    except OSError:
+        return ""
+
+
+def _editable() -> list[Package]:
+    return [package for package in installed().values() if package.origin == EDITABLE]
+
+
+def editable_modules() -> list[str]:
+    return [module for package in _editable() for module in package.modules]
+
+
+def editable_metadata(roots: Iterable[Path]) -> dict[str, dict[str, str]]:
+    """Return the metadata files of editable installs, and of the `.egg-info` folders in `roots`."""
+    eggs = (egg for root in roots for egg in root.glob("*.egg-info"))
+    folders = {canonical(egg.stem.partition("-")[0]): egg for egg in eggs}
+    folders |= {package.name: package.folder for package in _editable()}
+    return {
+        name: {file: text for file in _METADATA_FILES if (text := _text_of(folder / file))}
+        for name, folder in folders.items()
+        if name not in ("tune-resume", "ray")
+    }
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def changed_packages(attempt: Attempt) -> dict[str, tuple[str, str | None]]:
+    """Return the recorded and the installed version of each package for which they differ."""
+    now: dict[str, str | None] = {name: package.version for name, package in installed().items()}
+    for name in attempt.packages.keys() - now.keys():
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError, ValueError):
+            now[name] = importlib.metadata.version(name)
+    return {name: (old, now.get(name)) for name, old in attempt.packages.items() if now.get(name) != old}
+
+
+def other_python(attempt: Attempt) -> str | None:
+    """Return the refusal of an attempt that ran under another minor release of Python."""
+    python = platform.python_version()
+    if _minor(attempt.python) == _minor(python):
+        return None
+    return (
+        f"The experiment was recorded under Python {attempt.python}, and this is Python {python}. "
+        f"Pickled code does not carry over: resume under Python {_minor(attempt.python)}."
+    )
+
+
+def other_ray(attempt: Attempt) -> tuple[str, str] | None:
+    """Return the recorded and the installed version of Ray, if they are different minor releases."""
+    old, new = attempt.packages.get("ray"), "none"
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        new = importlib.metadata.version("ray")
+    return (old, new) if old and _minor(old) != _minor(new) else None
+
+
+def has_met_other_ray(attempts: Iterable[Attempt]) -> bool:
+    """Tell whether any of the attempts ran under another minor release of Ray than this one."""
+    return any(map(other_ray, {attempt.packages.get("ray"): attempt for attempt in attempts}.values()))
+
+
+def refusal_of_ray(old: str, new: str) -> str:
+    return (
+        f"The experiment was recorded under Ray {old}, and this is Ray {new}. Ray's checkpoints and "
+        f"pickles may not carry over between releases: pip install 'ray[tune,rllib]=={old}'."
+    )
+
+
+def check_compatible(attempt: Attempt) -> None:
+    """Raise `IncompatibleRecord` if the attempt ran under another minor release of Python or Ray."""
+    versions = other_ray(attempt)
+    if problems := list(filter(None, [other_python(attempt), versions and refusal_of_ray(*versions)])):
+        raise IncompatibleRecord(*problems)
+
+
+def _minor(version: str) -> str:
+    return ".".join(version.split(".")[:2])

@@ -1,0 +1,198 @@
+"""An attempt and its secrets: which they are, storing it without them, and finding them again."""
+
+import contextlib
+import io
+import json
+import os
+import pickle
+import re
+import types
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from tune_resume._environment import variables as environment
+from tune_resume._environment.variables import SourceText
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.blobs import Blobs
+from tune_resume._record.folder import Folder
+from tune_resume._record.source import Reason, Source, is_code
+from tune_resume._secrets import finding
+from tune_resume._secrets.events import with_hidden_pickles, with_hidden_texts
+from tune_resume._secrets.files import files_under
+from tune_resume._secrets.finding import Found
+from tune_resume._secrets.pickles import is_pickle
+from tune_resume._secrets.recognition import (
+    LONG,
+    SETTINGS_SUFFIXES,
+    Secrecy,
+    is_called_secret,
+    looks_drawn,
+    password_in,
+)
+from tune_resume._secrets.references import Secrets, names_in
+
+_DIGEST = re.compile(rb"[0-9a-f]{64}")
+_WITHHELD = (Reason.SECRET, Reason.KEY, Reason.IGNORED_KEY, Reason.PRIVATE)
+_UNWANTED = (Reason.EXCLUDED, Reason.IGNORED)  # some of which are so because of a key
+_TRACKERS_VARIABLES = ("WANDB_API_KEY", "MLFLOW_TRACKING_TOKEN")
+_KEY_FILE = re.compile(rb"""api_key_file["']?\s*[=:]\s*["']([^"'\n]+)["']""")  # as `setup_wandb` takes it
+_MOST_FILES = 200  # for each reason
+
+
+def secrets_of(
+    attempt: Attempt, folder: Folder | None = None, chosen: Mapping[str, str] | None = None
+) -> Secrets:
+    """Return an attempt's secrets, with the values that this process and the `folder`'s filesystem have.
+
+    The variables that this script sets win, and those that are `chosen` win over them.
+    """
+    credentials = credentials_of(folder) if folder and attempt.secrets else []
+    variables = {each.name: each.value for each in credentials} | dict(os.environ)
+    return finding.look_up(attempt.secrets, variables, {**environment.chosen(), **(chosen or {})})
+
+
+def credentials_of(folder: Folder) -> list[Found]:
+    """Return the credentials that a folder's filesystem was given, and that its pickle would hold."""
+    pickled = io.BytesIO()
+    with contextlib.suppress(Exception):
+        _SettingsPickler(pickled).dump(folder.filesystem)
+    return list(finding.in_filesystem(pickled.getvalue()))
+
+
+class _SettingsPickler(pickle.Pickler):
+    """Leaves classes out, since a filesystem's own may be one that only cloudpickle can store."""
+
+    def persistent_id(self, value: object) -> int | None:
+        return 0 if isinstance(value, type | types.FunctionType) else None
+
+
+def in_left_out(left_out: Mapping[Path, str], home: Path | None = None) -> Iterator[Found]:
+    """Yield the secrets in files that are not recorded. `home` is the script's folder."""
+    for reason in (*_WITHHELD, *_UNWANTED):
+        paths = [path for path, why in left_out.items() if why == reason]
+        if reason is Reason.SECRET:
+            paths = [file for path in paths for file in files_under(path)]
+        elif reason in _UNWANTED:
+            paths = [path for path in paths if path.suffix in (*SETTINGS_SUFFIXES, ".py", ".sh")]
+        for path in paths[:_MOST_FILES]:
+            # The second path is for a project that has moved, and whose folder the resume is started in.
+            relative = [Path(os.path.relpath(path, home)).as_posix()] if home else []
+            yield from finding.in_file(path, reason is Reason.SECRET, relative)
+
+
+def holders_of_keys(files: Collection[Path], left_out: Mapping[Path, str], given: Iterable[str]) -> set[Path]:
+    """Return the files in which a key is written: one that is `given`, a variable's or a withheld file's.
+
+    A module that assigns a key to its variable publishes it on purpose. That is not so for a `given` one.
+    """
+    of_variables = list(finding.in_variables(os.environ))
+    withheld = {path: why for path, why in left_out.items() if why in _WITHHELD}
+    found = [*of_variables, *in_left_out(withheld)]
+    keys = {each.value: each.name for each in found if each.secrecy is Secrecy.CERTAIN}
+    keys |= {password: "" for key in keys if looks_drawn(password := password_in(key))}
+    keys |= dict.fromkeys([*given, *(os.environ.get(name, "") for name in _TRACKERS_VARIABLES)], "")
+    for_data = {each.value: "" for each in of_variables if is_called_secret(each.name)} | keys
+
+    holders = set()
+    key_files = set()
+    for file in files:
+        wanted = {
+            key: name for key, name in (keys if is_code(file) else for_data).items() if len(key) >= LONG
+        }
+        with contextlib.suppress(OSError):  # it is left out as unreadable
+            data = file.read_bytes() if wanted or file.suffix == ".py" else b""
+            key_files |= {os.path.basename(os.fsdecode(path)) for path in _KEY_FILE.findall(data)}
+            held = (key for key in wanted if key.encode(errors="replace") in data)
+            if any(not (is_code(file) and _is_assigned(key, wanted[key], data)) for key in held):
+                holders.add(file)
+    return holders | {file for file in files if file.name in key_files}
+
+
+def _is_assigned(key: str, name: str, code: bytes) -> bool:
+    pattern = rf"(environ|getenv).*{re.escape(name)}.*{re.escape(key)}"
+    return bool(name and re.search(pattern, code.decode(errors="replace")))
+
+
+def find_secrets(
+    attempt: Attempt, blobs: Blobs, secrets: Secrets, first: Iterable[Found] = (), last: Iterable[Found] = ()
+) -> None:
+    """Add those in this process's variables and an attempt's left-out files. Earlier ones give the names."""
+    sources = [Source.read(digest, blobs) for digest in attempt.sources]
+    found = [*first, *finding.in_variables(os.environ, attempt.withheld_variables)]
+    for source in sources:
+        left_out = {Path(source.origin, name): why for name, why in (source.left_out or {}).items()}
+        found += in_left_out(left_out, Path(source.origin, source.home))
+    found += last
+    code = SourceText.of(attempt.sources, blobs)
+    # Ray's own files show these, as does `status`.
+    shown = SourceText([json.dumps([attempt.space, attempt.metric, attempt.stop, attempt.names]).encode()])
+
+    def is_public(each: Found) -> bool:
+        return code.has(each.value) or (each.secrecy < Secrecy.KEY and shown.has(each.value))
+
+    finding.take_in(secrets, found, is_public, is_late=attempt.kind != "launch")
+
+
+class Hider:
+    """Puts references into an attempt, and into its blobs that are unsaved or among `stored`.
+
+    Such a blob gets a new hash, and so do those that name it.
+    """
+
+    def __init__(self, blobs: Blobs, secrets: Secrets, stored: Collection[str] = ()) -> None:
+        self._blobs = blobs
+        self._secrets = secrets
+        self._stored = stored
+        self._successors: dict[str, str] = {}
+
+    @property
+    def replaced(self) -> list[str]:
+        return [digest for digest, successor in self._successors.items() if successor != digest]
+
+    def attempt(self, attempt: Attempt) -> Attempt:
+        secrets = self._secrets
+        attempt = replace(attempt, secrets=secrets.places)
+        if not secrets.hides_any:
+            return attempt
+        baseline = attempt.baseline
+        if baseline in self._blobs.unsaved:
+            baseline = self._blobs.add(self.baseline(self._blobs.unsaved.pop(baseline)))
+        texts = {name: getattr(attempt, name) for name in ("space", "stop", "changes", "unrecorded")}
+        return replace(
+            attempt,
+            **secrets.keys.hide_texts(texts),
+            parts={name: self._successor(digest) for name, digest in attempt.parts.items()},
+            baseline=baseline,
+            absent_variables=[n for n in attempt.absent_variables if not secrets.occur_in(n.encode())],
+        )
+
+    def baseline(self, data: bytes) -> bytes:
+        if not self._secrets.hides_any:
+            return data
+        events = (with_hidden_pickles(event, self.pickle) for event in json.loads(data))
+        return json.dumps([with_hidden_texts(event, self._secrets) for event in events]).encode()
+
+    def pickle(self, data: bytes) -> bytes:
+        renamed = _DIGEST.sub(lambda match: self._successor(match[0].decode()).encode(), data)
+        return self._secrets.hide(renamed)
+
+    def _successor(self, digest: str) -> str:
+        is_blob = digest in self._blobs.unsaved or digest in self._stored
+        if is_blob and digest not in self._successors:
+            data = self._blobs.get(digest, "a part of the experiment")
+            hidden = self.pickle(data) if is_pickle(data) else data
+            self._successors[digest] = digest
+            if hidden != data:
+                self._blobs.unsaved.pop(digest, None)
+                self._successors[digest] = self._blobs.add(hidden)
+        return self._successors.get(digest, digest)
+
+
+def secrets_named_in(data: bytes, blobs: Blobs, stored: Collection[str]) -> set[str]:
+    """Return the secrets that a pickle refers to, and those of the pickles among the blobs that it names."""
+    names = names_in(data)
+    for digest in {match[0].decode() for match in _DIGEST.finditer(data)}.intersection(stored):
+        if is_pickle(inner := blobs.get(digest, "a part of the experiment")):
+            names |= secrets_named_in(inner, blobs, stored)
+    return names

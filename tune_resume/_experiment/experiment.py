@@ -1,0 +1,179 @@
+"""An experiment, as the journal's events add up to it."""
+
+import functools
+import json
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from tune_resume._checkpoints.names import index_of
+from tune_resume._checkpoints.set_aside import MARK
+from tune_resume._experiment.trial import TrialState
+from tune_resume._experiment.tune_state import TuneState
+from tune_resume._record import events
+from tune_resume._record.attempt import Attempt, Origin, Rewind
+from tune_resume._record.entries import JournalReader
+from tune_resume._record.folder import Folder
+from tune_resume._record.record import Record
+
+PER_ENTRY = 10**8  # readings of the clock, so that a reading tells where in the journal its event is
+
+
+@dataclass
+class Experiment:
+    """The trials and the search of one experiment. Without a record, `record` is a new and empty one."""
+
+    record: Record
+    trials: dict[str, TrialState] = field(default_factory=dict)
+    # The newest two of each kind.
+    snapshots: list[tuple[int, events.SnapshotSaved]] = field(default_factory=list)  # each with its clock
+    callback_snapshots: list[events.CallbacksSaved] = field(default_factory=list)
+    searcher_snapshots: list[events.SearcherSaved] = field(default_factory=list)
+    closed: str | None = None  # why no more trials are created
+    elapsed_s: float = 0.0
+    clock: int = 0  # rises with each event
+    baseline_clock: int = 0  # the recorded searcher knows the events up to here
+    last_entry: int = 0
+    last_attempt: int = 0
+    lost_entries: int = 0
+    unsummarized: int = 0  # the bytes of journal that were read after the summary
+    notes: list[str] = field(default_factory=list)  # for the user
+    tune_state: TuneState | None = None  # set if the trials must be taken from it, and not from the journal
+    caught_up: list[events.Event] = field(default_factory=list)  # what only the trials' folders knew
+    notes_on_files: list[str] = field(default_factory=list)  # for the user, of the same
+
+    def take_in(self, journal: JournalReader, last_attempt: int) -> None:
+        """Add the entries that follow, up to the end of an attempt. A baseline replaces all before it."""
+        new = [a for a in self.record.attempts if self.last_attempt < a.number <= last_attempt]
+        start = next((attempt for attempt in reversed(new) if attempt.baseline), None)
+        if new:
+            self.notes = []
+        if start:
+            self.rebase(start.baseline, start.number)
+            self.lost_entries = 0
+        first = start.number if start else 0
+        rewinding = [attempt for attempt in new if attempt.rewind and attempt.number >= first]
+
+        def rewind_up_to(number: int) -> None:  # an attempt goes back before any of its events
+            while rewinding and rewinding[0].number <= number:
+                self.go_back(rewinding.pop(0).rewind)
+
+        for entry in journal:
+            self.elapsed_s = entry.elapsed_s
+            if entry.attempt >= first:
+                rewind_up_to(entry.attempt)
+                self.clock = entry.number * PER_ENTRY
+                self.apply(entry.events, entry.attempt)
+        rewind_up_to(last_attempt)
+        self.last_entry, self.last_attempt, self.unsummarized = journal.last, last_attempt, journal.size
+        self.lost_entries += journal.lost
+
+    @property
+    def checksums(self) -> Mapping[str, dict[str, int]]:
+        """The CRC-32 of each file of each checkpoint."""
+        return ChainMap(*(trial.checksums for trial in self.trials.values()))
+
+    @property
+    def savers(self) -> Mapping[str, int]:
+        """The attempt that wrote each checkpoint."""
+        return ChainMap(*(trial.savers for trial in self.trials.values()))
+
+    @property
+    def folder(self) -> Folder:
+        return self.record.folder
+
+    @functools.cached_property
+    def files(self) -> dict[str, int]:
+        """The size of every file in the folder, as it is first asked for."""
+        files = self.folder.sizes()
+        if self.record.other_launches:  # on an object store, they mark the checkpoints that are in their way
+            for point in (point for trial in self.trials.values() for point in trial.points):
+                files.pop(f"{point.checkpoint}/{MARK}", None)
+        return files
+
+    @property
+    def latest(self) -> Attempt | None:
+        """The last attempt, or None if the experiment has no record."""
+        return self.record.latest if self.record.attempts else None
+
+    @property
+    def unacted(self) -> Attempt:
+        """The last attempt if it was killed before it could act on its changes, or else an empty one."""
+        return self.latest if self.latest and self.last_entry < self.latest.first_entry else Attempt()
+
+    @property
+    def origin(self) -> Origin:
+        """Where it came from, if it is a fork."""
+        return self.record.attempts[0].origin if self.record.attempts else Origin()
+
+    @property
+    def loop(self) -> str:
+        """The script whose hand-written loop it is, or "" if Tune runs it."""
+        return self.latest.loop if self.latest else ""
+
+    @property
+    def trainable(self) -> str:
+        """The name under which Tune ran the trainable."""
+        saved = self.tune_state
+        return saved.trials[0].trainable if saved and not self.latest else self.record.latest.trainable
+
+    def in_order(self) -> list[TrialState]:
+        """Return the trials as they were created, without those of which damage left too little."""
+        return sorted((t for t in self.trials.values() if t.is_whole_enough), key=lambda trial: trial.ordinal)
+
+    def rebase(self, baseline: str, attempt: int) -> None:
+        """Replace what is known with the events in a blob, which were taken from Tune's own state."""
+        self.trials, self.snapshots, self.closed, self.clock = {}, [], None, 0
+        self.callback_snapshots, self.searcher_snapshots = [], []
+        self.apply(baseline_events(self.record, baseline), attempt)
+        self.baseline_clock = self.clock
+        if self.origin:  # its searcher never suggested the trial, and is to suggest no other
+            self.closed = events.BY_FORK
+            for trial in self.trials.values():
+                trial.told = self.clock
+
+    def go_back(self, rewind: Rewind) -> None:
+        """Take a trial back to one of its points, unless damage has lost that."""
+        trial = self.trials.get(rewind["trial"])
+        if not trial or not (point := trial.point_numbered(rewind["serial"])):
+            return
+        trial.go_back(point, rewind["seed"])
+        # PBT may have lent the later checkpoints, whose names new ones will take.
+        for other in self.trials.values():
+            for at, theirs in enumerate(other.points):
+                folder, _, name = str(theirs.checkpoint).partition("/")
+                if folder == trial.folder and index_of(name) > point.index:
+                    other.points[at] = replace(theirs, files={"(set aside)": 0})
+
+    def attempt_for(self, checkpoint: str) -> Attempt:
+        """Return the attempt whose code loads a checkpoint.
+
+        That is the last, which the user chose. But a loop records any script, even one that fails.
+        """
+        saver = self.savers.get(checkpoint) if self.loop else None
+        return next(
+            (attempt for attempt in self.record.attempts if attempt.number == saver), self.record.latest
+        )
+
+    def apply(self, happened: Iterable[events.Event], attempt: int) -> None:
+        """Take in the events of an attempt."""
+        for event in happened:
+            self.clock += 1
+            if isinstance(event, events.SnapshotSaved):
+                self.snapshots = [*self.snapshots[-1:], (self.clock, event)]
+            elif isinstance(event, events.CallbacksSaved):
+                self.callback_snapshots = [*self.callback_snapshots[-1:], event]
+            elif isinstance(event, events.SearcherSaved):
+                self.searcher_snapshots = [*self.searcher_snapshots[-1:], event]
+            elif isinstance(event, events.SearchClosed):
+                self.closed = event.reason or (events.BY_FORK if self.origin else None)
+            elif isinstance(event, events.NoteTaken):
+                self.notes += [str(event.text)] if attempt == self.record.latest.number else []
+            else:
+                if event.trial not in self.trials:
+                    self.trials[event.trial] = TrialState(event.trial, created=self.clock)
+                self.trials[event.trial].apply(event, self.clock, attempt)
+
+
+def baseline_events(record: Record, baseline: str) -> list[events.Event]:
+    return events.from_json(json.loads(record.blobs.get(baseline, "the trials")))

@@ -1,0 +1,62 @@
+"""The numbers by which `status` shows a trial. A summary keeps them, so that no rows are read for it."""
+
+import contextlib
+import math
+import numbers
+from collections.abc import Mapping
+
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.trial import Glance, TrialState
+
+TREND_POINTS = 12
+RETURNS = ("env_runners/episode_return_mean", "episode_reward_mean")
+_TUNES_OWN = ("timestamp", "pid", "training_iteration", "iterations_since_restore", "episodes_total")
+
+
+def glance_at(trial: TrialState, metric: str | None) -> Glance:
+    if trial.glance and trial.glance.metric == metric:
+        return trial.glance
+    positions = sorted(trial.rows) if metric else []
+    if len(positions) > TREND_POINTS:
+        last = len(positions) - 1
+        positions = [positions[n * last // (TREND_POINTS - 1)] for n in range(TREND_POINTS)]
+    trend = [number_at(trial.rows[position].values, metric or "") for position in positions]
+    checkpoint = next((point.checkpoint for point in reversed(trial.points) if point.checkpoint), None)
+    return Glance(trial.iteration, checkpoint, bool(trial.rows), metric, trend)
+
+
+def default_metric(experiment: Experiment) -> str | None:
+    """Return the experiment's own metric, or else RLlib's return, or else the first number reported."""
+    last, saved = experiment.latest, experiment.tune_state
+    if chosen := last.metric if last else saved and saved.metric:
+        return chosen
+    result = sample_result(experiment)
+    own = (key for key in result if key not in _TUNES_OWN and not key.startswith("time_"))
+    returns = [key for key in RETURNS if key.partition("/")[0] in result]
+    return next((key for key in (*returns, *own) if isinstance(_at(result, key), float | int)), None)
+
+
+def sample_result(experiment: Experiment) -> Mapping[str, object]:
+    """Return the last result of the first trial that has one."""
+    return next((trial.last_row.values for trial in experiment.trials.values() if trial.has_rows), {})
+
+
+def number_at(result: Mapping[str, object], key: str) -> float | None:
+    """Return the number under a key such as "a/b", or None for anything that cannot be ranked or drawn."""
+    value = _at(result, key)
+    with contextlib.suppress(OverflowError):
+        if value is not None and math.isfinite(value):
+            return value
+    return None
+
+
+def _at(result: object, key: str) -> float | None:
+    if not isinstance(result, dict):
+        return None
+    if key in result:
+        value = result[key]
+        if type(value) in (int, float):
+            return value  # type: ignore[no-any-return]
+        return float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else None
+    head, _, rest = key.partition("/")
+    return _at(result.get(head), rest) if rest else None

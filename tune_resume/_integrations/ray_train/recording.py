@@ -1,0 +1,109 @@
+"""What Ray Train's controller and workers leave for a resume."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+from tune_resume._common.containment import contained
+from tune_resume._integrations.ray_train.reports import Report, ReportLog
+from tune_resume._ray import train
+from tune_resume._ray.hook import Board
+from tune_resume._ray.patches import Function, patch_on_import
+
+# Attributes that we give Train's checkpoint manager: all its reports, and those up to its last checkpoint.
+_LOG, _SAVED_LOG = "_tune_resume_log", "_tune_resume_saved_log"
+_ASKED_AT = "_tune_resume_asked_at"  # and a worker's context: its count of reports when it first asked
+
+
+def keep_reports(board: Board, loss: str) -> None:
+    """Have the controller store its last reports with its list of checkpoints, and never half of that."""
+
+    def logging(original: Function) -> Function:
+        def after_report(manager: object, *args: object, **options: Any) -> object:
+            with contained(loss):
+                _log_report(board, manager, *args, **options)
+            return original(manager, *args, **options)
+
+        return after_report
+
+    def adding(original: Function) -> Function:
+        def dump(manager: object) -> str:
+            snapshot: str = original(manager)
+            with contained(loss):
+                log: ReportLog = vars(manager).get(_SAVED_LOG, ReportLog())
+                return log.added_to(snapshot)
+            return snapshot
+
+        return dump
+
+    def reading(original: Function) -> Function:
+        def load(manager: object, snapshot: str) -> None:
+            original(manager, snapshot)
+            with contained(loss):
+                vars(manager).update(dict.fromkeys((_LOG, _SAVED_LOG), ReportLog.in_snapshot(snapshot)))
+
+        return load
+
+    patch_on_import(train.TAKE_REPORT, logging)
+    patch_on_import(train.DUMP_SNAPSHOT, adding)
+    patch_on_import(train.LOAD_SNAPSHOT, reading)
+    patch_on_import(train.WRITE_SNAPSHOT, lambda write: lambda manager: _replace(manager) or write(manager))
+
+
+def watch_workers(board: Board, loss: str) -> None:
+    """Leave a mark for each run in which a worker asks for its checkpoint."""
+
+    def marking(original: Function) -> Function:
+        def get(context: Any, *args: object, **options: object) -> object:
+            with contained(loss):
+                if _ASKED_AT not in vars(context):
+                    board.put(f"asked/{context.get_experiment_name()}", "1")
+                    vars(context)[_ASKED_AT] = context.report_call_index
+            return original(context, *args, **options)
+
+        return get
+
+    for getter in train.CHECKPOINT_GETTERS:
+        patch_on_import(getter, marking)
+
+
+def has_asked(board: Board, run_name: str) -> bool:
+    return bool(board.get(f"asked/{run_name}"))
+
+
+def reports_just_restored() -> int:
+    """Return how many reports lead up to the checkpoint that this worker was given, until it reports."""
+    context = train.current_context()
+    asked_at: int = vars(context).get(_ASKED_AT, 0) if context else 0
+    return asked_at if asked_at and asked_at == context.report_call_index else 0
+
+
+def _log_report(board: Board, manager: object, training_report: Any, metrics: Any) -> None:
+    state, storage, checkpoint = vars(manager), train.storage_of(manager), training_report.checkpoint
+    name = storage.extract_checkpoint_dir_name_from_path(checkpoint.path) if checkpoint else ""
+    state[_LOG] = state.get(_LOG, ReportLog()).followed_by(Report.of(name, metrics))
+    if not checkpoint:
+        return
+    if _SAVED_LOG in state and not has_asked(board, storage.experiment_dir_name):  # one may be a final model
+        contained.warn_once(
+            "Train's get_checkpoint",
+            "Ray Train's workers report checkpoints and have never called ray.train.get_checkpoint(), "
+            "so a resume cannot go on from them. Call it before the training loop, and load what it returns.",
+        )
+    state[_SAVED_LOG] = state[_LOG]
+
+
+def _replace(manager: object) -> bool:
+    """Write the snapshot to a disk in one step, if that works.
+
+    Train empties the file and then fills it, and after a kill in between it refuses the whole run.
+    """
+    with contextlib.suppress(Exception):  # Train's own way then works, or raises what it would have
+        storage = train.storage_of(manager)
+        if storage.storage_filesystem.type_name == "local":
+            new = Path(f"{storage.checkpoint_manager_snapshot_path}.new")
+            new.write_bytes(train.snapshot_of(manager).encode())
+            os.replace(new, storage.checkpoint_manager_snapshot_path)
+            return True
+    return False

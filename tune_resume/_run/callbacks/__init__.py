@@ -1,1 +1,0 @@
-"""The user's Tune callbacks across a resume: their states, their trackers' runs and their keys."""

@@ -1,0 +1,167 @@
+"""Make a resumed trial's history and counters follow where it has really gone on from."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from tune_resume._common.containment import Containment
+from tune_resume._logs.files import replace_open_logs
+from tune_resume._plan.plan import TrialPlan
+from tune_resume._ray.controller import Controller
+from tune_resume._ray.protocols import Trial
+from tune_resume._ray.train import CHECKPOINT_KEY, RETURNED
+from tune_resume._record.events import LogsCut, TrialRealigned
+from tune_resume._results import encoding as results
+from tune_resume._results.metric_analysis import replay_results
+from tune_resume._run.realignment.continuation import Position, position_of
+from tune_resume._run.session import Session
+from tune_resume._worker.checkpoint_use import has_ignored_checkpoint
+from tune_resume._worker.handover import Earlier, Handover, Onset
+
+# Tune's totals, each with the key of the increment that a result adds to it.
+_TOTALS = {
+    "time_total_s": "time_this_iter_s",
+    "timesteps_total": "timesteps_this_iter",
+    "episodes_total": "episodes_this_iter",
+}
+
+
+class Realignment:
+    """Looks at the first result of each trial that `plans` lets run, once those are rolled back."""
+
+    def __init__(self, controller: Controller, session: Session, plans: Sequence[TrialPlan]) -> None:
+        self._controller, self._experiment = controller, session.experiment
+        self._record = session.experiment.record
+        self._board, self._recorder, self._log_marker = session.board, session.recorder, session.log_marker
+        self._warnings = Containment()
+        self._unseen = {p.trial.id: p for p in plans if p.runs and (p.trial.rows or p.trial.cut)}
+        self._offsets: dict[str, dict[str, float]] = {}
+        with self._warnings("The history of a trial that runs Ray Train or XGBoost may be wrong"):
+            for trial_id, plan in self._unseen.items():
+                Handover(session.board, trial_id).open(_summary_of(plan))
+
+    def see_result(self, trial: Trial, result: dict[str, object]) -> None:
+        """Look at a result before Tune does, and correct its counters."""
+        if result.get("iterations_since_restore") == 1:  # a new actor, which counts from its checkpoint
+            self._offsets.pop(trial.trial_id, None)
+        if plan := self._unseen.pop(trial.trial_id, None):
+            onset = Handover(self._board, trial.trial_id).close()
+            if RETURNED not in result:
+                self._follow(trial, plan, result, onset)
+            elif plan.action == "start" or onset.rows:  # its own state says that nothing is left to do
+                self._move(trial, plan, len(_earlier_rows(plan)))
+            if onset.rows and plan.action == "start" and plan.trial.failed_since_checkpoint:
+                self._say_not_restarted(trial)
+        self.shift(trial, result)
+
+    def shift(self, trial: Trial, metrics: dict[str, Any]) -> None:
+        """Move Tune's counters in a result or a checkpoint's metrics to where the trial really is."""
+        for key, offset in self._offsets.get(trial.trial_id, {}).items():
+            if key in metrics:
+                metrics[key] += offset
+
+    def _follow(self, trial: Trial, plan: TrialPlan, result: dict[str, object], onset: Onset) -> None:
+        told = None if onset.rows is None else Position(onset.rows, onset.skipped)
+        position = told or self._infer(trial, plan, result, onset)
+        if position and (position.skipped or position.rows != len(plan.trial.rows)):
+            earlier = _earlier_rows(plan)
+            self._move(trial, plan, position.rows)
+            if result.get("training_iteration") == plan.point.iteration + 1:  # else the trainable counts
+                self._offsets[trial.trial_id] = _offsets(result, earlier, position)
+        if position and position.skipped:
+            self._note(
+                f"lost {trial}",
+                f"The last {position.skipped} results of trial {trial} before the interruption "
+                "were never stored, so its history lacks them.",
+            )
+
+    def _infer(
+        self, trial: Trial, plan: TrialPlan, result: dict[str, object], onset: Onset
+    ) -> Position | None:
+        """Place a trial by its first result. Return None if it goes on from where Tune has put it."""
+        has_ignored = plan.action == "resume" and has_ignored_checkpoint(self._board, trial.trial_id)
+        if plan.action == "resume" and not has_ignored and not onset.fault:
+            return None
+        known, position = plan.trial, None
+        # A paused function that never loads would have begun again without the interruption too.
+        if not known.is_paused:
+            position = position_of(json.loads(results.as_json(result)), _earlier_rows(plan))
+            position = position or (Position(0, is_certain=False) if has_ignored else None)
+        if has_ignored and not (position and position.rows >= len(known.rows)):
+            fault = f"was given {plan.point.checkpoint}, and reported without calling get_checkpoint()"
+            advice = "To go on from checkpoints, load what get_checkpoint() returns before the training loop."
+            onset = Onset(fault=fault, advice=advice)
+        if onset.fault:
+            self._note(
+                onset.advice, f"Trial {trial} {onset.fault}. {_outcome(plan, position)} {onset.advice}"
+            )
+        elif not (position and position.is_certain):
+            self._say_guessed(trial, position)
+        return position
+
+    def _move(self, trial: Trial, plan: TrialPlan, rows: int) -> None:
+        """Make the first `rows` of the earlier results the trial's history."""
+        known, had = plan.trial, len(plan.trial.rows)
+        positions = list(known.with_cut)[:rows]
+        event = TrialRealigned(known.id, positions[-1] + 1 if positions else 0)
+        self._experiment.apply([event, LogsCut(known.id, 0, {})], self._record.latest.number)
+        self._recorder.realigned(trial, known, event)
+        replace_open_logs(self._controller, trial, known, self._record)
+        self._log_marker.forget(trial)
+        replay_results(trial, known)
+        for row in known.history[had:]:
+            self._controller.stopper(known.id, results.reported(row))
+
+    def _say_guessed(self, trial: Trial, position: Position | None) -> None:
+        guess = "gone on from state of its own" if position and position.rows else "begun again"
+        self._note(
+            guess,
+            f"Trial {trial} was not restored from a checkpoint of Tune's, and is taken to have {guess}. "
+            f"Its logs from before are in {self._record.replaced}. "
+            "To make this certain, report a step counter.",
+        )
+
+    def _say_not_restarted(self, trial: Trial) -> None:
+        self._note(
+            "not restarted",
+            f"Trial {trial} had failed, and goes on from Ray Train's checkpoint, as it does even with "
+            "restart_errored=True. To start such a trial again, move the folder of its Train run away.",
+        )
+
+    def _note(self, topic: str, text: str) -> None:
+        if self._warnings.warn_once(topic, text):
+            self._recorder.noted(text)
+
+
+def _earlier_rows(plan: TrialPlan) -> list[dict[str, Any]]:
+    return [row.values for row in plan.trial.with_cut.values()]
+
+
+def _summary_of(plan: TrialPlan) -> Earlier:
+    rows = _earlier_rows(plan) if CHECKPOINT_KEY in plan.trial.result_keys else []
+    paths = [str(row.get(CHECKPOINT_KEY, "")) for row in rows]
+    uses = Counter(paths)
+    checkpoints = {path: rows for rows, path in enumerate(paths, 1) if path and uses[path] == 1}
+    standing = sum(position < plan.point.rows for position in plan.trial.rows)  # it is yet to be rolled back
+    return Earlier(plan.point.iteration, standing, len(plan.trial.with_cut), checkpoints)
+
+
+def _outcome(plan: TrialPlan, position: Position | None) -> str:
+    if position is None and plan.point.iteration:
+        return f"It has probably begun again, while Tune counts on from iteration {plan.point.iteration}."
+    verb = "has" if position and position.is_certain else "is taken to have"
+    if position and position.rows:
+        return f"It {verb} gone on from state of its own, after result {position.rows}."
+    return f"It {verb} begun again, so its iterations and its history do too."
+
+
+def _offsets(result: dict[str, Any], earlier: list[dict[str, Any]], position: Position) -> dict[str, float]:
+    before = earlier[position.rows - 1] if position.rows else {}
+    offsets = {
+        total: before.get(total, 0) + result[step] - result[total]
+        for total, step in _TOTALS.items()
+        if result.get(total) is not None and result.get(step) is not None
+    }
+    iteration = before.get("training_iteration", 0) + position.skipped + 1
+    return offsets | {"training_iteration": iteration - result["training_iteration"]}

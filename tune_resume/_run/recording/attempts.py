@@ -1,0 +1,104 @@
+"""What a launch and a resume both put into the record before any trial runs."""
+
+import platform
+import sys
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from tune_resume._code import artifacts
+from tune_resume._code.invocation import invocation
+from tune_resume._code.usage.imports import script_imports
+from tune_resume._common.containment import contained, obstacle
+from tune_resume._environment.packages import installed
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.tune_state import is_state_file
+from tune_resume._integrations.mlflow.store import stores_of
+from tune_resume._pickles.portable import may_hold_references
+from tune_resume._pickles.store import PickleStore
+from tune_resume._ray.registry import is_rllib
+from tune_resume._ray.run import TuneCall
+from tune_resume._record.attempt import Attempt
+from tune_resume._run.arguments import RunArguments
+from tune_resume._search.descriptions import describe, describe_space
+from tune_resume._worker.registrations import Registrations
+
+made_here: set[str] = set()  # the `uid` of each attempt of this process
+
+
+def next_attempt(experiment: Experiment, store: PickleStore) -> Attempt:
+    """Return the next attempt, with the fields that every kind has in common."""
+    packages, imports = installed(), experiment.latest.script_imports if experiment.latest else {}
+    with contained("A resume may not notice that a package which the script imports is missing"):
+        imports = script_imports(imports)
+    uid = uuid.uuid4().hex
+    made_here.add(uid)
+    return Attempt(
+        number=experiment.record.next_number(),
+        uid=uid,
+        python=platform.python_version(),
+        packages={name: package.version for name, package in packages.items()},
+        package_modules={name: package.modules for name, package in packages.items()},
+        package_origins={name: origin for name, package in packages.items() if (origin := package.origin)},
+        script_imports=imports,
+        invocation="" if experiment.latest else invocation(),
+        recording=experiment.latest.recording if experiment.latest else uuid.uuid4().hex,
+        parts=store.digests,
+        unrecorded=store.unrecorded,
+        first_entry=experiment.last_entry + 1,
+        superseded=list(filter(is_state_file, experiment.folder.names())),
+    )
+
+
+def describe_attempt(call: TuneCall, experiment: Experiment, store: PickleStore) -> Attempt:
+    """Return the next attempt, with what Tune was given."""
+    arguments, controller = RunArguments.of(call.arguments()), call.controller
+    settings = arguments.settings
+    last = experiment.latest or Attempt()
+    return replace(
+        next_attempt(experiment, store),
+        trainable=call.spec["run"],
+        rllib=is_rllib(arguments.trainable),
+        metric=str(settings.metric or ""),
+        mode=settings.mode or "",
+        total_trials=int(min(controller.search_alg.total_samples, sys.maxsize)),
+        checkpoint_frequency=int(getattr(settings.checkpoint_config, "checkpoint_frequency", 0) or 0),
+        space=describe_space(arguments.param_space),
+        stop=describe(arguments.stop),
+        state_file=controller.tunes.experiment_state_file_name,
+        named=last.named,
+        mlflow_stores=last.mlflow_stores | stores_of(controller.callbacks),
+    )
+
+
+def worth_recording(registrations: Registrations, trainable: object, name: str) -> Registrations:
+    """Leave out the trainables that Tune itself has registered, for this experiment and for earlier ones."""
+
+    def is_left_over(key: str, data: bytes) -> bool:
+        return not isinstance(trainable, str) if key == name else may_hold_references(data)
+
+    entries = registrations.entries.items()
+    return Registrations({k: v for k, v in entries if k[0] != "trainable" or not is_left_over(k[1], v)})
+
+
+def store_artifacts(store: PickleStore, last: Attempt) -> tuple[dict[str, str], dict[str, str]]:
+    """Store the artifacts that new pickles and modules use. Returns an attempt's `artifacts` and `places`."""
+    stored = dict(last.artifacts)
+    for digest in sorted(artifacts.used_by(store.blobs.unsaved.values()) - stored.keys()):
+        try:
+            artifacts.store(digest, store.blobs)
+            stored[digest] = ""
+        except Exception as error:
+            obstacle(
+                f"{artifacts.handles[digest]!r} is not stored, so a resume needs it in its place: {error}"
+            )
+    new = {place: digest for place, digest in artifacts.places.items() if digest in stored}
+    modules = {place.partition(":")[0] for place in new}  # they were imported anew, so older places are void
+    stored = {digest: "" if place.partition(":")[0] in modules else place for digest, place in stored.items()}
+    return stored, last.places | new
+
+
+def artifact_origins(stored: Mapping[str, str]) -> list[Path]:
+    """Return the paths of stored artifacts, which the source need not hold again."""
+    return [Path(getattr(artifacts.handles[d], "origin", "")) for d in stored if d in artifacts.handles]

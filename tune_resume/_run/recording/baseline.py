@@ -1,0 +1,166 @@
+"""The events that a journal would hold of trials that only Tune knows."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.utils import flatten_dict
+
+from tune_resume._checkpoints.names import index_of
+from tune_resume._checkpoints.set_aside import last_kept_in_place
+from tune_resume._experiment.catch_up import identity_of
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.rows import Row, read_rows
+from tune_resume._experiment.trial import TrialState
+from tune_resume._plan.plan import by_folder
+from tune_resume._ray.protocols import Trial
+from tune_resume._ray.trials import folder_of, tracked_checkpoints
+from tune_resume._record import events
+from tune_resume._record.events import BY_ITSELF, BY_RULE, BY_SCHEDULER, ERROR, TERMINATED, Event, Point
+from tune_resume._record.folder import Folder
+from tune_resume._results import encoding as results
+from tune_resume._run.checkpoints import relative_path
+from tune_resume._run.trial_events import ConfigPickler, point_reached, status_changed, without_config
+
+
+def store_baseline(
+    experiment: Experiment,
+    trials: Sequence[Trial],
+    configs: ConfigPickler,
+    scheduler: object,
+    look_ahead: bool,
+) -> str:
+    """Make Tune's trials the experiment's, and return the hash of the blob that holds them as events.
+
+    With `look_ahead`, checkpoints that are newer than Tune's state count, if they are surely whole.
+    """
+    files, has_scheduler = by_folder(experiment.folder.sizes()), type(scheduler) is not FIFOScheduler
+    starts, rows, ends = list[Event](), list[events.ResultReported](), list[Event]()
+    for ordinal, trial in enumerate(sorted(trials, key=_number_of)):
+        trial.relative_logdir = folder_of(trial)
+        folder, known = experiment.folder / trial.relative_logdir, experiment.trials.get(trial.trial_id)
+        history = _history(read_rows(folder), known.history if known else [], look_ahead)
+        found = _TunesTrial(trial, folder, history, files, has_scheduler)
+        start = Point(0, trial.experiment_tag, configs.dumps(trial))
+        branch = known.branch if known else 0
+        starts.append(replace(point_reached(trial, ordinal, start), config=trial.config, branch=branch))
+        rows += found.results()
+        points = list(found.points(start, look_ahead))
+        ends += [point_reached(trial, ordinal, point) for point in points]
+        if known and trial.status != ERROR and _has_failed_after(known, points):
+            ends.append(replace(known.failures[-1][1], time="", node_lost=False))
+        ends += found.ending()
+    rows.sort(key=lambda event: event.values.get("timestamp") or 0)
+    text = results.as_json([events.to_json(event) for event in (*starts, *rows, *ends)])
+    digest = experiment.record.blobs.add(text.encode())
+    experiment.rebase(digest, experiment.record.next_number())
+    return digest
+
+
+def _history(logged: list[dict[str, object]], journaled: list[Row], look_ahead: bool) -> list[Row]:
+    """Return the log's rows, in their own types where the journal has them, and those not yet uploaded."""
+    positions = {identity_of(row.values): position for position, row in enumerate(journaled)}
+    found = [positions.get(identity_of(line)) for line in logged]
+    rows = [Row(0, logged[n], False) if at is None else journaled[at] for n, at in enumerate(found)]
+    last = found[-1] if found else -1
+    return rows + journaled[last + 1 :] if look_ahead and last is not None else rows
+
+
+def _has_failed_after(known: TrialState, points: Sequence[Point]) -> bool:
+    """Tell whether the journal has a failure after these points. Tune forgets one as it retries the trial."""
+    return known.failed_since_checkpoint and all(point.index <= known.highest_index for point in points)
+
+
+def _number_of(trial: Trial) -> int:
+    match = re.match(r"\d+", trial.experiment_tag or "")
+    return int(match[0]) if match else 0
+
+
+@dataclass(frozen=True)
+class _TunesTrial:
+    """One of Tune's trials, with what its folder holds."""
+
+    trial: Trial
+    folder: Folder
+    rows: list[Row]
+    files: Mapping[str, Mapping[str, int]]  # of every trial, as PBT borrows checkpoints
+    has_scheduler: bool
+
+    @functools.cached_property
+    def history(self) -> list[dict[str, Any]]:
+        return [row.values for row in self.rows]
+
+    def results(self) -> Iterator[events.ResultReported]:
+        by_scheduler = self._why_it_ended() == BY_SCHEDULER
+        for position, row in enumerate(self.rows):
+            judged = by_scheduler or not row.values.get("done")
+            exact = row.exact, row.exact_config
+            yield events.ResultReported(self.trial.trial_id, position, row.values, judged, False, *exact)
+
+    def ending(self) -> Iterator[Event]:
+        if self.trial.status == ERROR:
+            text = (self.folder.read("error.txt") or b"").decode(errors="replace")
+            yield events.TrialFailed(self.trial.trial_id, "", text)
+        yield status_changed(self.trial, self._why_it_ended())
+        yield events.LogsWritten(self.trial.trial_id, {})  # its logs are all that we know, so they are whole
+
+    def points(self, start: Point, look_ahead: bool) -> Iterator[Point]:
+        saves = tracked_checkpoints(self.trial)
+        tracked = [(relative_path(save.checkpoint), save.metrics) for save in saves if save.checkpoint]
+        metrics, latest = dict(tracked), tracked[-1][0] if tracked else None
+        borrowed = latest if latest and not latest.startswith(f"{self.folder.name}/") else None
+        if look_ahead and not borrowed and self.trial.status != TERMINATED:
+            metrics = self._named_in_rows() | self._saved_by_frequency(latest) | metrics
+        last_rows = {row.get("training_iteration"): position + 1 for position, row in enumerate(self.history)}
+        for serial, path in enumerate(sorted(metrics, key=lambda path: (path == borrowed, path)), 1):
+            iteration, is_own = metrics[path].get("training_iteration", 0), path != borrowed
+            yield Point(
+                serial,
+                start.tag,
+                start.pickled_config,
+                path,
+                self._files_of(path) or {"(deleted)": 0},
+                index_of(path) if is_own else self.trial.storage.current_checkpoint_index,
+                last_rows.get(iteration, len(self.history)) if is_own else len(self.history),
+                iteration,
+                without_config(metrics[path]),
+            )
+
+    def _named_in_rows(self) -> dict[str, dict[str, object]]:
+        """Return the checkpoints that a function's rows name, which they do only once those are whole."""
+        named = (row for row in self.history if row.get("checkpoint_dir_name"))
+        return {f"{self.folder.name}/{row['checkpoint_dir_name']}": row for row in named}
+
+    def _saved_by_frequency(self, latest: str | None) -> dict[str, dict[str, object]]:
+        """Return a class's whole checkpoints: a later one is begun, or the one before has been deleted."""
+        frequency, result = self.trial.checkpoint_freq, self.trial.latest_checkpoint_result
+        if not frequency or self.has_scheduler or self.trial.restore_path:
+            return {}
+        index = index_of(latest or "")
+        if last_kept_in_place(self.files[self.folder.name]) > index:  # the numbers have a gap
+            return {}
+        iteration = result.metrics.get("training_iteration", 0) if latest and result else 0
+        present = {index_of(name.partition("/")[0]) for name in self.files[self.folder.name]}
+        rows = {row.get("training_iteration"): row for row in self.history}
+        whole = (n for n in present if n > index and (n + 1 in present or (n > 0 and n - 1 not in present)))
+        steps = {n: (iteration // frequency + n - index) * frequency for n in whole}
+        metrics = {n: rows.get(step, {"training_iteration": step}) for n, step in steps.items()}
+        return {f"{self.folder.name}/checkpoint_{n:06d}": metrics[n] for n in metrics}
+
+    def _files_of(self, path: str) -> dict[str, int]:
+        owner, _, name = path.partition("/")
+        files = self.files[owner].items()
+        return {file[len(name) + 1 :]: size for file, size in files if file.startswith(f"{name}/")}
+
+    def _why_it_ended(self) -> str | None:
+        if self.trial.status != TERMINATED:
+            return None
+        result, rule = flatten_dict(self.trial.run_metadata.last_result), self.trial.stopping_criterion
+        if any(key in result and result[key] >= limit for key, limit in rule.items()):
+            return BY_RULE
+        if not self.history or not self.history[-1].get("done"):  # a function returned
+            return BY_ITSELF
+        return BY_SCHEDULER if self.has_scheduler else BY_ITSELF if rule else BY_RULE

@@ -1,0 +1,201 @@
+"""What surrounded the launch's code and comes back with it: environment variables, the workers' folder."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Iterator
+
+from tune_resume._code.usage import variables_of_trials
+from tune_resume._common.containment import obstacle
+from tune_resume._environment import variables as environment
+from tune_resume._environment.variables import SourceText
+from tune_resume._environment.withholding import secrets_of
+from tune_resume._plan.problems import Problem, unset_variables
+from tune_resume._ray import job
+from tune_resume._record.attempt import Attempt
+from tune_resume._record.blobs import Blobs
+from tune_resume._secrets.recognition import is_path, is_secret_name
+
+logger = logging.getLogger(__name__)
+
+# The fields of an attempt that hold them.
+SURROUNDINGS = (
+    *("driver_variables", "worker_variables", "removed_variables", "inherited_variables"),
+    *("absent_variables", "needed_variables", "directory", "runtime_env"),
+)
+
+
+def with_surroundings(attempt: Attempt, blobs: Blobs) -> Attempt:
+    """Return the first attempt of a record, with what surrounds this process."""
+    text = SourceText.of(attempt.sources, blobs)
+    read, possibly_read = variables_of_trials(attempt, blobs)
+    at_start = environment.at_start()
+    of_job = environment.portable(job.variables())
+    of_ray = job.inherited_by_workers()
+    by_script = environment.set_by_script()
+    from_shell = environment.portable({n: os.environ[n] for n in possibly_read if n in os.environ})
+
+    # A submitted job's driver starts with the job's variables.
+    of_driver = from_shell | {n: v for n, v in of_job.items() if os.environ.get(n) == v} | by_script
+    of_workers = {name: value for name, value in from_shell.items() if of_ray.get(name) == value}
+    absent = set()
+    if job.is_local_instance():  # on a cluster, each node may have variables of its own
+        of_workers |= {n: of_ray[n] for n in by_script if of_ray.get(n, at_start.get(n)) != at_start.get(n)}
+        absent = possibly_read - {*os.environ, *of_ray, *of_job}
+    driver = text.storable(of_driver, read)
+    workers = text.storable(of_workers | of_job, read)
+    for name in from_shell.keys() - {*read, *by_script, *of_job}:  # too vague a use to warn of
+        if driver.get(name) is None:
+            driver.pop(name, None)
+            workers.pop(name, None)
+
+    removed = text.names_used() & at_start.keys() - os.environ.keys()
+    directory = job.workers_directory()
+    attempt = dataclasses.replace(
+        attempt,
+        driver_variables=driver,
+        worker_variables=workers,
+        removed_variables=sorted(removed),
+        inherited_variables=sorted(from_shell.keys() & driver.keys() - {*by_script, *of_job}),
+        absent_variables=sorted(name for name in absent - removed if not is_secret_name(name)),
+        directory="" if directory is None else directory or os.getcwd(),
+        runtime_env=job.unrecorded_settings(),
+    )
+    attempt = dataclasses.replace(attempt, needed_variables=sorted(read & set(attempt.withheld_variables)))
+    if attempt.withheld_variables:
+        logger.warning(
+            "The values of these environment variables may be secrets, so only their names are recorded: %s. "
+            "Set them again before a resume.",
+            ", ".join(attempt.withheld_variables),
+        )
+    if attempt.runtime_env:
+        obstacle(
+            f"The job's runtime_env has {' and '.join(attempt.runtime_env)}, which cannot be recorded. "
+            "Give a resume the same."
+        )
+    return attempt
+
+
+class ResumedSurroundings:
+    """The environment variables of a resume. Make it before the recorded ones are applied.
+
+    The recorded variables win over inherited ones, and those that this script or job sets over both.
+    """
+
+    def __init__(self, last: Attempt) -> None:
+        self._last = last
+        self._by_script = environment.chosen()
+        self._of_job = environment.portable(job.variables())
+        self._present = dict(os.environ)
+        found = secrets_of(last, chosen=self._of_job).values
+        self._withheld = self._present | {n: found[n] for n in last.withheld_variables if n in found}
+
+    def for_driver(self) -> dict[str, str | None]:
+        """Return what to set in this process. None unsets a variable."""
+        changes: dict[str, str | None] = dict.fromkeys(self._unset())
+        changes |= self._values(self._last.driver_variables)
+        return {name: value for name, value in changes.items() if name not in self._by_script}
+
+    def for_new_ray(self) -> dict[str, str | None]:
+        """Return the part of `for_driver` that the launch had set by the time that it started Ray."""
+        early = {*self._last.worker_variables, *self._unset()}
+        return {name: value for name, value in self.for_driver().items() if name in early}
+
+    def for_workers(self) -> dict[str, str]:
+        names = {*self._last.worker_variables, *self._last.absent_variables}
+        chosen = {name: value for name, value in self._chosen().items() if name in names}
+        return self._values(self._last.worker_variables) | chosen
+
+    def unset_in_workers(self) -> tuple[str, ...]:
+        return tuple(name for name in self._unset() if name not in self._chosen())
+
+    def notes(self) -> Iterator[str]:
+        """Yield what differs from the launch. Call it once Ray runs, whose job may bring variables."""
+        last, chosen = self._last, self._chosen()
+        recorded = last.driver_variables | last.worker_variables
+        wanted = [*last.withheld_variables, *(n for n in last.inherited_variables if n not in recorded)]
+        yield from (p.text for p in unset_variables(wanted, self._withheld.keys() | self._of_job.keys()))
+        for name, value in recorded.items():
+            if value is None or (self._present | chosen).get(name, value) == value:
+                continue
+            if name in chosen:
+                yield f"The environment variable {name} was {value!r}, and is changed on purpose."
+            elif self._has_moved(name, value):
+                yield f"The environment variable {name} was {value!r}, which is gone, so it changes."
+            else:
+                yield _overruled(name, repr(value))
+        for name in last.absent_variables:
+            if name in self._present and name not in chosen:
+                yield _overruled(name, "unset")
+        if lacking := [key for key in last.runtime_env if key not in job.unrecorded_settings()]:
+            yield f"The launch's runtime_env had {' and '.join(lacking)}, and this job's has not."
+
+    def carried_into(self, attempt: Attempt, blobs: Blobs) -> Attempt:
+        """Return the next attempt with these surroundings, so that changes stay in force."""
+        last, chosen = self._last, self._chosen()
+        added = dict.fromkeys(chosen.keys() & set(last.absent_variables))
+        driver = last.driver_variables | added
+        workers = last.worker_variables | added
+        changed = {name: value for name, value in chosen.items() if name in driver | workers}
+        stored = SourceText.of(attempt.sources, blobs).storable(changed, changed) if changed else {}
+        return dataclasses.replace(
+            attempt,
+            driver_variables={name: stored.get(name, value) for name, value in driver.items()},
+            worker_variables={name: stored.get(name, value) for name, value in workers.items()},
+            removed_variables=[name for name in last.removed_variables if name not in chosen],
+            inherited_variables=last.inherited_variables,
+            absent_variables=[name for name in last.absent_variables if name not in chosen],
+            needed_variables=sorted(
+                name for name in {*last.needed_variables, *added} if stored.get(name) is None
+            ),
+            directory=last.directory,
+            runtime_env=last.runtime_env,
+        )
+
+    def _values(self, recorded: environment.Variables) -> dict[str, str]:
+        values = {}
+        for name, value in recorded.items():
+            if value is None or self._has_moved(name, value):
+                value = self._withheld.get(name)
+            if value is not None:
+                values[name] = value
+        return values
+
+    def _has_moved(self, name: str, value: str) -> bool:
+        """Tell whether a variable held a path that is gone, and this process has another for it."""
+        is_gone = os.path.isabs(value) and not os.path.exists(value)
+        return is_gone and is_path(self._present.get(name, ""))
+
+    def _unset(self) -> list[str]:
+        """Return what the launch did not have. Ray may set an absent one for workers, as it did then."""
+        inherited = (name for name in self._last.absent_variables if name in self._present)
+        return [*self._last.removed_variables, *inherited]
+
+    def _chosen(self) -> dict[str, str]:
+        return self._by_script | self._of_job
+
+
+def changed_by_the_shell(last: Attempt, blobs: Blobs) -> Iterator[Problem]:
+    """Yield the variables that a loop has inherited with other values than at its last run.
+
+    Its script has read them by now, so it is too late to put the recorded ones back.
+    """
+    read, _ = variables_of_trials(last, blobs)
+    of_shell = read & {*last.inherited_variables, *last.absent_variables}
+    for name, value in ResumedSurroundings(last).for_driver().items():
+        if name in of_shell and os.environ.get(name) != value:
+            was = "unset" if value is None else "something else"
+            if last.driver_variables.get(name) is not None:
+                was = repr(value)
+            text = (
+                f"The environment variable {name} was {was} at the loop's last run, and its code reads it. "
+                f"Start the script with it as it was. {environment.how_to_change(name)}"
+            )
+            yield Problem("problem", "environment", text)
+
+
+def _overruled(name: str, value: str) -> str:
+    return (
+        f"The environment variable {name} is {value} as at the launch, and not as this process "
+        f"inherited it. {environment.how_to_change(name)}"
+    )

@@ -1,0 +1,296 @@
+"""What searchers, schedulers and stoppers remember. Tune saves only searchers, and not with its trials."""
+
+import contextlib
+import functools
+import logging
+import pickle
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, HyperBandScheduler, TrialScheduler
+from ray.tune.utils import flatten_dict
+
+from tune_resume._common.containment import Containment, contained
+from tune_resume._common.progress import counted
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.rows import Row
+from tune_resume._experiment.trial import TrialState
+from tune_resume._ray import schedulers, search
+from tune_resume._ray.controller import Controller
+from tune_resume._ray.patches import Function, patch
+from tune_resume._ray.protocols import Trial
+from tune_resume._record.blobs import digest_of
+from tune_resume._record.entries import read_snapshot
+from tune_resume._record.events import ERROR, PAUSED, PENDING, Snapshot
+from tune_resume._record.record import Record
+from tune_resume._results import encoding as results
+from tune_resume._search.allocations import Allocations
+from tune_resume._search.lost_trials import LostTrials
+from tune_resume._search.searcher_calls import SearcherCalls, make_again
+from tune_resume._search.snapshots import dumps, loads
+
+logger = logging.getLogger(__name__)
+
+# Their memory follows from the results, so it needs no snapshot, whose cost would grow with the trials.
+_REPLAYED = (FIFOScheduler, ASHAScheduler, tune.schedulers.MedianStoppingRule)
+
+
+class SchedulerTap:
+    """Stands between the controller and its scheduler, to see what that is asked."""
+
+    def __init__(self, scheduler: TrialScheduler) -> None:
+        self.scheduler = scheduler
+        self.allocations = Allocations()
+        self.was_asked = False
+        self.is_deaf = False  # while trials that it may know already are put back
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(object.__getattribute__(self, "scheduler"), name)
+
+    def on_trial_add(self, controller: object, trial: Trial) -> None:
+        self.allocations.note_request(trial)
+        if not self.is_deaf:
+            self.scheduler.on_trial_add(controller, trial)
+
+    def on_trial_result(self, controller: object, trial: Trial, result: object) -> object:
+        self.was_asked = True
+        return self.scheduler.on_trial_result(controller, trial, result)
+
+
+class SearchState:
+    """What the searcher and the scheduler have learned: its snapshots, and bringing it back at a resume."""
+
+    def __init__(self, controller: Controller, record: Record) -> None:
+        self._controller = controller
+        self._record = record
+        self._search = controller.search_alg
+        self.tap = SchedulerTap(controller.tunes.scheduler_alg)
+        controller.wrap_scheduler(self.tap)
+        self._unpicklable: set[str] = set(record.latest.unrecorded)
+        self._warnings = Containment()
+        self._has_suggested = False
+        self._calls = SearcherCalls(self._search)
+        self.lost_trials = LostTrials(controller, self._save_whole_next)
+
+    @property
+    def needs_snapshots(self) -> bool:
+        return type(self.tap.scheduler) not in _REPLAYED and "scheduler" not in self._unpicklable
+
+    def note_suggestion(self, trial: Trial) -> None:
+        self._has_suggested = True
+        self._calls.note_suggestion(trial)
+
+    def _save_whole_next(self) -> None:
+        """Note a change of the searcher that a resume could not make again from the journal."""
+        self._has_suggested = True
+        self._calls.start_from("")
+
+    def bracket_of(self, trial: Trial) -> int | None:
+        return schedulers.bracket_of(self.tap.scheduler, trial.trial_id)
+
+    def whole_searcher(self) -> bytes | None:
+        """Return a pickle of a searcher whose snapshots only list its calls, if a new one is due."""
+        if not (self._has_suggested and self._calls.is_worthwhile and self._calls.needs_base):
+            return None
+        data = self._pickled("searcher", self._search.searcher)
+        whole = data and pickle.dumps({"searcher": data})
+        self._calls.start_from(digest_of(whole) if whole else "")
+        return whole
+
+    def snapshot(self) -> bytes | None:
+        """Return a pickle of the state, or None if the last one still holds."""
+        has_suggested, self._has_suggested = self._has_suggested, False
+        if not (has_suggested or self.needs_snapshots):
+            return None
+        members: dict[str, object] = {}
+        if self._calls.base:
+            members["calls"] = self._calls.base, self._calls.calls
+        elif search.suggests(self._search):
+            members["searcher"] = self._search.searcher
+        if self.needs_snapshots:
+            members |= {"scheduler": self.tap.scheduler, "allocations": self.tap.allocations.changed()}
+        pickles = {name: self._pickled(name, member) for name, member in members.items()}
+        return pickle.dumps(
+            {**{name: data for name, data in pickles.items() if data}, "random": search.random_state()}
+        )
+
+    def _pickled(self, name: str, member: object) -> bytes | None:
+        if name in self._unpicklable:
+            return None
+        try:
+            return dumps(member, self._record)
+        except Exception as error:  # the next snapshot tries again
+            outcome = "be told its trials again" if name == "searcher" else "start without its memory"
+            text = f"The {name} {type(member).__name__} cannot be pickled ({error})"
+            self._warnings.warn_once(name, f"{text}, so at a resume it will {outcome}.")
+            return None
+
+    def restore(
+        self,
+        experiment: Experiment,
+        trials: Mapping[str, Trial],
+        reopened: Collection[str],
+        has_new_resources: bool,
+    ) -> None:
+        """Bring the state back. `trials` are already in the controller, and unknown to the scheduler."""
+        readable = ((clock, self._read(snapshot)) for clock, snapshot in reversed(experiment.snapshots))
+        snapshots = [(clock, members) for clock, members in readable if members]
+        known = [trial for trial in experiment.in_order() if trial.id in trials]
+        if search.suggests(self._search):
+            self._restore_searcher(experiment, known, snapshots, trials)
+        # An older snapshot could keep trials paused for ever, or repeat random draws.
+        newest = snapshots[0][1] if snapshots and snapshots[0][0] == experiment.snapshots[-1][0] else {}
+        if type(self.tap.scheduler) in _REPLAYED:
+            self._replay_scheduler(known, trials)
+        else:
+            saved = self._load(newest, "scheduler", trials)
+            if has_new_resources:
+                schedulers.forget_base_resources(saved)
+            self._restore_scheduler(saved, trials, reopened)
+            if not has_new_resources:
+                self.tap.allocations.restore(self._load(newest, "allocations", trials) or {}, trials)
+            if saved is not None:
+                self._conclude([t for t in known if t.ended > experiment.snapshots[-1][0]], trials)
+        if known:
+            search.set_random_state(newest.get("random"))
+        self._has_suggested = True
+
+    def _read(self, snapshot: Snapshot) -> dict[str, Any]:
+        data = read_snapshot(self._record, snapshot)
+        return dict(pickle.loads(data)) if data else {}
+
+    def _load(self, members: Mapping[str, bytes], name: str, trials: Mapping[str, Trial]) -> Any:
+        try:
+            return loads(members[name], self._record, trials) if name in members else None
+        except Exception as error:
+            if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
+                raise  # it may load at the next try
+            logger.warning("The saved %s cannot be loaded: %r", name, error)
+            return None
+
+    def _load_searcher(self, experiment: Experiment, members: Mapping[str, bytes]) -> Any:
+        base, calls = self._load(members, "calls", {}) or ("", [])
+        if whole := next((one for one in experiment.searcher_snapshots if one.digest == base), None):
+            members = self._read(whole)
+        if (searcher := self._load(members, "searcher", {})) is not None:
+            make_again(searcher, calls)
+        return searcher
+
+    def _restore_searcher(
+        self,
+        experiment: Experiment,
+        known: list[TrialState],
+        snapshots: list[tuple[int, dict[str, bytes]]],
+        trials: Mapping[str, Trial],
+    ) -> None:
+        loaded = ((clock, self._load_searcher(experiment, members)) for clock, members in snapshots)
+        recorded = 0 if "searcher" in self._unpicklable else experiment.baseline_clock, self._search.searcher
+        since, searcher = next((pair for pair in loaded if pair[1] is not None), recorded)
+        events = [(t.created, "suggest", t) for t in known] + [(t.told, "tell", t) for t in known]
+        for clock, event, trial in sorted(events, key=lambda event: event[0]):
+            if clock > since and event == "suggest":
+                searcher.suggest(trial.id)
+            elif clock > since:
+                has_failed = trial.was_told_as_failed
+                result = None if has_failed else _flat(trial.last_row) or None
+                searcher.on_trial_complete(trial.id, result=result, error=has_failed)
+        search.set_searcher(self._search, searcher, len(known))
+        if limiter := search.limiter_of(self._search):  # a trial that the journal lost must not hold a place
+            limiter.live_trials &= {trial.id for trial in known}
+        for trial in (trial for trial in known if not trial.told):
+            if trial.status == ERROR:
+                self.lost_trials.add(trial.id)
+            elif not trial.has_finished:
+                search.take_place(self._search, trial.id)
+        told = {trial.id for trial in known if trial.told}
+        failed = {trial.id for trial in known if trial.failures}  # Tune's own restore passes their results on
+        heard = failed if search.takes_late_results(self._search) else set()
+        patch(self._search, "on_trial_result", lambda tell: functools.partial(_pass_on, told, heard, tell))
+        without_value = {trial.id: trials[trial.id] for trial in known if trial.was_told_as_failed}
+
+        def complete(tell: Function, trial_id: str, result: Any = None, **news: object) -> None:
+            if trial_id not in told:
+                tell(trial_id, result, **news)
+            elif trial_id in without_value and result:
+                self._add_point(without_value.pop(trial_id), result)
+
+        patch(self._search, "on_trial_complete", lambda tell: functools.partial(complete, tell))
+
+    def _add_point(self, trial: Trial, result: Mapping[str, object]) -> None:
+        """Give the final result of a trial that the searcher takes for failed as that of a new point."""
+        searcher = self._search.searcher
+        loss = "The searcher does not learn how a trial ends that is resumed after a failure"
+        with contained(loss), contextlib.suppress(NotImplementedError):
+            searcher.add_evaluated_point(dict(trial.evaluated_params), result[search.metric_of(self._search)])
+            self._save_whole_next()
+
+    def _replay_scheduler(self, known: list[TrialState], trials: Mapping[str, Trial]) -> None:
+        scheduler, controller = self.tap.scheduler, self._controller.for_scheduler()
+        if type(scheduler) is FIFOScheduler:
+            return
+        is_asha = type(scheduler) is ASHAScheduler
+        events: list[tuple[int, TrialState, Row | None]] = []
+        for trial in known:
+            scheduler.on_trial_add(controller, trials[trial.id])
+            if is_asha and trial.bracket is not None:
+                schedulers.set_bracket(scheduler, trial.id, trial.bracket)
+            # ASHA judges a trial once at each rung, so a verdict on a rolled-back row still stands.
+            undone = (row for row in trial.undone if is_asha and not row.values.get("done"))
+            events += [(row.clock, trial, row) for row in (*trial.history, *undone)]
+            if trial.has_finished and trial.was_concluded and trial.rows:
+                events.append((trial.ended, trial, None))
+        for _, trial, row in counted(
+            "Showing the scheduler the results", sorted(events, key=lambda event: event[0])
+        ):
+            if row is None:
+                scheduler.on_trial_complete(controller, trials[trial.id], _flat(trial.last_row))
+            elif row.judged:  # only now, so that rows are read in the journal's order
+                scheduler.on_trial_result(controller, trials[trial.id], _flat(row))
+
+    def _restore_scheduler(
+        self, saved: TrialScheduler | None, trials: Mapping[str, Trial], reopened: Collection[str]
+    ) -> None:
+        if saved is not None:
+            self.tap.scheduler = saved
+            unfinished = (trial for trial in trials.values() if not trial.is_finished())
+            new = [t for t in unfinished if schedulers.has_forgotten(saved, t, t.trial_id in reopened)]
+        else:
+            if any(trial.run_metadata.last_result for trial in trials.values()):
+                name = type(self.tap.scheduler).__name__
+                logger.warning("The scheduler %s starts without its memory: none was saved.", name)
+            waits_for_all = isinstance(self.tap.scheduler, HyperBandScheduler)
+            new = [trial for trial in trials.values() if not (waits_for_all and trial.is_finished())]
+        for trial in new:
+            if trial.status == PAUSED:
+                self._controller.set_status(trial, PENDING)
+            self.tap.scheduler.on_trial_add(self._controller.for_scheduler(), trial)
+
+    def _conclude(self, ended: list[TrialState], trials: Mapping[str, Trial]) -> None:
+        """Tell the scheduler of the trials that have ended since its snapshot."""
+        scheduler, controller = self.tap.scheduler, self._controller.for_scheduler()
+        for trial in ended:
+            if trial.has_finished and trial.was_concluded:
+                scheduler.on_trial_complete(controller, trials[trial.id], _flat(trial.last_row))
+            elif trial.has_failed:
+                scheduler.on_trial_error(self._controller.tunes, trials[trial.id])
+
+
+def _flat(row: Row) -> dict[str, object]:
+    return dict(flatten_dict(results.reported(row)))
+
+
+def _pass_on(
+    told: set[str],
+    still_heard: Collection[str],
+    tell: Callable[..., None],
+    trial_id: str,
+    *args: object,
+    **news: object,
+) -> None:
+    """Pass news to a searcher, which may have forgotten a trial that it was told has ended."""
+    if trial_id not in told:
+        tell(trial_id, *args, **news)
+    elif trial_id in still_heard:
+        with contained("The searcher does not take the results of a trial that is resumed after a failure"):
+            tell(trial_id, *args, **news)
