@@ -35,10 +35,10 @@ from tune_resume._resume.other_ray.first_step import try_first_steps
 from tune_resume._resume.preparation import PreparedResume, prepare
 from tune_resume._resume.request import Code, Request
 from tune_resume._resume.results import results_so_far
-from tune_resume._run.arguments import StopRule
 from tune_resume._run.recording.environment import ResumedSurroundings
 from tune_resume._run.shared_folders import SharedFolders
 from tune_resume._run.signals.handlers import leaving_on_sigterm, users_handlers
+from tune_resume._search.stopping import StopRule
 from tune_resume._worker.bundle import Bundle
 from tune_resume.callback import RegistryCallback, patience_among
 from tune_resume.errors import ResumeError

@@ -8,9 +8,9 @@ import pyarrow.fs
 import pytest
 
 from tests.lab import PROJECTS
+from tune_resume._ray.trials import relative_path
 from tune_resume._record.folder import Folder
 from tune_resume._record.paths import stays_inside
-from tune_resume._run.checkpoints import relative_path
 
 
 def test_signals_leases_and_the_cache_need_no_sigusr1_user_ids_or_proc(lab):

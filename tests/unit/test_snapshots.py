@@ -554,8 +554,10 @@ def test_a_fingerprint_sees_one_changed_element_wherever_it_is(make):
 
 
 def test_a_workers_first_steps_import_no_numpy_which_would_escape_rays_limit_on_threads():
-    steps = "import sys; from tune_resume._rllib import workers; from tune_resume._ray.hook import Board"
-    steps += "; workers.carry_state('whole', workers.Options(Board(''), True, '', '', '', False, None, True))"
+    steps = "import sys; from tune_resume._run import worker_steps as steps"
+    steps += "; from tune_resume._ray.hook import Board"
+    steps += "; options = steps.Options(Board(''), True, '', '', '', False, None, True)"
+    steps += "; steps.prepare_actor({'state': 'whole', 'metrics': 'sanitize'}, options, True)"
     subprocess.run([sys.executable, "-c", f"{steps}; assert 'numpy' not in sys.modules"], check=True)
 
 

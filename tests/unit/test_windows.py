@@ -12,9 +12,9 @@ import pyarrow.fs
 import pytest
 
 from tune_resume._cli import resume
-from tune_resume._code import modules, project, tree
+from tune_resume._code import project, tree
 from tune_resume._code.project import ignores
-from tune_resume._common import wording
+from tune_resume._common import users_code, wording
 from tune_resume._logs import files as history
 from tune_resume._record.folder import Folder
 from tune_resume._record.source import Source
@@ -56,7 +56,7 @@ def test_pythons_own_folders_on_the_import_path_are_no_part_of_the_project(tmp_p
     for folder in ("python/DLLs", "project/.venv"):
         (tmp_path / folder).mkdir(parents=True)
     code = (
-        f"import sys; from {modules.__name__} import is_users\n"
+        f"import sys; from {users_code.__name__} import is_users\n"
         "sys.base_prefix, sys.prefix = 'python', 'project/.venv'\n"
         "print([path for path in sys.argv[1:] if is_users(path)])"
     )

@@ -2,10 +2,12 @@
 
 import functools
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import BinaryIO
 
 from tune_resume._checkpoints.names import BESIDE, PIECES, generators_piece, index_of
+from tune_resume._checkpoints.set_aside import MARK
 from tune_resume._checkpoints.state_files import (
     MANIFEST,
     carries_state,
@@ -13,6 +15,9 @@ from tune_resume._checkpoints.state_files import (
     manifest_of,
     read_manifest,
     read_piece,
+)
+from tune_resume._record.events import (
+    Point,
 )
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import patiently
@@ -123,3 +128,18 @@ class ReadingInspection(Inspection):
     def _read_piece_checksum(self, trial: str, name: str) -> int | None:
         data = read_piece(self._experiment / trial, name)
         return None if data is None else zlib.crc32(data)
+
+
+def by_folder(files: Mapping[str, int]) -> dict[str, dict[str, int]]:
+    folders: dict[str, dict[str, int]] = defaultdict(dict)
+    for path, size in files.items():
+        folder, _, name = path.partition("/")
+        folders[folder][name] = size
+    return folders
+
+
+def is_complete(point: Point, files: Mapping[str, int]) -> bool:
+    """Tell whether a point's checkpoint has all of its files, and has not been set aside."""
+    if point.checkpoint is None or f"{point.checkpoint}/{MARK}" in files:
+        return False
+    return all(files.get(f"{point.checkpoint}/{name}") == size for name, size in point.files.items())

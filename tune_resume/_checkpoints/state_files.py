@@ -20,7 +20,6 @@ from tune_resume._checkpoints.names import (
     manifest_piece,
 )
 from tune_resume._common.nested import from_known_fields
-from tune_resume._experiment.experiment import Experiment
 from tune_resume._record.folder import Folder, malformed_as_damage
 from tune_resume._record.outages import patiently
 
@@ -120,10 +119,3 @@ def _is_intact(name: str, data: bytes) -> bool:
         return bool(list(pickletools.genops(data)))
     except ValueError:
         return False
-
-
-def is_whole(experiment: Experiment) -> bool:
-    """Tell whether the last checkpoint of each trial that has one carries the whole state."""
-    points = (trial.points[-1] for trial in experiment.in_order())
-    is_off = experiment.latest and experiment.latest.options["state"] == "off"
-    return not is_off and all(STATE in point.files for point in points if point.checkpoint)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from tune_resume._code import modules, specs
 from tune_resume._code.tree import Tree
 from tune_resume._common.containment import contained
+from tune_resume._common.users_code import attributes_of, file_of
 
 
 class _Candidate(NamedTuple):
@@ -150,8 +151,8 @@ def _has_module(entry: str, name: str) -> bool:
 
 def holds(tree: Tree, name: str, module: ModuleType) -> bool:
     """Tell whether an imported module is the version that the tree has recorded."""
-    loader = modules.attributes_of(module).get("__loader__")
-    file = loader.recorded if type(loader) is specs.RecordedLoader else modules.file_of(module)
+    loader = attributes_of(module).get("__loader__")
+    file = loader.recorded if type(loader) is specs.RecordedLoader else file_of(module)
     recorded = filter(None, map(tree.module_file, tree.places_of(name)))
     return file is None or any(tree.source.matches(each, Path(file)) for each in recorded)
 

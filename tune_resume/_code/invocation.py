@@ -9,6 +9,7 @@ from pathlib import Path
 from tune_resume._code import modules
 from tune_resume._code.edits import output_of
 from tune_resume._code.tree import Output
+from tune_resume._common.users_code import file_of, is_users
 from tune_resume._environment import variables as environment
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs, digest_of
@@ -19,8 +20,8 @@ _DIGITS = 4  # so few that the digest gives away no password among the arguments
 
 def script_file() -> Path | None:
     """Return the user's script. A notebook, a prompt and `python -c` have none."""
-    file = modules.file_of(sys.modules.get("__main__"))
-    return Path(os.path.abspath(file)) if file and modules.is_users(file) else None
+    file = file_of(sys.modules.get("__main__"))
+    return Path(os.path.abspath(file)) if file and is_users(file) else None
 
 
 def invocation() -> str:

@@ -1,31 +1,20 @@
 """These functions locate the user's modules without running any of the user's code."""
 
 import contextlib
-import functools
 import os
 import sys
-import sysconfig
 from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
+from tune_resume._common.users_code import (
+    attributes_of,
+    file_of,
+    is_users,
+)
 from tune_resume._record.source import CODE_SUFFIXES
 
 NEVER_RECORDED = ("tune_resume", "ray", "__main__", "__mp_main__")
-_PATHS = ("stdlib", "platstdlib", "purelib", "platlib", "scripts")
-
-
-def attributes_of(module: object) -> dict[str, Any]:
-    """Return a module's globals without `getattr` or `isinstance`, which would run a lazy module's code."""
-    if not issubclass(type(module), ModuleType):
-        return {}
-    return vars(ModuleType)["__dict__"].__get__(module) or {}
-
-
-def file_of(module: object) -> str | None:
-    file = attributes_of(module).get("__file__")
-    return file if type(file) is str else None
 
 
 def loaded() -> dict[str, ModuleType]:
@@ -43,33 +32,6 @@ def mapped_modules() -> list[str]:
     """Return the modules, subpackages too, that setuptools' editable installs place by `package_dir`."""
     finders = (module for name, module in loaded().items() if name.startswith("__editable__"))
     return [name for finder in finders for name in attributes_of(finder).get("MAPPING", ())]
-
-
-def is_users(path: str) -> bool:
-    """Tell whether a path exists and belongs neither to Python nor to an installed package."""
-    if "site-packages" in path or "dist-packages" in path or path.startswith(_installed_folders()):
-        return False
-    if not os.path.exists(path):
-        return False
-    real = _as_folder(path)
-    return not real.startswith(_installed_folders()) and real not in _prefixes()
-
-
-@functools.cache
-def _installed_folders() -> tuple[str, ...]:
-    compiled = os.path.join(sys.base_prefix, "DLLs")  # the rest of the standard library, on Windows
-    return tuple(map(_as_folder, [*map(sysconfig.get_path, _PATHS), compiled]))
-
-
-@functools.cache
-def _prefixes() -> set[str]:
-    """Return Python's and the environment's own folders, which Windows puts on the import path."""
-    is_project = any(Path(sys.prefix).glob("*.py"))  # as after `python -m venv .`
-    return {_as_folder(sys.base_prefix), _as_folder(sys.base_prefix if is_project else sys.prefix)}
-
-
-def _as_folder(path: str) -> str:
-    return os.path.normcase(os.path.join(os.path.realpath(path), ""))
 
 
 def find(name: str, is_editable: bool = False) -> ModuleSpec | None:

@@ -26,8 +26,8 @@ def is_grid(value: object) -> bool:
     return isinstance(value, dict) and list(value) == ["grid_search"]
 
 
-def merged(config: Mapping[Any, object], overrides: Mapping[Any, object]) -> dict[Any, Any]:
-    """Return `config` with nested `overrides`. Only dicts are copied, so other objects stay the same."""
+def merged(config: Mapping[Any, object], overrides: Any, opens: type = dict) -> dict[Any, Any]:
+    """Return `config` with nested `overrides`. Only the type that it `opens` is copied, as a dict."""
     result = dict(config)
     as_text = {_json_key(key): key for key in config if not isinstance(key, str)}
     for key, value in overrides.items():
@@ -35,8 +35,10 @@ def merged(config: Mapping[Any, object], overrides: Mapping[Any, object]) -> dic
         if not isinstance(key, str) and key not in result and _json_key(key) in result:
             result = {key if name == _json_key(key) else name: item for name, item in result.items()}
         key = key if key in result else as_text.get(key, key)
-        old = result.get(key)
-        result[key] = merged(old, value) if isinstance(value, dict) and isinstance(old, dict) else value
+        old: Any = result.get(key)
+        if isinstance(value, opens) and isinstance(old, opens):
+            value = merged(result[key], value, opens)
+        result[key] = value
     return result
 
 

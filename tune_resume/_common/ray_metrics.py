@@ -16,6 +16,14 @@ def _any_of(paths: list[str]) -> re.Pattern[str]:
     return re.compile("|".join(patterns))
 
 
+COUNTERS = (  # what Tune counts for every trial, and stopping rules usually name
+    "training_iteration",
+    "time_total_s",
+    "timesteps_total",
+    "episodes_total",
+    "time_since_restore",
+    "iterations_since_restore",
+)
 _GPU_IDS = range(32)
 _TUNE = [
     "checkpoint_dir_name",

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterable, Sequence
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+# The other arguments are settings that a resume can do without, or that `safe_restore` does not take.
+_PASSABLE = ("trainable", "param_space", "stop", "callbacks", "config", "resources")
 
 
 def without_addresses(text: str) -> str:
@@ -30,3 +32,12 @@ def in_short(phrases: Iterable[str], most: int = 8) -> str:
     """Return the first `most` of some phrases on one line, and a count of the others."""
     distinct = list(dict.fromkeys(phrases))
     return ", ".join(distinct[:most]) + f" and {len(distinct) - most} more" * (len(distinct) > most)
+
+
+def how_to_supply(name: str) -> str:
+    """Return the next step for an argument that could not be recorded."""
+    if name in _PASSABLE:
+        return f"Pass it again to resume: safe_restore(path, {name}=...)."
+    if name == "scheduler":
+        return "A resume runs without it, unless resume_or_start() supplies a new one."
+    return "A resume needs resume_or_start() to supply it again."

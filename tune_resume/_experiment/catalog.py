@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tune_resume._checkpoints.inspection import is_complete
 from tune_resume._checkpoints.names import index_of
 from tune_resume._checkpoints.set_aside import marked_in
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.reading import read_experiment
 from tune_resume._experiment.rows import read_rows
 from tune_resume._experiment.tune_state import TuneState
-from tune_resume._plan.plan import is_complete
 from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder
 from tune_resume._record.paths import stays_inside

@@ -7,12 +7,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from tune_resume._checkpoints.inspection import by_folder, is_complete
 from tune_resume._checkpoints.names import folder_name, index_of
 from tune_resume._checkpoints.set_aside import last_kept_in_place
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.rows import read_rows
 from tune_resume._experiment.trial import TrialState
-from tune_resume._plan.plan import by_folder, is_complete
 from tune_resume._record import events
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.events import BY_RULE, BY_SCHEDULER, TERMINATED, Event, Point

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from tune_resume._checkpoints.names import index_of
 from tune_resume._checkpoints.set_aside import MARK
+from tune_resume._checkpoints.state_files import STATE
 from tune_resume._experiment.trial import TrialState
 from tune_resume._experiment.tune_state import TuneState
 from tune_resume._record import events
@@ -116,6 +117,14 @@ class Experiment:
         """The name under which Tune ran the trainable."""
         saved = self.tune_state
         return saved.trials[0].trainable if saved and not self.latest else self.record.latest.trainable
+
+    @property
+    def carries_whole_state(self) -> bool:
+        """Whether the last checkpoint of each trial that has one carries the whole state."""
+        if self.latest and self.latest.options["state"] == "off":
+            return False
+        points = (trial.points[-1] for trial in self.in_order())
+        return all(STATE in point.files for point in points if point.checkpoint)
 
     def in_order(self) -> list[TrialState]:
         """Return the trials as they were created, without those of which damage left too little."""

@@ -5,12 +5,12 @@ import math
 import numbers
 from collections.abc import Mapping
 
+from tune_resume._common.ray_metrics import COUNTERS, is_incidental
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.trial import Glance, TrialState
 
 TREND_POINTS = 12
 RETURNS = ("env_runners/episode_return_mean", "episode_reward_mean")
-_TUNES_OWN = ("timestamp", "pid", "training_iteration", "iterations_since_restore", "episodes_total")
 
 
 def glance_at(trial: TrialState, metric: str | None) -> Glance:
@@ -31,7 +31,7 @@ def default_metric(experiment: Experiment) -> str | None:
     if chosen := last.metric if last else saved and saved.metric:
         return chosen
     result = sample_result(experiment)
-    own = (key for key in result if key not in _TUNES_OWN and not key.startswith("time_"))
+    own = (key for key in result if key not in COUNTERS and not is_incidental(key, rllib=False))
     returns = [key for key in RETURNS if key.partition("/")[0] in result]
     return next((key for key in (*returns, *own) if isinstance(_at(result, key), float | int)), None)
 

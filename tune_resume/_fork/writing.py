@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from tune_resume._checkpoints.inspection import is_complete
 from tune_resume._common.progress_bar import progress_bar
 from tune_resume._experiment.choice import CheckpointChoice
 from tune_resume._experiment.experiment import Experiment
@@ -15,7 +16,6 @@ from tune_resume._fork.copying import Copier
 from tune_resume._fork.hiding import ForkHider
 from tune_resume._fork.history import baseline_of, result_log
 from tune_resume._plan.going_back import chosen_point
-from tune_resume._plan.plan import is_complete
 from tune_resume._record.attempt import Attempt, Origin
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.events import Point

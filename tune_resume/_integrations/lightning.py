@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from tune_resume._common.containment import contained
-from tune_resume._integrations import loops as frameworks
+from tune_resume._integrations import loops
 from tune_resume._ray.patches import Function, patch
 from tune_resume._record.outages import contained_unless_passing
 from tune_resume._trainables import internals
@@ -50,7 +50,7 @@ class _Fit:
             "trainer": parts,
             "callback_metrics": trainer.callback_metrics,
         }
-        frameworks.enter(own, self, trainer.callbacks, roots)
+        loops.enter(own, self, trainer.callbacks, roots)
 
     def position(self) -> "Position":
         from tune_resume._trainables.own_checkpoints import Position, Rest
@@ -93,7 +93,7 @@ class _Fit:
         is_over = done >= self.fit_loop.max_batches
         keeps_place = done and hasattr(self.fit_loop.trainer.train_dataloader, "load_state_dict")
         if self._needs_batches and not is_over and not keeps_place:
-            with contained(frameworks.LOSS):
+            with contained(loops.LOSS):
                 training.put_back(self._epoch.at_start)
                 if self._epoch.number:  # the first epoch's iterator is always made early
                     iter(fetcher)
@@ -103,7 +103,7 @@ class _Fit:
                 if done:
                     training.put_back(now)
         if self._is_in_saved_epoch and done and not is_over:
-            with contained(frameworks.LOSS):
+            with contained(loops.LOSS):
                 internals.keep_running_means(self.fit_loop)
         self._needs_batches = False
 
@@ -115,15 +115,15 @@ class _Fit:
 
 
 def _fit_of(fit_loop: object) -> _Fit | None:
-    own = frameworks.own_checkpoints()
+    own = loops.own_checkpoints()
     return own.loop if own and isinstance(own.loop, _Fit) and own.loop.fit_loop is fit_loop else None
 
 
 def follow_epochs(fit_loop_class: type) -> None:
     def beginning(original: Function) -> Function:
         def on_advance_start(fit_loop: object) -> None:
-            with contained_unless_passing(frameworks.LOSS):
-                if own := frameworks.own_checkpoints():
+            with contained_unless_passing(loops.LOSS):
+                if own := loops.own_checkpoints():
                     (_fit_of(fit_loop) or _Fit(own, fit_loop)).begin_epoch()
             original(fit_loop)
 

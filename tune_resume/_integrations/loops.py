@@ -1,18 +1,14 @@
-"""The loops of XGBoost and of Hugging Face's `Trainer`, and what those of all frameworks have in common."""
+"""What the training loops of all frameworks have in common."""
 
 import sys
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from tune_resume._common.containment import contained
-from tune_resume._ray.patches import Function, patch
 from tune_resume._trainables import function_hooks
 
 if TYPE_CHECKING:
     from tune_resume._trainables.own_checkpoints import FollowedLoop, OwnCheckpoints, Position
 
-XGBOOST = "xgboost.callback:CallbackContainer"
-TRANSFORMERS = "transformers.trainer_callback:CallbackHandler"
 LOSS = "Checkpoints hold only what a framework saves, so a resume is not exact"
 
 
@@ -45,7 +41,7 @@ def enter(
     own.enter(loop, {**roots, **states, OWN: variables})
 
 
-class _Loop:
+class FrameworkLoop:
     """A framework's loop that keeps its own place."""
 
     def __init__(self, name: str, has_rest: bool) -> None:
@@ -62,46 +58,3 @@ class _Loop:
             enter(own, self, callbacks, roots)
             if own.due and own.due.loop == (self.name,):
                 own.fill(is_next_pass=True)
-
-
-def follow_boosting(container_class: type) -> None:
-    def beginning(original: Function) -> Function:
-        def before_training(container: Any, *args: object, **options: object) -> object:
-            model = original(container, *args, **options)
-            with contained(LOSS):
-                is_last = (
-                    type(container.callbacks[-1]).__module__.startswith("ray.")
-                    if container.callbacks
-                    else True
-                )
-                _Loop("XGBoost", has_rest=not is_last).begin(container.callbacks, {})
-            return model
-
-        return before_training
-
-    def ending(original: Function) -> Function:
-        def after_iteration(*args: object, **options: object) -> object:
-            stops = original(*args, **options)
-            if own := own_checkpoints():
-                own.end_pass()
-            return stops
-
-        return after_iteration
-
-    patch(container_class, "before_training", beginning)
-    patch(container_class, "after_iteration", ending)
-
-
-def follow_transformers(handler_class: type) -> None:
-    """The `Trainer` restores the generators and its place in the data by itself."""
-
-    def beginning(original: Function) -> Function:
-        def on_train_begin(handler: Any, *args: object, **options: object) -> object:
-            control = original(handler, *args, **options)
-            with contained(LOSS):
-                _Loop("Trainer", has_rest=False).begin(handler.callbacks, {"model": handler.model})
-            return control
-
-        return on_train_begin
-
-    patch(handler_class, "on_train_begin", beginning)

@@ -1,32 +1,33 @@
-"""Ray's callbacks for XGBoost, where they would let a resume differ in silence.
+"""Wrap the classes of frameworks in a worker, as soon as they are imported. Importing this loads none.
 
-Only their public methods are wrapped. They are not in the contract table, which is checked without XGBoost.
+Of Ray's callbacks for XGBoost only public methods are wrapped. They are not in the contract table, which is
+checked without XGBoost.
 """
 
 import functools
-from collections.abc import Callable
-from types import ModuleType
 
-import wrapt
-
-from tune_resume._common.containment import contained
-from tune_resume._integrations import xgboost as boosting
+from tune_resume._integrations import lightning, loops, ray_train, transformers, xgboost
+from tune_resume._integrations.ray_train.worker_hooks import TrainWorkerHooks
 from tune_resume._ray.hook import Board
+from tune_resume._ray.patches import wrap_on_import
+from tune_resume._trainables import internals
+from tune_resume._trainables.function_hooks import FunctionHooks
 
 
-def watch_frameworks(board: Board, is_resume: bool) -> None:
-    """Wrap each callback, for Tune and for Train, as soon as it is imported."""
-    for target in boosting.CALLBACKS if is_resume else ():
-        wrap_on_import(target, functools.partial(boosting.count_rounds_on, board), boosting.LOSS)
+def keep_histories(board: Board, is_resume: bool) -> None:
+    """Keep the results of Ray Train and XGBoost from differing in silence after a resume."""
+    ray_train.follow_train_runs(board, is_resume)
+    if is_resume:
+        for target in xgboost.CALLBACKS:
+            wrap_on_import(target, functools.partial(xgboost.count_rounds_on, board), xgboost.LOSS)
 
 
-def wrap_on_import(target: str, wrap: Callable[[type], None], loss: str) -> None:
-    """Hand "module:Class" to `wrap` as soon as it is imported. `loss` says what a failure of that costs."""
-    module_name, _, name = target.partition(":")
-
-    def apply(module: ModuleType) -> None:
-        with contained(loss):
-            if name in vars(module):  # older releases lack some
-                wrap(vars(module)[name])
-
-    wrapt.register_post_import_hook(apply, module_name)
+def carry_state(hooks: FunctionHooks) -> None:
+    """Follow the frameworks' own loops, so that the state beside their checkpoints is carried."""
+    TrainWorkerHooks(hooks).install()
+    ray_train.name_train_runs(hooks.options.launch)
+    wrap_on_import(xgboost.XGBOOST, xgboost.follow_boosting, loops.LOSS)
+    wrap_on_import(transformers.TRANSFORMERS, transformers.follow_transformers, loops.LOSS)
+    for package in internals.LIGHTNING:
+        wrap_on_import(f"{package}.{internals.FIT_LOOP}", lightning.follow_epochs, loops.LOSS)
+        wrap_on_import(f"{package}.{internals.EPOCH_LOOP}", lightning.follow_batches, loops.LOSS)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tune_resume._common.containment import contained
 from tune_resume._common.nested import flattened
+from tune_resume._integrations import loops
 from tune_resume._integrations.ray_train.recording import reports_just_restored
 from tune_resume._ray import train
 from tune_resume._ray.hook import Board
@@ -79,3 +80,34 @@ def _name_sampling(model: Any) -> None:
             f"XGBoost's checkpoints lack the random generator behind {' and '.join(used)}, so the trees "
             "after a resume are built from other samples than those of an uninterrupted run.",
         )
+
+
+XGBOOST = "xgboost.callback:CallbackContainer"
+
+
+def follow_boosting(container_class: type) -> None:
+    def beginning(original: Function) -> Function:
+        def before_training(container: Any, *args: object, **options: object) -> object:
+            model = original(container, *args, **options)
+            with contained(loops.LOSS):
+                is_last = (
+                    type(container.callbacks[-1]).__module__.startswith("ray.")
+                    if container.callbacks
+                    else True
+                )
+                loops.FrameworkLoop("XGBoost", has_rest=not is_last).begin(container.callbacks, {})
+            return model
+
+        return before_training
+
+    def ending(original: Function) -> Function:
+        def after_iteration(*args: object, **options: object) -> object:
+            stops = original(*args, **options)
+            if own := loops.own_checkpoints():
+                own.end_pass()
+            return stops
+
+        return after_iteration
+
+    patch(container_class, "before_training", beginning)
+    patch(container_class, "after_iteration", ending)

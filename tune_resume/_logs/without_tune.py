@@ -7,8 +7,9 @@ from pathlib import Path
 from ray.tune.logger import LoggerCallback
 
 from tune_resume._common.containment import Containment
+from tune_resume._experiment.trial import TrialState
+from tune_resume._logs.cuts import LogPlan
 from tune_resume._logs.files import add_rows, stage_logs
-from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray.history import LOGGERS, protect_logs
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.folder import Folder
@@ -25,16 +26,16 @@ class Logs:
         self.local_path = trial_folder.root if trial_folder.is_local else tempfile.mkdtemp()
         self.loggers: list[LoggerCallback] = []
 
-    def open(self, trial: Trial, plan: TrialPlan | None) -> None:
-        """Begin the logs, with the history that a `plan` keeps."""
+    def open(self, trial: Trial, known: TrialState | None, cut: LogPlan | None) -> None:
+        """Begin the logs, with the history of a `known` trial."""
         trial.init_local_path()
-        if plan and plan.logs:
-            stage_logs(trial, plan.logs, self._stored)
+        if cut:
+            stage_logs(trial, cut, self._stored)
         for kind in LOGGERS:
             with self._contained(_LOSS):
                 protect_logs(loggers := [kind()])
-                if plan and plan.logs:
-                    add_rows(loggers, trial, plan.trial, plan.logs.rows)
+                if known and cut:
+                    add_rows(loggers, trial, known, cut.rows)
                 loggers[0].log_trial_start(trial)
                 self.loggers += loggers
         self.upload()

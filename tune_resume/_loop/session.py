@@ -55,13 +55,13 @@ class LoopSession(Session):
         else:
             self.recorder.created(trial)
         self._set_status(RUNNING)
-        self._logs.open(trial, plan)
+        self._logs.open(trial, plan.trial if plan else None, plan.logs if plan else None)
         self.log_marker = LogMarker(self._logs.loggers)
         self._exits.callback(self._logs.end, trial)
 
     def _set_processes_up(self, setup: Setup) -> None:
         with self.contained("RLlib's actors get neither the recorded names nor the metric guard"):
-            self._exits.enter_context(hook.giving_actors(self.variables_for_workers(setup, {})))
+            self._exits.enter_context(hook.giving_actors(self.variables_for_workers(setup)))
         rllib_workers.prepare(self.request.options["metrics"])
         uploads.describe_uploads()
         overrides.pin(self.start.config)

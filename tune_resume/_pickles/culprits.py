@@ -11,6 +11,8 @@ from collections.abc import Collection, Iterator
 
 from ray import cloudpickle
 
+from tune_resume._common.users_code import file_of, is_installed
+
 _ATOMS = (type(None), bool, int, float, str, bytes)
 _NOWHERE = types.SimpleNamespace(write=lambda data: None)  # a file that keeps nothing
 _Part = tuple[str, object]  # the Python that gets it from its owner, and the part
@@ -121,7 +123,7 @@ def _are_internals(value: object, parts: list[_Part]) -> bool:
     package = type(value).__module__.partition(".")[0]
     if package in ("builtins", "collections", "functools", "types", "argparse", "abc", "ray"):
         return False  # These only hold what the user put there.
-    installed = "site-packages" in (getattr(sys.modules.get(package), "__file__", None) or "")
+    installed = is_installed(file_of(sys.modules.get(package)) or "")
     private = any(step.startswith("._") for step, _ in parts)
     return package in sys.stdlib_module_names or (installed and private)
 

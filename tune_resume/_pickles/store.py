@@ -8,10 +8,10 @@ from typing import Any
 from ray import cloudpickle
 
 from tune_resume._common.nested import leaves, subscripted
+from tune_resume._common.wording import how_to_supply
 from tune_resume._pickles import portable
 from tune_resume._pickles.culprits import unpicklable
 from tune_resume._pickles.filesystems import for_this_pyarrow
-from tune_resume._plan.problems import how_to_supply
 from tune_resume._ray import space
 from tune_resume._ray.registry import Entries
 from tune_resume._record.blobs import Blobs

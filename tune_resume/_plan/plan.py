@@ -1,12 +1,11 @@
 """What resumes from where, and what is repaired, from an experiment and a listing of its files."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from tune_resume._checkpoints.inspection import Inspection
-from tune_resume._checkpoints.set_aside import MARK, folders_after, last_kept_in_place, stale_after
+from tune_resume._checkpoints.inspection import Inspection, by_folder, is_complete
+from tune_resume._checkpoints.set_aside import folders_after, last_kept_in_place, stale_after
 from tune_resume._common.progress import counted
 from tune_resume._common.wording import in_short
 from tune_resume._experiment.experiment import Experiment
@@ -116,21 +115,6 @@ def make_plan(
             "resume_errored=True resumes from the last checkpoint, and restart_errored=True starts again."
         )
     return Plan(tuple(plans), tuple(notes))
-
-
-def by_folder(files: Mapping[str, int]) -> dict[str, dict[str, int]]:
-    folders: dict[str, dict[str, int]] = defaultdict(dict)
-    for path, size in files.items():
-        folder, _, name = path.partition("/")
-        folders[folder][name] = size
-    return folders
-
-
-def is_complete(point: Point, files: Mapping[str, int]) -> bool:
-    """Tell whether a point's checkpoint has all of its files, and has not been set aside."""
-    if point.checkpoint is None or f"{point.checkpoint}/{MARK}" in files:
-        return False
-    return all(files.get(f"{point.checkpoint}/{name}") == size for name, size in point.files.items())
 
 
 def _lacks_newest(plan: TrialPlan) -> bool:

@@ -8,7 +8,7 @@ from typing import Literal
 from tune_resume._code.edits import changed_files, changed_files_text, lacking_files
 from tune_resume._code.usage import usage_of
 from tune_resume._code.withheld_modules import is_lacking, withheld_modules
-from tune_resume._common.wording import listed, quoted
+from tune_resume._common.wording import how_to_supply, listed, quoted
 from tune_resume._environment.packages import (
     canonical,
     changed_packages,
@@ -31,8 +31,6 @@ _ERRORS = {
     "names": MissingRegistration,
     "imports": MissingRegistration,
 }
-# The other arguments are settings that a resume can do without, or that `safe_restore` does not take.
-_PASSABLE = ("trainable", "param_space", "stop", "callbacks", "config", "resources")
 
 
 @dataclass(frozen=True)
@@ -92,15 +90,6 @@ def refuse_over(problems: Iterable[Problem]) -> None:
     if found := [problem for problem in problems if problem.level == "problem"]:
         errors = (error for topic, error in _ERRORS.items() if any(p.topic == topic for p in found))
         raise next(errors, ResumeError)(*(problem.text for problem in found))
-
-
-def how_to_supply(name: str) -> str:
-    """Return the next step for an argument that could not be recorded."""
-    if name in _PASSABLE:
-        return f"Pass it again to resume: safe_restore(path, {name}=...)."
-    if name == "scheduler":
-        return "A resume runs without it, unless resume_or_start() supplies a new one."
-    return "A resume needs resume_or_start() to supply it again."
 
 
 def run_it_again(experiment: Experiment) -> str:

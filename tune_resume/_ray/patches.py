@@ -66,3 +66,15 @@ def patch_on_import(target: str, change: Callable[[Any], object]) -> None:
                 contained.warn_once(loss, f"{loss}, because of {error!r}.")
 
     wrapt.register_post_import_hook(apply, module_name)
+
+
+def wrap_on_import(target: str, wrap: Callable[[type], None], loss: str) -> None:
+    """Hand "module:Class" to `wrap` as soon as it is imported. `loss` says what a failure of that costs."""
+    module_name, _, name = target.partition(":")
+
+    def apply(module: ModuleType) -> None:
+        with contained(loss):
+            if name in vars(module):  # older releases lack some
+                wrap(vars(module)[name])
+
+    wrapt.register_post_import_hook(apply, module_name)

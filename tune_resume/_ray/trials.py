@@ -16,6 +16,7 @@ from ray.tune.experiment.config_parser import _create_trial_from_spec, _make_par
 
 from tune_resume._ray import protocols
 from tune_resume._ray.patches import Function, patched
+from tune_resume._record.folder import Folder
 
 Checkpoint = getattr(tune, "Checkpoint", None) or train.Checkpoint  # it moved to ray.tune after 2.8
 TrainingResult = _TrainingResult
@@ -112,3 +113,12 @@ def registering(trial: Trial, is_ranked: bool, delete: Callable[[FileSystem, str
         patched(manager, "register_checkpoint", lambda ranked: ranked if is_ranked else unranked),
     ):
         yield
+
+
+def relative_path(checkpoint: protocols.Checkpoint) -> str:
+    """Return a checkpoint's path within its experiment."""
+    return "/".join(str(checkpoint.path).replace("\\", "/").rstrip("/").split("/")[-2:])
+
+
+def checkpoint_at(experiment: Folder, path: str) -> object:
+    return Checkpoint(experiment.path(path), filesystem=experiment.filesystem)

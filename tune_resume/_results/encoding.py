@@ -11,7 +11,7 @@ import json
 import pickle
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy
@@ -168,3 +168,7 @@ def _decoded(value: object, mend: bool) -> Any:
     if mend and isinstance(value, str) and (tensor := _TENSOR.fullmatch(value)):
         return float(tensor[1])
     return value
+
+
+def without_config(metrics: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for key, value in metrics.items() if str(key).partition("/")[0] != "config"}

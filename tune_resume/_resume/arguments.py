@@ -4,14 +4,13 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tune_resume._checkpoints.state_files import is_whole
 from tune_resume._common.nested import leaves, merged
 from tune_resume._experiment.experiment import Experiment
+from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._pickles.store import PickleStore
 from tune_resume._ray import registry, search, space
 from tune_resume._resume.changes import Changes
 from tune_resume._run.arguments import RunArguments
-from tune_resume._run.trial_events import ConfigPickler
 from tune_resume.errors import ResumeError
 
 
@@ -77,7 +76,7 @@ def _checked_overrides(
         from tune_resume._rllib.overrides import translate
 
         algorithm, config = registry.trainable_class(arguments.trainable), merged(config, arguments.config)
-        spelled = translate(algorithm, config, dict(changes.config or {}), is_whole(experiment))
+        spelled = translate(algorithm, config, dict(changes.config or {}), experiment.carries_whole_state)
         changes = replace(changes, config=spelled)
         changes.check_config(param_space, searched, is_rllib)  # a synonym may be searched
     return changes.config or {}

@@ -15,9 +15,9 @@ from tune_resume._experiment.trial import TrialState
 from tune_resume._ray import resources, search, space
 from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL
 from tune_resume._results.repeats import comparable
-from tune_resume._run.arguments import RunArguments, StopRule
+from tune_resume._run.arguments import RunArguments
 from tune_resume._search.descriptions import describe
-from tune_resume._search.stopping import is_rule, stopped_by
+from tune_resume._search.stopping import StopRule, is_rule, stopped_by
 from tune_resume.errors import ResumeError, did_you_mean
 
 

@@ -9,12 +9,12 @@ from ray import tune
 
 from tune_resume._common.nested import merged
 from tune_resume._experiment.experiment import Experiment
+from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._pickles.store import cannot_load
 from tune_resume._plan.plan import Plan
 from tune_resume._plan.problems import Problem, missing_name
 from tune_resume._ray import job, registry, resources, search, space
 from tune_resume._run.arguments import RunArguments
-from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._search.descriptions import describe_space, differences
 from tune_resume._worker import names
 from tune_resume.errors import MissingRegistration, ResumeError

@@ -10,9 +10,10 @@ from pathlib import Path
 from tune_resume._code import artifacts
 from tune_resume._code.edits import changed_files
 from tune_resume._code.importer import Finder, holds
-from tune_resume._code.modules import file_of, imported_modules, is_users, locations_of
+from tune_resume._code.modules import imported_modules, locations_of
 from tune_resume._code.output.put_back import put_back_in_edited
 from tune_resume._code.project import capture_project
+from tune_resume._common.users_code import file_of, is_users
 from tune_resume._pickles import portable
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
@@ -163,5 +164,5 @@ def _definitions(value: object) -> list[object]:
 def _is_stored_by_value(item: object) -> bool:
     module = getattr(item, "__module__", None) or ""
     is_nested = "<" in getattr(item, "__qualname__", "")
-    is_own = is_users(file_of(sys.modules.get(module)) or "") and not module.startswith("tune_resume.")
+    is_own = is_users(file_of(sys.modules.get(module)) or "")
     return module == "__main__" or (is_nested and is_own)

@@ -1,7 +1,6 @@
 """Carry a prepared resume out: repair the folder, and hand the trials to `tune.run`."""
 
 import contextlib
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -143,12 +142,7 @@ class Execution:
             attempt = replace(attempt, recording=attempt.uid)
         surrounded = surroundings.carried_into if experiment.latest else with_surroundings
         experiment.record.add(fit_to_store(surrounded(attempt, blobs), blobs, keys))
-        return replace(
-            Setup.of(attempt, blobs, sources, resumed_at=time.time()),
-            registrations=prepared.registrations,
-            directory=last.directory,
-            unset=surroundings.unset_in_workers(),
-        )
+        return prepared.setup(attempt, sources)
 
 
 def _count_unfinished(plans: Sequence[TrialPlan]) -> int:

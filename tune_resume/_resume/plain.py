@@ -15,6 +15,7 @@ from tune_resume._environment.withholding import secrets_of
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.reading import read_experiment
 from tune_resume._integrations.callbacks.keys import keys_of
+from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.lacking_secrets import lacking_secrets
 from tune_resume._plan.plan import Choices, Plan, make_plan
@@ -30,7 +31,6 @@ from tune_resume._run.launch import Launch, plain_attempt
 from tune_resume._run.recording.capture import fit_to_store, write_attempt
 from tune_resume._run.session import Start
 from tune_resume._run.supervisor import Supervisor
-from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._run.tune_session import TuneSession
 from tune_resume._search.descriptions import describe_space
 from tune_resume._search.stopping import restore_stopper, show_later_rows

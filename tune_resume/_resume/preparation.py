@@ -1,6 +1,7 @@
 """Read an experiment, bring its code back and plan its resume. This refuses, and never writes."""
 
 import contextlib
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -34,6 +35,7 @@ from tune_resume._run.recording.attempts import worth_recording
 from tune_resume._run.recording.environment import ResumedSurroundings
 from tune_resume._secrets import references
 from tune_resume._worker.registrations import Registrations, undone_afterwards
+from tune_resume._worker.setup import Setup
 from tune_resume.errors import ResumeError
 
 
@@ -59,6 +61,15 @@ class PreparedResume:
     will_run: bool  # any trial
     needs: dict[str, float]  # the most of each resource that a trial needs
     notes: list[str]  # for the user
+
+    def setup(self, attempt: Attempt, sources: dict[str, bool]) -> Setup:
+        """Return what the workers of this resume install."""
+        return replace(
+            Setup.of(attempt, self.store.blobs, sources, resumed_at=time.time()),
+            registrations=self.registrations,
+            directory=self.last.directory,
+            unset=self.surroundings.unset_in_workers(),
+        )
 
 
 def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> PreparedResume:

@@ -11,10 +11,10 @@ from tune_resume._experiment.trial import TrialState
 from tune_resume._plan.plan import Plan, TrialPlan
 from tune_resume._ray import trials
 from tune_resume._ray.protocols import Trial
+from tune_resume._ray.trials import checkpoint_at
 from tune_resume._record.events import ERROR, Event, Point
 from tune_resume._record.folder import Folder
 from tune_resume._results import encoding as results
-from tune_resume._run.checkpoints import checkpoint_at
 from tune_resume._run.session import Session
 from tune_resume._secrets import references
 from tune_resume.errors import ResumeError

@@ -6,6 +6,7 @@ import pickle
 from ray import tune
 
 from tune_resume._experiment.trial import TrialState
+from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._plan.plan import Choices, TrialPlan, make_plan
 from tune_resume._ray import contract, space, trials
 from tune_resume._ray.analysis import Analysis, storage_to_read, trial_to_read
@@ -15,7 +16,6 @@ from tune_resume._record.folder import Folder
 from tune_resume._results.metric_analysis import replay_results
 from tune_resume._resume.preparation import PreparedResume
 from tune_resume._resume.repair import restore_past
-from tune_resume._run.trial_events import ConfigPickler
 
 
 def results_so_far(prepared: PreparedResume) -> tune.ResultGrid:

@@ -16,9 +16,9 @@ from ray import tune
 from ray.tune.schedulers import TrialScheduler
 
 from tune_resume._code.invocation import script_file
-from tune_resume._code.modules import attributes_of
 from tune_resume._common.containment import contained
 from tune_resume._common.nested import flattened
+from tune_resume._common.users_code import attributes_of
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._pickles import portable
 from tune_resume._pickles.likeness import differences

@@ -11,9 +11,9 @@ from ray.tune.search import SearchAlgorithm
 
 from tune_resume._common.nested import from_known_fields
 from tune_resume._ray.search import RandomState
+from tune_resume._search.stopping import StopRule
 
 Trainable = str | type | Callable[..., object]
-StopRule = Mapping[str, float] | Callable[..., bool] | Sequence[Callable[..., bool]]
 
 
 @dataclass(frozen=True)

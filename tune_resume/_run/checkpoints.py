@@ -18,6 +18,7 @@ from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import trainables, trials
 from tune_resume._ray.hook import Board
 from tune_resume._ray.protocols import Checkpoint, Trial
+from tune_resume._ray.trials import relative_path
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
@@ -27,15 +28,6 @@ logger = logging.getLogger(__name__)
 
 EXTRAS_KEPT = 2
 TRIES_BEFORE_A_STOP = 4
-
-
-def relative_path(checkpoint: Checkpoint) -> str:
-    """Return a checkpoint's path within its experiment."""
-    return "/".join(str(checkpoint.path).replace("\\", "/").rstrip("/").split("/")[-2:])
-
-
-def checkpoint_at(experiment: Folder, path: str) -> object:
-    return trials.Checkpoint(experiment.path(path), filesystem=experiment.filesystem)
 
 
 def _has_room_beside(checkpoint: Folder) -> bool:

@@ -11,6 +11,7 @@ from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.summary import read_journal
 from tune_resume._experiment.tune_state import is_state_file
 from tune_resume._integrations.callbacks.keys import keys_of
+from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._ray import registry, search
@@ -33,7 +34,6 @@ from tune_resume._run.recording.named import named_at_launch
 from tune_resume._run.session import Start
 from tune_resume._run.signals.handlers import Handlers
 from tune_resume._run.supervisor import Supervisor
-from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._run.tune_session import TuneSession
 from tune_resume._secrets import references
 from tune_resume._worker.bundle import Bundle

@@ -14,16 +14,17 @@ from tune_resume._common.wording import without_addresses
 from tune_resume._experiment.trial import TrialState
 from tune_resume._logs.files import logs_written
 from tune_resume._ray.protocols import TrainingResult, Trial
+from tune_resume._ray.trials import relative_path
 from tune_resume._record import events
 from tune_resume._record.attempt import utc_now
 from tune_resume._record.events import BY_SCHEDULER, ERROR, NODE_LOST, PAUSED, TERMINATED, LogMarks, Point
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
 from tune_resume._results import encoding as results
+from tune_resume._results.encoding import without_config
 from tune_resume._results.metric_analysis import TALLY_EVERY, tally_of
-from tune_resume._run.checkpoints import relative_path
 from tune_resume._run.faults import is_lost_node
-from tune_resume._run.trial_events import point_reached, status_changed, without_config
+from tune_resume._run.trial_events import point_reached, status_changed
 from tune_resume._search.state import SearchState
 from tune_resume._worker import uploads
 

@@ -14,9 +14,9 @@ from tune_resume._plan.plan import TrialPlan
 from tune_resume._record.events import StepRepeated
 from tune_resume._record.record import Record
 from tune_resume._results import encoding as results
+from tune_resume._results.encoding import without_config
 from tune_resume._results.repeats import Difference, Repeat, comparable, differences
 from tune_resume._run.recorder import Recorder
-from tune_resume._run.trial_events import without_config
 from tune_resume._secrets import references
 
 logger = logging.getLogger(__name__)

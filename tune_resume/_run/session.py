@@ -1,7 +1,6 @@
 """An attempt while it runs, whether Tune or a hand-written loop runs it."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 import threading
@@ -10,24 +9,23 @@ import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ray import cloudpickle
-
 from tune_resume._common.containment import Containment
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.summary import summarize
 from tune_resume._logs.files import LogMarker
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._ray import hook, registry
+from tune_resume._ray import hook
 from tune_resume._ray.protocols import TrainingResult, Trial
+from tune_resume._ray.trials import relative_path
 from tune_resume._record.journal import PACK_BYTES, JournalWriter
 from tune_resume._record.lease import Lease
-from tune_resume._rllib import workers as rllib_workers
-from tune_resume._run.checkpoints import CheckpointKeeper, relative_path
+from tune_resume._run.checkpoints import CheckpointKeeper
 from tune_resume._run.faults import RestoreMarks
 from tune_resume._run.recorder import Recorder
 from tune_resume._run.self_check import SelfCheck
 from tune_resume._run.signals.handlers import Handlers, StopRequest
 from tune_resume._run.signals.unsaved import UnsavedWork
+from tune_resume._run.workers import variables_for_actors
 from tune_resume._search.state import SearchState
 from tune_resume._secrets import references
 from tune_resume._trainables.options import Options
@@ -85,20 +83,16 @@ class Session:
         self.self_check = SelfCheck(record, start.plans, self.recorder)
         self._exits.callback(self.self_check.close)
 
-    def variables_for_workers(self, setup: Setup, variables: Mapping[str, str]) -> dict[str, str]:
-        """Return `variables`, with those that make an actor install `setup` and RLlib's steps."""
-        attempt, prefix = self.experiment.record.latest, self.board.prefix
-        pinned = [cloudpickle.dumps(self.start.config)] if self.start.config and attempt.rllib else []
-        setup = dataclasses.replace(
+    def variables_for_workers(self, setup: Setup) -> dict[str, str]:
+        """Return the environment variables that make an actor install `setup`."""
+        return variables_for_actors(
             setup,
-            registry_prefix=prefix,
-            early_steps=rllib_workers.early_steps(attempt, self._trainables_options()),
-            late_steps=tuple(functools.partial(rllib_workers.pin_overrides, data) for data in pinned),
+            self.experiment.record,
+            self._trainables_options(),
+            self.start.config,
+            self._exits,
+            lambda: self.stop.is_requested,
         )
-        shared = setup.registrations.shared
-        self._exits.enter_context(registry.published(prefix, shared, lambda: self.stop.is_requested))
-        exported = hook.export(setup.for_workers(), is_optional=not setup.resumed_at, prefix=prefix)
-        return {**rllib_workers.hash_seed(self.experiment.record), **variables, **exported}
 
     def _trainables_options(self) -> Options:
         record = self.experiment.record

@@ -38,7 +38,9 @@ class Supervisor:
     def __init__(self, session: TuneSession) -> None:
         self._session, self._controller = session, session.call.controller
         self._recorder, self._keeper, self._stop = session.recorder, session.checkpoints, session.stop
-        self._stop_keys = StopKeys(session)
+        self._stop_keys = StopKeys(
+            session.call.controller, session.search_state, session.experiment.folder, session.stop.request
+        )
         self._lost_trials = session.search_state.lost_trials
         self._lost_trials.on_telling = self._recorder.searcher_told
         self._is_stopping = False  # read once per step, so that a step sees one answer

@@ -6,8 +6,8 @@ from tune_resume._common.containment import Containment
 from tune_resume._ray import trials
 from tune_resume._ray.hook import Board
 from tune_resume._ray.protocols import Trial
+from tune_resume._ray.trials import relative_path
 from tune_resume._record.attempt import Attempt
-from tune_resume._run.checkpoints import relative_path
 from tune_resume._trainables.options import STOPPING, checkpoint_topic, decision_topic
 
 _LOSS = "A function or a class may go on with another set-up, or without the end of its last pass"

@@ -2,48 +2,13 @@
 
 import base64
 import contextlib
-from collections.abc import Mapping
-from typing import Any
 
 from ray import cloudpickle
 
-from tune_resume._pickles import portable
-from tune_resume._ray import space
 from tune_resume._ray.protocols import Trial
-from tune_resume._ray.trials import unresolved_config
-from tune_resume._record.blobs import Blobs
 from tune_resume._record.events import Point, PointReached, StatusChanged
 from tune_resume._results import encoding as results
-
-
-class ConfigPickler:
-    """Pickles trials' configs. They refer to the objects in `param_space`, which a resume renews."""
-
-    def __init__(self, resolvers: space.Resolvers | None, blobs: Blobs) -> None:
-        self.objects = space.objects_of(resolvers)
-        self._hashes = {id(value): key for key, value in self.objects.items()}
-        self._blobs = blobs
-
-    def dumps(self, trial: Trial) -> str:
-        unresolved, hashes = unresolved_config(trial), self._hashes
-        value = trial.config, unresolved, trial.evaluated_params
-        try:
-            data = self._dumps(value, hashes)
-        except portable.Unrecordable:  # PBT has copied the config, and with it such things as datasets
-            slots = space.object_slots(unresolved, trial.config)
-            data = self._dumps(value, hashes | {id(holder[key]): name for holder, key, name in slots})
-        return base64.b64encode(data).decode()
-
-    def _dumps(self, value: object, hashes: dict[int, str]) -> bytes:
-        return portable.dumps(
-            value, self._blobs, lambda item: ("param", hashes[id(item)]) if id(item) in hashes else None
-        )
-
-    def loads(self, text: str, *, dry: bool = False) -> tuple[dict[str, Any], object, dict[str, object]]:
-        """Return the config, the same with placeholders, and the values that were searched."""
-        data = base64.b64decode(text)
-        loaded = portable.loads(data, self._blobs, lambda id_: self.objects[str(id_[1])], dry=dry)
-        return loaded[0], loaded[1], loaded[2]
+from tune_resume._results.encoding import without_config
 
 
 def point_reached(trial: Trial, ordinal: int, point: Point) -> PointReached:
@@ -58,7 +23,3 @@ def status_changed(trial: Trial, reason: str | None) -> StatusChanged:
             data = cloudpickle.dumps(without_config(trial.run_metadata.last_result))
             result = base64.b64encode(data).decode()
     return StatusChanged(trial.trial_id, trial.status, reason, result)
-
-
-def without_config(metrics: Mapping[str, object]) -> dict[str, object]:
-    return {key: value for key, value in metrics.items() if str(key).partition("/")[0] != "config"}

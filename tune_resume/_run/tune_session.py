@@ -12,6 +12,7 @@ from tune_resume._experiment.tune_state import misleading_state
 from tune_resume._integrations.callbacks.past import Past
 from tune_resume._integrations.callbacks.states import CallbackKeeper
 from tune_resume._logs.files import LogMarker
+from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._ray import resources, schedulers
 from tune_resume._ray.history import protect_logs
 from tune_resume._ray.protocols import Checkpoint, Trial
@@ -25,7 +26,6 @@ from tune_resume._run.shared_folders import SharedFolders
 from tune_resume._run.signals.handlers import Handlers
 from tune_resume._run.staged_files import StagedFiles
 from tune_resume._run.trainable_marks import TrainableMarks
-from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._search.state import SearchState
 from tune_resume._secrets import references
 from tune_resume._worker.setup import Setup
@@ -68,7 +68,7 @@ class TuneSession(Session):
         # Under Ray's own restore, workers get no recorded source, but they write into the same project.
         sources = setup.sources or dict.fromkeys(self.experiment.record.latest.sources, True)
         self._exits.enter_context(keeping_output(replace(setup.code, sources=sources)))
-        self.call.controller.give_actors(self.variables_for_workers(setup, variables))
+        self.call.controller.give_actors({**self.variables_for_workers(setup), **variables})
 
     def add_new_trial(self, trial: Trial, ordinal: int | None = None) -> None:
         """Put a trial that the search has just created into the controller and the journal."""

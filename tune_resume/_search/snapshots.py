@@ -10,9 +10,8 @@ from ray import tune
 from tune_resume._pickles import portable
 from tune_resume._ray import schedulers
 from tune_resume._ray.protocols import Trial
-from tune_resume._ray.trials import Checkpoint
+from tune_resume._ray.trials import Checkpoint, checkpoint_at, relative_path
 from tune_resume._record.record import Record
-from tune_resume._run.checkpoints import checkpoint_at, relative_path
 
 
 def dumps(value: object, record: Record) -> bytes:

@@ -2,30 +2,33 @@
 
 import difflib
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.trainable import FunctionTrainable
 from ray.tune.utils import flatten_dict
 
+from tune_resume._common.ray_metrics import COUNTERS
 from tune_resume._ray import stoppers
+from tune_resume._ray.controller import Controller
 from tune_resume._ray.protocols import Trial
-from tune_resume._run.tune_session import TuneSession
+from tune_resume._record.folder import Folder
+from tune_resume._search.state import SearchState
 from tune_resume.errors import ResumeError, did_you_mean
 
 logger = logging.getLogger(__name__)
-
-_TUNES_KEYS = (
-    *("training_iteration", "time_total_s", "timesteps_total", "episodes_total"),
-    *("time_since_restore", "iterations_since_restore"),
-)
 
 
 class StopKeys:
     """Stops the run over a near miss of one of Tune's own keys. Others may come later, and get a warning."""
 
-    def __init__(self, session: TuneSession) -> None:
-        self._session = session
+    def __init__(
+        self, controller: Controller, search: SearchState, folder: Folder, stop: Callable[[ResumeError], None]
+    ) -> None:
+        self._controller = controller
+        self._search = search
+        self._folder = folder
+        self._stop = stop
         self._warned: set[str] = set()
 
     def check(self, trial: Trial, result: dict[str, object]) -> None:
@@ -33,16 +36,16 @@ class StopKeys:
         rule, reported = trial.stopping_criterion, (flatten_dict(result) | {"trial_id": 0}).keys()
         can_end = bool(result.get("done") or reported & rule.keys()) or self._can_end_otherwise(trial)
         for key in (key for key in rule if key not in reported and isinstance(key, str)):
-            near = difflib.get_close_matches(key.lower(), _TUNES_KEYS, n=1, cutoff=0.87)
-            if near and key not in _TUNES_KEYS and not can_end:
+            near = difflib.get_close_matches(key.lower(), COUNTERS, n=1, cutoff=0.87)
+            if near and key not in COUNTERS and not can_end:
                 fixed = {near[0] if name == key else name: limit for name, limit in rule.items()}
-                arguments = self._session.experiment.folder.as_arguments
+                arguments = self._folder.as_arguments
                 typo = ResumeError(
                     f"The stopping rule has the key {key!r}, which no result has, "
                     f"so trials would never stop. Did you mean {near[0]!r}?\n"
                     f"Go on with safe_restore({arguments}, stop={fixed!r})."
                 )
-                self._session.stop.request(typo)
+                self._stop(typo)
                 # Ray 2.8 would fail the trial over it.
                 trial.stopping_criterion = {k: v for k, v in trial.stopping_criterion.items() if k != key}
             elif key not in self._warned:
@@ -55,10 +58,10 @@ class StopKeys:
                 )
 
     def _can_end_otherwise(self, trial: Trial) -> bool:
-        stopper = self._session.call.controller.stopper
+        stopper = self._controller.stopper
         return (
             issubclass(trial.get_trainable_cls(), FunctionTrainable)
-            or type(self._session.search_state.tap.scheduler) is not FIFOScheduler
+            or type(self._search.tap.scheduler) is not FIFOScheduler
             or bool(stoppers.rules_in(stopper))
             or stoppers.budget_left_s(stopper) is not None
         )

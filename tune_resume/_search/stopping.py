@@ -1,7 +1,7 @@
 """Stopping rules at a resume: which trials a new rule lets go on, and what a rule has seen so far."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from ray.tune.stopper import CombinedStopper, FunctionStopper, Stopper
 from ray.tune.utils import flatten_dict
@@ -10,7 +10,8 @@ from tune_resume._common.progress import counted
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._ray import stoppers
 from tune_resume._results.encoding import reported
-from tune_resume._run.arguments import StopRule
+
+StopRule = Mapping[str, float] | Callable[..., bool] | Sequence[Callable[..., bool]]
 
 
 def is_rule(stop: object) -> bool:

@@ -6,13 +6,12 @@ import functools
 import inspect
 import os
 import sys
-import sysconfig
 from collections.abc import Collection, Iterator, MutableMapping
 from types import BuiltinFunctionType, CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_INSTALLED = tuple(f"{os.sep}{name}{os.sep}" for name in ("site-packages", "dist-packages"))
+from tune_resume._common.users_code import attributes_of, file_of, is_installed
+
 _NEVER_THE_USERS = ("ray", "tune_resume", "sitecustomize")  # wherever they are installed
 _USES_OF_GLOBALS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
 _SHARED_BY_CHANCE = (int, float, bool, str, tuple, type(None))
@@ -49,22 +48,13 @@ def is_importable(code: object) -> bool:
 
 def is_project_module(name: str) -> bool:
     """Tell whether an imported module is the user's. The script is not: its functions travel by value."""
-    file = _namespace_of(sys.modules.get(name)).get("__file__")
-    return name not in _SCRIPTS and type(file) is str and _is_project_file(name, file)
+    file = file_of(sys.modules.get(name))
+    return name not in _SCRIPTS and file is not None and _is_project_file(name, file)
 
 
 def _is_project_file(module: str, file: str) -> bool:
-    is_library = file.startswith(_STANDARD_LIBRARY) or any(folder in file for folder in _INSTALLED)
     is_source = os.path.isabs(file) and file.endswith(".py")
-    return is_source and not is_library and module.partition(".")[0] not in _NEVER_THE_USERS
-
-
-def _namespace_of(module: object) -> dict[str, Any]:
-    """This wakes no lazy module. What only poses as a module has nothing."""
-    if not issubclass(type(module), ModuleType):
-        return {}
-    namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
-    return namespace
+    return is_source and not is_installed(file) and module.partition(".")[0] not in _NEVER_THE_USERS
 
 
 class Variables(MutableMapping[str, Any]):
@@ -108,7 +98,7 @@ class Variables(MutableMapping[str, Any]):
     def copy(self) -> dict[str, Any]:
         """Return the variables that have a value."""
         if isinstance(self._owner, ModuleType):
-            pairs = list(_namespace_of(self._owner).items())
+            pairs = list(attributes_of(self._owner).items())
             return {n: v for n, v in pairs if not n.startswith("__") and n not in self._left_out}
         values = {}
         for name, holder, key in self._places():
@@ -120,7 +110,7 @@ class Variables(MutableMapping[str, Any]):
 
     def _places_of(self, name: str) -> list[tuple[object, str]]:
         if isinstance(self._owner, ModuleType):
-            return [(_namespace_of(self._owner), name)]
+            return [(attributes_of(self._owner), name)]
         return [(holder, key) for label, holder, key in self._places() if label == name]
 
     def _places(self) -> Iterator[tuple[str, dict[str, Any] | CellType | FunctionType, str]]:
@@ -136,7 +126,7 @@ class Variables(MutableMapping[str, Any]):
 
 def variables_of_modules(names: Collection[str]) -> dict[str, Variables]:
     """Return the variables of those among some imported modules that are the user's."""
-    own = {name: dict(_namespace_of(sys.modules[name])) for name in sorted(names) if is_project_module(name)}
+    own = {name: dict(attributes_of(sys.modules[name])) for name in sorted(names) if is_project_module(name)}
     values = [value for namespace in own.values() for value in namespace.values()]
     imported = {id(value) for value in values if issubclass(type(value), ModuleType)}
     imported |= _in_libraries({id(value) for value in values if type(value) not in _SHARED_BY_CHANCE})
@@ -152,7 +142,7 @@ def _in_libraries(ids: set[int]) -> set[int]:
     found = set[int]()
     for name, module in list(sys.modules.items()) if ids else ():
         if name not in _SCRIPTS and not is_project_module(name):
-            shared = [value for value in list(_namespace_of(module).values()) if id(value) in ids]
+            shared = [value for value in list(attributes_of(module).values()) if id(value) in ids]
             found.update(id(value) for value in shared if not callable(value))
     return found
 
@@ -171,7 +161,7 @@ def _functions_of(owner: object) -> Iterator[tuple[str, FunctionType]]:
 def has_module(namespace: dict[str, Any]) -> bool:
     """Tell whether some globals are those of a module that any process imports."""
     name = namespace.get("__name__", "")
-    return name not in _SCRIPTS and _namespace_of(sys.modules.get(name)) is namespace
+    return name not in _SCRIPTS and attributes_of(sys.modules.get(name)) is namespace
 
 
 @functools.cache

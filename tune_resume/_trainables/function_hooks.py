@@ -1,10 +1,9 @@
-"""Step into the function that this worker runs for Tune or for Ray Train. Importing this loads no numpy."""
+"""Step into the function that this worker runs for Tune. Importing this loads no numpy."""
 
 import functools
-import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol
 
-from tune_resume._common.containment import contained
 from tune_resume._ray import train, trainables
 from tune_resume._ray.patches import Function, patch_on_import
 from tune_resume._record.outages import contained_unless_passing
@@ -12,19 +11,27 @@ from tune_resume._trainables.options import Options
 from tune_resume._worker import checkpoint_use
 
 if TYPE_CHECKING:
-    from tune_resume._integrations.ray_train.worker_state import TrainWorker
     from tune_resume._trainables.function_trial import FunctionTrial
+    from tune_resume._trainables.loop_tracer import LoopTracer
+    from tune_resume._trainables.own_checkpoints import OwnCheckpoints
 
-_LOSS = "A function's checkpoints hold only what it saves, so a resume is not exact"
+LOSS = "A function's checkpoints hold only what it saves, so a resume is not exact"
+
+
+class Worker(Protocol):
+    """A process that runs a trial's function in its place, as Ray Train's workers do."""
+
+    own: "OwnCheckpoints"
+    tracer: "LoopTracer"
 
 
 class FunctionHooks:
-    """Wraps Ray's calls for good, and hands them to the trial or the Train worker that is running."""
+    """Wraps Ray's calls for good, and hands them to the trial that is running."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
         self.trial: FunctionTrial | None = None
-        self.worker: TrainWorker | None = None
+        self.worker: Worker | None = None
         self._restored: dict[str, object] = {}
 
     def install(self) -> None:
@@ -35,13 +42,8 @@ class FunctionHooks:
             train.RESET: self._reset,
             train.REPORT: self._report,
             train.NEXT_RESULT: self._next_result,
-            train.RUN_IN_WORKER: self._run_in_worker,
-            train.REPORT_IN_WORKER: self._report_in_worker,
-            train.AGREE_ON_NAME: self._agree_on_name,
-            **dict.fromkeys(train.CHECKPOINT_GETTERS, self._get_in_worker),
         }
-        for target, method in changes.items():
-            patch_on_import(target, functools.partial(_wrapped_by, method))
+        wrap_all(changes)
         checkpoint_use.listeners.append(self._on_asking)
 
     def _on_asking(self) -> None:
@@ -50,7 +52,7 @@ class FunctionHooks:
 
     def _step(self, original: Function, trainable: Any) -> object:
         if not train.current_session().training_started:
-            with contained_unless_passing(_LOSS):
+            with contained_unless_passing(LOSS):
                 from tune_resume._trainables.function_trial import FunctionTrial
 
                 self.trial = FunctionTrial(trainable, self.options, self._restored)
@@ -81,41 +83,11 @@ class FunctionHooks:
         call = functools.partial(original, session)
         return self.trial.next_result(call) if self.trial else call()
 
-    def _run_in_worker(self, original: Function, runner: object, target: Function) -> object:
-        @functools.wraps(target)
-        def run() -> object:
-            with contained_unless_passing(_LOSS):
-                from tune_resume._integrations.ray_train.worker_state import TrainWorker
 
-                self.worker = TrainWorker(train.current_context(), self.options, threading.current_thread())
-            try:
-                return target()
-            except Exception:
-                with contained(_LOSS):
-                    if self.worker:
-                        self.worker.note_failure()
-                raise
-
-        return original(runner, run)
-
-    def _get_in_worker(self, original: Function, *args: object, **options: object) -> object:
-        checkpoint = original(*args, **options)
-        if self.worker:
-            self.worker.tracer.on_asking()
-        return checkpoint
-
-    def _report_in_worker(
-        self, original: Function, context: object, metrics: object, *args: Any, **options: Any
-    ) -> object:
-        call = functools.partial(original, context, metrics, *args, **options)
-        checkpoint = args[0] if args else options.get("checkpoint")
-        return self.worker.report(call, checkpoint) if self.worker else call()
-
-    def _agree_on_name(self, original: Function, *args: object, **options: object) -> object:
-        name = original(*args, **options)
-        if self.worker:
-            self.worker.save(name)
-        return name
+def wrap_all(methods: Mapping[str, Function]) -> None:
+    """Have each of Ray's functions call a method of ours, which gets the original as its first argument."""
+    for target, method in methods.items():
+        patch_on_import(target, functools.partial(_wrapped_by, method))
 
 
 def _wrapped_by(method: Function, original: Function) -> Function:

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 
 from ray import cloudpickle
 
-from tune_resume._code.modules import attributes_of
 from tune_resume._common.containment import contained, obstacle
+from tune_resume._common.users_code import attributes_of
 from tune_resume._ray import connectors
 from tune_resume._worker import envs
 

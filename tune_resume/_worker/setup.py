@@ -19,8 +19,6 @@ from tune_resume._code.importer import Finder
 from tune_resume._code.recorded import Code
 from tune_resume._code.tree import Output
 from tune_resume._common.containment import contained
-from tune_resume._integrations.ray_train import follow_train_runs
-from tune_resume._integrations.workers import watch_frameworks
 from tune_resume._ray import hook
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
@@ -112,8 +110,6 @@ class Setup:
             hook.use_registry_prefix(self.registry_prefix)
             watch_checkpoint_use(board)
             reseed_functions(board)
-            follow_train_runs(board, is_resume=bool(self.resumed_at))
-            watch_frameworks(board, is_resume=bool(self.resumed_at))
         for step in self.early_steps:
             step()
         uploads.describe_uploads()

@@ -9,6 +9,7 @@ from pathlib import Path
 from tune_resume._code import modules
 from tune_resume._code.project.selection import MOST_DATA_FILES, Depth, Files, Selection, is_shared, top_of
 from tune_resume._common.containment import obstacle
+from tune_resume._common.users_code import attributes_of, file_of, is_users
 from tune_resume._common.wording import listed
 from tune_resume._environment.packages import editable_metadata, editable_modules
 from tune_resume._environment.withholding import holders_of_keys
@@ -120,8 +121,8 @@ def _left_out_notes(reasons: Mapping[str, Reason], source: Source) -> dict[str, 
 
 def _script_folder() -> Path | None:
     main = sys.modules.get("__main__")
-    script = None if modules.attributes_of(main).get("__package__") else modules.file_of(main)
-    if script and modules.is_users(script):
+    script = None if attributes_of(main).get("__package__") else file_of(main)
+    if script and is_users(script):
         return Path(os.path.abspath(script)).parent
     is_importable = os.getcwd() in _import_path()
     return Path.cwd() if is_importable else None  # a notebook, or `python -m`
@@ -138,7 +139,7 @@ def _roots(home: Path | None) -> dict[Path, Depth]:
     roots.update({Path(os.path.abspath(entry)): Depth.CODE for entry in (*_import_path(), *for_workers)})
     if home:
         roots[home] = Depth.EVERYTHING
-    users = (root for root in roots if os.path.isdir(root) and modules.is_users(str(root)))
+    users = (root for root in roots if os.path.isdir(root) and is_users(str(root)))
     return {root: Depth.PACKAGES if is_shared(root) else roots[root] for root in users}
 
 

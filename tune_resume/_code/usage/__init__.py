@@ -13,6 +13,7 @@ from pathlib import Path
 from tune_resume._code import modules
 from tune_resume._code.usage.imports import ANYWHERE, Block, Outline
 from tune_resume._code.usage.references import References, references_in
+from tune_resume._common.users_code import file_of
 from tune_resume._environment import variables as environment
 from tune_resume._environment.origins import EDITABLE
 from tune_resume._environment.packages import canonical
@@ -88,7 +89,7 @@ def variables_of_trials(attempt: Attempt, blobs: Blobs) -> tuple[set[str], set[s
     usage = usage_of(attempt, blobs, attempt.parts, runs_recorded_code=True)
     named = environment.SourceText.of(attempt.sources, blobs).names_used()
     read = environment.names_read(usage.code, usage.texts) | (named & usage.texts)
-    script = Path(modules.file_of(sys.modules.get("__main__")) or "").name
+    script = Path(file_of(sys.modules.get("__main__")) or "").name
     files = _project_files(attempt, blobs, is_recorded=True).values()
     return read, read | environment.names_read(text for name, text in files if Path(name).name != script)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tune_resume._code import modules
+from tune_resume._common.users_code import attributes_of, file_of, is_users
 
 ANYWHERE = ""  # in `script_imports`, the key of all that the script imports
 
@@ -118,9 +118,9 @@ def script_imports(earlier: Mapping[str, list[str]]) -> dict[str, list[str]]:
 def _script_files() -> list[str]:
     """Return the script, or the cells that define a notebook's functions and classes."""
     main = sys.modules.get("__main__")
-    if script := modules.file_of(main):
-        return [script] if modules.is_users(script) else []
-    values = list(modules.attributes_of(main).values())
+    if script := file_of(main):
+        return [script] if is_users(script) else []
+    values = list(attributes_of(main).values())
     values += [member for cls in values if issubclass(type(cls), type) for member in vars(cls).values()]
     functions = (value for value in values if type(value) is types.FunctionType)
     return list(dict.fromkeys(f.__code__.co_filename for f in functions if f.__module__ == "__main__"))

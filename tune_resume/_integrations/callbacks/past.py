@@ -11,8 +11,8 @@ from tune_resume._experiment.rows import Row
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray.protocols import Trial
 from tune_resume._results import encoding as results
+from tune_resume._results.encoding import without_config
 from tune_resume._results.repeats import Difference, comparable, differences
-from tune_resume._run.trial_events import without_config
 
 
 class Past:

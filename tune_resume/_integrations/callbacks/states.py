@@ -22,9 +22,8 @@ from tune_resume._pickles import portable
 from tune_resume._ray import contract
 from tune_resume._ray.controller import Controller
 from tune_resume._ray.protocols import Trial
-from tune_resume._ray.trials import Checkpoint
+from tune_resume._ray.trials import Checkpoint, checkpoint_at, relative_path
 from tune_resume._record.entries import read_snapshot
-from tune_resume._run.checkpoints import checkpoint_at, relative_path
 
 logger = logging.getLogger(__name__)
 

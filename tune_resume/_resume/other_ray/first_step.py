@@ -5,37 +5,34 @@ Only a trainable's own code can tell whether its checkpoint loads, and some faul
 
 import contextlib
 import copy
-import functools
-import time
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ray import cloudpickle, tune
+from ray import tune
 
 from tune_resume._common.containment import contained
 from tune_resume._common.nested import merged
 from tune_resume._common.tracebacks import cause_of
 from tune_resume._common.wording import in_short
 from tune_resume._environment.packages import other_ray
+from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._plan.plan import TrialPlan
-from tune_resume._ray import hook, job, registry, resources, space, trials
+from tune_resume._ray import hook, job, resources, space, trials
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.run import TuneCall
+from tune_resume._ray.trials import checkpoint_at
 from tune_resume._record.events import ERROR
 from tune_resume._record.folder import Folder
 from tune_resume._results import encoding as results
 from tune_resume._resume.other_ray.refusal import refuse_over
 from tune_resume._resume.preparation import PreparedResume
 from tune_resume._resume.scratch_run import backstage
-from tune_resume._rllib import workers
 from tune_resume._rllib.loading import comparison
-from tune_resume._run.checkpoints import checkpoint_at
-from tune_resume._run.trial_events import ConfigPickler
+from tune_resume._run.workers import variables_for_actors
 from tune_resume._trainables.options import Options
 from tune_resume._trainables.saving import Given, write_start
-from tune_resume._worker.setup import Setup
 
 _STARTS = "starts"
 
@@ -175,16 +172,8 @@ class _Bringer(tune.Callback):  # type: ignore[misc]
             every_s=None,
             takes_boundaries=False,
         )
-        late = [functools.partial(workers.pin_overrides, cloudpickle.dumps(overrides))] * bool(overrides)
-        setup = replace(
-            Setup.of(last, prepared.store.blobs, sources, resumed_at=time.time()),
-            registrations=prepared.registrations,
-            directory=last.directory,
-            unset=prepared.surroundings.unset_in_workers(),
-            registry_prefix=prefix,
-            early_steps=workers.early_steps(last, options),
-            late_steps=(*late, comparison.insist_on_saved_weights) if last.rllib else (),
-        )
-        self._exits.enter_context(registry.published(prefix, setup.registrations.shared, lambda: False))
-        seed = workers.hash_seed(prepared.experiment.record)
-        return seed | prepared.surroundings.for_workers() | hook.export(setup.for_workers(), prefix=prefix)
+        setup = prepared.setup(last, sources)
+        if last.rllib:
+            setup = replace(setup, late_steps=(comparison.insist_on_saved_weights,))
+        variables = variables_for_actors(setup, prepared.experiment.record, options, overrides, self._exits)
+        return variables | prepared.surroundings.for_workers()

@@ -3,9 +3,9 @@
 import contextlib
 
 from tune_resume._experiment.experiment import Experiment
+from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._pickles.store import PickleStore
 from tune_resume._ray import contract, placeholder_names, space
-from tune_resume._run.trial_events import ConfigPickler
 
 
 def as_at_launch(experiment: Experiment, store: PickleStore) -> contextlib.AbstractContextManager[None]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.tune_state import TuneState
+from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._pickles.store import PickleStore, cannot_load
 from tune_resume._ray import contract, job, saved, search, space
 from tune_resume._ray.trials import from_tunes_state, unresolved_config
@@ -13,7 +14,6 @@ from tune_resume._ray.tuner import TunerFile
 from tune_resume._resume.without_record import adoption
 from tune_resume._run.arguments import RunArguments
 from tune_resume._run.recording.baseline import store_baseline
-from tune_resume._run.trial_events import ConfigPickler
 from tune_resume._worker import names
 from tune_resume.errors import MissingRegistration, ResumeError
 

@@ -2,22 +2,19 @@
 
 import contextlib
 import inspect
-import sysconfig
 import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial, wraps
-from pathlib import Path
 
 from gymnasium import Space, spaces
 
+from tune_resume._common.users_code import is_installed
 from tune_resume._ray.patches import Function, patch, patched
 from tune_resume._rllib.check import internals
 from tune_resume._rllib.check.envs import BrokenEnv, Episode, can_be_stepped, describe, play
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, RLModuleSpec
 from tune_resume._rllib.internals import is_new_stack
-
-_NOT_THE_USERS = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[2]))
 
 
 class NeedsCluster(BaseException):
@@ -252,6 +249,6 @@ def _env_name(config: AlgorithmConfig) -> str:
 def explain(error: BaseException) -> str:
     """Describe an exception, with the last line of the user's code that led to it."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    own = [frame for frame in frames if not is_installed(frame.filename)]
     where = f"\n  at {own[-1].filename}:{own[-1].lineno}, in {own[-1].name}: {own[-1].line}" if own else ""
     return f"{type(error).__name__}: {str(error).strip()}{where}"

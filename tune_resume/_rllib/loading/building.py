@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tune_resume._checkpoints.state_files import STATE
+from tune_resume._common.nested import merged
 from tune_resume._rllib import warm
 from tune_resume._rllib.hints import Algorithm, Policy, RLModule
 from tune_resume._rllib.internals import spellings
 from tune_resume._rllib.loading import acting, internals
 from tune_resume._rllib.loading.selection import Selected
-from tune_resume._rllib.overrides import deep_update, translate
+from tune_resume._rllib.overrides import translate
 from tune_resume.errors import DamagedRecord, MissingRegistration, ResumeError, did_you_mean
 
 
@@ -45,7 +46,8 @@ def build_algorithm(selected: Selected, overrides: Mapping[str, object]) -> Algo
         if overrides:
             settings = config.to_dict()
             spelled = translate(cls, settings, overrides, is_whole=(checkpoint / STATE).exists())
-            config.update_from_dict({key: deep_update(settings.get(key), spelled[key]) for key in spelled})
+            before = {key: settings.get(key) for key in spelled}
+            config.update_from_dict(merged(before, spelled, Mapping))
             changed = {name for key in spelled for name in spellings(key)}
         # The recorded class still has its with_parameters data; the checkpoint's has dead references to it.
         if trainable is not None and hasattr(trainable, "get_default_config"):

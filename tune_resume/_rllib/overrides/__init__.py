@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
+from tune_resume._common.nested import merged
 from tune_resume._ray.patches import Function, patch_on_import
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, Policy, RolloutWorker
 from tune_resume._rllib.internals import SET_WORKER_STATE, build_config, is_new_stack, spellings
@@ -26,7 +27,7 @@ def translate(
     translated = translator.spell(_with_learner_gpus(translator.config, overrides), trial_config, "config")
     if problems := [*translator.problems, *_without_effect(translator.config, overrides)]:
         raise ResumeError(*problems)
-    objection = _objection(cls, deep_update(trial_config, translated))
+    objection = _objection(cls, merged(trial_config, translated, Mapping))
     # Away from a worker, RLlib may object to the unchanged config too.
     if objection and not _objection(cls, trial_config):
         raise ResumeError(f"RLlib refuses the changed config: {objection}")
@@ -159,17 +160,10 @@ def _overriding_added_policies(original: Function) -> Function:
     def set_state(worker: RolloutWorker, state: object) -> None:
         for spec in internals.specs_of_added_policies(worker, _options(state)):
             present = {key: value for key, value in _pinned.items() if key in spec["config"]}
-            spec["config"] = deep_update(spec["config"], present)
+            spec["config"] = merged(spec["config"], present, Mapping)
         original(worker, state)
 
     return set_state
-
-
-def deep_update(base: object, overrides: object) -> Any:
-    """Return `base` with nested `overrides`. Unlike `nested.merged`, it opens any mapping, even Hydra's."""
-    if not (isinstance(base, Mapping) and isinstance(overrides, Mapping)):
-        return overrides
-    return {**base, **{key: deep_update(base.get(key), value) for key, value in overrides.items()}}
 
 
 def _options(value: object) -> Mapping[str, Any]:
@@ -178,7 +172,7 @@ def _options(value: object) -> Mapping[str, Any]:
 
 
 def _changes(old: object, new: object) -> bool:
-    return not _same(old, deep_update(old, new))
+    return not _same(old, merged({"": old}, {"": new}, Mapping)[""])
 
 
 def _same(a: object, b: object) -> bool:

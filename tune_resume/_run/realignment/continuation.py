@@ -9,12 +9,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tune_resume._common.nested import flattened
+from tune_resume._results.repeats import comparable
 
-_SET_BY_TUNE = frozenset(
-    "training_iteration iterations_since_restore timestamp pid time_total_s time_this_iter_s "  # noqa: SIM905
-    "time_since_restore timesteps_since_restore config perf".split()
-)
 _COUNTER = re.compile(
     r"(step|epoch|iter|iteration|round|episode|generation|batch|update)s?(_?(idx|index|num|count|total))?$",
     re.IGNORECASE,
@@ -51,7 +47,7 @@ def position_of(new: Mapping[str, object], earlier: Sequence[Mapping[str, object
 
 def _numbers(row: Mapping[str, object]) -> dict[str, float]:
     """Return the numbers that the trainable itself reported, except NaN and times of day."""
-    own = flattened({key: value for key, value in row.items() if key not in _SET_BY_TUNE})
+    own = comparable(row, rllib=False)
     return {key: n for key, n in own.items() if (type(n) is int or type(n) is float) and abs(n) < _CLOCK}
 
 

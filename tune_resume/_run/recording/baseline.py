@@ -9,21 +9,22 @@ from typing import Any
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.utils import flatten_dict
 
+from tune_resume._checkpoints.inspection import by_folder
 from tune_resume._checkpoints.names import index_of
 from tune_resume._checkpoints.set_aside import last_kept_in_place
 from tune_resume._experiment.catch_up import identity_of
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.rows import Row, read_rows
 from tune_resume._experiment.trial import TrialState
-from tune_resume._plan.plan import by_folder
+from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._ray.protocols import Trial
-from tune_resume._ray.trials import folder_of, tracked_checkpoints
+from tune_resume._ray.trials import folder_of, relative_path, tracked_checkpoints
 from tune_resume._record import events
 from tune_resume._record.events import BY_ITSELF, BY_RULE, BY_SCHEDULER, ERROR, TERMINATED, Event, Point
 from tune_resume._record.folder import Folder
 from tune_resume._results import encoding as results
-from tune_resume._run.checkpoints import relative_path
-from tune_resume._run.trial_events import ConfigPickler, point_reached, status_changed, without_config
+from tune_resume._results.encoding import without_config
+from tune_resume._run.trial_events import point_reached, status_changed
 
 
 def store_baseline(
