@@ -114,5 +114,5 @@ def _optuna_cost(experiment: Path, size: int) -> float:
 
 def _new_record(experiment: Path) -> Record:
     record = Record.new(Folder.at(experiment))
-    record.add(Attempt(total_trials=1, trainable="wide"))
+    record.add(Attempt.of(total_trials=1, trainable="wide"))
     return record

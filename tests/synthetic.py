@@ -49,7 +49,7 @@ def write(path, facts, *, source=None, **attempt):
     number = record.next_number()
     sources = [record.blobs.add(source(record.blobs).to_json())] if source else []
     usual = {"python": platform.python_version(), "trainable": "train", "sources": sources}
-    record.add(Attempt(number, first_entry=number, **usual | attempt))
+    record.add(Attempt.of(number=number, first_entry=number, **usual | attempt))
     journal = JournalWriter(record, 0, lambda: True)
     add_json(journal, *facts)
     journal.commit()

@@ -160,7 +160,7 @@ class ResumeRegistry:
         if not sources and (source := capture_project(blobs, skip=skip)):
             sources = [blobs.add(source.to_json())]
         variables = environment.SourceText.of(sources, blobs).storable(environment.set_by_script())
-        attempt = Attempt(sources=sources, driver_variables=variables)
+        attempt = Attempt.of(sources=sources, driver_variables=variables)
         find_secrets(attempt, blobs, secrets)
         return attempt
 
@@ -204,7 +204,7 @@ def _read_file(file: Path) -> tuple[Attempt, Blobs]:
             for name in archive.namelist():
                 blobs.add(archive.read(name))
         stored = {name: manifest[name] for name in ("python", "parts", "sources")}
-        return Attempt(**stored, secrets=manifest.get("secrets", {})), blobs
+        return Attempt.of(**stored, secrets=manifest.get("secrets", {})), blobs
     except IncompatibleRecord:  # which is a ValueError too
         raise
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError) as error:

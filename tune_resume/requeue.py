@@ -14,12 +14,12 @@ from tune_resume._ray.job import refuse_ray_client
 from tune_resume._ray.tuner import TunerView
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
-from tune_resume._resume.script import Script
+from tune_resume._resume.request import Script
 from tune_resume._run.recording.attempts import made_here
 from tune_resume._search import descriptions
-from tune_resume.callback import RegistryCallback, patience_among
+from tune_resume.callback import RegistryCallback
 from tune_resume.errors import ResumeError
-from tune_resume.restore import RestoredTuner, safe_restore
+from tune_resume.restore import RestoredTuner, request_of, safe_restore
 
 logger = logging.getLogger(__name__)
 
@@ -50,13 +50,12 @@ def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
             "or each start would get a folder of its own. "
             "Set RunConfig(name=...)."
         )
-    folder, arguments = Folder.at(view.storage_path, view.filesystem) / view.name, view.arguments()
+    folder = Folder.at(view.storage_path, view.filesystem) / view.name
+    arguments = view.arguments()
     record = Record.read(folder, cast("int | None", restore_options.get("launch")))
-    fallbacks = arguments | {"keys": keys_of(view.callbacks), "save_within_s": patience_among(view.callbacks)}
-    options: dict[str, Any] = {"storage_filesystem": folder.filesystem, "_fallbacks": fallbacks}
+    ours = [callback for callback in view.callbacks if isinstance(callback, RegistryCallback)]
+    options: dict[str, object] = {"storage_filesystem": folder.filesystem}
     if record:
-        ours = (callback.options for callback in view.callbacks if isinstance(callback, RegistryCallback))
-        fallbacks["script"] = Script(view.settings(), next(ours, {}), _is_run_again(record))
         if restore_options.get("code") == "current":
             options |= _followed(record, arguments)
     elif any(
@@ -67,12 +66,20 @@ def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
         logger.warning("%s has trials but no record. They resume with this script's code.", folder)
         options |= {name: arguments[name] for name in ("trainable", "param_space")}
     else:
-        if not any(isinstance(callback, RegistryCallback) for callback in view.callbacks):
+        if not ours:
             home = Folder.at(view.staging) if view.staging else folder
             home.write("tuner.pkl", view.add_callback(RegistryCallback()))
         return tuner
-    options |= restore_options
-    return safe_restore(folder.root, **options)
+    script = Script(
+        arguments,
+        view.settings(),
+        ours[0].options if ours else {},
+        keys_of(view.callbacks),
+        is_run_again=record is not None and _is_run_again(record),
+    )
+    call = inspect.signature(safe_restore).bind(folder.root, **options | restore_options)
+    call.apply_defaults()
+    return RestoredTuner(request_of(call.arguments, script))
 
 
 def _is_run_again(record: Record) -> bool:
@@ -84,6 +91,6 @@ def _is_run_again(record: Record) -> bool:
 def _followed(record: Record, arguments: dict[str, Any]) -> dict[str, object]:
     """Return the script's arguments that take the place of the recorded ones, under code="current"."""
     space = descriptions.describe_space(arguments["param_space"])
-    if descriptions.differences(record.latest.space, space):  # by chance, or by an override
+    if descriptions.differences(record.latest.run.space, space):  # by chance, or by an override
         return {"trainable": arguments["trainable"]}
     return {name: arguments[name] for name in ("trainable", "param_space")}

@@ -8,12 +8,15 @@ import logging
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, get_args
 
 from pyarrow.fs import FileSystem
 from ray import tune
 
 from tune_resume._common.garbage import collected_rarely
+from tune_resume._common.nested import from_known_fields
+from tune_resume._common.wording import option
 from tune_resume._environment import variables as environment
 from tune_resume._environment.packages import has_met_other_ray
 from tune_resume._experiment.locate import find_experiment
@@ -33,7 +36,7 @@ from tune_resume._resume.configs import Configs
 from tune_resume._resume.execution import Execution
 from tune_resume._resume.other_ray.first_step import try_first_steps
 from tune_resume._resume.preparation import PreparedResume, prepare
-from tune_resume._resume.request import Code, Request
+from tune_resume._resume.request import Code, Request, Script
 from tune_resume._resume.results import results_so_far
 from tune_resume._run.recording.environment import ResumedSurroundings
 from tune_resume._run.shared_folders import SharedFolders
@@ -73,7 +76,6 @@ def safe_restore(
     mode: str | None = None,
     allow_other_ray: bool = False,
     allow_missing: str | Collection[str] = (),
-    _fallbacks: Mapping[str, Any] | None = None,
 ) -> RestoredTuner:
     """Check that the experiment at `path` can resume, and return a `Tuner` whose `fit()` resumes it.
 
@@ -112,28 +114,40 @@ def safe_restore(
     Raises:
         ResumeError: With every reason found why it cannot resume.
     """
+    return RestoredTuner(request_of(locals()))
+
+
+def request_of(arguments: Mapping[str, Any], script: Script | None = None) -> Request:
+    """Check the arguments of `safe_restore`, by their names, and sort them by what they do."""
     refuse_ray_client()
-    trainable = trainable.as_trainable() if hasattr(trainable, "as_trainable") else trainable
-    passed = {"trainable": trainable, "param_space": space.as_dict(param_space)}
-    _check_arguments(code, registry, **passed)
-    is_requeued = _fallbacks is not None
-    going_back = GoingBack.of(trial, checkpoint, reseed, metric, mode, once=is_requeued)
-    if (metric or mode) and not going_back.choice:
-        raise ResumeError("metric= and mode= only choose a checkpoint to go back to. Pass checkpoint= too.")
-    request = Request(
-        find_experiment(path, storage_filesystem),
-        Choices(resume_unfinished, resume_errored, restart_errored),
-        Changes(stop, num_samples, time_budget_s, max_concurrent_trials, resources, config, callbacks),
-        code,
-        registry._bundle if registry else Bundle(),
-        {name: value for name, value in passed.items() if value is not None},
-        dict(_fallbacks or {}),
-        going_back,
-        _allowed(allow_other_ray, allow_missing),
-        patience_among(callbacks or ()) or (_fallbacks or {}).get("save_within_s", {}),
-        launch,
+    given = SimpleNamespace(**arguments)
+    trainable = given.trainable
+    if hasattr(trainable, "as_trainable"):
+        trainable = trainable.as_trainable()
+    passed = {"trainable": trainable, "param_space": space.as_dict(given.param_space)}
+    _check_arguments(given.code, given.registry, **passed)
+    going_back = GoingBack.of(
+        given.trial, given.checkpoint, given.reseed, given.metric, given.mode, once=script is not None
     )
-    return RestoredTuner(request)
+    if (given.metric or given.mode) and not going_back.choice:
+        raise ResumeError(
+            f"{option('metric')} and {option('mode')} only choose a checkpoint to go back to. Pass "
+            f"{option('checkpoint')} too."
+        )
+    return Request(
+        folder=find_experiment(given.path, given.storage_filesystem),
+        choices=from_known_fields(Choices, arguments),
+        changes=from_known_fields(Changes, arguments),
+        code=given.code,
+        bundle=given.registry._bundle if given.registry else Bundle(),
+        passed={name: value for name, value in passed.items() if value is not None},
+        script=script,
+        going_back=going_back,
+        allowed=_allowed(given.allow_other_ray, given.allow_missing),
+        save_within_s=patience_among(given.callbacks or ())
+        or patience_among(script.settings["callbacks"] if script else ()),
+        launch=given.launch,
+    )
 
 
 def _allowed(other_ray: object, missing: object) -> Allowed:

@@ -17,7 +17,7 @@ TREES = {file.relative_to(PACKAGE).as_posix(): ast.parse(file.read_bytes()) for 
 PRIVATE = re.compile(r"_[a-zA-Z]\w*")
 # These are Python's, another package's or our own, or are only text, such as the end of a file's name.
 NOT_RAYS = {"_getframe", "_current_frames", "_exit", "_asdict", "_abc_impl", "_frombuffer", "_reconstruct"}
-NOT_RAYS |= {"_fallbacks", "_vendor", "_marker", "_spaces", "_pickle", "_type"}
+NOT_RAYS |= {"_vendor", "_marker", "_spaces", "_pickle", "_type"}
 NOT_RAYS |= {"_abc_", "_cached_spec", "_space", "_queue", "_thread", "_step", "_strip_protocol"}
 NOT_RAYS |= {"_base"}
 NOT_RAYS |= {"_ray_trace_ctx", "_hostname", "_node_ip", "_pid", "_time_total_s"}  # no members of anything

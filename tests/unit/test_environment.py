@@ -109,7 +109,7 @@ def test_the_recorded_value_wins_over_the_shells_unless_the_user_lists_it_or_its
     monkeypatch, tmp_path
 ):
     recorded = {"SCALE": "3", "LEVEL": "1", "DATA": str(tmp_path / "gone"), "OUT": str(tmp_path)}
-    last = Attempt(driver_variables=recorded, worker_variables=recorded, absent_variables=["EXTRA"])
+    last = Attempt.of(driver_variables=recorded, worker_variables=recorded, absent_variables=["EXTRA"])
     shell = {"SCALE": "5", "LEVEL": "2", "DATA": str(tmp_path), "OUT": "/", "EXTRA": "1"}
     for name, value in (shell | {"TUNE_RESUME_CHANGED": "LEVEL, OTHER"}).items():
         monkeypatch.setenv(name, value)

@@ -21,7 +21,7 @@ from tune_resume._run.shared_folders import SharedFolders
 def launch(folder, trial, steps, trial_folder=None):
     """Add a launch with one trial, whose checkpoints hold the trial's id."""
     record, trial_folder = Record.new(folder), trial_folder or trial
-    record.add(Attempt(trainable="train", total_trials=1, python="3"))
+    record.add(Attempt.of(trainable="train", total_trials=1, python="3"))
     last = SharedFolders(record).clear(trial_folder)
     journal = JournalWriter(record, 0, lambda: True)
     add_json(journal, point(trial, folder=trial_folder))

@@ -20,8 +20,14 @@ def test_a_new_field_of_an_attempt_gets_its_default_in_old_records():
     class Later(Attempt):
         reseeded: bool = True
 
-    stored = Attempt(number=3, trainable="train")
+    stored = Attempt.of(number=3, trainable="train")
     assert vars(Later.from_json(stored.to_json())) == vars(stored) | {"reseeded": True}
+
+
+def test_an_old_attempt_gets_its_iteration_limit_from_the_description_of_its_rule():
+    stored = json.loads(Attempt.of(stop="{'loss': 1, 'training_iteration': 7}").to_json())
+    del stored["iteration_limit"]
+    assert Attempt.from_json(json.dumps(stored).encode()).run.iteration_limit == 7
 
 
 def test_fields_and_options_of_a_later_release_are_ignored_and_missing_options_have_defaults():

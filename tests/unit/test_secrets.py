@@ -88,7 +88,7 @@ def test_a_withheld_value_that_names_the_experiment_is_no_secret(tmp_path, monke
         monkeypatch.setenv(name, value)
     known = references.Secrets()
     blobs = Blobs(Folder.at(tmp_path / variables["RUN_GROUP"] / "tune_resume/blobs"))
-    find_secrets(Attempt(driver_variables=dict.fromkeys(variables)), blobs, known)
+    find_secrets(Attempt.of(driver_variables=dict.fromkeys(variables)), blobs, known)
     assert [known.occur_in(value.encode()) for value in variables.values()] == [False, True]
 
 

@@ -12,7 +12,7 @@ import click
 from tune_resume._cli.options import allowed_options, choices_options
 from tune_resume._cli.refusals import PROBLEM, all_option, json_option, launch_option, reading, reported
 from tune_resume._cli.reports.progress import Progress
-from tune_resume._cli.screen import MOST_ROWS, Screen, counted, print_json, short_path, short_time, with_flags
+from tune_resume._cli.screen import MOST_ROWS, Screen, counted, print_json, short_path, short_time
 from tune_resume._experiment.locate import find_experiment
 from tune_resume._plan.plan import Choices
 
@@ -122,11 +122,11 @@ class _Report:
             self._screen.table(("trial", "action", "from", "repeats", "repairs"), rows, 3)
         self._count_rest(busy, self._most_rows, indent=2)
         for note in diagnosis.notes[: self._most_items]:
-            self._screen.say(with_flags(note), indent=2)
+            self._screen.say(note, indent=2)
         self._count_rest(diagnosis.notes, self._most_items, indent=2)
 
     def _finding(self, finding: Problem) -> None:
-        self._screen.say(with_flags(finding.text), indent=2, label=finding.level)
+        self._screen.say(finding.text, indent=2, label=finding.level)
         for item in finding.items[: self._most_items]:
             self._screen.verbatim(f"    {short_path(item) if finding.topic == 'source' else item}")
         self._count_rest(finding.items, self._most_items, indent=4)
@@ -144,7 +144,7 @@ class _Report:
             screen.say(group.raised_as, indent=4, label="raised as")
         screen.say(_occurrences(group), "dim", indent=4)
         if group.remedy and (group.still_failed or group.when != "earlier"):
-            screen.say(with_flags(group.remedy), indent=4, label="remedy")
+            screen.say(group.remedy, indent=4, label="remedy")
 
     def _count_rest(self, items: Sequence[object], most: int | None, indent: int) -> None:
         if most and len(items) > most:

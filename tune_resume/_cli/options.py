@@ -128,7 +128,7 @@ def parse_stop(context: click.Context | None, _: object, given: Sequence[str]) -
     example, progress = "training_iteration=20", _progress_of(context) if given else None
     last = progress.experiment.latest if progress else None
     pairs = list(_pairs([pair for text in given for pair in _NEXT_PAIR.split(text)], example))
-    metrics, rule = _metrics_of(progress, {key for key, _ in pairs}), last.stop if last else ""
+    metrics, rule = _metrics_of(progress, {key for key, _ in pairs}), last.run.stop if last else ""
     return {_metric_named(key, metrics, rule): _number(key, text, example) for key, text in pairs} or None
 
 

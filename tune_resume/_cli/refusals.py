@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import click
 
-from tune_resume._cli.screen import Screen, print_json, with_flags
+from tune_resume._cli.screen import Screen, print_json
 from tune_resume._common.garbage import collected_rarely
+from tune_resume._common.wording import for_the_command
 from tune_resume._record.folder import malformed_as_damage, storage_errors, without_credentials
 from tune_resume.errors import ExperimentNotFound, ResumeError
 
@@ -25,13 +26,17 @@ all_option = click.option("--all", "show_all", is_flag=True, help="List everythi
 
 @contextlib.contextmanager
 def reported(as_json: bool = False) -> Iterator[None]:
-    """Print a `ResumeError` from the block without a traceback, and exit with its code."""
+    """Print a `ResumeError` from the block without a traceback, and exit with its code.
+
+    Messages name the command's flags, except in JSON, which programs read.
+    """
     try:
-        yield
+        with contextlib.nullcontext() if as_json else for_the_command():
+            yield
     except ResumeError as error:
         if as_json:
             print_json(error_fields(error))
-        Screen(stderr=True).say(with_flags(str(error)), label="Error")
+        Screen(stderr=True).say(str(error), label="Error")
         raise SystemExit(WRONG_USAGE if isinstance(error, ExperimentNotFound) else PROBLEM) from None
 
 

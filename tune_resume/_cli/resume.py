@@ -13,7 +13,7 @@ from tune_resume._cli import options
 from tune_resume._cli.refusals import PROBLEM, launch_option, reading, reported
 from tune_resume._cli.reports.overview import overview
 from tune_resume._cli.reports.progress import Progress
-from tune_resume._cli.screen import Screen, with_flags
+from tune_resume._cli.screen import Screen
 from tune_resume._cli.status import show_overview
 from tune_resume._experiment.locate import find_experiment
 from tune_resume._plan.plan import Choices
@@ -173,7 +173,7 @@ def _imported(name: str, option: str) -> object:
 
 
 class _ScreenHandler(logging.Handler):
-    """Prints the library's messages with flags in place of its arguments."""
+    """Prints the library's messages as the command prints its own."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        Screen(stderr=True).say(with_flags(record.getMessage()), label="tune-resume")
+        Screen(stderr=True).say(record.getMessage(), label="tune-resume")

@@ -30,34 +30,6 @@ STYLES = {
 }
 _PIPE_WIDTH = 100_000
 _CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_FLAGS = {
-    "resume_errored=True": "--resume-errored",
-    "restart_errored=True": "--restart-errored",
-    'code="current"': "--code current",
-    "with config=": "with --config",
-    "use config=": "use --config",
-    "with resources=": "with --resources",
-    "with max_concurrent_trials=": "with --max-concurrent-trials",
-    "a new stop=": "a new --stop",
-    "a new time_budget_s=": "a new --time-budget-s",
-    "Pass trial= with": "Pass --trial with",
-    "trial='best'": "--trial best",
-    "metric= and mode=": "--metric and --mode",
-    "another metric=": "another --metric",
-    "with checkpoint=": "with --checkpoint",
-    "Pass checkpoint= too": "Pass --checkpoint too",
-    "reseed=True": "--reseed",
-    "allow_other_ray=True": "--allow-other-ray",
-    "with allow_missing=": "with --allow-missing",
-    "once with safe_restore()": "once with `tune-resume resume`",
-    "as trainable=": "as --trainable",
-    "before the resume": "in a module that you give to resume as --import",
-    "before safe_restore()": "in a module that you give to resume as --import",
-    "safe_restore(path, resources={'cpu': 1, 'gpu': 0})": "--resources cpu=1",
-    "safe_restore(path, config={'num_env_runners': 0, 'num_gpus': 0})": (
-        "--config num_env_runners=0 --config num_gpus=0"
-    ),
-}
 
 
 class Screen:
@@ -129,13 +101,6 @@ def print_json(value: object) -> None:
 def _escaped(line: str) -> str:
     """Spell out control characters, which a terminal would otherwise obey."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), line)
-
-
-def with_flags(message: str) -> str:
-    """Replace the Python arguments that a library message names with the command's flags."""
-    for argument, flag in _FLAGS.items():
-        message = message.replace(argument, flag)
-    return message
 
 
 def short_path(path: str) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tune_resume._code.cache import cached
+from tune_resume._common.wording import option
 from tune_resume._record import artifacts
 from tune_resume._record.blobs import Blobs
 from tune_resume.errors import ResumeError
@@ -44,7 +45,7 @@ class _RecordedPlaces:
         if best and not own[best[0]].is_absolute():  # a record that has only the file's name
             raise ResumeError(
                 f"The module {module} has several artifacts named {path.name}, and the record holds "
-                'only one. Put the files back where they were, and resume with code="current".'
+                f"only one. Put the files back where they were, and resume with {option('code', 'current')}."
             )
         return None
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from tune_resume._code.tree import Output
+from tune_resume._common.wording import option
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.output import StoredOutput
@@ -30,7 +31,9 @@ def changed_files(attempt: Attempt, blobs: Blobs) -> list[Path]:
 
 
 def changed_files_text(changed: list[Path]) -> str:
-    text = 'These files have changed. The recorded versions run; code="current" uses the new ones.'
+    text = (
+        f"These files have changed. The recorded versions run; {option('code', 'current')} uses the new ones."
+    )
     if all(map(is_code, changed)):
         return text
     return (

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, TypedDict
 
+from tune_resume._common.wording import option
+
 
 class Named(TypedDict):
     """One of them, as an attempt lists it."""
@@ -12,12 +14,15 @@ class Named(TypedDict):
     namespace: str  # "" for the job's own
 
 
-HOW_TO_MAKE = (
-    "Create each in the script that resumes, before fit(), and keep its handle. For a resume from the path "
-    "alone, create it in a function that returns its handle, and give that to ResumeRegistry.add_setup(). "
-    "The function runs in every process, so use get_if_exists=True. The new one starts without the old "
-    "one's state. If the trials do not need one, name it with allow_missing=."
-)
+def how_to_make() -> str:
+    return (
+        "Create each in the script that resumes, before fit(), and keep its handle. For a resume "
+        "from the path "
+        "alone, create it in a function that returns its handle, and give that to "
+        "ResumeRegistry.add_setup(). "
+        "The function runs in every process, so use get_if_exists=True. The new one starts without the old "
+        f"one's state. If the trials do not need one, name it with {option('allow_missing')}."
+    )
 
 
 def described(things: Iterable[Named]) -> str:

@@ -1,13 +1,42 @@
 """The wording that messages share."""
 
+import contextlib
+import contextvars
+import json
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 # The other arguments are settings that a resume can do without, or that `safe_restore` does not take.
 _PASSABLE = ("trainable", "param_space", "stop", "callbacks", "config", "resources")
+_is_command = contextvars.ContextVar("is_command", default=False)
+
+
+@contextlib.contextmanager
+def for_the_command() -> Iterator[None]:
+    """Have the messages of a block name the command's flags, and not Python's arguments."""
+    token = _is_command.set(True)
+    try:
+        yield
+    finally:
+        _is_command.reset(token)
+
+
+def spelled(python: str, command: str) -> str:
+    """Return the words for the user's way of calling us."""
+    return command if _is_command.get() else python
+
+
+def option(name: str, value: str | bool = "") -> str:
+    """Spell an option, as in `code="current"` or `--code current`."""
+    flag = "--" + name.replace("_", "-")
+    if value is True:
+        return spelled(f"{name}=True", flag)
+    if value:
+        return spelled(f"{name}={json.dumps(value)}", f"{flag} {value}")
+    return spelled(f"{name}=", flag)
 
 
 def without_addresses(text: str) -> str:

@@ -101,26 +101,28 @@ def canonical(name: str) -> str:
 def changed_packages(attempt: Attempt) -> dict[str, tuple[str, str | None]]:
     """Return the recorded and the installed version of each package for which they differ."""
     now: dict[str, str | None] = {name: package.version for name, package in installed().items()}
-    for name in attempt.packages.keys() - now.keys():
+    for name in attempt.software.packages.keys() - now.keys():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError, ValueError):
             now[name] = importlib.metadata.version(name)
-    return {name: (old, now.get(name)) for name, old in attempt.packages.items() if now.get(name) != old}
+    return {
+        name: (old, now.get(name)) for name, old in attempt.software.packages.items() if now.get(name) != old
+    }
 
 
 def other_python(attempt: Attempt) -> str | None:
     """Return the refusal of an attempt that ran under another minor release of Python."""
     python = platform.python_version()
-    if _minor(attempt.python) == _minor(python):
+    if _minor(attempt.software.python) == _minor(python):
         return None
     return (
-        f"The experiment was recorded under Python {attempt.python}, and this is Python {python}. "
-        f"Pickled code does not carry over: resume under Python {_minor(attempt.python)}."
+        f"The experiment was recorded under Python {attempt.software.python}, and this is Python {python}. "
+        f"Pickled code does not carry over: resume under Python {_minor(attempt.software.python)}."
     )
 
 
 def other_ray(attempt: Attempt) -> tuple[str, str] | None:
     """Return the recorded and the installed version of Ray, if they are different minor releases."""
-    old, new = attempt.packages.get("ray"), "none"
+    old, new = attempt.software.packages.get("ray"), "none"
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         new = importlib.metadata.version("ray")
     return (old, new) if old and _minor(old) != _minor(new) else None
@@ -128,7 +130,9 @@ def other_ray(attempt: Attempt) -> tuple[str, str] | None:
 
 def has_met_other_ray(attempts: Iterable[Attempt]) -> bool:
     """Tell whether any of the attempts ran under another minor release of Ray than this one."""
-    return any(map(other_ray, {attempt.packages.get("ray"): attempt for attempt in attempts}.values()))
+    return any(
+        map(other_ray, {attempt.software.packages.get("ray"): attempt for attempt in attempts}.values())
+    )
 
 
 def refusal_of_ray(old: str, new: str) -> str:

@@ -22,10 +22,10 @@ _CONDAS_OWN = ("conda", "conda-*", "anaconda-*", "*mamba", "libmambapy", "menuin
 
 def requirements_of(attempt: Attempt) -> Iterator[str]:
     """Yield the file's lines. A package that cannot be installed as it was gets only a comment."""
-    yield f"# Python {_version(attempt.python) or 'of an unknown version'}"
-    if not attempt.package_modules:
+    yield f"# Python {_version(attempt.software.python) or 'of an unknown version'}"
+    if not attempt.software.package_modules:
         yield "# This record has only the packages that were imported, and not where they came from."
-    lines = [_line(name, attempt) for name in sorted(attempt.packages) if name != "pip"]
+    lines = [_line(name, attempt) for name in sorted(attempt.software.packages) if name != "pip"]
     yield from filter(None, lines)
     if malformed := lines.count(None):
         yield f"# Left out, because the name or the version is not valid: {malformed}"
@@ -38,7 +38,10 @@ def pin_of(name: str, attempt: Attempt) -> str | None:
 
 
 def _line(recorded_name: str, attempt: Attempt) -> str | None:
-    version, origin = _version(attempt.packages[recorded_name]), attempt.package_origins.get(recorded_name)
+    version, origin = (
+        _version(attempt.software.packages[recorded_name]),
+        attempt.software.package_origins.get(recorded_name),
+    )
     if not (version and _NAME.fullmatch(recorded_name)):
         return None
     name = canonical(recorded_name)
@@ -46,7 +49,7 @@ def _line(recorded_name: str, attempt: Attempt) -> str | None:
         return f"{name} @ {origin}"
     if reason := _why_not_from_an_index(name, version, str(origin or "")):
         return f"# {name} {version} {reason}."
-    if name == "ray" and not attempt.package_modules:  # what the extras bring is not all listed
+    if name == "ray" and not attempt.software.package_modules:  # what the extras bring is not all listed
         name = "ray[tune,rllib]"
     notes = [f"the build was {version}"] * bool(version.local)  # which only its maker's own index has
     notes += ["conda installed it"] * (origin == origins.CONDA)

@@ -119,14 +119,16 @@ def find_secrets(
 ) -> None:
     """Add those in this process's variables and an attempt's left-out files. Earlier ones give the names."""
     sources = [Source.read(digest, blobs) for digest in attempt.sources]
-    found = [*first, *finding.in_variables(os.environ, attempt.withheld_variables)]
+    found = [*first, *finding.in_variables(os.environ, attempt.environment.withheld_variables)]
     for source in sources:
         left_out = {Path(source.origin, name): why for name, why in (source.left_out or {}).items()}
         found += in_left_out(left_out, Path(source.origin, source.home))
     found += last
     code = SourceText.of(attempt.sources, blobs)
     # Ray's own files show these, as does `status`.
-    shown = SourceText([json.dumps([attempt.space, attempt.metric, attempt.stop, attempt.names]).encode()])
+    shown = SourceText(
+        [json.dumps([attempt.run.space, attempt.run.metric, attempt.run.stop, attempt.names]).encode()]
+    )
 
     def is_public(each: Found) -> bool:
         return code.has(each.value) or (each.secrecy < Secrecy.KEY and shown.has(each.value))
@@ -158,13 +160,18 @@ class Hider:
         baseline = attempt.baseline
         if baseline in self._blobs.unsaved:
             baseline = self._blobs.add(self.baseline(self._blobs.unsaved.pop(baseline)))
-        texts = {name: getattr(attempt, name) for name in ("space", "stop", "changes", "unrecorded")}
+        hide = secrets.keys.hide_texts
+        absent = [
+            name for name in attempt.environment.absent_variables if not secrets.occur_in(name.encode())
+        ]
         return replace(
             attempt,
-            **secrets.keys.hide_texts(texts),
+            run=replace(attempt.run, space=hide(attempt.run.space), stop=hide(attempt.run.stop)),
+            environment=replace(attempt.environment, absent_variables=absent),
+            requested=replace(attempt.requested, changes=hide(attempt.requested.changes)),
+            unrecorded=hide(attempt.unrecorded),
             parts={name: self._successor(digest) for name, digest in attempt.parts.items()},
             baseline=baseline,
-            absent_variables=[n for n in attempt.absent_variables if not secrets.occur_in(n.encode())],
         )
 
     def baseline(self, data: bytes) -> bytes:

@@ -1,12 +1,12 @@
 """An experiment's trials and their complete checkpoints, with or without a record."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tune_resume._checkpoints.inspection import is_complete
-from tune_resume._checkpoints.names import index_of
+from tune_resume._checkpoints.iterations import named_in
+from tune_resume._checkpoints.names import folder_name, index_of
 from tune_resume._checkpoints.set_aside import marked_in
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.reading import read_experiment
@@ -71,7 +71,7 @@ class Catalog:
         if last is None:
             saved = experiment.tune_state
             return cls(experiment.folder, trials, saved.metric if saved else None)
-        return cls(experiment.folder, trials, last.metric or None, last.mode or None)
+        return cls(experiment.folder, trials, last.run.metric or None, last.run.mode or None)
 
 
 def _trials_in(experiment: Folder, names: list[str]) -> list[TrialEntry]:
@@ -82,15 +82,15 @@ def _trials_in(experiment: Folder, names: list[str]) -> list[TrialEntry]:
 def trial_from_files(trial: Folder) -> TrialEntry:
     """Return what a trial's own folder tells of it."""
     rows = read_rows(trial)
-    names = [name for name in trial.names() if re.fullmatch(r"checkpoint_\d+", name)]
-    marked = marked_in(trial.sizes()) if names else set()
-    names = [name for name in names if index_of(name) not in marked]
-    # Only functions name their checkpoints in their rows, but a class's often match them one to one.
-    metrics = {row.get("checkpoint_dir_name"): row for row in rows}
-    if names and not marked and int(names[-1].partition("_")[2]) == len(rows) - 1:
-        metrics |= {f"checkpoint_{index:06d}": row for index, row in enumerate(rows)}
-    elif names and rows and rows[-1].get("done"):
-        metrics.setdefault(names[-1], rows[-1])
+    indexes = [index for name in trial.names() if (index := index_of(name)) >= 0]
+    marked = marked_in(trial.sizes()) if indexes else set()
+    indexes = sorted(set(indexes) - marked)
     last = rows[-1] if rows else {}
-    saved = [Saved(f"{trial.name}/{name}", metrics.get(name, {})) for name in names]
+    # Only functions name their checkpoints in their rows, but a class's often match them one to one.
+    metrics = named_in(rows)
+    if indexes and not marked and indexes[-1] == len(rows) - 1:
+        metrics |= dict(enumerate(rows))
+    elif indexes and last.get("done"):
+        metrics.setdefault(indexes[-1], last)
+    saved = [Saved(f"{trial.name}/{folder_name(index)}", metrics.get(index, {})) for index in indexes]
     return TrialEntry(str(last.get("trial_id", trial.name)), trial.name, last, saved)

@@ -3,11 +3,11 @@
 That happens where the journal is damaged, and in a copy of the experiment that was made while it ran.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from tune_resume._checkpoints.inspection import by_folder, is_complete
+from tune_resume._checkpoints.iterations import iteration_of, named_in
 from tune_resume._checkpoints.names import folder_name, index_of
 from tune_resume._checkpoints.set_aside import last_kept_in_place
 from tune_resume._experiment.experiment import Experiment
@@ -87,16 +87,15 @@ class _UnjournaledCheckpoints:
             folder, _, name = path.partition("/")
             if name and index_of(folder) > self._highest:
                 self._folders[index_of(folder)][name] = size
-        rows = (row.values for row in trial.rows.values())
-        named = ((row.get("checkpoint_dir_name"), row.get("training_iteration", 0)) for row in rows)
-        self._named = {index_of(str(name)): iteration for name, iteration in named if name}
+        named = named_in(row.values for row in trial.rows.values())
+        self._named = {index: int(row.get("training_iteration", 0)) for index, row in named.items()}
 
     def newest_whole(self) -> Point | None:
         iterations = {index: at for index in self._folders if (at := self._iteration_of(index))}
         if not iterations or not self._is_ahead(iterations):
             return None
         # A step from the last iteration would be one too many, unless the rows show that the trial has ended.
-        limit = None if self._trial.last_row.values.get("done") else _iteration_limit(self._last)
+        limit = None if self._trial.last_row.values.get("done") else self._last.run.iteration_limit
         usable = (n for n, at in iterations.items() if self._looks_whole(n) and not (limit and at >= limit))
         index = max(usable, key=lambda index: (index in self._named, index), default=None)
         return None if index is None else self._point(index, iterations[index])
@@ -115,23 +114,21 @@ class _UnjournaledCheckpoints:
         return has_gone_on or self._trial.points[-1].checkpoint is not None or self.beyond_next() is not None
 
     def _iteration_of(self, index: int) -> int | None:
-        """Return a folder's iteration: the one that a function's row names, or else by an even stride."""
-        if index in self._named:
-            return int(self._named[index])
-        known = {p.index: p.iteration for p in self._trial.points if p.checkpoint} | self._named
-        iteration = (self._by_stride if self._last_kept < 0 else self._by_frequency)(index, known)
-        return min(iteration, self._trial.iteration) if self._trial.last_row.values.get("done") else iteration
+        known = {point.index: point.iteration for point in self._trial.points if point.checkpoint}
+        known |= self._named
+        iteration = iteration_of(index, known, self._frequency(known), self._last_kept)
+        if iteration and self._trial.last_row.values.get("done"):  # the last save comes at the end
+            return min(iteration, self._trial.iteration)
+        return iteration
 
-    def _by_stride(self, index: int, known: Mapping[int, int]) -> int:
-        strides = {iteration / (at + 1) for at, iteration in known.items() if at >= 0}
-        stride = strides.pop() if len(strides) == 1 else 0 if strides else self._last.checkpoint_frequency
-        return int(stride * (index + 1))
-
-    def _by_frequency(self, index: int, known: Mapping[int, int]) -> int:
-        """Count on from a checkpoint after those that were set aside, which leave a gap in the numbers."""
-        at, frequency = max(known, default=-1), self._last.checkpoint_frequency
-        is_regular = at > self._last_kept and frequency and known[at] % frequency == 0
-        return known[at] + (index - at) * frequency if is_regular else 0
+    def _frequency(self, known: Mapping[int, int]) -> int:
+        """Return how many iterations apart the checkpoints are, or 0 if the known ones are irregular."""
+        asked = self._last.run.checkpoint_frequency
+        if self._last_kept >= 0:  # the numbers have a gap, so only the newest tells
+            return asked if asked and known.get(max(known, default=-1), 0) % asked == 0 else 0
+        strides = {iteration / (index + 1) for index, iteration in known.items() if index >= 0} or {asked}
+        stride = strides.pop()
+        return int(stride) if not strides and stride % 1 == 0 else 0
 
     def _looks_whole(self, index: int) -> bool:
         journaled = [point.files for point in self._trial.points if point.files]
@@ -151,11 +148,6 @@ class _UnjournaledCheckpoints:
 def _adopting(trial: TrialState, point: Point, last: Attempt) -> Iterator[Event]:
     yield events.PointReached(trial.id, trial.name, trial.folder, trial.ordinal, point, checksums={})
     if trial.last_row.values.get("done"):
-        limit = _iteration_limit(last)
+        limit = last.run.iteration_limit
         reason = BY_RULE if limit and trial.iteration >= limit else BY_SCHEDULER
         yield events.StatusChanged(trial.id, TERMINATED, reason)
-
-
-def _iteration_limit(last: Attempt) -> int | None:
-    match = re.search(r"'training_iteration': (\d+)[,.}]", last.stop)
-    return int(match[1]) if match else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from tune_resume._common.nested import flattened
-from tune_resume._common.wording import listed
+from tune_resume._common.wording import listed, option, spelled
 from tune_resume._experiment.catalog import Catalog, Saved, TrialEntry
 from tune_resume.errors import ResumeError, did_you_mean
 
@@ -60,13 +60,16 @@ class _Score:
     def best(self, candidates: list[tuple[T, Mapping[str, object]]], what: str) -> T:
         if not self.metric or not self.mode:
             raise ResumeError(
-                f"The best {what} needs metric= and mode=, and the experiment does not set both. Pass them."
+                f"The best {what} needs {option('metric')} and {option('mode')}, and the experiment does "
+                "not set both. Pass them."
             )
         scored = [(score, item) for item, metrics in candidates if (score := self.of(metrics)) is not None]
         if not scored:
             known = {key for _, row in candidates for key, value in flattened(row).items() if value != {}}
             hint = did_you_mean(self.metric, known)
-            raise ResumeError(f"No {what} has a number for {self.metric!r}.{hint} Pass another metric=.")
+            raise ResumeError(
+                f"No {what} has a number for {self.metric!r}.{hint} Pass another {option('metric')}."
+            )
         return max(scored, key=lambda pair: pair[0])[1]
 
 
@@ -85,7 +88,11 @@ def _choose_trial(catalog: Catalog, wanted: str | None, checkpoint: str | int, s
         return named[0]
     hint = did_you_mean(str(wanted), [trial.id for trial in trials])
     fault = f"has no trial {wanted!r}.{hint}" if wanted else f"has {len(trials)} trials."
-    advice = "Pass trial= with one of these ids, or trial='best' with metric= and mode=:"
+    best = spelled("trial='best'", "--trial best")
+    advice = (
+        f"Pass {option('trial')} with one of these ids, or {best} with {option('metric')} and "
+        f"{option('mode')}:"
+    )
     raise ResumeError(listed(f"{folder} {fault} {advice}", [f"{t.id}  {t.folder}" for t in trials]))
 
 

@@ -53,11 +53,11 @@ class Experiment:
             self.rebase(start.baseline, start.number)
             self.lost_entries = 0
         first = start.number if start else 0
-        rewinding = [attempt for attempt in new if attempt.rewind and attempt.number >= first]
+        rewinding = [attempt for attempt in new if attempt.requested.rewind and attempt.number >= first]
 
         def rewind_up_to(number: int) -> None:  # an attempt goes back before any of its events
             while rewinding and rewinding[0].number <= number:
-                self.go_back(rewinding.pop(0).rewind)
+                self.go_back(rewinding.pop(0).requested.rewind)
 
         for entry in journal:
             self.elapsed_s = entry.elapsed_s
@@ -116,7 +116,7 @@ class Experiment:
     def trainable(self) -> str:
         """The name under which Tune ran the trainable."""
         saved = self.tune_state
-        return saved.trials[0].trainable if saved and not self.latest else self.record.latest.trainable
+        return saved.trials[0].trainable if saved and not self.latest else self.record.latest.run.trainable
 
     @property
     def carries_whole_state(self) -> bool:

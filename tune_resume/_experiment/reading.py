@@ -82,7 +82,7 @@ def _unknown_trial_folders(experiment: Experiment, names: list[str]) -> list[str
         name
         for name, inside in listings.items()
         if any(index_of(entry) >= 0 for entry in inside)
-        and ("params.json" in inside or name.startswith(f"{record.latest.trainable}_"))
+        and ("params.json" in inside or name.startswith(f"{record.latest.run.trainable}_"))
         and not any(trial_id in name for trial_id in trials)  # a backup that the user has made
     ]
 

@@ -28,7 +28,7 @@ def glance_at(trial: TrialState, metric: str | None) -> Glance:
 def default_metric(experiment: Experiment) -> str | None:
     """Return the experiment's own metric, or else RLlib's return, or else the first number reported."""
     last, saved = experiment.latest, experiment.tune_state
-    if chosen := last.metric if last else saved and saved.metric:
+    if chosen := last.run.metric if last else saved and saved.metric:
         return chosen
     result = sample_result(experiment)
     own = (key for key in result if key not in COUNTERS and not is_incidental(key, rllib=False))

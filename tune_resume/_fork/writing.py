@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tune_resume._checkpoints.inspection import is_complete
 from tune_resume._common.progress_bar import progress_bar
+from tune_resume._common.wording import spelled
 from tune_resume._experiment.choice import CheckpointChoice
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.reading import read_experiment
@@ -28,8 +29,8 @@ from tune_resume.errors import DamagedRecord, ResumeError
 logger = logging.getLogger(__name__)
 
 _OF_ONE_RUN = (
-    *("number", "time", "host", "changes", "baseline", "first_entry", "budget_start_s", "state_file"),
-    *("superseded", "reopens", "reopens_search", "rewind", "rewind_asked", "uid"),
+    *("number", "time", "host", "uid", "requested", "baseline"),
+    *("first_entry", "budget_start_s", "state_file", "superseded"),
 )
 _TUNES_MARKER = ".validate_storage_marker"  # it keeps the folder out of the source of a project around it
 
@@ -42,7 +43,8 @@ def write_fork(original: Folder, target: Folder, choice: CheckpointChoice, launc
     if experiment.tune_state:
         raise ResumeError(
             f"{original} has no record, or one that is behind Tune's own state, so a fork would lack its "
-            "code or its history. Resume it once with safe_restore(), which records it."
+            f"code or its history. Resume it once with {spelled('safe_restore()', '`tune-resume resume`')}, "
+            "which records it."
         )
     with storage_errors(original):
         sizes = experiment.files
@@ -103,7 +105,13 @@ def _attempt(experiment: Experiment, trial: TrialState, end: Point) -> Attempt:
         for stored in (last.parts, last.unrecorded)
     )
     return replace(
-        last, kind="fork", code="recorded", total_trials=1, origin=origin, parts=parts, unrecorded=unrecorded
+        last,
+        kind="fork",
+        code="recorded",
+        run=replace(last.run, total_trials=1),
+        origin=origin,
+        parts=parts,
+        unrecorded=unrecorded,
     )
 
 

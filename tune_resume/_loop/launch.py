@@ -19,7 +19,7 @@ from tune_resume._plan.problems import refuse_over
 from tune_resume._ray import registry
 from tune_resume._ray.job import start_ray
 from tune_resume._ray.standalone import storage_at
-from tune_resume._record.attempt import Attempt
+from tune_resume._record.attempt import Attempt, Requested, RunSummary
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease, refuse_if_running_here
 from tune_resume._record.record import Record
@@ -58,8 +58,7 @@ def begin(request: LoopRequest) -> LoopSession:
 def _record_and_repair(request: LoopRequest, lease: Lease) -> LoopSession:
     prepared, folder = prepare(request), request.folder
     record, last = prepared.experiment.record, prepared.experiment.latest
-    points = [trial.point for trial in prepared.plan.trials]
-    refuse_over(lacking_secrets(prepared.experiment, references.current(), points))
+    refuse_over(lacking_secrets(prepared.experiment, references.current(), prepared.plan.starting_points))
     if last:
         refuse_over(changed_by_the_shell(last, record.blobs))
     storage = storage_at(folder.parent.root, folder.name, folder.filesystem)  # before the project is packed
@@ -93,17 +92,21 @@ def _attempt(
     attempt = replace(
         next_attempt(experiment, store),
         kind="resume" if experiment.latest else "launch",
-        changes=[*start, *went_back.changes, *prepared.changed.values()],
-        trainable=request.cls.__name__,
-        rllib=True,
-        metric=request.metric or "",
-        mode=request.mode or "",
-        total_trials=1,
-        space=prepared.settings.values,
+        run=RunSummary(
+            trainable=request.cls.__name__,
+            rllib=True,
+            metric=request.metric or "",
+            mode=request.mode or "",
+            total_trials=1,
+            space=prepared.settings.values,
+            checkpoint_frequency=request.checkpoint_frequency,
+        ),
+        requested=Requested(
+            changes=[*start, *went_back.changes, *map(str, prepared.changed.values())],
+            rewind=went_back.rewind,
+            rewind_asked=went_back.asked,
+        ),
         options=request.options,
-        checkpoint_frequency=request.checkpoint_frequency,
-        rewind=went_back.rewind,
-        rewind_asked=went_back.asked,
         loop=os.path.abspath(script) if script else "<interactive>",
     )
     return with_this_process(attempt, store, request.cls, config, registrations, request.bundle, {})

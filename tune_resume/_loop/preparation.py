@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from tune_resume._checkpoints.inspection import ReadingInspection
 from tune_resume._checkpoints.names import index_of
 from tune_resume._checkpoints.state_files import STATE
-from tune_resume._common.wording import listed
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.locate import enclosing_experiment
 from tune_resume._experiment.reading import read_experiment
@@ -13,8 +11,8 @@ from tune_resume._experiment.tune_state import is_state_file
 from tune_resume._loop.request import LoopRequest
 from tune_resume._loop.settings import Settings, refuse_fixed
 from tune_resume._plan.going_back import WentBack
-from tune_resume._plan.plan import Choices, Plan, TrialPlan, make_plan
-from tune_resume._plan.problems import problems_of, refuse_over
+from tune_resume._plan.plan import Choices, Plan, TrialPlan, plan_resume
+from tune_resume._plan.problems import problems_of, warnings_among
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder, malformed_as_damage
 from tune_resume._record.record import Record
@@ -22,7 +20,7 @@ from tune_resume._rllib.internals import build_config
 from tune_resume._rllib.loading import internals
 from tune_resume._rllib.loading.building import opened_checkpoint
 from tune_resume._rllib.loading.selection import select
-from tune_resume._search.descriptions import differences
+from tune_resume._search.descriptions import Change, differences
 from tune_resume.errors import ResumeError
 
 _START_FROM = "Pass a new folder as the path, and this one as start_from=."
@@ -34,7 +32,7 @@ class PreparedLoop:
 
     experiment: Experiment
     settings: Settings
-    changed: dict[str, str]  # a line for each setting that differs from the checkpoint's, by its path
+    changed: dict[str, Change]  # the settings that differ from the checkpoint's, by their paths
     went_back: WentBack
     plan: Plan
     starting_point: Folder | None  # a checkpoint from elsewhere, while the loop has none of its own
@@ -72,30 +70,28 @@ def refuse_other_folders(request: LoopRequest) -> None:
 
 def prepare(request: LoopRequest) -> PreparedLoop:
     """Plan this run of the loop. Raises `ResumeError` if it cannot go on."""
-    folder, settings = request.folder, Settings.of(request.config)
+    folder = request.folder
+    settings = Settings.of(request.config)
     experiment = read_experiment(folder) if Record.read(folder) else Experiment(Record.new(folder))
-    refuse_over(problems := list(problems_of(experiment)))
-    files, last = experiment.files if experiment.latest else {}, experiment.latest or Attempt()
-    has_changes = bool(differences(last.space, settings.values))
-    went_back = request.going_back.take(experiment, has_changes)
-    choices = Choices(resume_errored=True, reopen=experiment.trials.keys())
-    plan = make_plan(experiment, files, choices, ReadingInspection(folder, experiment.checksums))
-    changed, starting_point = dict[str, str](), None
+    notes = warnings_among(problems_of(experiment))
+
+    last = experiment.latest or Attempt()
+    went_back = request.going_back.take(experiment, bool(differences(last.run.space, settings.values)))
+    plan = plan_resume(experiment, Choices(resume_errored=True, reopen=experiment.trials.keys()))
+
+    changed: dict[str, Change] = {}
+    starting_point = None
     if plan.trials and plan.trials[0].action != "start":
         changed = _changes_since_own(request, settings, plan.trials[0])
     elif request.start_from is not None:
         changed, starting_point = _changes_since_start(request)
-    notes = [listed(problem.text, problem.items, 15) for problem in problems]
-    notes += [
-        *went_back.notes,
-        *(f"Changed {line}" for line in changed.values()),
-        *experiment.notes_on_files,
-        *plan.notes,
-    ]
+    notes += went_back.notes
+    notes += [f"Changed {change}" for change in changed.values()]
+    notes += plan.notes
     return PreparedLoop(experiment, settings, changed, went_back, plan, starting_point, notes)
 
 
-def _changes_since_own(request: LoopRequest, settings: Settings, plan: TrialPlan) -> dict[str, str]:
+def _changes_since_own(request: LoopRequest, settings: Settings, plan: TrialPlan) -> dict[str, Change]:
     if not plan.runs:
         raise ResumeError(
             f"The loop in {request.folder} has ended, and none of its checkpoints is left whole. "
@@ -108,7 +104,7 @@ def _changes_since_own(request: LoopRequest, settings: Settings, plan: TrialPlan
     return changed
 
 
-def _changes_since_start(request: LoopRequest) -> tuple[dict[str, str], Folder]:
+def _changes_since_start(request: LoopRequest) -> tuple[dict[str, Change], Folder]:
     assert request.start_from is not None
     selected, config = select(request.start_from), request.config.copy(copy_frozen=False)
     config.validate()  # which fills some settings in, as it did for the checkpoint's

@@ -17,7 +17,7 @@ from tune_resume._rllib.hints import AlgorithmConfig
 from tune_resume._rllib.internals import spellings
 from tune_resume._rllib.overrides.internals import why_fixed
 from tune_resume._rllib.state.internals import is_a, settings_of
-from tune_resume._search.descriptions import describe, describe_space
+from tune_resume._search.descriptions import Change, describe, describe_space, differences
 from tune_resume._secrets import references
 from tune_resume.errors import ResumeError
 from tune_resume.handles import in_essence
@@ -57,19 +57,17 @@ class Settings:
 
     def is_left_open(self, path: str) -> bool:
         """Tell whether this is a setting that the user has not given, and that building fills in."""
-        return path.lstrip("_").startswith(_FILLED_IN) and self._at(path) == "None"
+        return path.lstrip("_").startswith(_FILLED_IN) and self.values.get(path, "None") == "None"
 
-    def changed_since(self, old: "Settings") -> dict[str, str]:
-        """Return a line for each path that differs, in the form of a resume's changes."""
-        pairs = ((path, old._at(path), self._at(path)) for path in old.values | self.values)
-        changed = ((path, was, now) for path, was, now in pairs if not references.agrees(was, now))
-        return {path: f"config[{path.lstrip('_')}]: {was} -> {now}" for path, was, now in changed}
-
-    def _at(self, path: str) -> str:
-        return self.values.get(path, "None")
+    def changed_since(self, old: "Settings") -> dict[str, Change]:
+        """Return the settings that differ, by their paths."""
+        changes = differences(old.values, self.values, absent="None")
+        return {one.name: dataclasses.replace(one, name=f"config[{one.name.lstrip('_')}]") for one in changes}
 
 
-def refuse_fixed(config: AlgorithmConfig, changed: Mapping[str, str], is_whole: bool, source: object) -> None:
+def refuse_fixed(
+    config: AlgorithmConfig, changed: Mapping[str, Change], is_whole: bool, source: object
+) -> None:
     """Refuse the changes that `config=` would. `is_whole` says whether `source` carries the whole state."""
     lines = [
         f"{line} ({why})" for path, line in changed.items() if (why := _why_fixed(config, path, is_whole))
@@ -81,7 +79,7 @@ def refuse_fixed(config: AlgorithmConfig, changed: Mapping[str, str], is_whole: 
         )
 
 
-def overrides_in(config: AlgorithmConfig, changed: Mapping[str, str]) -> dict[str, object]:
+def overrides_in(config: AlgorithmConfig, changed: Mapping[str, Change]) -> dict[str, object]:
     """Return the changed settings with their new values, which must win over a checkpoint's."""
     names = {path.partition("/")[0] for path in changed}
     return {name: value for name, value in settings_of(config).items() if name in names}

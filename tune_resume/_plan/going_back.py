@@ -4,6 +4,7 @@ import uuid
 from dataclasses import dataclass, field
 
 from tune_resume._checkpoints.inspection import ReadingInspection
+from tune_resume._common.wording import option
 from tune_resume._experiment.catalog import Catalog
 from tune_resume._experiment.choice import CheckpointChoice
 from tune_resume._experiment.experiment import Experiment
@@ -56,7 +57,7 @@ class GoingBack:
         last = experiment.latest or Attempt()
         choice, asked = self.choice, f"trial={self.choice.trial} checkpoint={self.choice.checkpoint}"
         asked += f" {choice.mode}={choice.metric}" * ("best" in asked) + " reseed" * self.reseed
-        if self.once and last.rewind_asked == asked:
+        if self.once and last.requested.rewind_asked == asked:
             note = (
                 "This script has gone back already, so it goes on from the newest checkpoint. "
                 "To go back in the same way again, start it once without asking for that."
@@ -64,7 +65,8 @@ class GoingBack:
             return WentBack(asked=asked, notes=(note,))
         if self.reseed and last.options["state"] == "off":
             raise ResumeError(
-                'reseed=True has nothing to replace, as state="off" carries no randomness. Leave it out.'
+                f'{option("reseed", True)} has nothing to replace, as state="off" carries no '
+                "randomness. Leave it out."
             )
         trial, point = chosen_point(choice, experiment)
         rewind = Rewind(trial=trial.id, serial=point.serial, seed=uuid.uuid4().hex if self.reseed else "")
@@ -83,7 +85,10 @@ class GoingBack:
         moves = "Its later results and checkpoints are set aside."
         if self.reseed:
             return f"{text}, with new randomness. {moves}"
-        same = " With nothing changed it may well take the same steps; reseed=True gives it new randomness."
+        same = (
+            f" With nothing changed it may well take the same steps; {option('reseed', True)} gives it "
+            "new randomness."
+        )
         return f"{text}. {moves}{'' if has_changes else same}"
 
 
@@ -95,11 +100,11 @@ def chosen_point(choice: CheckpointChoice, experiment: Experiment) -> tuple[Tria
     if file := inspection.damaged_file(saved.path, saved.point.files):
         raise DamagedRecord(
             f"{experiment.folder / saved.path} is damaged: {file} is not what was written. "
-            "Choose another one with checkpoint=."
+            f"Choose another one with {option('checkpoint')}."
         )
     if piece := inspection.lost_piece(saved.path, saved.point.files):
         raise DamagedRecord(
             f"{experiment.folder / saved.path} needs {piece}, and that is missing or damaged. "
-            "Choose another one with checkpoint=."
+            f"Choose another one with {option('checkpoint')}."
         )
     return experiment.trials[entry.id], saved.point

@@ -35,7 +35,7 @@ def lacking_secrets(
     with contextlib.suppress(DamagedRecord):  # which is reported as such
         for holder, data in _states(experiment, points, with_callbacks="callbacks" not in supplied):
             holders = dict.fromkeys(secrets_named_in(data, blobs, stored), holder) | holders
-    holders |= dict.fromkeys(last.needed_variables, "the trials read it")
+    holders |= dict.fromkeys(last.environment.needed_variables, "the trials read it")
     yield from problems_with(holders, secrets)
 
 

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from tune_resume._common.wording import spelled
 from tune_resume.errors import did_you_mean
 
 _KEYS = {
@@ -36,6 +37,10 @@ class Need(NamedTuple):
             f"{did_you_mean(self.name, known)}\n"
             f"Call {_HOW_TO_REGISTER[self.category]}({self.name!r}, ...) {when}."
         )
+
+
+def when_to_register(python: str = "before the resume") -> str:
+    return spelled(python, "in a module that you give to resume as --import")
 
 
 def needs_of(config: Mapping[str, object]) -> list[Need]:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from tune_resume._checkpoints.inspection import Inspection, by_folder, is_complete
+from tune_resume._checkpoints.inspection import Inspection, ReadingInspection, by_folder, is_complete
 from tune_resume._checkpoints.set_aside import folders_after, last_kept_in_place, stale_after
 from tune_resume._common.progress import counted
-from tune_resume._common.wording import in_short
+from tune_resume._common.wording import in_short, option
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.trial import TrialState
 from tune_resume._logs.cuts import LogPlan, are_logs_whole, plan_logs
@@ -72,6 +72,11 @@ class Plan:
     trials: tuple[TrialPlan, ...]
     notes: tuple[str, ...]
 
+    @property
+    def starting_points(self) -> list[Point]:
+        """Where the trials that run go on from."""
+        return [plan.point for plan in self.trials if plan.runs]
+
     def rewinds(self) -> list[Event]:
         """Return the events that roll each trial that runs back to its point."""
         return [TrialRewound(plan.trial.id, plan.point) for plan in self.trials if plan.runs]
@@ -88,6 +93,17 @@ class Plan:
         for trial in (p.trial for p in self.trials if p.action == "finished" and not p.trial.was_concluded):
             yield StatusChanged(trial.id, trial.status, BY_RULE, trial.pickled_result)
             yield LogsWritten(trial.id, trial.logs, trial.log_checksums)
+
+
+def plan_resume(experiment: Experiment, choices: Choices, *, reads_files: bool = True) -> Plan:
+    """Plan a resume from the experiment's folder, for Tune, for a loop or for `doctor`.
+
+    Without `reads_files` the checkpoints and logs are trusted, since they can be large.
+    """
+    inspection = ReadingInspection(experiment.folder, experiment.checksums) if reads_files else _TRUSTING
+    files = experiment.files if experiment.trials else {}
+    plan = make_plan(experiment, files, choices, inspection)
+    return Plan(plan.trials, (*experiment.notes_on_files, *plan.notes))
 
 
 def make_plan(
@@ -112,7 +128,8 @@ def make_plan(
     if failed := sum(plan.action == "failed" for plan in plans):
         notes.append(
             f"{failed} failed trial{'s are' if failed > 1 else ' is'} skipped. "
-            "resume_errored=True resumes from the last checkpoint, and restart_errored=True starts again."
+            f"{option('resume_errored', True)} resumes from the last checkpoint, and "
+            f"{option('restart_errored', True)} starts again."
         )
     return Plan(tuple(plans), tuple(notes))
 

@@ -1,14 +1,14 @@
 """What stands in the way of a resume. `safe_restore` acts on this list, and `doctor` prints it."""
 
 import contextlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from tune_resume._code.edits import changed_files, changed_files_text, lacking_files
 from tune_resume._code.usage import usage_of
 from tune_resume._code.withheld_modules import is_lacking, withheld_modules
-from tune_resume._common.wording import how_to_supply, listed, quoted
+from tune_resume._common.wording import how_to_supply, listed, option, quoted
 from tune_resume._environment.packages import (
     canonical,
     changed_packages,
@@ -42,6 +42,24 @@ class Problem:
     text: str
     items: tuple[str, ...] = ()
     command: str | None = None
+
+    def as_warning(self) -> str:
+        return listed(self.text, self.items, 15)
+
+
+class _ChangedPackages(Problem):
+    """The packages whose versions are not the recorded ones, each with the recorded and the installed one."""
+
+    def __init__(self, versions: Mapping[str, tuple[str, str]], command: str | None) -> None:
+        items = tuple(f"{name} {old} -> {new}" for name, (old, new) in versions.items())
+        text = "These packages have changed, which may change the results."
+        super().__init__("warning", "packages", text, items, command)
+        self._versions = versions
+
+    def as_warning(self) -> str:
+        rows = [("package", ("recorded", "installed")), *self._versions.items()]
+        table = [f"{name:<24} {old:<14} {new}" for name, (old, new) in rows]
+        return listed(f"{self.text.removesuffix('.')}:", table, len(table))
 
 
 @dataclass(frozen=True)
@@ -90,6 +108,13 @@ def refuse_over(problems: Iterable[Problem]) -> None:
     if found := [problem for problem in problems if problem.level == "problem"]:
         errors = (error for topic, error in _ERRORS.items() if any(p.topic == topic for p in found))
         raise next(errors, ResumeError)(*(problem.text for problem in found))
+
+
+def warnings_among(problems: Iterable[Problem]) -> list[str]:
+    """Return the problems as text for the user, unless one of them refuses the resume."""
+    problems = list(problems)
+    refuse_over(problems)
+    return [problem.as_warning() for problem in problems]
 
 
 def run_it_again(experiment: Experiment) -> str:
@@ -157,7 +182,7 @@ def _releases(last: Attempt, allowed: Allowed) -> Iterator[Problem]:
         )
         yield Problem("unverified", "ray", text)
     else:
-        opt_in = " To go on under this one if everything loads, pass allow_other_ray=True."
+        opt_in = f" To go on under this one if everything loads, pass {option('allow_other_ray', True)}."
         yield Problem("problem", "packages", refusal_of_ray(*versions) + opt_in * (not last.loop))
 
 
@@ -176,20 +201,18 @@ def _packages(
     missing = {} if last.loop else usage.missing(absent, excused)  # a loop's script imports what it needs
     listing = f"tune-resume requirements {quoted(str(experiment.folder))}"
     if missing:
-        lines = [f"{name} {last.packages[name]}, for {where}" for name, where in missing.items()]
+        lines = [f"{name} {last.software.packages[name]}, for {where}" for name, where in missing.items()]
         text = (
             f"{listed('The code needs these packages, which are not installed:', lines)}\n"
             f"To get a file that installs the recorded packages: {listing}\n"
-            "If the trials do not need one after all, name it with allow_missing=."
+            f"If the trials do not need one after all, name it with {option('allow_missing')}."
         )
         yield Problem("problem", "imports", text)
-    used = usage.packages()
-    if shown := {name: pair for name, pair in changed.items() if name in used and name not in missing}:
-        items = tuple(f"{name} {old} -> {new or 'not installed'}" for name, (old, new) in shown.items())
-        pins = list(filter(None, (pin_of(name, last) for name in shown)))
-        command = " ".join(["pip", "install", *map(quoted, pins)]) if pins else None
-        text = "These packages have changed, which may change the results."
-        yield Problem("warning", "packages", text, items, command)
+    used = usage.packages() - missing.keys()
+    versions = {name: (old, new or "not installed") for name, (old, new) in changed.items() if name in used}
+    if versions:
+        pins = [quoted(pin) for name in versions if (pin := pin_of(name, last))]
+        yield _ChangedPackages(versions, " ".join(["pip install", *pins]) if pins else None)
 
 
 def _withheld_modules(last: Attempt, blobs: Blobs) -> Iterator[Problem]:

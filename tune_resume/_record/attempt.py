@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
+import re
 import socket
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -72,72 +72,109 @@ def utc_now() -> str:
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """One launch or resume: what it ran, and where its pickles and its source are among the blobs."""
+class RunSummary:
+    """What an attempt runs, for readers that unpickle nothing."""
 
-    number: int = 1
-    kind: str = "launch"  # or "resume", "fork", or "plain" for Ray's own restore
-    time: str = field(default_factory=utc_now)
-    host: str = field(default_factory=socket.gethostname)
-    python: str = ""
-    packages: dict[str, str] = field(default_factory=dict)
-    code: str = "current"  # where this attempt's source came from
-    changes: list[str] = field(default_factory=list)  # "name: old -> new"
-
-    # For readers that unpickle nothing.
     trainable: str = ""
     rllib: bool = False
     metric: str = ""
     mode: str = ""
     total_trials: int = 0
     space: dict[str, str] = field(default_factory=dict)  # param_space, as path -> description
-    stop: str = ""
-    names: dict[str, list[str]] = field(default_factory=dict)  # category -> registered names
-    unresolved: list[str] = field(default_factory=list)  # "category/name" that the driver did not know
-
-    # Hashes of blobs.
-    parts: dict[str, str] = field(default_factory=dict)  # argument -> its pickle
-    unrecorded: dict[str, str] = field(default_factory=dict)  # argument -> why it has no pickle
-    sources: list[str] = field(default_factory=list)
-    artifacts: dict[str, str] = field(default_factory=dict)  # index -> "module:file name", or ""
-    baseline: str = ""  # events taken from Tune's own state, which replace the journal so far
-
-    options: Options = field(default_factory=_default_options)
-    first_entry: int = 1  # earlier attempts' entries from this number on were written too late
-    budget_start_s: float = 0.0  # the running time at which the time budget began
-    reopens: list[str] = field(default_factory=list)  # finished trials that a change lets go on
-    reopens_search: bool = False
-    state_file: str = ""  # the name under which Ray saves its state
-    superseded: list[str] = field(default_factory=list)  # the state files that were there before
-
-    places: dict[str, str] = field(default_factory=dict)  # "module:path" -> the artifact that it makes there
+    stop: str = ""  # a description
+    iteration_limit: int = 0  # if the stopping rule has one
     checkpoint_frequency: int = 0
-    # Environment variables that the script or the job set. None stands for a value that is withheld.
+
+
+@dataclass(frozen=True)
+class Software:
+    """The Python and the packages under which an attempt runs."""
+
+    python: str = ""
+    packages: dict[str, str] = field(default_factory=dict)  # name -> version
+    # The top-level modules of each package. Without them, `packages` has only the ones that were imported.
+    package_modules: dict[str, list[str]] = field(default_factory=dict)
+    package_origins: dict[str, str] = field(default_factory=dict)  # of those that are not from an index
+    script_imports: dict[str, list[str]] = field(default_factory=dict)  # function -> the modules it imports
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The environment variables of an attempt, and where its workers start."""
+
+    # Those that the script or the job set. None stands for a value that is withheld.
     driver_variables: dict[str, str | None] = field(default_factory=dict)
     worker_variables: dict[str, str | None] = field(default_factory=dict)
     removed_variables: list[str] = field(default_factory=list)
     inherited_variables: list[str] = field(default_factory=list)  # from the shell, and read by the code
     absent_variables: list[str] = field(default_factory=list)  # that the trials may read, and were unset
     needed_variables: list[str] = field(default_factory=list)  # that the trials read, and are withheld
-    secrets: dict[str, Place] = field(default_factory=dict)  # where each can be found again
     directory: str = ""  # where the workers started; only a hint
     runtime_env: list[str] = field(default_factory=list)  # the job's settings that are not recorded
 
+    @property
+    def withheld_variables(self) -> list[str]:
+        both = (*self.driver_variables.items(), *self.worker_variables.items())
+        return sorted({name for name, value in both if value is None})
+
+
+@dataclass(frozen=True)
+class Requested:
+    """What the user has asked one resume to do differently."""
+
+    changes: list[str] = field(default_factory=list)  # a line for each, for `status`
+    reopens: list[str] = field(default_factory=list)  # finished trials that a change lets go on
+    reopens_search: bool = False
     rewind: Rewind = field(default_factory=Rewind)
     rewind_asked: str = ""  # how the caller asked to go back, so that a requeued script does so only once
-    origin: Origin = field(default_factory=Origin)
-    uid: str = ""  # random, and empty in a fork's first attempt
-    loop: str = ""  # the script that runs a hand-written loop, where Tune does not run the experiment
 
-    # The top-level modules of each of `packages`. Without them, those are only the ones that were imported.
-    package_modules: dict[str, list[str]] = field(default_factory=dict)
-    package_origins: dict[str, str] = field(default_factory=dict)  # of those that are not from an index
-    script_imports: dict[str, list[str]] = field(default_factory=dict)  # function -> the modules it imports
+
+_GROUPS = {"run": RunSummary, "software": Software, "environment": Environment, "requested": Requested}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One launch or resume. Its file is one flat JSON object, which has the fields of the four groups too."""
+
+    number: int = 1
+    kind: str = "launch"  # or "resume", "fork", or "plain" for Ray's own restore
+    time: str = field(default_factory=utc_now)
+    host: str = field(default_factory=socket.gethostname)
+    uid: str = ""  # random, and empty in a fork's first attempt
+    origin: Origin = field(default_factory=Origin)
+    loop: str = ""  # the script that runs a hand-written loop, where Tune does not run the experiment
+    options: Options = field(default_factory=_default_options)
+
+    run: RunSummary = field(default_factory=RunSummary)
+    software: Software = field(default_factory=Software)
+    environment: Environment = field(default_factory=Environment)
+    requested: Requested = field(default_factory=Requested)
+
+    # What is stored among the blobs, by its hash.
+    parts: dict[str, str] = field(default_factory=dict)  # argument -> its pickle
+    unrecorded: dict[str, str] = field(default_factory=dict)  # argument -> why it has no pickle
+    sources: list[str] = field(default_factory=list)
+    artifacts: dict[str, str] = field(default_factory=dict)  # index -> "module:file name", or ""
+    places: dict[str, str] = field(default_factory=dict)  # "module:path" -> the artifact that it makes there
+    baseline: str = ""  # events taken from Tune's own state, which replace the journal so far
+
+    # Where the source comes from.
+    code: str = "current"  # or "recorded"
     recording: str = "first"  # attempts that run one recording of the project share this, and their output
     invocation: str = ""  # of a launch: a short digest of its script, arguments and variables
 
-    named: list[Named] = field(default_factory=list)  # the actors and placement groups that a resume needs
+    # What a resume has to find again.
+    names: dict[str, list[str]] = field(default_factory=dict)  # category -> registered names
+    unresolved: list[str] = field(default_factory=list)  # "category/name" that the driver did not know
+    named: list[Named] = field(default_factory=list)  # actors and placement groups
+    secrets: dict[str, Place] = field(default_factory=dict)  # where each can be found
     mlflow_stores: dict[str, str] = field(default_factory=dict)  # a tracking URI -> what it has meant
+
+    # Where it begins.
+    first_entry: int = 1  # earlier attempts' entries from this number on were written too late
+    budget_start_s: float = 0.0  # the running time at which the time budget began
+    state_file: str = ""  # the name under which Ray saves its state
+    superseded: list[str] = field(default_factory=list)  # the state files that were there before
 
     @property
     def launch_key(self) -> str:
@@ -148,22 +185,40 @@ class Attempt:
     def artifact_places(self) -> dict[str, str]:
         return {place: digest for digest, place in self.artifacts.items() if place} | self.places
 
-    @property
-    def withheld_variables(self) -> list[str]:
-        both = (*self.driver_variables.items(), *self.worker_variables.items())
-        return sorted({name for name, value in both if value is None})
+    @classmethod
+    def of(cls, /, **stored: object) -> Attempt:
+        """Build an attempt from fields as its file has them."""
+        groups: dict[str, object] = {
+            name: from_known_fields(group, stored) for name, group in _GROUPS.items()
+        }
+        return from_known_fields(cls, stored | groups)
 
     def to_json(self) -> bytes:
-        return json.dumps(dataclasses.asdict(self), indent=1).encode()
+        return json.dumps(self._flat(), indent=1).encode()
 
     @classmethod
     def from_json(cls, data: bytes) -> Attempt | None:
         """Read a stored attempt. Returns None if the text is not a whole one."""
         try:
-            values, defaults = json.loads(data), vars(cls())
-            options = {key: values["options"].get(key, usual) for key, usual in _default_options().items()}
+            stored = json.loads(data)
+            options = stored["options"]
+            stored["options"] = {key: options.get(key, usual) for key, usual in _default_options().items()}
+            stored.setdefault("iteration_limit", _limit_in_description(stored["stop"]))
         except (ValueError, RecursionError, TypeError, KeyError, AttributeError):
             return None
-        is_typed = all(type(values.get(name, usual)) is type(usual) for name, usual in defaults.items())
-        is_whole = is_typed and values.keys() >= _REQUIRED
-        return from_known_fields(cls, values | {"options": options}) if is_whole else None
+        is_typed = all(type(stored.get(name, usual)) is type(usual) for name, usual in cls()._flat().items())
+        if is_typed and stored.keys() >= _REQUIRED:
+            return cls.of(**stored)
+        return None
+
+    def _flat(self) -> dict[str, object]:
+        fields = dict(vars(self))
+        for name in _GROUPS:
+            fields |= vars(fields.pop(name))
+        return fields
+
+
+def _limit_in_description(stop: str) -> int:
+    """Formats 1 and 2 have the limit only in the description of the stopping rule."""
+    match = re.search(r"'training_iteration': (\d+)[,.}]", stop)
+    return int(match[1]) if match else 0

@@ -11,6 +11,7 @@ from tune_resume._pickles.store import PickleStore
 from tune_resume._ray import registry, search, space
 from tune_resume._resume.changes import Changes
 from tune_resume._run.arguments import RunArguments
+from tune_resume._search.descriptions import Change
 from tune_resume.errors import ResumeError
 
 
@@ -27,8 +28,8 @@ def load_parts(store: PickleStore, at_hand: Mapping[str, object], dry: bool) -> 
     return parts
 
 
-def describe_changes(changes: Changes, arguments: RunArguments, experiment: Experiment) -> list[str]:
-    """Return a line for each change, with the value that it had before."""
+def describe_changes(changes: Changes, arguments: RunArguments, experiment: Experiment) -> list[Change]:
+    """Describe each change, with the value that it had before."""
     settings, saved = arguments.settings, experiment.tune_state
     before = vars(settings) | {
         "max_concurrent_trials": settings.max_concurrent_trials or search.concurrency_of(arguments.searcher),

@@ -52,7 +52,7 @@ class Callbacks:
     def go_on(self, prepared: PreparedResume, session: TuneSession, trials: Mapping[str, Trial]) -> None:
         """Bring their states back, unless the caller has put new callbacks in the recorded ones' place."""
         request, experiment = prepared.request, prepared.experiment
-        are_the_same = request.fallbacks or "callbacks" in prepared.last.unrecorded
+        are_the_same = request.script or "callbacks" in prepared.last.unrecorded
         with_states = request.changes.callbacks is None or bool(are_the_same)
         has_run = not experiment.origin and any(trial.rows for trial in experiment.trials.values())
         if with_states and has_run and session.callbacks.stateful and not experiment.callback_snapshots:

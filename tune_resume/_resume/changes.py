@@ -9,14 +9,14 @@ from typing import Any
 from ray import tune
 
 from tune_resume._common.nested import flattened, leaves, subscripted
-from tune_resume._common.wording import in_short
+from tune_resume._common.wording import in_short, option
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.trial import TrialState
 from tune_resume._ray import resources, search, space
 from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL
 from tune_resume._results.repeats import comparable
 from tune_resume._run.arguments import RunArguments
-from tune_resume._search.descriptions import describe
+from tune_resume._search.descriptions import Change, describe
 from tune_resume._search.stopping import StopRule, is_rule, stopped_by
 from tune_resume.errors import ResumeError, did_you_mean
 
@@ -62,13 +62,13 @@ class Changes:
     def _given(self, *names: str) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name in names and value is not None}
 
-    def describe(self, before: Mapping[str, object], config: Mapping[str, object]) -> list[str]:
-        """Return a line for each change. `before` has the old values, and `config` the old config."""
+    def describe(self, before: Mapping[str, object], config: Mapping[str, object]) -> list[Change]:
+        """Describe each change. `before` has the old values, and `config` the old config."""
         given = self._given(*vars(self).keys() - {"config"})
         pairs = {name: (before.get(name), new) for name, new in given.items()}
         old_values = flattened(config)
         pairs |= {f"config[{key}]": (old_values.get(key), new) for key, new in flattened(self.config).items()}
-        return [f"{name}: {_describe(old)} -> {_describe(new)}" for name, (old, new) in pairs.items()]
+        return [Change(name, _describe(old), _describe(new)) for name, (old, new) in pairs.items()]
 
     def reopened(self, experiment: Experiment) -> set[str]:
         """Return the finished trials that may go on."""
@@ -78,7 +78,7 @@ class Changes:
             returned = list(filter(self._lengthens, returned))
         ended |= {trial.id for trial in returned}
         still_stopped = stopped_by(self.stop, experiment) if self.stop is not None else set()
-        return (ended - still_stopped) | set(experiment.unacted.reopens)
+        return (ended - still_stopped) | set(experiment.unacted.requested.reopens)
 
     def notes_on_returned(self, experiment: Experiment, reopened: Collection[str]) -> list[str]:
         """Name the trials that have returned under another config, and stay finished."""
@@ -92,7 +92,7 @@ class Changes:
 
     def _returned(self, experiment: Experiment) -> list[TrialState]:
         """Return the trials that have ended by themselves, and whose config this changes."""
-        if not self.config or (experiment.latest and experiment.latest.rllib):
+        if not self.config or (experiment.latest and experiment.latest.run.rllib):
             return []
         finished = (trial for trial in experiment.in_order() if trial.has_finished)
         return [trial for trial in finished if trial.reason == BY_ITSELF and self._changed_in(trial)]
@@ -115,7 +115,7 @@ class Changes:
         )
 
     def reopens_search(self, experiment: Experiment) -> bool:
-        return self._lifts(experiment.closed) or experiment.unacted.reopens_search
+        return self._lifts(experiment.closed) or experiment.unacted.requested.reopens_search
 
     def _lifts(self, reason: str | None) -> bool:
         changes = {BY_BUDGET: self.time_budget_s, BY_STOP_ALL: self.stop, BY_RULE: self.stop}
@@ -139,7 +139,7 @@ class Changes:
             argument = "time_budget_s" if experiment.closed == BY_BUDGET else "stop"
             raise ResumeError(
                 f"num_samples cannot add trials, because {argument} has ended the experiment. "
-                f"Pass a new {argument}= too."
+                f"Pass a new {option(argument)} too."
             )
 
     def check_budget(self, experiment: Experiment) -> None:
@@ -147,7 +147,7 @@ class Changes:
         if experiment.closed == BY_BUDGET and self.time_budget_s is None:
             raise ResumeError(
                 "The trial cannot go on, because the experiment's time budget is spent. "
-                "Pass a new time_budget_s= too."
+                f"Pass a new {option('time_budget_s')} too."
             )
 
     def check_config(

@@ -8,6 +8,7 @@ import ray
 from ray import tune
 
 from tune_resume._common.nested import merged
+from tune_resume._common.wording import option, spelled
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._pickles.store import cannot_load
@@ -34,10 +35,12 @@ def foreign_arguments(experiment: Experiment, passed: Mapping[str, object]) -> I
         yield Problem("problem", "arguments", text)
     if last and isinstance(param_space := passed.get("param_space"), Mapping):
         now = describe_space(param_space)
-        changed = "\n".join(differences(last.space, now))
-        if now.keys() != last.space.keys():
+        changed = "\n".join(f"  {change}" for change in differences(last.run.space, now))
+        if now.keys() != last.run.space.keys():
             text = f"param_space has other keys than the recorded one:\n{changed}\n"
-            yield Problem("problem", "arguments", text + "Pass the same one, or change values with config=.")
+            yield Problem(
+                "problem", "arguments", text + f"Pass the same one, or change values with {option('config')}."
+            )
         elif changed:
             text = f"param_space differs from the recorded one. Only new trials use it:\n{changed}"
             yield Problem("warning", "arguments", text)
@@ -89,9 +92,14 @@ def check_fit(needs: dict[str, float], is_rllib: bool) -> None:
     total = ray.cluster_resources()
     lacking = (name for name in needs if needs[name] > total.get(name, 0))
     short = [f"{needs[name]:g} {name} (there is {total.get(name, 0):g})" for name in lacking]
-    less = "config={'num_env_runners': 0, 'num_gpus': 0}" if is_rllib else "resources={'cpu': 1, 'gpu': 0}"
+    less = spelled("safe_restore(path, resources={'cpu': 1, 'gpu': 0})", "--resources cpu=1")
+    if is_rllib:
+        less = spelled(
+            "safe_restore(path, config={'num_env_runners': 0, 'num_gpus': 0})",
+            "--config num_env_runners=0 --config num_gpus=0",
+        )
     problem = f"A trial needs {' and '.join(short)}"
-    remedy = f"Ask for less, as with safe_restore(path, {less})."
+    remedy = f"Ask for less, as with {less}."
     if short and job.is_local_instance():
         raise ResumeError(f"{problem}, and this local Ray instance cannot grow. {remedy}")
     if short:

@@ -14,6 +14,7 @@ from tune_resume._code.modules import imported_modules, locations_of
 from tune_resume._code.output.put_back import put_back_in_edited
 from tune_resume._code.project import capture_project
 from tune_resume._common.users_code import file_of, is_users
+from tune_resume._common.wording import option
 from tune_resume._pickles import portable
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
@@ -66,7 +67,8 @@ class RecordedCode:
             if files := sorted(set(filter(None, map(self._changed_file_of, _definitions(value))))):
                 problems.append(
                     f"The {name} that you passed comes from {', '.join(files)}, which differs from the "
-                    f'recorded source. Pass code="current" to run the project as it is, or leave {name} out.'
+                    f"recorded source. Pass {option('code', 'current')} to run the project as it is, or "
+                    f"leave {name} out."
                 )
         if problems:
             raise ResumeError(*problems)
@@ -104,7 +106,7 @@ class CurrentCode:
             self._home = origin / source.home
         elif len(modules) > 1 or any("/" in name and name.endswith(".py") for name in source.files):
             raise ResumeError(
-                'code="current" needs the project, '
+                f"{option('code', 'current')} needs the project, "
                 f"which is no longer in {origin} and cannot be imported here. "
                 "Resume from the project's folder, or leave `code` out to run the recorded source."
             )

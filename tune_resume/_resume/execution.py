@@ -87,7 +87,11 @@ class Execution:
             Supervisor(session)
             session.set_workers_up(setup, prepared.surroundings.for_workers())
             reopened = [plan.trial.id for plan in plans if plan.runs and plan.trial.id in prepared.concluded]
-            reopening = [*prepared.plan.conclusions(), SearchClosed(None)] if prepared.reopens_search else []
+            reopening = (
+                [*prepared.plan.conclusions(), SearchClosed(None)]
+                if prepared.requested.reopens_search
+                else []
+            )
             roll_back(session, prepared.plan, reopening)
 
             if arguments.random:
@@ -123,7 +127,7 @@ class Execution:
             describe_attempt(call, experiment, prepared.store),
             kind="resume",
             code=prepared.request.code if experiment.latest else "current",
-            changes=prepared.changes,
+            requested=prepared.requested,
             names=prepared.registrations.names(),
             unresolved=last.unresolved,
             named=named,
@@ -133,10 +137,6 @@ class Execution:
             baseline=prepared.baseline,
             options=last.options | {"save_within_s": patience},
             budget_start_s=experiment.elapsed_s if has_new_budget else last.budget_start_s,
-            reopens=prepared.reopens,
-            reopens_search=prepared.reopens_search,
-            rewind=prepared.went_back.rewind,
-            rewind_asked=prepared.went_back.asked,
         )
         if attempt.code == "current":
             attempt = replace(attempt, recording=attempt.uid)

@@ -9,7 +9,6 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tune_resume._checkpoints.inspection import ReadingInspection
 from tune_resume._common.containment import Refusal, contained
 from tune_resume._environment.withholding import secrets_of
 from tune_resume._experiment.experiment import Experiment
@@ -18,7 +17,7 @@ from tune_resume._integrations.callbacks.keys import keys_of
 from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.lacking_secrets import lacking_secrets
-from tune_resume._plan.plan import Choices, Plan, make_plan
+from tune_resume._plan.plan import Choices, Plan, plan_resume
 from tune_resume._ray import contract, registry, search, space
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.folder import Folder, storage_errors
@@ -90,9 +89,7 @@ def _prepare(call: TuneCall, folder: Folder) -> _Prepared | None:
         spec and choices and _is_the_same_run(call, experiment) and _knows_search(call, experiment, store)
     ):
         return None
-    plan = make_plan(
-        experiment, experiment.files, Choices(*choices), ReadingInspection(folder, experiment.checksums)
-    )
+    plan = plan_resume(experiment, Choices(*choices))
     if any(lacking_secrets(experiment, references.current(), [trial.point for trial in plan.trials])):
         return None
     resolvers = call.controller.resolvers or space.resolvers_of(store.get("param_space", dry=True))
@@ -110,7 +107,7 @@ def _is_the_same_run(call: TuneCall, experiment: Experiment) -> bool:
     if call.has_resumed:
         return any(trial.trial_id in experiment.trials for trial in call.controller.tunes.get_trials())
     last = experiment.record.latest  # Tune had no state to restore, and would run the script's arguments
-    return last.trainable == call.spec["run"] and last.space == describe_space(
+    return last.run.trainable == call.spec["run"] and last.run.space == describe_space(
         call.arguments()["param_space"]
     )
 
@@ -135,7 +132,7 @@ def _restore(launch: Launch, prepared: _Prepared, lease: Lease) -> None:
         trial.trial_id: trial.last_result.get("training_iteration", 0)
         for trial in controller.tunes.get_trials()
     }
-    for note in (*experiment.notes_on_files, *plan.notes):
+    for note in plan.notes:
         logger.warning("%s", note)
 
     attempt = plain_attempt(call, experiment, record.latest)

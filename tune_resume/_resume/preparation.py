@@ -1,4 +1,8 @@
-"""Read an experiment, bring its code back and plan its resume. This refuses, and never writes."""
+"""Prepare a resume under Tune in three steps: read the record, load what it holds, and plan.
+
+Each step may refuse, and none writes to the experiment. Only loading changes this process: it puts the
+recorded code, variables and registrations in force, until the caller's `ExitStack` closes.
+"""
 
 import contextlib
 import time
@@ -7,8 +11,6 @@ from dataclasses import dataclass, replace
 
 from ray import tune
 
-from tune_resume._checkpoints.inspection import Inspection, ReadingInspection
-from tune_resume._common.wording import listed
 from tune_resume._environment import variables as environment
 from tune_resume._environment.packages import has_met_other_ray, other_ray
 from tune_resume._environment.withholding import secrets_of
@@ -16,12 +18,11 @@ from tune_resume._experiment.catch_up import catch_up
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.reading import read_experiment
 from tune_resume._pickles.store import PickleStore
-from tune_resume._plan.going_back import WentBack
 from tune_resume._plan.lacking_secrets import lacking_secrets
-from tune_resume._plan.plan import Plan, make_plan
-from tune_resume._plan.problems import Problem, problems_of, refuse_over, run_it_again
+from tune_resume._plan.plan import Plan, plan_resume
+from tune_resume._plan.problems import problems_of, refuse_over, run_it_again, warnings_among
 from tune_resume._ray import contract, job
-from tune_resume._record.attempt import Attempt
+from tune_resume._record.attempt import Attempt, Requested
 from tune_resume._resume import checks
 from tune_resume._resume.arguments import apply_changes, describe_changes, load_parts
 from tune_resume._resume.code import CurrentCode, RecordedCode
@@ -33,6 +34,7 @@ from tune_resume._resume.without_record.takeover import take_over
 from tune_resume._run.arguments import RunArguments
 from tune_resume._run.recording.attempts import worth_recording
 from tune_resume._run.recording.environment import ResumedSurroundings
+from tune_resume._search.descriptions import Change
 from tune_resume._secrets import references
 from tune_resume._worker.registrations import Registrations, undone_afterwards
 from tune_resume._worker.setup import Setup
@@ -52,11 +54,8 @@ class PreparedResume:
     code: RecordedCode | CurrentCode
     surroundings: ResumedSurroundings
     baseline: str  # its hash, if the trials come from Tune's state
-    went_back: WentBack
-    changes: list[str]
+    requested: Requested
     concluded: set[str]  # the trials of whose end the search has heard
-    reopens: list[str]  # finished trials that may go on
-    reopens_search: bool
     plan: Plan
     will_run: bool  # any trial
     needs: dict[str, float]  # the most of each resource that a trial needs
@@ -67,104 +66,157 @@ class PreparedResume:
         return replace(
             Setup.of(attempt, self.store.blobs, sources, resumed_at=time.time()),
             registrations=self.registrations,
-            directory=self.last.directory,
+            directory=self.last.environment.directory,
             unset=self.surroundings.unset_in_workers(),
         )
 
 
-def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> PreparedResume:
-    """Prepare a resume, whose code and registrations stay in force until `exits` closes.
+@dataclass(frozen=True)
+class _Read:
+    """What the record tells without being unpickled."""
 
-    A dry one needs no cluster. Raises `ResumeError` if the experiment cannot resume.
-    """
+    experiment: Experiment
+    last: Attempt
+    supplied: dict[str, object]  # the arguments that come from the caller
+    secrets: references.Secrets
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """The recorded objects, as they are before any change."""
+
+    arguments: RunArguments
+    store: PickleStore
+    registrations: Registrations
+    code: RecordedCode | CurrentCode
+    surroundings: ResumedSurroundings
+    baseline: str
+    notes: list[str]
+
+
+def prepare(request: Request, exits: contextlib.ExitStack, dry: bool) -> PreparedResume:
+    """Prepare a resume, or raise `ResumeError`. A dry one needs no cluster, and reads no checkpoint."""
     contract.require("recording")
     contract.require("resuming")
-    experiment, changes = read_experiment(request.folder, request.launch), request.changes
+    read = _read(request)
+    exits.enter_context(references.using(read.secrets))
+    loaded = _load(request, read, exits, dry)
+    return _plan(request, read, loaded, dry)
+
+
+def _read(request: Request) -> _Read:
+    experiment = read_experiment(request.folder, request.launch)
     if experiment.loop:
         raise ResumeError(f"{experiment.folder} cannot be resumed from its path. {run_it_again(experiment)}")
-    last, in_process = experiment.latest or Attempt(), Registrations.capture()
+    last = experiment.latest or Attempt()
     supplied = request.supplied(last.unrecorded)
-    problems = problems_of(experiment, supplied, request.code == "recorded", request.allowed)
     chosen = environment.portable(job.variables()) | {name: key for key, name in request.keys.items()}
-    secrets = exits.enter_context(references.using(secrets_of(last, request.folder, chosen)))
-    is_finished = all(trial.has_finished for trial in experiment.trials.values())  # then it may need none
-    lacking = () if is_finished else lacking_secrets(experiment, secrets, supplied=supplied)
-    notes = _warnings([*problems, *lacking, *checks.foreign_arguments(experiment, request.passed)])
+    secrets = secrets_of(last, request.folder, chosen)
 
-    code = _choose_code(request, experiment, supplied, in_process)
-    store = PickleStore(experiment.record.blobs, dict(last.parts), dict(last.unrecorded))
-    for name, value in supplied.items():  # while the caller's modules are imported, or they would not pickle
+    problems = list(problems_of(experiment, supplied, request.code == "recorded", request.allowed))
+    if not all(trial.has_finished for trial in experiment.trials.values()):  # else it may need none
+        problems += lacking_secrets(experiment, secrets, supplied=supplied)
+    with references.using(secrets):
+        problems += checks.foreign_arguments(experiment, request.passed)
+    return _Read(experiment, last, supplied, secrets, warnings_among(problems))
+
+
+def _load(request: Request, read: _Read, exits: contextlib.ExitStack, dry: bool) -> _Loaded:
+    experiment = read.experiment
+    in_process = Registrations.capture()
+    code = _choose_code(request, experiment, read.supplied, in_process)
+    store = PickleStore(experiment.record.blobs, dict(read.last.parts), dict(read.last.unrecorded))
+    # Now, while the caller's modules are imported, or they would not pickle.
+    for name, value in read.supplied.items():
         store.put(name, value)
-    surroundings = ResumedSurroundings(last)
-    notes += [] if dry else surroundings.notes()
-    for context in (environment.applied(surroundings.for_driver()), undone_afterwards(), code.active()):
-        exits.enter_context(context)
-    notes += _warnings(compare_with_script(request, experiment, in_process))
+
+    surroundings = ResumedSurroundings(read.last)
+    notes = [] if dry else list(surroundings.notes())
+    exits.enter_context(environment.applied(surroundings.for_driver()))
+    exits.enter_context(undone_afterwards())
+    exits.enter_context(code.active())
+    notes += warnings_among(compare_with_script(request, experiment, in_process))
+
     if has_met_other_ray(experiment.record.attempts):
         exits.enter_context(placeholders.as_at_launch(experiment, store))
-    if releases := other_ray(last):
+    if releases := other_ray(read.last):
         anew = in_process if request.code == "current" else Registrations()
-        notes += verify_pickles(
-            experiment, store, supplied, (anew | request.bundle.registrations).entries, releases[0]
-        )
+        anew |= request.bundle.registrations
+        notes += verify_pickles(experiment, store, read.supplied, anew.entries, releases[0])
 
-    # Loaded again, what was supplied refers to the recorded modules. But the caller may look at its
-    # callbacks and stoppers afterwards, so those are never copies.
-    as_given = (*store.unrecorded, *changes.replacements()) if code.replaces_imports else supplied
-    parts, baseline = load_parts(store, {n: value for n, value in supplied.items() if n in as_given}, dry), ""
+    at_hand = read.supplied
+    if code.replaces_imports:
+        # Loaded again, what was supplied refers to the recorded modules. But the caller may look at its
+        # callbacks and stoppers afterwards, so those are never copies.
+        as_given = {*store.unrecorded, *request.changes.replacements()}
+        at_hand = {name: value for name, value in at_hand.items() if name in as_given}
+    parts = load_parts(store, at_hand, dry)
+    baseline = ""
     if experiment.tune_state:
         request.bundle.apply_here()
         parts, baseline, learned = take_over(experiment, experiment.tune_state, store, parts)
         catch_up(experiment)
         notes += learned
-    recorded, arguments = Registrations(store.registrations(dry=dry)), RunArguments.of(parts)
+    recorded = Registrations(store.registrations(dry=dry))
+    arguments = RunArguments.of(parts)
+
     request.bundle.apply_here()
     combined = code.combine(recorded, in_process) | request.bundle.registrations
     if experiment.latest and isinstance(code, CurrentCode):
-        reused = {name: value for name, value in parts.items() if name not in (*supplied, "tuner")}
+        reused = {name: value for name, value in parts.items() if name not in (*read.supplied, "tuner")}
         notes += code.cannot_follow(reused, recorded, Registrations.capture() | request.bundle.registrations)
     name = tune.Experiment.get_trainable_name(arguments.trainable)
     registrations = worth_recording(combined, arguments.trainable, name)
     registrations.apply()
+    return _Loaded(arguments, store, registrations, code, surroundings, baseline, notes)
 
-    concluded = {t.id for t in experiment.in_order() if t.was_concluded}
+
+def _plan(request: Request, read: _Read, loaded: _Loaded, dry: bool) -> PreparedResume:
+    experiment = read.experiment
+    changes = request.changes
+    concluded = {trial.id for trial in experiment.in_order() if trial.was_concluded}
     went_back = request.going_back.take(experiment, bool(changes.config) or request.code == "current")
     if went_back.reopens:
         changes.check_budget(experiment)
-    changed = describe_changes(changes, arguments, experiment)
-    arguments = apply_changes(changes, arguments, experiment, store)
-    reopens = {*changes.reopened(experiment), *went_back.reopens}
-    reopens_search = changes.reopens_search(experiment)
-    # Checkpoints can be large, so they are read only for the plan that is carried out.
-    inspection = Inspection() if dry else ReadingInspection(experiment.folder, experiment.checksums)
-    plan = make_plan(experiment, experiment.files, replace(request.choices, reopen=reopens), inspection)
-    notes += [*went_back.notes, *(f"Changed {change}" for change in changed)]
-    notes += changes.notes_on_returned(experiment, reopens)
-    notes += [*store.warnings, *experiment.notes_on_files, *plan.notes]
-    configs = checks.configs_to_run(experiment, plan, arguments, not experiment.closed or reopens_search)
+    changed = describe_changes(changes, loaded.arguments, experiment)
+    arguments = apply_changes(changes, loaded.arguments, experiment, loaded.store)
+    lines = [*went_back.changes, *map(str, changed)]
+    if releases := other_ray(read.last):
+        lines.append(str(Change("Ray", *releases)))
+    requested = Requested(
+        changes=lines,
+        reopens=sorted({*changes.reopened(experiment), *went_back.reopens}),
+        reopens_search=changes.reopens_search(experiment),
+        rewind=went_back.rewind,
+        rewind_asked=went_back.asked,
+    )
+    reopened = set(requested.reopens)
+    plan = plan_resume(experiment, replace(request.choices, reopen=reopened), reads_files=not dry)
+
+    notes = [*read.notes, *loaded.notes, *went_back.notes]
+    notes += [f"Changed {change}" for change in changed]
+    notes += changes.notes_on_returned(experiment, reopened)
+    notes += loaded.store.warnings
+    notes += plan.notes
+
+    is_searching = not experiment.closed or requested.reopens_search
+    configs = checks.configs_to_run(experiment, plan, arguments, is_searching)
     if configs:
-        points = [trial.point for trial in plan.trials if trial.runs]
-        refuse_over(lacking_secrets(experiment, secrets, points, supplied))
-    notes += _warnings(checks.missing_names(experiment, arguments.trainable, configs))
+        refuse_over(lacking_secrets(experiment, read.secrets, plan.starting_points, read.supplied))
+    notes += warnings_among(checks.missing_names(experiment, arguments.trainable, configs))
     return PreparedResume(
         request=request,
         experiment=experiment,
-        last=last,
+        last=read.last,
         arguments=arguments,
-        store=store,
-        registrations=registrations,
-        code=code,
-        surroundings=surroundings,
-        baseline=baseline,
-        went_back=went_back,
-        changes=[
-            *went_back.changes,
-            *changed,
-            *([f"Ray: {releases[0]} -> {releases[1]}"] if releases else []),
-        ],
+        store=loaded.store,
+        registrations=loaded.registrations,
+        code=loaded.code,
+        surroundings=loaded.surroundings,
+        baseline=loaded.baseline,
+        requested=requested,
         concluded=concluded,
-        reopens=sorted(reopens),
-        reopens_search=reopens_search,
         plan=plan,
         will_run=bool(configs),
         needs=checks.resource_needs(arguments, configs),
@@ -183,17 +235,3 @@ def _choose_code(
     passed = {name: value for name, value in supplied.items() if name in ("trainable", "param_space")}
     code.refuse_changed(passed | {"registry": by_hand})
     return code
-
-
-def _warnings(problems: list[Problem]) -> list[str]:
-    """Return the warnings as text, unless a problem refuses the resume."""
-    refuse_over(problems)
-    return [_package_table(p) if p.topic == "packages" else listed(p.text, p.items, 15) for p in problems]
-
-
-def _package_table(problem: Problem) -> str:
-    rows = (
-        item.replace(" -> ", " ").split(" ", 2) for item in ("package recorded installed", *problem.items)
-    )
-    table = (f"  {name:<24} {old:<14} {new}" for name, old, new in rows)
-    return "\n".join([f"{problem.text.removesuffix('.')}:", *table])

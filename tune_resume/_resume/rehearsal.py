@@ -195,7 +195,7 @@ def _go_back(experiment: Experiment, trial: TrialState, point: Point) -> None:
 
 def _resume(folder: Folder, steps: int, our_callback: type[tune.Callback]) -> None:
     changes = Changes(stop={"iterations_since_restore": steps})
-    request = Request(folder, Choices(), changes, "recorded", Bundle(), {}, {})
+    request = Request(folder, Choices(), changes, "recorded", Bundle(), {})
     with contextlib.ExitStack() as exits:
         lease = Lease(folder)
         exits.callback(lease.release)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, cast
+from typing import Any, Literal
 
 from tune_resume._integrations.callbacks.keys import keys_of
 from tune_resume._plan.going_back import GoingBack
@@ -16,6 +16,17 @@ Code = Literal["recorded", "current"]
 
 
 @dataclass(frozen=True)
+class Script:
+    """What `resume_or_start` knows of its `Tuner`."""
+
+    arguments: Mapping[str, object]  # these stand in for any that could not be recorded
+    settings: Mapping[str, Any]
+    options: Mapping[str, object]  # of its `RegistryCallback`, if it has one
+    keys: Mapping[str, str]  # of its trackers
+    is_run_again: bool  # then what differs comes from chance, the clock or the machine, and not from the user
+
+
+@dataclass(frozen=True)
 class Request:
     """The arguments of `safe_restore`, sorted by what they do to the recorded ones."""
 
@@ -25,7 +36,7 @@ class Request:
     code: Code
     bundle: Bundle  # registrations that win over the recorded ones
     passed: Mapping[str, object]  # `trainable` and `param_space`, which must be this experiment's
-    fallbacks: Mapping[str, object]  # a requeued script's arguments, for what could not be recorded
+    script: Script | None = None  # if the caller is `resume_or_start`
     going_back: GoingBack = field(default_factory=GoingBack)
     allowed: Allowed = field(default_factory=Allowed)
     save_within_s: dict[str, float] = field(default_factory=dict)  # if any, in place of the recorded
@@ -34,7 +45,12 @@ class Request:
     @property
     def keys(self) -> dict[str, str]:
         """The trackers' keys in the callbacks that the caller brings, each with its variable."""
-        return keys_of(self.changes.callbacks) | cast("dict[str, str]", self.fallbacks.get("keys", {}))
+        return keys_of(self.changes.callbacks) | dict(self.script.keys if self.script else {})
+
+    @property
+    def fallbacks(self) -> Mapping[str, object]:
+        """The script's own arguments, for what could not be recorded."""
+        return self.script.arguments if self.script else {}
 
     def supplied(self, unrecorded: Collection[str]) -> dict[str, object]:
         """Return the arguments that come from the caller, and not from the record."""

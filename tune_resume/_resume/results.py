@@ -7,7 +7,7 @@ from ray import tune
 
 from tune_resume._experiment.trial import TrialState
 from tune_resume._pickles.configs import ConfigPickler
-from tune_resume._plan.plan import Choices, TrialPlan, make_plan
+from tune_resume._plan.plan import Choices, TrialPlan, plan_resume
 from tune_resume._ray import contract, space, trials
 from tune_resume._ray.analysis import Analysis, storage_to_read, trial_to_read
 from tune_resume._ray.protocols import Trial
@@ -47,7 +47,7 @@ def results_so_far(prepared: PreparedResume) -> tune.ResultGrid:
             restore_past(folder, trial, plan)
         return trial
 
-    plans = make_plan(experiment, experiment.files, Choices(resume_unfinished=False)).trials
+    plans = plan_resume(experiment, Choices(resume_unfinished=False), reads_files=False).trials
     analysis = Analysis(
         storage,
         [build(plan) for plan in plans],

@@ -9,7 +9,6 @@ import inspect
 import pickle
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from ray import tune
@@ -19,6 +18,7 @@ from tune_resume._code.invocation import script_file
 from tune_resume._common.containment import contained
 from tune_resume._common.nested import flattened
 from tune_resume._common.users_code import attributes_of
+from tune_resume._common.wording import option
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._pickles import portable
 from tune_resume._pickles.likeness import differences
@@ -26,7 +26,7 @@ from tune_resume._plan.problems import Problem
 from tune_resume._ray import registry, search
 from tune_resume._ray.tuner import TunerFile
 from tune_resume._record.attempt import Attempt
-from tune_resume._resume.request import Request
+from tune_resume._resume.request import Request, Script
 from tune_resume._search import descriptions
 from tune_resume._search.descriptions import describe, describe_space
 from tune_resume._worker.registrations import Registrations
@@ -37,24 +37,15 @@ _CHANGEABLE = ("stop", "num_samples", "time_budget_s", "max_concurrent_trials") 
 _LONGEST = 200
 
 
-@dataclass(frozen=True)
-class Script:
-    """What `resume_or_start` knows of its `Tuner`, beyond the arguments."""
-
-    settings: Mapping[str, Any]
-    options: Mapping[str, object]  # of its `RegistryCallback`, if it has one
-    is_run_again: bool  # then what differs comes from chance, the clock or the machine, and not from the user
-
-
 def compare_with_script(request: Request, experiment: Experiment, registered: Registrations) -> list[Problem]:
     """Return the ways in which this process disagrees with the record. Call it before loading any pickle."""
     is_notebook = not script_file() and any(map(_is_own_definition, _main().values()))
     problems: list[Problem] = []
-    if experiment.latest and ("script" in request.fallbacks or is_notebook):
+    if experiment.latest and (request.script or is_notebook):
         with contained(_LOSS):
             with registry.classes_left_alone():
                 comparison = _Comparison(request, experiment, experiment.latest, registered)
-            if "script" in request.fallbacks:
+            if request.script:
                 problems += comparison.of_arguments()
             problems += comparison.of_definitions(is_notebook)
     return problems
@@ -70,7 +61,7 @@ class _Comparison:
         self._experiment = experiment
         self._last = last
         self._given: dict[str, Any] = dict(request.fallbacks)
-        self._script: Script = self._given.get("script", Script({}, {}, is_run_again=False))
+        self._script = request.script or Script({}, {}, {}, {}, is_run_again=False)
         self._recorded: dict[str, Any] = {}
         blobs = experiment.record.blobs
         for name, digest in last.parts.items():
@@ -133,7 +124,7 @@ class _Comparison:
         if edited and self._request.code == "recorded" and not self._script.is_run_again:
             text = (
                 "These have changed since they were recorded. The recorded versions run; "
-                'code="current" uses the new ones, if they are registered or passed again.'
+                f"{option('code', 'current')} uses the new ones, if they are registered or passed again."
             )
             yield Problem("warning", "source", text, tuple(dict.fromkeys(edited)))
 
@@ -146,25 +137,24 @@ class _Comparison:
 
     def _of_trainable(self) -> Iterator[str]:
         name = tune.Experiment.get_trainable_name(self._given["trainable"])
-        if name != self._last.trainable:
-            yield f"the trainable: {self._last.trainable} -> {name}"
+        if name != self._last.run.trainable:
+            yield f"the trainable: {self._last.run.trainable} -> {name}"
 
     def _of_space(self) -> Iterator[str]:
         recorded = flattened(self._recorded.get("param_space"))
         overrides = flattened(self._recorded.get("config")) | flattened(self._request.changes.config)
         given = flattened(self._given["param_space"])
         described = describe_space(self._given["param_space"])
-        for path in {**self._last.space, **given}:
+        changed = {change.name for change in descriptions.differences(self._last.run.space, described)}
+        for path in {**self._last.run.space, **given}:
             if path in given and path in overrides and _is_same_data(overrides[path], given[path]):
                 continue
             if path in given and path in recorded:
                 is_same = _is_same_data(recorded[path], given[path])
             else:
-                is_same = not descriptions.differences(
-                    *(_only(path, s) for s in (self._last.space, described))
-                )
+                is_same = path not in changed
             if not is_same:
-                yield _change(f"param_space[{path}]", self._last.space.get(path), described.get(path))
+                yield _change(f"param_space[{path}]", self._last.run.space.get(path), described.get(path))
 
     def _of_search(self) -> Iterator[str]:
         for name in _OF_THE_SEARCH:
@@ -183,7 +173,7 @@ class _Comparison:
         settings = self._recorded.get("settings", {})
         limit = settings.get("max_concurrent_trials") or search.concurrency_of(self._recorded.get("searcher"))
         recorded = {name: describe(value) for name, value in settings.items()}
-        recorded |= {"stop": self._last.stop, "max_concurrent_trials": describe(limit)}
+        recorded |= {"stop": self._last.run.stop, "max_concurrent_trials": describe(limit)}
         given = {**self._script.settings, "stop": self._given["stop"] or None}
         given["max_concurrent_trials"] = search.concurrency_of(self._given["searcher"])
         for name in _CHANGEABLE:
@@ -205,9 +195,9 @@ class _Comparison:
             if type(old).__name__ != type(new).__name__:
                 continue
             before = _options_of(old)
-            for option, value in _options_of(new).items():
-                if option in before and differences(before[option], value):
-                    yield _change(f"{name}.{option}", describe(before[option]), describe(value))
+            for key, value in _options_of(new).items():
+                if key in before and differences(before[key], value):
+                    yield _change(f"{name}.{key}", describe(before[key]), describe(value))
 
     def _of_callbacks(self) -> Iterator[str]:
         for name, value in self._script.options.items():
@@ -249,10 +239,6 @@ def _class_names(callbacks: Iterable[object]) -> list[str]:
 
 def _is_same_data(old: object, new: object) -> bool:
     return all(difference.inside for difference in differences(old, new))
-
-
-def _only(path: str, space: Mapping[str, str]) -> dict[str, str]:
-    return {path: space[path]} if path in space else {}
 
 
 def _change(name: str, old: str | None, new: str | None) -> str:

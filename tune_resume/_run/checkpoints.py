@@ -61,7 +61,7 @@ class CheckpointKeeper:
         self._every_s = attempt.options["checkpoint_every_s"]
         self._keeps_all = attempt.options["keep_all_state"]
         self._carries_state = attempt.options["state"] != "off"
-        self._score = attempt.metric, attempt.mode
+        self._score = attempt.run.metric, attempt.run.mode
         self._board = board
         self._last_save: dict[str, float] = {}
         self._failures = Counter[str]()  # of each trial's saves in a row

@@ -29,7 +29,6 @@ from tune_resume._run.recording.capture import (
     with_this_process,
     write_attempt,
 )
-from tune_resume._run.recording.environment import SURROUNDINGS
 from tune_resume._run.recording.named import named_at_launch
 from tune_resume._run.session import Start
 from tune_resume._run.signals.handlers import Handlers
@@ -43,7 +42,16 @@ from tune_resume.errors import ResumeError
 
 logger = logging.getLogger(__name__)
 
-_CARRIED_OVER = ("space", "stop", "names", "unresolved", "sources", "artifacts", "places", "options")
+_CARRIED_OVER = (
+    "names",
+    "unresolved",
+    "sources",
+    "artifacts",
+    "places",
+    "options",
+    "environment",
+    "budget_start_s",
+)
 
 
 @dataclass(frozen=True)
@@ -156,8 +164,12 @@ def plain_attempt(call: TuneCall, experiment: Experiment, last: Attempt) -> Atte
     store = PickleStore(experiment.record.blobs, dict(last.parts), dict(last.unrecorded))
     if search.suggests(call.controller.search_alg):
         store.put("searcher", search.pristine(call.controller.search_alg))
-    kept = {name: getattr(last, name) for name in (*_CARRIED_OVER, *SURROUNDINGS, "budget_start_s")}
-    return replace(describe_attempt(call, experiment, store), kind="plain", **kept)
+    kept = {name: getattr(last, name) for name in _CARRIED_OVER}
+    attempt = describe_attempt(call, experiment, store)
+    run = replace(
+        attempt.run, space=last.run.space, stop=last.run.stop, iteration_limit=last.run.iteration_limit
+    )
+    return replace(attempt, kind="plain", run=run, **kept)
 
 
 def _adopt_tunes_trials(call: TuneCall, experiment: Experiment) -> str:

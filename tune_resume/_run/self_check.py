@@ -85,7 +85,7 @@ class SelfCheck:
             rows.popleft()
         if rows and rows[0][1].iteration == iteration:
             self._compare(comparison, iteration, rows.popleft()[1].values, row)
-        elif not comparison.has_reported and not self._record.latest.rllib:  # whose metrics come and go
+        elif not comparison.has_reported and not self._record.latest.run.rllib:  # whose metrics come and go
             self._look_for_lost_metrics(comparison.plan.trial, row)
         comparison.has_reported = True
         if not rows:
@@ -111,8 +111,8 @@ class SelfCheck:
         first: Mapping[str, object],
         again: Mapping[str, object],
     ) -> None:
-        first = comparable(first, rllib=self._record.latest.rllib)
-        again = comparable(again, rllib=self._record.latest.rllib)
+        first = comparable(first, rllib=self._record.latest.run.rllib)
+        again = comparable(again, rllib=self._record.latest.run.rllib)
         if not first and not again:  # calling these identical would claim too much
             return
         comparison.add(iteration, first, again)

@@ -18,7 +18,7 @@ class TrainableMarks:
 
     def __init__(self, board: Board, attempt: Attempt, contained: Containment) -> None:
         self._board = board
-        self._is_needed = not attempt.rllib and attempt.options["state"] != "off"
+        self._is_needed = not attempt.run.rllib and attempt.options["state"] != "off"
         self._contained = contained
         self._has_said_stopping = False
 

@@ -51,7 +51,7 @@ class TuneSession(Session):
             SnapshotSaved, self.search_state.snapshot, "The searcher and the scheduler"
         )
         self.recorder.keep_snapshots(CallbacksSaved, self.callbacks.snapshot, "The callbacks")
-        plans = () if record.latest.rllib else start.plans  # RLlib's state is in Tune's checkpoints alone
+        plans = () if record.latest.run.rllib else start.plans  # RLlib's state is in Tune's checkpoints alone
         if start.plans or not call.has_resumed:  # Tune's own trials start from the uploaded logs
             with self.contained("The logs of a trial that is paused may lose rows, as under plain Ray"):
                 protect_logs(controller.callbacks)

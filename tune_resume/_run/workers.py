@@ -32,7 +32,7 @@ def variables_for_actors(
     prefix = options.board.prefix
     is_resume = bool(setup.resumed_at)
     late_steps = setup.late_steps
-    if overrides and attempt.rllib:
+    if overrides and attempt.run.rllib:
         late_steps = (functools.partial(pin_overrides, cloudpickle.dumps(overrides)), *late_steps)
     setup = dataclasses.replace(
         setup,

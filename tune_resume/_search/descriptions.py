@@ -4,6 +4,7 @@ import inspect
 import re
 import zlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -24,10 +25,22 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST else f"{text[:200]}... (CRC {zlib.crc32(text.encode()):08x})"
 
 
-def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    """Return a line for each path at which two described spaces differ."""
-    changed = (path for path in {**old, **new} if not agrees(old.get(path, ""), new.get(path, "")))
-    return [f"  {path}: {old.get(path, '(absent)')} -> {new.get(path, '(absent)')}" for path in changed]
+@dataclass(frozen=True)
+class Change:
+    """A setting with the descriptions of its old and its new value."""
+
+    name: str
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.old} -> {self.new}"
+
+
+def differences(old: Mapping[str, str], new: Mapping[str, str], absent: str = "(absent)") -> list[Change]:
+    """Compare two described spaces. `absent` describes the value of a path that one of them lacks."""
+    pairs = (Change(path, old.get(path, absent), new.get(path, absent)) for path in {**old, **new})
+    return [pair for pair in pairs if not agrees(pair.old, pair.new)]
 
 
 def describe(value: Any) -> str:

@@ -1,6 +1,8 @@
 """Stopping rules at a resume: which trials a new rule lets go on, and what a rule has seen so far."""
 
 import copy
+import math
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 
 from ray.tune.stopper import CombinedStopper, FunctionStopper, Stopper
@@ -18,6 +20,12 @@ def is_rule(stop: object) -> bool:
     if isinstance(stop, list):
         return all(isinstance(item, Stopper) for item in stop)
     return isinstance(stop, dict | Stopper) or (callable(stop) and FunctionStopper.is_valid_function(stop))
+
+
+def iteration_limit(stop: StopRule | None) -> int:
+    """Return the iteration at which a rule stops trials, or 0 if it names none."""
+    limit = stop.get("training_iteration") if isinstance(stop, dict) else None
+    return int(float(limit)) if isinstance(limit, numbers.Real) and 0 < float(limit) < math.inf else 0
 
 
 def stopped_by(stop: StopRule, experiment: Experiment) -> set[str]:

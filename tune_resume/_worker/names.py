@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterable, Mapping
 
 from tune_resume._code import modules
-from tune_resume._plan.needs import Need, needs_of
+from tune_resume._common.wording import option
+from tune_resume._plan.needs import Need, needs_of, when_to_register
 from tune_resume._ray import registry as tune_registry
 
 
@@ -26,8 +27,8 @@ def missing_at_resume(
     for need in missing(trainable, configs.values()):
         who = next((who for who, config in configs.items() if need in needs_of(config)), "The experiment")
         absent = f"not recorded in {experiment} and not registered in this process"
-        other_way = ", or pass it as trainable=" if need.category == "trainable" else ""
-        when = f"before safe_restore(){other_way}; it is recorded from then on"
+        other_way = f", or pass it as {option('trainable')}" if need.category == "trainable" else ""
+        when = f"{when_to_register('before safe_restore()')}{other_way}; it is recorded from then on"
         problems[need] = need.explain(who, absent, _known_names(need.category), when)
     return problems
 

@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator
 
 from tune_resume._checkpoints.state_files import MANIFEST, manifest_of
-from tune_resume._common.named import HOW_TO_MAKE, described
+from tune_resume._common.named import described, how_to_make
+from tune_resume._common.wording import option
 from tune_resume._environment.withholding import secrets_of
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.trial import TrialState
 from tune_resume._plan.lacking_secrets import lacking_secrets
-from tune_resume._plan.needs import Need, needs_of
+from tune_resume._plan.needs import Need, needs_of, when_to_register
 from tune_resume._plan.problems import Problem, missing_name, unset_variables
 from tune_resume._record.attempt import Attempt
 from tune_resume.errors import DamagedRecord
@@ -29,13 +30,13 @@ def advice_on(experiment: Experiment, will_run: bool) -> Iterator[Problem]:
     else:
         yield from _without_record(experiment.trainable, trials)
     if last and last.named and will_run:
-        text = f"A resume is refused without {described(last.named)}. {HOW_TO_MAKE}"
+        text = f"A resume is refused without {described(last.named)}. {how_to_make()}"
         yield Problem("warning", "actors", text)
     if experiment.tune_state:
         text = "Tune names each trial's checkpoint in a pickle, so the plan is an estimate from the folders."
         yield Problem("unverified", "plan", text)
     yield from _lost_paths(trials, experiment.record.attempts)
-    if last.rllib if last else any("env" in trial.config for trial in trials):
+    if last.run.rllib if last else any("env" in trial.config for trial in trials):
         yield from _rllib_state(experiment, trials)
 
 
@@ -45,8 +46,8 @@ def _environment(experiment: Experiment, last: Attempt, will_run: bool) -> Itera
     if will_run and not last.loop:  # a loop's script brings its own
         points = [trial.points[-1] for trial in experiment.in_order() if not trial.has_finished]
         yield from lacking_secrets(experiment, secrets, points)
-        named = last.needed_variables
-    yield from unset_variables(last.withheld_variables, {*os.environ, *secrets.values, *named})
+        named = last.environment.needed_variables
+    yield from unset_variables(last.environment.withheld_variables, {*os.environ, *secrets.values, *named})
 
 
 def _unresolved_names(experiment: Experiment, last: Attempt, will_run: bool) -> Iterator[Problem]:
@@ -54,7 +55,7 @@ def _unresolved_names(experiment: Experiment, last: Attempt, will_run: bool) -> 
         known = last.names.get(need.category, [])
         known = known + last.names.get("gymnasium", []) if need.category == "env" else known
         if need.name not in known:  # else a resume has registered it since
-            refusal = need.explain("The experiment", "not recorded", known, "before the resume")
+            refusal = need.explain("The experiment", "not recorded", known, when_to_register())
             problem = missing_name(experiment, need, refusal)
             yield problem if will_run else Problem("warning", problem.topic, problem.text)
 
@@ -74,15 +75,18 @@ def _without_record(trainable: str, trials: list[TrialState]) -> Iterator[Proble
 def _lost_paths(trials: list[TrialState], attempts: list[Attempt]) -> Iterator[Problem]:
     paths = dict.fromkeys(pair for trial in trials for pair in _paths_in(_config_of(trial), ()))
     # A trial that has not reported since an override still shows the old value.
-    replaced = {change.partition(" -> ")[0] for attempt in attempts for change in attempt.changes}
+    changes = [change for attempt in attempts for change in attempt.requested.changes]
     lost = tuple(
         f"{'.'.join(keys)} = {path}"
         for keys, path in paths
-        if f"config[{'/'.join(keys)}]: {path!r}" not in replaced
-        and not os.path.exists(os.path.expanduser(path))
+        if not os.path.exists(os.path.expanduser(path))
+        and not any(change.startswith(f"config[{'/'.join(keys)}]: {path!r} ") for change in changes)
     )
     if lost:
-        text = "These paths in the config do not exist on this machine. If they have moved, use config=."
+        text = (
+            "These paths in the config do not exist on this machine. If they have moved, use "
+            f"{option('config')}."
+        )
         yield Problem("warning", "paths", text, lost)
 
 

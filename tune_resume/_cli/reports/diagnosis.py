@@ -5,11 +5,10 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tune_resume._checkpoints.inspection import Inspection, ReadingInspection
 from tune_resume._cli.reports.advice import advice_on
 from tune_resume._cli.reports.failures import FailureGroup, failure_groups
 from tune_resume._cli.reports.progress import Progress
-from tune_resume._plan.plan import Choices, TrialPlan, make_plan
+from tune_resume._plan.plan import Choices, TrialPlan, plan_resume
 from tune_resume._plan.problems import NOTHING_ALLOWED, Allowed, Problem, problems_of, run_it_again
 from tune_resume._record.record import Record
 from tune_resume._record.source import Source
@@ -52,16 +51,12 @@ class Diagnosis:
 def diagnose(progress: Progress, choices: Choices, allowed: Allowed = NOTHING_ALLOWED) -> Diagnosis:
     """Plan a resume as `safe_restore` would, and find its problems, without unpickling anything."""
     experiment, is_verified = progress.experiment, not progress.experiment.tune_state
-    choices = dataclasses.replace(choices, reopen=set(experiment.unacted.reopens))
+    choices = dataclasses.replace(choices, reopen=set(experiment.unacted.requested.reopens))
     if experiment.loop:
         choices = Choices(resume_errored=True)  # as its script does
-    files = experiment.files
-    notes = list(experiment.notes_on_files)
-    notes += [run_it_again(experiment)] if experiment.loop else []
+    notes = [run_it_again(experiment)] if experiment.loop else []
     # A live driver may delete a checkpoint while it is being read.
-    reading = ReadingInspection(experiment.folder, experiment.checksums)
-    inspection = Inspection() if progress.driver else reading
-    plan = make_plan(experiment, files, choices, inspection)
+    plan = plan_resume(experiment, choices, reads_files=not progress.driver)
     will_run = progress.creates_trials or any(trial.runs for trial in plan.trials)
     problems = [*problems_of(experiment, allowed=allowed), *advice_on(experiment, will_run)]
     if any(problem.level == "problem" for problem in problems):
@@ -78,7 +73,7 @@ def diagnose(progress: Progress, choices: Choices, allowed: Allowed = NOTHING_AL
         plan=[_step(trial) for trial in plan.trials],
         notes=(*notes, *plan.notes),
         findings=problems,
-        failures=failure_groups(progress, files, list(_origins(experiment.record))),
+        failures=failure_groups(progress, experiment.files, list(_origins(experiment.record))),
     )
 
 

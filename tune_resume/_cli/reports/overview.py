@@ -98,11 +98,13 @@ def overview(progress: Progress, metric: str | None = None) -> Overview:
         driver=str(progress.driver) if progress.driver else None,
         trainable=str(experiment.trainable),
         metric=metric,
-        mode=(last.mode or None) if last and metric == last.metric else None,
+        mode=(last.run.mode or None) if last and metric == last.run.metric else None,
         counts=dict(counts),
         trials_to_create=progress.trials_to_create,
         trials=trials,
-        attempts=[AttemptOverview(a.number, a.kind, a.time, a.host, a.code, a.changes) for a in attempts],
+        attempts=[
+            AttemptOverview(a.number, a.kind, a.time, a.host, a.code, a.requested.changes) for a in attempts
+        ],
         notes=notes,
         forked_from={key: value for key, value in experiment.origin.items() if key != "launch"} or None,
         loop=experiment.loop or None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from tune_resume._checkpoints.names import index_of
 from tune_resume._experiment.catalog import trial_from_files
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.reading import read_experiment
@@ -48,9 +49,9 @@ class Progress:
         """How many trials the search has yet to create. None if there is no end, or no record to tell."""
         if self.experiment.closed:
             return 0
-        if (last := self.experiment.latest) is None or last.total_trials > _ENDLESS:
+        if (last := self.experiment.latest) is None or last.run.total_trials > _ENDLESS:
             return None
-        return max(last.total_trials - len(self.experiment.in_order()), 0)
+        return max(last.run.total_trials - len(self.experiment.in_order()), 0)
 
     @property
     def creates_trials(self) -> bool:
@@ -92,6 +93,8 @@ def _estimate_trial(experiment: Folder, saved: TuneTrial) -> TrialState:
     rows = read_rows(experiment / folder) or [saved.last_result] * bool(saved.iteration)
     trial.rows = {position: Row(0, row, judged=True) for position, row in enumerate(rows)}
     for serial, checkpoint in enumerate(trial_from_files(experiment / folder).checkpoints, 1):
-        index, iteration = checkpoint.path.rpartition("_")[2], checkpoint.metrics.get("training_iteration", 0)
-        trial.points.append(Point(serial, "", "", checkpoint.path, index=int(index), iteration=iteration))
+        iteration = checkpoint.metrics.get("training_iteration", 0)
+        trial.points.append(
+            Point(serial, "", "", checkpoint.path, index=index_of(checkpoint.path), iteration=iteration)
+        )
     return trial

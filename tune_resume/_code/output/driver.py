@@ -11,7 +11,7 @@ from tune_resume._code.output.watcher import LOSS, OutputKeeper
 from tune_resume._code.recorded import Code
 from tune_resume._code.tree import Tree
 from tune_resume._common.containment import contained
-from tune_resume._common.wording import listed
+from tune_resume._common.wording import listed, option
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,8 @@ def _prepare(tree: Tree, is_as_recorded: bool) -> None:
     if tree.rewritten:
         text = (
             "These files changed while the experiment ran, so they count as its output and keep their last "
-            'version. If you edited one and the run should not see that, put it back and pass code="current".'
+            "version. If you edited one and the run should not see that, put it back and pass "
+            f"{option('code', 'current')}."
         )
         logger.warning("%s", listed(text, sorted(map(tree.original, tree.rewritten)), _MOST_NAMED))
     if not tree.at_origin:

@@ -43,10 +43,10 @@ class Usage:
     def packages(self) -> set[str]:
         """Return the recorded packages that bear on the results: those named, and what they require."""
         attempt = self.attempt
-        if not attempt.package_modules:  # such a record has only those that were imported
-            return set(attempt.packages)
+        if not attempt.software.package_modules:  # such a record has only those that were imported
+            return set(attempt.software.packages)
         named = {name for module in (*self.named, *self.needed) for name in self._providers(module)}
-        editable = {name for name, origin in attempt.package_origins.items() if origin == EDITABLE}
+        editable = {name for name, origin in attempt.software.package_origins.items() if origin == EDITABLE}
         return _ALWAYS | (_with_requirements(named) - editable)
 
     def missing(self, absent: Collection[str], excused: Collection[str]) -> dict[str, str]:
@@ -61,8 +61,12 @@ class Usage:
         }
 
     def _providers(self, module: str) -> list[str]:
-        known = self.attempt.package_modules
-        return [name for name in self.attempt.packages if module in known.get(name, [name.replace("-", "_")])]
+        known = self.attempt.software.package_modules
+        return [
+            name
+            for name in self.attempt.software.packages
+            if module in known.get(name, [name.replace("-", "_")])
+        ]
 
 
 def usage_of(attempt: Attempt, blobs: Blobs, parts: Iterable[str], runs_recorded_code: bool) -> Usage:
@@ -73,11 +77,11 @@ def usage_of(attempt: Attempt, blobs: Blobs, parts: Iterable[str], runs_recorded
         references = references_in(attempt.parts[part], blobs)
         walk.start_from(references, f"the recorded {'Tuner' if part == 'tuner' else part}")
         texts |= references.texts
-    if attempt.rllib:
+    if attempt.run.rllib:
         walk.need("tensorflow" if texts & {"tf", "tf2"} and "torch" not in texts else "torch", "RLlib")
     walk.follow(texts)
     walk.usage.texts = texts
-    walk.usage.named.update(attempt.script_imports.get(ANYWHERE, ()))
+    walk.usage.named.update(attempt.software.script_imports.get(ANYWHERE, ()))
     return walk.usage
 
 
@@ -109,7 +113,7 @@ class _Walk:
             for name in (module, *_RAYS_ADAPTER.findall(module)):
                 self.need(name, what)
         for function in sorted(references.functions - {ANYWHERE}):
-            for module in self.usage.attempt.script_imports.get(function, ()):
+            for module in self.usage.attempt.software.script_imports.get(function, ()):
                 self.need(module, f"the script's {function}()")
         for text in references.texts:
             self.usage.named.add(re.split("[.:]", text)[0])

@@ -25,7 +25,7 @@ class Past:
         self.is_launch = attempts[-1].kind == "launch"
         self.attempt_number = attempts[-1].number
         self.is_plain = attempts[-1].kind == "plain" and bool(attempts[-1].baseline)
-        self.is_rllib = attempts[-1].rllib
+        self.is_rllib = attempts[-1].run.rllib
         self.is_fork = bool(experiment.origin)
         self.uid = next(attempt.uid for attempt in attempts if attempt.uid)
         # An older release or plain Ray ran it first, and gave its runs no tags.

@@ -15,7 +15,7 @@ from ray import tune
 from tune_resume._common.containment import contained
 from tune_resume._common.nested import merged
 from tune_resume._common.tracebacks import cause_of
-from tune_resume._common.wording import in_short
+from tune_resume._common.wording import in_short, option
 from tune_resume._environment.packages import other_ray
 from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._plan.plan import TrialPlan
@@ -45,7 +45,7 @@ def _trials_to_try(prepared: PreparedResume) -> list[tuple[TrialPlan, str]]:
     experiment, last = prepared.experiment, prepared.last
     attempts = {attempt.number: attempt for attempt in experiment.record.attempts}
     plans = [plan for plan in prepared.plan.trials if plan.action == "resume"]
-    if last.rllib and not plans:  # its config may no longer build
+    if last.run.rllib and not plans:  # its config may no longer build
         plans = [plan for plan in prepared.plan.trials if plan.runs][:1]
     numbers = experiment.savers
     savers = (attempts.get(numbers.get(str(plan.point.checkpoint), 0), last) for plan in plans)
@@ -64,13 +64,13 @@ def try_first_steps(prepared: PreparedResume) -> list[str]:
         try:
             _run(prepared, scratch, bringer)
         except Exception as error:
-            remedy = "If a value in the config is the cause, change it with config=."
+            remedy = f"If a value in the config is the cause, change it with {option('config')}."
             refuse_over([f"Tune does not take the recorded arguments: {error!r}. {remedy}"], recorded)
         refuse_over(_faults(bringer.trials, scratch), recorded)
         if not all(trial.is_finished() for trial in bringer.trials):  # Tune swallows a Ctrl-C
             raise KeyboardInterrupt
         paths = [
-            (plan.point.checkpoint, scratch / plan.trial.folder) for plan in plans if prepared.last.rllib
+            (plan.point.checkpoint, scratch / plan.trial.folder) for plan in plans if prepared.last.run.rllib
         ]
         return comparison.notes_on([(folder / path, trial) for path, trial in paths if path])
 
@@ -99,7 +99,7 @@ def _run(prepared: PreparedResume, scratch: Folder, bringer: tune.Callback) -> N
     settings = prepared.arguments.settings
     keeping = copy.copy(settings.checkpoint_config)
     if keeping:  # with a limit, Tune would delete the real checkpoint
-        vars(keeping).update(num_to_keep=None, checkpoint_at_end=prepared.last.rllib)
+        vars(keeping).update(num_to_keep=None, checkpoint_at_end=prepared.last.run.rllib)
     tune.run(
         prepared.arguments.trainable,
         name=scratch.name,
@@ -173,7 +173,7 @@ class _Bringer(tune.Callback):  # type: ignore[misc]
             takes_boundaries=False,
         )
         setup = prepared.setup(last, sources)
-        if last.rllib:
+        if last.run.rllib:
             setup = replace(setup, late_steps=(comparison.insist_on_saved_weights,))
         variables = variables_for_actors(setup, prepared.experiment.record, options, overrides, self._exits)
         return variables | prepared.surroundings.for_workers()

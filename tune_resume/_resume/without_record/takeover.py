@@ -4,6 +4,7 @@ import json
 import pickle
 from collections.abc import Iterator
 
+from tune_resume._common.wording import option
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.tune_state import TuneState
 from tune_resume._pickles.configs import ConfigPickler
@@ -41,7 +42,7 @@ def take_over(
     if tuner and (keys := tuner.other_keys(parts.get("param_space"))):
         raise ResumeError(
             f"param_space has other keys than the launch's: {', '.join(keys)}. "
-            "Pass the same one, or change values with config=."
+            f"Pass the same one, or change values with {option('config')}."
         )
     learned: dict[str, object] = {}
     if not experiment.latest:

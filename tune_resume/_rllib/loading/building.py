@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tune_resume._checkpoints.state_files import STATE
 from tune_resume._common.nested import merged
+from tune_resume._common.wording import option
 from tune_resume._rllib import warm
 from tune_resume._rllib.hints import Algorithm, Policy, RLModule
 from tune_resume._rllib.internals import spellings
@@ -107,6 +108,7 @@ def _explaining_errors(selected: Selected, checkpoint: Path) -> Iterator[None]:
         lacks_file = isinstance(error, FileNotFoundError) and str(checkpoint) in str(error)  # not the env's
         if lacks_file or isinstance(error, EOFError | pickle.UnpicklingError):
             raise DamagedRecord(
-                f"{selected.folder} is incomplete or damaged: {error}\nChoose another one with checkpoint=."
+                f"{selected.folder} is incomplete or damaged: {error}\nChoose another one with "
+                f"{option('checkpoint')}."
             ) from error
         raise

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tune_resume._common.containment import Containment
+from tune_resume._common.wording import option
 from tune_resume._logs.files import replace_open_logs
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray.controller import Controller
@@ -126,7 +127,8 @@ class Realignment:
         self._note(
             "not restarted",
             f"Trial {trial} had failed, and goes on from Ray Train's checkpoint, as it does even with "
-            "restart_errored=True. To start such a trial again, move the folder of its Train run away.",
+            f"{option('restart_errored', True)}. To start such a trial again, move the folder of its "
+            "Train run away.",
         )
 
     def _note(self, topic: str, text: str) -> None:

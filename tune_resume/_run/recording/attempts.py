@@ -19,9 +19,10 @@ from tune_resume._pickles.portable import may_hold_references
 from tune_resume._pickles.store import PickleStore
 from tune_resume._ray.registry import is_rllib
 from tune_resume._ray.run import TuneCall
-from tune_resume._record.attempt import Attempt
+from tune_resume._record.attempt import Attempt, RunSummary, Software
 from tune_resume._run.arguments import RunArguments
 from tune_resume._search.descriptions import describe, describe_space
+from tune_resume._search.stopping import iteration_limit
 from tune_resume._worker.registrations import Registrations
 
 made_here: set[str] = set()  # the `uid` of each attempt of this process
@@ -29,21 +30,15 @@ made_here: set[str] = set()  # the `uid` of each attempt of this process
 
 def next_attempt(experiment: Experiment, store: PickleStore) -> Attempt:
     """Return the next attempt, with the fields that every kind has in common."""
-    packages, imports = installed(), experiment.latest.script_imports if experiment.latest else {}
-    with contained("A resume may not notice that a package which the script imports is missing"):
-        imports = script_imports(imports)
+    last = experiment.latest
     uid = uuid.uuid4().hex
     made_here.add(uid)
     return Attempt(
         number=experiment.record.next_number(),
         uid=uid,
-        python=platform.python_version(),
-        packages={name: package.version for name, package in packages.items()},
-        package_modules={name: package.modules for name, package in packages.items()},
-        package_origins={name: origin for name, package in packages.items() if (origin := package.origin)},
-        script_imports=imports,
-        invocation="" if experiment.latest else invocation(),
-        recording=experiment.latest.recording if experiment.latest else uuid.uuid4().hex,
+        software=_software(last or Attempt()),
+        invocation="" if last else invocation(),
+        recording=last.recording if last else uuid.uuid4().hex,
         parts=store.digests,
         unrecorded=store.unrecorded,
         first_entry=experiment.last_entry + 1,
@@ -51,24 +46,45 @@ def next_attempt(experiment: Experiment, store: PickleStore) -> Attempt:
     )
 
 
+def _software(last: Attempt) -> Software:
+    packages = installed()
+    imports = last.software.script_imports
+    with contained("A resume may not notice that a package which the script imports is missing"):
+        imports = script_imports(imports)
+    return Software(
+        python=platform.python_version(),
+        packages={name: package.version for name, package in packages.items()},
+        package_modules={name: package.modules for name, package in packages.items()},
+        package_origins={name: origin for name, package in packages.items() if (origin := package.origin)},
+        script_imports=imports,
+    )
+
+
 def describe_attempt(call: TuneCall, experiment: Experiment, store: PickleStore) -> Attempt:
     """Return the next attempt, with what Tune was given."""
-    arguments, controller = RunArguments.of(call.arguments()), call.controller
-    settings = arguments.settings
     last = experiment.latest or Attempt()
     return replace(
         next_attempt(experiment, store),
+        run=_summary_of(call),
+        state_file=call.controller.tunes.experiment_state_file_name,
+        named=last.named,
+        mlflow_stores=last.mlflow_stores | stores_of(call.controller.callbacks),
+    )
+
+
+def _summary_of(call: TuneCall) -> RunSummary:
+    arguments = RunArguments.of(call.arguments())
+    settings = arguments.settings
+    return RunSummary(
         trainable=call.spec["run"],
         rllib=is_rllib(arguments.trainable),
         metric=str(settings.metric or ""),
         mode=settings.mode or "",
-        total_trials=int(min(controller.search_alg.total_samples, sys.maxsize)),
+        total_trials=int(min(call.controller.search_alg.total_samples, sys.maxsize)),
         checkpoint_frequency=int(getattr(settings.checkpoint_config, "checkpoint_frequency", 0) or 0),
         space=describe_space(arguments.param_space),
         stop=describe(arguments.stop),
-        state_file=controller.tunes.experiment_state_file_name,
-        named=last.named,
-        mlflow_stores=last.mlflow_stores | stores_of(controller.callbacks),
+        iteration_limit=iteration_limit(arguments.stop),
     )
 
 

@@ -10,7 +10,8 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.utils import flatten_dict
 
 from tune_resume._checkpoints.inspection import by_folder
-from tune_resume._checkpoints.names import index_of
+from tune_resume._checkpoints.iterations import iteration_of, named_in
+from tune_resume._checkpoints.names import folder_name, index_of
 from tune_resume._checkpoints.set_aside import last_kept_in_place
 from tune_resume._experiment.catch_up import identity_of
 from tune_resume._experiment.experiment import Experiment
@@ -132,24 +133,29 @@ class _TunesTrial:
 
     def _named_in_rows(self) -> dict[str, dict[str, object]]:
         """Return the checkpoints that a function's rows name, which they do only once those are whole."""
-        named = (row for row in self.history if row.get("checkpoint_dir_name"))
-        return {f"{self.folder.name}/{row['checkpoint_dir_name']}": row for row in named}
+        return {self._path_of(index): dict(row) for index, row in named_in(self.history).items()}
 
     def _saved_by_frequency(self, latest: str | None) -> dict[str, dict[str, object]]:
         """Return a class's whole checkpoints: a later one is begun, or the one before has been deleted."""
-        frequency, result = self.trial.checkpoint_freq, self.trial.latest_checkpoint_result
-        if not frequency or self.has_scheduler or self.trial.restore_path:
+        if self.has_scheduler or self.trial.restore_path:
             return {}
-        index = index_of(latest or "")
-        if last_kept_in_place(self.files[self.folder.name]) > index:  # the numbers have a gap
-            return {}
-        iteration = result.metrics.get("training_iteration", 0) if latest and result else 0
-        present = {index_of(name.partition("/")[0]) for name in self.files[self.folder.name]}
+        own = self.files[self.folder.name]
+        newest = index_of(latest or "")
+        result = self.trial.latest_checkpoint_result
+        known = {newest: result.metrics.get("training_iteration", 0)} if latest and result else {}
+        present = {index_of(name.partition("/")[0]) for name in own}
+        last_kept = last_kept_in_place(own)
         rows = {row.get("training_iteration"): row for row in self.history}
-        whole = (n for n in present if n > index and (n + 1 in present or (n > 0 and n - 1 not in present)))
-        steps = {n: (iteration // frequency + n - index) * frequency for n in whole}
-        metrics = {n: rows.get(step, {"training_iteration": step}) for n, step in steps.items()}
-        return {f"{self.folder.name}/checkpoint_{n:06d}": metrics[n] for n in metrics}
+        found = {}
+        for index in present:
+            is_whole = index + 1 in present or (index > 0 and index - 1 not in present)
+            iteration = iteration_of(index, known, self.trial.checkpoint_freq, last_kept)
+            if index > newest and is_whole and iteration:
+                found[self._path_of(index)] = rows.get(iteration, {"training_iteration": iteration})
+        return found
+
+    def _path_of(self, index: int) -> str:
+        return f"{self.folder.name}/{folder_name(index)}"
 
     def _files_of(self, path: str) -> dict[str, int]:
         owner, _, name = path.partition("/")

@@ -44,7 +44,7 @@ def with_this_process(
     `keys` are the trackers', as `keys_of` gives them.
     """
     blobs, options = store.blobs, attempt.options
-    registrations = worth_recording(registrations, trainable, attempt.trainable)
+    registrations = worth_recording(registrations, trainable, attempt.run.trainable)
     store.put_registrations(registrations.entries)
     contained, missing, source = Containment(), [], None
     with contained("The names in the config are not checked"):
@@ -80,7 +80,7 @@ def with_this_process(
 def fit_to_store(attempt: Attempt, blobs: Blobs, keys: Mapping[str, str]) -> Attempt:
     """Add this process's secrets to the current ones, and return the attempt without any of them."""
     secrets = references.current()
-    of_job = finding.in_variables(job.variables(), attempt.withheld_variables)
+    of_job = finding.in_variables(job.variables(), attempt.environment.withheld_variables)
     find_secrets(attempt, blobs, secrets, [*finding.in_trackers(keys), *of_job], credentials_of(blobs.folder))
     return Hider(blobs, secrets).attempt(attempt)
 

@@ -12,17 +12,11 @@ from tune_resume._environment.variables import SourceText
 from tune_resume._environment.withholding import secrets_of
 from tune_resume._plan.problems import Problem, unset_variables
 from tune_resume._ray import job
-from tune_resume._record.attempt import Attempt
+from tune_resume._record.attempt import Attempt, Environment
 from tune_resume._record.blobs import Blobs
 from tune_resume._secrets.recognition import is_path, is_secret_name
 
 logger = logging.getLogger(__name__)
-
-# The fields of an attempt that hold them.
-SURROUNDINGS = (
-    *("driver_variables", "worker_variables", "removed_variables", "inherited_variables"),
-    *("absent_variables", "needed_variables", "directory", "runtime_env"),
-)
 
 
 def with_surroundings(attempt: Attempt, blobs: Blobs) -> Attempt:
@@ -51,8 +45,7 @@ def with_surroundings(attempt: Attempt, blobs: Blobs) -> Attempt:
 
     removed = text.names_used() & at_start.keys() - os.environ.keys()
     directory = job.workers_directory()
-    attempt = dataclasses.replace(
-        attempt,
+    recorded = Environment(
         driver_variables=driver,
         worker_variables=workers,
         removed_variables=sorted(removed),
@@ -61,19 +54,19 @@ def with_surroundings(attempt: Attempt, blobs: Blobs) -> Attempt:
         directory="" if directory is None else directory or os.getcwd(),
         runtime_env=job.unrecorded_settings(),
     )
-    attempt = dataclasses.replace(attempt, needed_variables=sorted(read & set(attempt.withheld_variables)))
-    if attempt.withheld_variables:
+    recorded = dataclasses.replace(recorded, needed_variables=sorted(read & set(recorded.withheld_variables)))
+    if recorded.withheld_variables:
         logger.warning(
             "The values of these environment variables may be secrets, so only their names are recorded: %s. "
             "Set them again before a resume.",
-            ", ".join(attempt.withheld_variables),
+            ", ".join(recorded.withheld_variables),
         )
-    if attempt.runtime_env:
+    if recorded.runtime_env:
         obstacle(
-            f"The job's runtime_env has {' and '.join(attempt.runtime_env)}, which cannot be recorded. "
+            f"The job's runtime_env has {' and '.join(recorded.runtime_env)}, which cannot be recorded. "
             "Give a resume the same."
         )
-    return attempt
+    return dataclasses.replace(attempt, environment=recorded)
 
 
 class ResumedSurroundings:
@@ -83,12 +76,14 @@ class ResumedSurroundings:
     """
 
     def __init__(self, last: Attempt) -> None:
-        self._last = last
+        self._last = last.environment
         self._by_script = environment.chosen()
         self._of_job = environment.portable(job.variables())
         self._present = dict(os.environ)
         found = secrets_of(last, chosen=self._of_job).values
-        self._withheld = self._present | {n: found[n] for n in last.withheld_variables if n in found}
+        self._withheld = self._present | {
+            n: found[n] for n in last.environment.withheld_variables if n in found
+        }
 
     def for_driver(self) -> dict[str, str | None]:
         """Return what to set in this process. None unsets a variable."""
@@ -138,19 +133,17 @@ class ResumedSurroundings:
         workers = last.worker_variables | added
         changed = {name: value for name, value in chosen.items() if name in driver | workers}
         stored = SourceText.of(attempt.sources, blobs).storable(changed, changed) if changed else {}
-        return dataclasses.replace(
-            attempt,
+        carried = dataclasses.replace(
+            last,
             driver_variables={name: stored.get(name, value) for name, value in driver.items()},
             worker_variables={name: stored.get(name, value) for name, value in workers.items()},
             removed_variables=[name for name in last.removed_variables if name not in chosen],
-            inherited_variables=last.inherited_variables,
             absent_variables=[name for name in last.absent_variables if name not in chosen],
             needed_variables=sorted(
                 name for name in {*last.needed_variables, *added} if stored.get(name) is None
             ),
-            directory=last.directory,
-            runtime_env=last.runtime_env,
         )
+        return dataclasses.replace(attempt, environment=carried)
 
     def _values(self, recorded: environment.Variables) -> dict[str, str]:
         values = {}
@@ -181,11 +174,11 @@ def changed_by_the_shell(last: Attempt, blobs: Blobs) -> Iterator[Problem]:
     Its script has read them by now, so it is too late to put the recorded ones back.
     """
     read, _ = variables_of_trials(last, blobs)
-    of_shell = read & {*last.inherited_variables, *last.absent_variables}
+    of_shell = read & {*last.environment.inherited_variables, *last.environment.absent_variables}
     for name, value in ResumedSurroundings(last).for_driver().items():
         if name in of_shell and os.environ.get(name) != value:
             was = "unset" if value is None else "something else"
-            if last.driver_variables.get(name) is not None:
+            if last.environment.driver_variables.get(name) is not None:
                 was = repr(value)
             text = (
                 f"The environment variable {name} was {was} at the loop's last run, and its code reads it. "

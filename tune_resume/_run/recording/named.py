@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from tune_resume._common.containment import contained, obstacle
-from tune_resume._common.named import HOW_TO_MAKE, Named, described
+from tune_resume._common.named import Named, described, how_to_make
 from tune_resume._ray import contract, named
 from tune_resume._worker.registrations import Registrations
 from tune_resume.errors import ResumeError
@@ -16,7 +16,7 @@ def named_at_launch(registrations: Registrations) -> list[Named]:
         contract.require("named actors")
         found = named.made_by_this_job(except_for=registrations.returned_by_setups())
     if found:
-        obstacle(f"A resume needs {described(found)}, which cannot be recorded. {HOW_TO_MAKE}")
+        obstacle(f"A resume needs {described(found)}, which cannot be recorded. {how_to_make()}")
     return found
 
 
@@ -24,5 +24,5 @@ def still_needed(recorded: list[Named], allowed_missing: Collection[str], will_r
     """Return what a resume's attempt lists. Raises `ResumeError` if its trials would miss any of that."""
     needed = [thing for thing in recorded if thing["name"] not in allowed_missing]
     if will_run and (missing := [thing for thing in needed if not named.exists(thing)]):
-        raise ResumeError(f"The launch had {described(missing)}, which this job lacks. {HOW_TO_MAKE}")
+        raise ResumeError(f"The launch had {described(missing)}, which this job lacks. {how_to_make()}")
     return needed
