@@ -24,7 +24,7 @@ from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._results.metric_analysis import TALLY_EVERY
+from tune_resume._results.metric_analysis import DUMP_EVERY
 from tune_resume._run.recorder import Recorder
 from tune_resume._search.state import SearchState
 
@@ -73,7 +73,7 @@ def write_wide_run(experiment: Path, count: int) -> int:
         result = {f"metric_{n}": numbers[n] if n % 2 else float(numbers[n]) for n in range(500)}
         result |= {"training_iteration": step, "config": trial.config}
         size += len(json.dumps(result, cls=SafeFallbackEncoder)) + 1
-        if -step % TALLY_EVERY < 10:  # enough to fill Tune's averages, which are slow to keep
+        if -step % DUMP_EVERY < 10:  # enough to fill Tune's averages, which are slow to keep
             trial.update_last_result(result)
         recorder.reported(trial, result, judged=True)
         time.sleep(TUNES_PACE_S if step > count - 500 else 0)  # which decides how old the summary is

@@ -8,7 +8,7 @@ from tests import synthetic
 from tune_resume._common.containment import Containment
 from tune_resume._experiment.summary import read_journal
 from tune_resume._integrations.callbacks.past import Past
-from tune_resume._integrations.callbacks.states import CallbackKeeper
+from tune_resume._integrations.callbacks.states import CallbackStates
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._record.events import CallbacksSaved
 from tune_resume._record.folder import Folder
@@ -32,7 +32,7 @@ class Attempt:
         self.called = []
         controller = SimpleNamespace(callbacks=[callback], stand_in_for_callbacks=self.called.extend)
         past = Past(self.experiment, plans, Containment())
-        self.keeper = CallbackKeeper(controller, self.experiment, past, lambda: True)
+        self.keeper = CallbackStates(controller, self.experiment, past, lambda: True)
         callback.setup()
 
     def go_on(self, with_states=True):

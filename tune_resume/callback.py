@@ -19,7 +19,7 @@ from tune_resume._ray.contract import explained
 from tune_resume._ray.job import refuse_ray_client
 from tune_resume._record.attempt import Carried
 from tune_resume._rllib.metrics import Mode
-from tune_resume._run.signals.grace_period import Patience, seconds_by_signal
+from tune_resume._run.signals.grace_period import GracePeriod, seconds_by_signal
 from tune_resume._run.signals.handlers import leaving_on_sigterm, users_handlers
 from tune_resume.errors import ExperimentInUse, ResumeError, UnsupportedRay, did_you_mean
 
@@ -68,7 +68,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         checkpoint_every_s: float | None = 600,
         state: Carried = "whole",
         strict: bool = False,
-        save_within_s: Patience = None,
+        save_within_s: GracePeriod = None,
         keep_all_state: bool = False,
     ) -> None:
         problems = []
@@ -188,7 +188,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         self.options.setdefault("keep_all_state", False)
 
 
-def patience_among(callbacks: Sequence[object]) -> dict[str, float]:
+def grace_period_among(callbacks: Sequence[object]) -> dict[str, float]:
     """Return the `save_within_s` that a `RegistryCallback` among these was given, or nothing."""
     return next((one.options["save_within_s"] for one in callbacks if isinstance(one, RegistryCallback)), {})
 

@@ -8,7 +8,7 @@ from pyarrow.fs import FileSystem
 
 from tune_resume._loop.launch import begin
 from tune_resume._loop.request import LoopRequest
-from tune_resume._loop.train_hooks import accompanied
+from tune_resume._loop.train_hooks import hooked_algorithm
 from tune_resume._plan.going_back import GoingBack
 from tune_resume._ray import contract
 from tune_resume._ray.job import refuse_ray_client
@@ -18,7 +18,7 @@ from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
 from tune_resume._rllib.internals import class_of
 from tune_resume._rllib.metrics import Mode
 from tune_resume._rllib.state.internals import is_config
-from tune_resume._run.signals.grace_period import Patience
+from tune_resume._run.signals.grace_period import GracePeriod
 from tune_resume._run.signals.handlers import users_handlers
 from tune_resume._worker.bundle import Bundle
 from tune_resume.callback import RegistryCallback
@@ -46,7 +46,7 @@ def resume_or_build(
     checkpoint_every_s: float | None = 600,
     state: Carried = "whole",
     strict: bool = False,
-    save_within_s: Patience = None,
+    save_within_s: GracePeriod = None,
     keep_all_state: bool = False,
 ) -> Iterator[Algorithm]:
     """Build an algorithm for a `with` block, or get it back whole from an earlier run of the script.
@@ -104,7 +104,7 @@ def resume_or_build(
         going_back=GoingBack.of(None, checkpoint, reseed, metric, mode, once=True),
         start_from=start_from,
     )
-    with contextlib.closing(begin(request)) as session, accompanied(session) as algorithm:
+    with contextlib.closing(begin(request)) as session, hooked_algorithm(session) as algorithm:
         yield algorithm
 
 

@@ -38,12 +38,12 @@ from tune_resume._resume.other_ray.first_step import try_first_steps
 from tune_resume._resume.preparation import PreparedResume, prepare
 from tune_resume._resume.request import Code, Request, Script
 from tune_resume._resume.results import results_so_far
-from tune_resume._run.recording.environment import ResumedSurroundings
+from tune_resume._run.recording.environment import ResumedEnvironment
 from tune_resume._run.shared_folders import SharedFolders
 from tune_resume._run.signals.handlers import leaving_on_sigterm, users_handlers
 from tune_resume._search.stopping import StopRule
 from tune_resume._worker.bundle import Bundle
-from tune_resume.callback import RegistryCallback, patience_among
+from tune_resume.callback import RegistryCallback, grace_period_among
 from tune_resume.errors import ResumeError
 from tune_resume.registry import ResumeRegistry
 
@@ -144,8 +144,8 @@ def request_of(arguments: Mapping[str, Any], script: Script | None = None) -> Re
         script=script,
         going_back=going_back,
         allowed=_allowed(given.allow_other_ray, given.allow_missing),
-        save_within_s=patience_among(given.callbacks or ())
-        or patience_among(script.settings["callbacks"] if script else ()),
+        save_within_s=grace_period_among(given.callbacks or ())
+        or grace_period_among(script.settings["callbacks"] if script else ()),
         launch=given.launch,
     )
 
@@ -222,7 +222,7 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
             refuse_if_running_here(experiment)
             experiment.try_writing()
         self._handlers |= users_handlers()
-        with environment.applied(ResumedSurroundings(self._last).for_new_ray()):
+        with environment.applied(ResumedEnvironment(self._last).for_new_ray()):
             start_ray()
         check_fit(self._needs, self._is_rllib)
         if self._has_met_other_ray:

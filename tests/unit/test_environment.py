@@ -14,7 +14,7 @@ from tune_resume._ray import job
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
-from tune_resume._run.recording.environment import ResumedSurroundings
+from tune_resume._run.recording.environment import ResumedEnvironment
 
 SOURCE = b"""
 os.environ["MODE"] = "fast"
@@ -114,7 +114,7 @@ def test_the_recorded_value_wins_over_the_shells_unless_the_user_lists_it_or_its
     for name, value in (shell | {"TUNE_RESUME_CHANGED": "LEVEL, OTHER"}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(environment, "at_start", os.environ.copy)
-    surroundings = ResumedSurroundings(last)
+    surroundings = ResumedEnvironment(last)
     assert surroundings.for_workers() == recorded | {"LEVEL": "2", "DATA": str(tmp_path)}
     assert surroundings.unset_in_workers() == ("EXTRA",)
     assert "also set TUNE_RESUME_CHANGED=SCALE." in " ".join(surroundings.notes())

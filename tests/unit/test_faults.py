@@ -27,23 +27,23 @@ FAILURE, SAVE = failed("a", "boom")[0], point("a", step=2) | {"checksums": {}}
 )
 def test_a_resume_marks_what_the_journal_shows(tmp_path, facts, expected):
     write(tmp_path, [point("a"), *facts])
-    board = mock.Mock()
-    RestoreMarks(board, read_journal(Record.read(Folder.at(tmp_path))).in_order(), Containment())
-    assert board.mock_calls == [mock.call.put("failed/a", "1")] * expected
+    kv = mock.Mock()
+    RestoreMarks(kv, read_journal(Record.read(Folder.at(tmp_path))).in_order(), Containment())
+    assert kv.mock_calls == [mock.call.put("failed/a", "1")] * expected
 
 
 def test_a_trial_that_has_not_failed_by_its_own_fault_costs_no_request():
-    board = mock.Mock()
-    marks = RestoreMarks(board, [], Containment())
+    kv = mock.Mock()
+    marks = RestoreMarks(kv, [], Containment())
     marks.failed("a", RuntimeError("The actor's node has died."))
     marks.saved("a", {})
-    assert board.mock_calls == []
+    assert kv.mock_calls == []
 
 
 def test_a_functions_seed_outlasts_the_checkpoint_that_it_wrote_before_it_was_reseeded():
-    board, first = mock.Mock(), {"checkpoint_dir_name": "checkpoint_000003", "iterations_since_restore": 1}
-    marks = RestoreMarks(board, [TrialState("a", folder="a", seed="7")], Containment())
+    kv, first = mock.Mock(), {"checkpoint_dir_name": "checkpoint_000003", "iterations_since_restore": 1}
+    marks = RestoreMarks(kv, [TrialState("a", folder="a", seed="7")], Containment())
     marks.saved("a", first)
-    assert board.mock_calls == [mock.call.put("seed/a", "7")]
+    assert kv.mock_calls == [mock.call.put("seed/a", "7")]
     marks.saved("a", first | {"iterations_since_restore": 2})
-    assert board.mock_calls[1:] == [mock.call.remove("seed/a")]
+    assert kv.mock_calls[1:] == [mock.call.remove("seed/a")]

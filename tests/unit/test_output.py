@@ -61,7 +61,7 @@ class Run:
     def attempt(self, machine="one", is_new_attempt=True):
         """Return the folder that the code sees, and the keeper."""
         [tree] = self.code(machine, is_new_attempt).trees
-        keeper = output.OutputKeeper([tree], self.last.number)
+        keeper = output.OutputWatcher([tree], self.last.number)
         return type(self.project)(tree.shown(".")), keeper
 
     def write(self, files, machine="one", is_new_attempt=True):

@@ -36,7 +36,7 @@ DAMAGE = {
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
     monkeypatch.setattr(outages, "_FIRST_PAUSE_S", 0.001)
-    monkeypatch.setattr(outages, "PATIENCE_S", 0.2)
+    monkeypatch.setattr(outages, "MOST_SECONDS", 0.2)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._run.checkpoints import CheckpointKeeper
+from tune_resume._run.checkpoints import CheckpointRetention
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_a_checkpoint_its_pieces_and_the_record_are_flushed_before_an_older_one_
     tmp_path, flushed_at_deletion
 ):
     journal, record = journal_in(tmp_path)
-    keeper = CheckpointKeeper(record.folder, Attempt(), board=None)
+    keeper = CheckpointRetention(record.folder, Attempt(), kv=None)
     for index in (1, 2, 3):
         record.blobs.add(b"data %d" % index)
         replace_checkpoint(tmp_path, journal, keeper, index)
@@ -62,11 +62,11 @@ def test_a_checkpoint_its_pieces_and_the_record_are_flushed_before_an_older_one_
 
 
 def test_the_last_whole_checkpoint_stays_until_a_later_one_is_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(CheckpointKeeper, "can_save", lambda *_: True)
+    monkeypatch.setattr(CheckpointRetention, "can_save", lambda *_: True)
     monkeypatch.setattr(trials, "registering", lambda *_: contextlib.nullcontext())
     monkeypatch.setattr(trials, "folder_of", lambda _: "a")
     journal, record = journal_in(tmp_path)
-    keeper = CheckpointKeeper(record.folder, Attempt(), board=None)
+    keeper = CheckpointRetention(record.folder, Attempt(), kv=None)
     kept = []
     for index, is_partial in enumerate([False, True, True, False], 1):
         checkpoint = tmp_path / f"a/checkpoint_{index:06d}"
@@ -97,7 +97,7 @@ def test_the_older_checkpoint_stays_if_the_disk_fails_but_not_if_it_cannot_flush
         raise OSError(code, os.strerror(code))
 
     journal, record = journal_in(tmp_path)
-    keeper = CheckpointKeeper(record.folder, Attempt(), board=None)
+    keeper = CheckpointRetention(record.folder, Attempt(), kv=None)
     replace_checkpoint(tmp_path, journal, keeper, 1)
     monkeypatch.setattr(os, "fsync", fail)
     replace_checkpoint(tmp_path, journal, keeper, 2)

@@ -16,12 +16,12 @@ from tune_resume._common.containment import Containment
 from tune_resume._common.garbage import collected_rarely
 from tune_resume._experiment.summary import read_journal
 from tune_resume._ray import trials
-from tune_resume._ray.lazy_trials import DormantTrial
+from tune_resume._ray.lazy_trials import LazyTrial
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import Folder
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._results.metric_analysis import TALLY_EVERY, replay_results
+from tune_resume._results.metric_analysis import DUMP_EVERY, replay_results
 from tune_resume._run.recorder import Recorder
 
 pytestmark = pytest.mark.every_ray
@@ -32,7 +32,7 @@ def new_trial(**keeping):
     return Trial("t", trial_id="a", stub=True, config={"lr": 1}, checkpoint_config=config(**keeping))
 
 
-@pytest.mark.parametrize("count", [3, TALLY_EVERY, 2 * TALLY_EVERY + 7])
+@pytest.mark.parametrize("count", [3, DUMP_EVERY, 2 * DUMP_EVERY + 7])
 def test_tunes_extremes_and_averages_come_back_from_the_last_tally(tmp_path, count):
     record, live, rng = Record.read(Folder.at(write(tmp_path, [point("a")]))), new_trial(), random.Random(0)
     record.add(Attempt(2, first_entry=2))
@@ -52,7 +52,7 @@ def test_tunes_extremes_and_averages_come_back_from_the_last_tally(tmp_path, cou
 
     for name in ("metric_analysis", "metric_n_steps", "last_result"):
         assert repr(getattr(resumed.run_metadata, name)) == repr(getattr(live.run_metadata, name))
-    assert len(shown) == (count % TALLY_EVERY or TALLY_EVERY)
+    assert len(shown) == (count % DUMP_EVERY or DUMP_EVERY)
 
 
 @pytest.mark.parametrize("num_to_keep", [None, 4])
@@ -80,7 +80,7 @@ def test_checkpoints_are_ranked_as_ray_ranks_them_one_by_one(order, num_to_keep)
 @pytest.mark.parametrize("look", [lambda trial: trial.config, str, pickle.dumps, Trial.get_json_state])
 def test_a_dormant_trial_is_built_once_and_only_when_it_is_looked_at(look):
     built = []
-    trial = DormantTrial("a", lambda: built.append(new_trial()) or built[0])
+    trial = LazyTrial("a", lambda: built.append(new_trial()) or built[0])
     assert (trial.trial_id, trial.is_finished(), {trial} - {trial}, built) == ("a", True, set(), [])
 
     look(trial)

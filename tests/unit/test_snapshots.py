@@ -21,7 +21,7 @@ from tests import object_graphs
 from tests.lab import CHECKOUT
 from tune_resume import lazy
 from tune_resume._common import generators
-from tune_resume._rllib.state.envs import EnvKeeper
+from tune_resume._rllib.state.envs import EnvState
 from tune_resume._rllib.state.owner_internals import reattach_optimizer_states
 from tune_resume._rllib.state.rules import RULES
 from tune_resume._secrets import references
@@ -494,7 +494,7 @@ def keeper_of(env, pid=1):
     env.pid = pid
     baseline = baseline_of(env)
     baseline.identity = {"pid": {str(pid)}}
-    return EnvKeeper("root", env, baseline, can_replay=True, is_new=True)
+    return EnvState("root", env, baseline, can_replay=True, is_new=True)
 
 
 @pytest.mark.parametrize("episodes", [1, 3])
@@ -555,8 +555,8 @@ def test_a_fingerprint_sees_one_changed_element_wherever_it_is(make):
 
 def test_a_workers_first_steps_import_no_numpy_which_would_escape_rays_limit_on_threads():
     steps = "import sys; from tune_resume._run import worker_steps as steps"
-    steps += "; from tune_resume._ray.hook import Board"
-    steps += "; options = steps.Options(Board(''), True, '', '', '', False, None, True)"
+    steps += "; from tune_resume._ray.hook import ClusterKV"
+    steps += "; options = steps.Options(ClusterKV(''), True, '', '', '', False, None, True)"
     steps += "; steps.prepare_actor({'state': 'whole', 'metrics': 'sanitize'}, options, True)"
     subprocess.run([sys.executable, "-c", f"{steps}; assert 'numpy' not in sys.modules"], check=True)
 

@@ -56,7 +56,7 @@ def known(value):
     """Everything about an experiment, as plain data."""
     if isinstance(value, Row | TrialState):
         fields = dataclasses.fields(Row if isinstance(value, Row) else TrialState)
-        return {f.name: known(getattr(value, f.name)) for f in fields if f.name != "glance"}
+        return {f.name: known(getattr(value, f.name)) for f in fields if f.name != "cached_status"}
     if isinstance(value, Mapping):
         return {key: known(item) for key, item in value.items() if key not in ("record", "unsummarized")}
     return list(map(known, value)) if isinstance(value, list) else value

@@ -11,7 +11,7 @@ from tune_resume._record.events import ERROR, PAUSED, PENDING, RUNNING, TERMINAT
 _WHOLE_EXPERIMENT = (events.BY_STOP_ALL, events.BY_BUDGET)
 
 
-class Glance(NamedTuple):
+class TrialStatus(NamedTuple):
     """What `status` shows of a trial's rows and points."""
 
     iteration: int
@@ -64,16 +64,16 @@ class TrialState:
     log_ends: dict[str, tuple[int, int]] = field(default_factory=dict)  # log -> its first row, its size
     log_marks: events.LogMarks = field(default_factory=dict)  # the last of each log
     was_rewound: bool = False
-    glance: Glance | None = None  # from a summary, until the trial changes
+    cached_status: TrialStatus | None = None  # from a summary, until the trial changes
 
     @property
     def is_whole_enough(self) -> bool:
         """Whether damage has left enough of it to rebuild it."""
-        return bool(self.glance or self.points)
+        return bool(self.cached_status or self.points)
 
     @property
     def has_rows(self) -> bool:
-        return self.glance.has_rows if self.glance else bool(self.rows)
+        return self.cached_status.has_rows if self.cached_status else bool(self.rows)
 
     @property
     def history(self) -> list[Row]:
@@ -95,7 +95,7 @@ class TrialState:
 
     @property
     def iteration(self) -> int:
-        return self.glance.iteration if self.glance else self.last_row.iteration
+        return self.cached_status.iteration if self.cached_status else self.last_row.iteration
 
     @property
     def has_failed(self) -> bool:
@@ -133,7 +133,7 @@ class TrialState:
 
     def apply(self, event: events.TrialEvent, clock: int, attempt: int) -> None:
         """Take in one of this trial's events."""
-        self.glance = None
+        self.cached_status = None
         match event:
             case events.ResultReported():
                 self._add_row(event, clock)
@@ -220,7 +220,7 @@ class TrialState:
         cut = {position: self.rows.pop(position) for position in sorted(self.rows) if position >= point.rows}
         self.cut |= cut
         self.undone = [*self.undone, *cut.values()] if self.status in (PENDING, RUNNING, PAUSED) else []
-        self.glance, self.was_rewound = None, True
+        self.cached_status, self.was_rewound = None, True
         self.status = PAUSED if self.is_paused else PENDING
         self.reason = self.logs = self.pickled_result = None
         self._mark_as_not_done()

@@ -7,22 +7,22 @@ from collections.abc import Mapping
 
 from tune_resume._common.ray_metrics import COUNTERS, is_incidental
 from tune_resume._experiment.experiment import Experiment
-from tune_resume._experiment.trial import Glance, TrialState
+from tune_resume._experiment.trial import TrialState, TrialStatus
 
 TREND_POINTS = 12
 RETURNS = ("env_runners/episode_return_mean", "episode_reward_mean")
 
 
-def glance_at(trial: TrialState, metric: str | None) -> Glance:
-    if trial.glance and trial.glance.metric == metric:
-        return trial.glance
+def trial_status_of(trial: TrialState, metric: str | None) -> TrialStatus:
+    if trial.cached_status and trial.cached_status.metric == metric:
+        return trial.cached_status
     positions = sorted(trial.rows) if metric else []
     if len(positions) > TREND_POINTS:
         last = len(positions) - 1
         positions = [positions[n * last // (TREND_POINTS - 1)] for n in range(TREND_POINTS)]
     trend = [number_at(trial.rows[position].values, metric or "") for position in positions]
     checkpoint = next((point.checkpoint for point in reversed(trial.points) if point.checkpoint), None)
-    return Glance(trial.iteration, checkpoint, bool(trial.rows), metric, trend)
+    return TrialStatus(trial.iteration, checkpoint, bool(trial.rows), metric, trend)
 
 
 def default_metric(experiment: Experiment) -> str | None:

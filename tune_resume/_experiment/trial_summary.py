@@ -7,14 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from tune_resume._experiment.rows import Run, StoredRows, runs_of
-from tune_resume._experiment.trial import Glance, TrialState
-from tune_resume._experiment.trial_status import glance_at
+from tune_resume._experiment.trial import TrialState, TrialStatus
+from tune_resume._experiment.trial_status import trial_status_of
 from tune_resume._record import events
 from tune_resume._record.compression import compressed, decompressed
 from tune_resume._record.events import ResultReported
 from tune_resume._record.folder import LARGEST_READ
 
-_OUTLINE = ("id", "folder", "ordinal", "status", "reason", "was_rewound", "repeats", "glance")
+_OUTLINE = ("id", "folder", "ordinal", "status", "reason", "was_rewound", "repeats", "cached_status")
 _DETAILS = tuple(field.name for field in dataclasses.fields(TrialState) if field.name not in _OUTLINE)
 _POINT = tuple(field.name for field in dataclasses.fields(events.Point))
 
@@ -28,7 +28,7 @@ class SummarizedTrial(TrialState):
     def __init__(self, outline: list[Any], details: memoryview, at: Callable[[int], ResultReported]) -> None:
         self.id, self.folder, self.ordinal, self.status, self.reason, self.was_rewound, *rest = outline
         self.repeats = {attempt: events.StepRepeated(*fields) for attempt, fields in rest[0]}
-        self.glance = rest[1] and Glance(*rest[1])
+        self.cached_status = rest[1] and TrialStatus(*rest[1])
         self.details: memoryview | None = details  # None once they are read, since they may then change
         self._event_at = at
 
@@ -76,9 +76,11 @@ class SummarizedTrial(TrialState):
 def summary_of(trial: TrialState, metric: str | None) -> tuple[list[object], bytes | memoryview]:
     """Return a trial's outline and its details."""
     # That of a running trial would be outdated by its next row.
-    glance = glance_at(trial, metric) if trial.status != events.RUNNING and trial.is_whole_enough else None
+    cached_status = (
+        trial_status_of(trial, metric) if trial.status != events.RUNNING and trial.is_whole_enough else None
+    )
     repeats = [(attempt, dataclasses.astuple(event)) for attempt, event in trial.repeats.items()]
-    outline = [*(getattr(trial, name) for name in _OUTLINE[:-2]), repeats, glance]
+    outline = [*(getattr(trial, name) for name in _OUTLINE[:-2]), repeats, cached_status]
     if isinstance(trial, SummarizedTrial) and trial.details is not None:
         return outline, trial.details
     configs: dict[str, int] = {}  # each point has a pickle of the config, and nearly all have the same

@@ -8,18 +8,18 @@ import functools
 
 from tune_resume._integrations import lightning, loops, ray_train, transformers, xgboost
 from tune_resume._integrations.ray_train.worker_hooks import TrainWorkerHooks
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._ray.patches import wrap_on_import
 from tune_resume._trainables import internals
 from tune_resume._trainables.function_hooks import FunctionHooks
 
 
-def keep_histories(board: Board, is_resume: bool) -> None:
+def keep_histories(kv: ClusterKV, is_resume: bool) -> None:
     """Keep the results of Ray Train and XGBoost from differing in silence after a resume."""
-    ray_train.follow_train_runs(board, is_resume)
+    ray_train.follow_train_runs(kv, is_resume)
     if is_resume:
         for target in xgboost.CALLBACKS:
-            wrap_on_import(target, functools.partial(xgboost.count_rounds_on, board), xgboost.LOSS)
+            wrap_on_import(target, functools.partial(xgboost.count_rounds_on, kv), xgboost.LOSS)
 
 
 def carry_state(hooks: FunctionHooks) -> None:

@@ -12,7 +12,7 @@ from tune_resume._common.nested import flattened
 from tune_resume._integrations import loops
 from tune_resume._integrations.ray_train.recording import reports_just_restored
 from tune_resume._ray import train
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._ray.patches import Function, patch
 from tune_resume._worker.checkpoint_use import has_asked_for_checkpoint
 from tune_resume._worker.handover import Handover
@@ -26,13 +26,13 @@ _SAMPLING = {"subsample", "colsample_bytree", "colsample_bylevel", "colsample_by
 _DONE, _HAS_BOOSTED = "_tune_resume_done", "_tune_resume_boosted"  # attributes that we give the callback
 
 
-def count_rounds_on(board: Board, callback_class: type) -> None:
+def count_rounds_on(kv: ClusterKV, callback_class: type) -> None:
     """Have the callback count on from the rounds that it had seen before the interruption."""
 
     def starting(original: Function) -> Function:
         def before_training(callback: object, model: object, *args: object, **options: object) -> object:
             with contained(LOSS):
-                vars(callback).update({_DONE: _rounds_done(model, board), _HAS_BOOSTED: False})
+                vars(callback).update({_DONE: _rounds_done(model, kv), _HAS_BOOSTED: False})
             return original(callback, model, *args, **options)
 
         return before_training
@@ -61,10 +61,10 @@ def count_rounds_on(board: Board, callback_class: type) -> None:
     patch(callback_class, "after_training", ending)
 
 
-def _rounds_done(model: Any, board: Board) -> int:
+def _rounds_done(model: Any, kv: ClusterKV) -> int:
     restored, session = reports_just_restored(), train.current_session()
     if session and has_asked_for_checkpoint(session):
-        earlier = Handover(board, session.trial_info.id).earlier()
+        earlier = Handover(kv, session.trial_info.id).earlier()
         restored = earlier.iteration if earlier else 0
     # A model has more rounds than the trial has results if it began as a trained one.
     return min(restored, int(model.num_boosted_rounds())) if restored else 0

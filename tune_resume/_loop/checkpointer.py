@@ -16,7 +16,7 @@ from tune_resume._rllib.state.algorithm_trial import AlgorithmTrial, digests_of
 logger = logging.getLogger(__name__)
 
 
-class AlgorithmKeeper:
+class AlgorithmCheckpointer:
     """Builds a session's algorithm and restores it. From then on it saves it when asked."""
 
     def __init__(self, session: LoopSession) -> None:
@@ -28,7 +28,7 @@ class AlgorithmKeeper:
             if carried != "off":
                 whole, is_edited = carried == "whole", self._has_new_code()
                 self._state = AlgorithmTrial(
-                    self.algorithm, session.board, settings, whole, is_edited, is_script=True
+                    self.algorithm, session.kv, settings, whole, is_edited, is_script=True
                 )
                 self._state.prepare()
             built = set(vars(self.algorithm))

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from tune_resume._common import generators
-from tune_resume._loop.checkpointer import AlgorithmKeeper
+from tune_resume._loop.checkpointer import AlgorithmCheckpointer
 from tune_resume._loop.session import LoopSession
 from tune_resume._ray.patches import Function, patch
 from tune_resume._rllib.hints import Algorithm
@@ -19,22 +19,22 @@ logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def accompanied(session: LoopSession) -> Iterator[Algorithm]:
+def hooked_algorithm(session: LoopSession) -> Iterator[Algorithm]:
     """Yield a session's algorithm. However the block ends, the journal hears of it."""
     session.stop.listen(is_loop=True)
     try:
-        keeper = AlgorithmKeeper(session)
+        keeper = AlgorithmCheckpointer(session)
     except BaseException as error:
         session.interrupted(error)
         raise
-    with _Companion(session, keeper):
+    with _TrainHooks(session, keeper):
         yield keeper.algorithm
 
 
-class _Companion:
+class _TrainHooks:
     """Steps into an algorithm's `train` and `stop` for a block."""
 
-    def __init__(self, session: LoopSession, keeper: AlgorithmKeeper) -> None:
+    def __init__(self, session: LoopSession, keeper: AlgorithmCheckpointer) -> None:
         self._session, self._keeper, self._algorithm = session, keeper, keeper.algorithm
         self._actors: dict[Place, object] = {}  # those that were healthy as the last iteration began
         self._is_unsaved = False

@@ -97,7 +97,7 @@ class Controller:
         with patched(self.tunes, "_placeholder_resolvers", lambda _: None):
             type(self.tunes).add_trial(self.tunes, trial)
 
-    def add_dormant(self, trial: Trial) -> None:
+    def add_lazy(self, trial: Trial) -> None:
         """Add a finished trial without looking at it. The scheduler is not told."""
         self.tunes._trials.append(trial)
         self.tunes._stopped_trials.add(trial)

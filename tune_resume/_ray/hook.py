@@ -24,7 +24,11 @@ def export(pickled_setup: bytes, is_optional: bool = False, prefix: str = "") ->
     """
     # There is one slot, so ours calls the job's own.
     users_hook = ray.get_runtime_context().runtime_env.get("env_vars", {}).get(_VARIABLE)
-    variable, run_hook, claim = _VARIABLE, setup_hook.load_and_execute_setup_hook, Board(prefix).key("hook")
+    variable, run_hook, claim = (
+        _VARIABLE,
+        setup_hook.load_and_execute_setup_hook,
+        ClusterKV(prefix).key("hook"),
+    )
 
     def tune_resume_setup() -> None:  # pickled by value, so that it can speak where we are not installed
         import importlib.util
@@ -76,7 +80,7 @@ def before_first_task(step: Callable[[], None]) -> None:
 
 
 @dataclass(frozen=True)
-class Board:
+class ClusterKV:
     """Marks that the processes of one attempt leave for each other. They go with its copy of the registry."""
 
     prefix: str

@@ -8,7 +8,7 @@ from ray.tune.experiment import Trial
 from tune_resume._ray import protocols
 
 
-class DormantTrial(Trial):  # type: ignore[misc]
+class LazyTrial(Trial):  # type: ignore[misc]
     """Has an id and a status. Asked for anything else, it becomes the plain `Trial` that `build` returns."""
 
     def __init__(self, trial_id: str, build: Callable[[], protocols.Trial]) -> None:  # not Trial's

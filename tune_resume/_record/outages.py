@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-PATIENCE_S = 60.0
+MOST_SECONDS = 60.0
 _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 4.0
 _LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
@@ -41,8 +41,8 @@ def contained_unless_passing(loss: str) -> Iterator[None]:
 
 
 def patiently(place: object, request: Callable[[], T]) -> T:
-    """Repeat a request about `place` until it works, or raise `StorageOutage` after `PATIENCE_S`."""
-    deadline = time.monotonic() + PATIENCE_S
+    """Repeat a request about `place` until it works, or raise `StorageOutage` after `MOST_SECONDS`."""
+    deadline = time.monotonic() + MOST_SECONDS
     pause_s = _FIRST_PAUSE_S
     while True:
         try:
@@ -55,6 +55,6 @@ def patiently(place: object, request: Callable[[], T]) -> T:
                     f"The storage fails on {place}: {error}. Try again when it works."
                 ) from error
             if pause_s == _FIRST_PAUSE_S:
-                logger.warning("The storage fails on %s: %s. Trying for %.0f s.", place, error, PATIENCE_S)
+                logger.warning("The storage fails on %s: %s. Trying for %.0f s.", place, error, MOST_SECONDS)
         time.sleep(pause_s)
         pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)

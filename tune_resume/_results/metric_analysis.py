@@ -7,10 +7,10 @@ from tune_resume._experiment.trial import TrialState
 from tune_resume._ray.protocols import Trial
 from tune_resume._results import encoding as results
 
-TALLY_EVERY = 100
+DUMP_EVERY = 100
 
 
-def tally_of(trial: Trial) -> str:
+def dump_metric_analysis(trial: Trial) -> str:
     """Return what Tune has made of a trial's results so far, as text for the journal. A loop has nothing."""
     figures = trial.run_metadata.metric_analysis, trial.run_metadata.metric_n_steps
     return results.packed(figures) if any(figures) else ""

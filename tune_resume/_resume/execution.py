@@ -22,7 +22,7 @@ from tune_resume._resume.repair import roll_back
 from tune_resume._resume.trials import restore_trials_into, skip_trials
 from tune_resume._run.recording.attempts import describe_attempt, store_artifacts
 from tune_resume._run.recording.capture import fit_to_store
-from tune_resume._run.recording.environment import with_surroundings
+from tune_resume._run.recording.environment import with_environment
 from tune_resume._run.recording.named import still_needed
 from tune_resume._run.session import Start
 from tune_resume._run.signals.handlers import Handlers
@@ -105,7 +105,7 @@ class Execution:
                 search.set_concurrency(controller.search_alg, new_limit, live)
             self.show_search(controller.search_alg, session.search_state.tap.scheduler)
             controller.tunes.update_max_pending_trials()
-            session.backlog.begin(
+            session.state_file_writer.begin(
                 list(trials.values()), partial(session.replace_tunes_state, self.callbacks.tuner_file)
             )
         self.has_started()
@@ -140,7 +140,7 @@ class Execution:
         )
         if attempt.code == "current":
             attempt = replace(attempt, recording=attempt.uid)
-        surrounded = surroundings.carried_into if experiment.latest else with_surroundings
+        surrounded = surroundings.carried_into if experiment.latest else with_environment
         experiment.record.add(fit_to_store(surrounded(attempt, blobs), blobs, keys))
         return prepared.setup(attempt, sources)
 

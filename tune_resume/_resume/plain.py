@@ -163,4 +163,4 @@ def _restore(launch: Launch, prepared: _Prepared, lease: Lease) -> None:
         controller.search_alg.searcher = search.with_state_of(controller.search_alg.searcher, given_searcher)
     tap = session.search_state.tap
     tap.scheduler = search.with_state_of(tap.scheduler, given_scheduler)
-    session.backlog.begin(list(trials.values()), lambda: session.replace_tunes_state(None))
+    session.state_file_writer.begin(list(trials.values()), lambda: session.replace_tunes_state(None))

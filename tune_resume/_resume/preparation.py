@@ -33,7 +33,7 @@ from tune_resume._resume.script import compare_with_script
 from tune_resume._resume.without_record.takeover import take_over
 from tune_resume._run.arguments import RunArguments
 from tune_resume._run.recording.attempts import worth_recording
-from tune_resume._run.recording.environment import ResumedSurroundings
+from tune_resume._run.recording.environment import ResumedEnvironment
 from tune_resume._search.descriptions import Change
 from tune_resume._secrets import references
 from tune_resume._worker.registrations import Registrations, undone_afterwards
@@ -52,7 +52,7 @@ class PreparedResume:
     store: PickleStore  # the same, as pickles for the next attempt
     registrations: Registrations
     code: RecordedCode | CurrentCode
-    surroundings: ResumedSurroundings
+    surroundings: ResumedEnvironment
     baseline: str  # its hash, if the trials come from Tune's state
     requested: Requested
     concluded: set[str]  # the trials of whose end the search has heard
@@ -90,7 +90,7 @@ class _Loaded:
     store: PickleStore
     registrations: Registrations
     code: RecordedCode | CurrentCode
-    surroundings: ResumedSurroundings
+    surroundings: ResumedEnvironment
     baseline: str
     notes: list[str]
 
@@ -131,7 +131,7 @@ def _load(request: Request, read: _Read, exits: contextlib.ExitStack, dry: bool)
     for name, value in read.supplied.items():
         store.put(name, value)
 
-    surroundings = ResumedSurroundings(read.last)
+    surroundings = ResumedEnvironment(read.last)
     notes = [] if dry else list(surroundings.notes())
     exits.enter_context(environment.applied(surroundings.for_driver()))
     exits.enter_context(undone_afterwards())

@@ -28,7 +28,7 @@ from tune_resume._resume.changes import Changes
 from tune_resume._resume.execution import Execution
 from tune_resume._resume.preparation import prepare
 from tune_resume._resume.request import Request
-from tune_resume._resume.scratch_run import backstage
+from tune_resume._resume.scratch_run import scratch_run
 from tune_resume._rllib.internals import build_config
 from tune_resume._run.signals.handlers import users_handlers
 from tune_resume._worker.bundle import Bundle
@@ -36,7 +36,7 @@ from tune_resume.errors import ResumeError
 
 STEPS_BEFORE, STEPS_REPEATED = 2, 2
 # A function decides for itself when it saves. This is how long we wait for its first checkpoint.
-PATIENCE_STEPS, PATIENCE_S = 1000, 30.0
+MOST_STEPS, MOST_SECONDS = 1000, 30.0
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def rehearse(trainable: object, config: Mapping[str, object], our_callback: type
         return _not_rehearsed(f"{cls.__name__} has no load_checkpoint, so it would begin again")
     config, caveats = _without_clock(cls, config) if registry.is_rllib(cls) else (config, ())
     needs = resources.as_request(cls.default_resource_request(dict(config))).required_resources
-    with backstage(needs.get("CPU", 0)) as temporary:
+    with scratch_run(needs.get("CPU", 0)) as temporary:
         if obstacle := _obstacle(needs):
             return _not_rehearsed(obstacle)
         tune.run(
@@ -99,7 +99,7 @@ class _AfterCheckpoint(tune.Stopper):  # type: ignore[misc]
             self._first_saved = self._steps
         if self._first_saved:
             return self._steps >= max(self._first_saved, STEPS_BEFORE) + STEPS_REPEATED
-        return self._steps >= PATIENCE_STEPS or time.monotonic() - self._began > PATIENCE_S
+        return self._steps >= MOST_STEPS or time.monotonic() - self._began > MOST_SECONDS
 
     def stop_all(self) -> bool:
         return False

@@ -20,7 +20,7 @@ from tune_resume._ray import job, registry
 
 
 @contextlib.contextmanager
-def backstage(cpus: float) -> Iterator[Path]:
+def scratch_run(cpus: float) -> Iterator[Path]:
     """Yield an empty folder while Ray runs. A Ray that is started for this has at least `cpus`."""
     with contextlib.ExitStack() as stack:
         # Windows cannot delete the files that an actor still has open.

@@ -12,7 +12,7 @@ from tune_resume._common.progress import counted
 from tune_resume._logs import files as history
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import search, space, trials
-from tune_resume._ray.lazy_trials import DormantTrial
+from tune_resume._ray.lazy_trials import LazyTrial
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.events import ERROR, PAUSED, PENDING, RUNNING, SKIPPED
 from tune_resume._results.metric_analysis import replay_results
@@ -28,8 +28,8 @@ def restore_trials_into(session: TuneSession, reopened: list[str], changes: Chan
     session.search_state.tap.is_deaf = True
     for plan in counted("Restoring the trials", plans):
         if plan.action == "finished" and not plan.logs:
-            restored[plan.trial.id] = DormantTrial(plan.trial.id, partial(_build_finished, session, plan))
-            controller.add_dormant(restored[plan.trial.id])
+            restored[plan.trial.id] = LazyTrial(plan.trial.id, partial(_build_finished, session, plan))
+            controller.add_lazy(restored[plan.trial.id])
             recorder.count(plan.trial)
             continue
         trial = restored[plan.trial.id] = _build(session, plan)

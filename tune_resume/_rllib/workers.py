@@ -29,7 +29,7 @@ def follow_algorithm(carried: Carried, options: Options, trainable: Any, config:
 
     config = build_config(type(trainable), config) if isinstance(config, dict) else config
     settings = digests_of(config, options.code, is_script=False)
-    return AlgorithmTrial(trainable, options.board, settings, carried == "whole")
+    return AlgorithmTrial(trainable, options.kv, settings, carried == "whole")
 
 
 def pin_overrides(pickled: bytes) -> None:

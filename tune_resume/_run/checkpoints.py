@@ -16,7 +16,7 @@ from tune_resume._checkpoints.state_files import carries_state
 from tune_resume._experiment.trial_status import RETURNS, number_at
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import trainables, trials
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._ray.protocols import Checkpoint, Trial
 from tune_resume._ray.trials import relative_path
 from tune_resume._record.attempt import Attempt
@@ -53,16 +53,16 @@ def _best_checkpoints(trial: Trial, score: tuple[str, str]) -> Iterator[str]:
             yield relative_path(max(ranked, key=lambda pair: pair[0])[1])
 
 
-class CheckpointKeeper:
+class CheckpointRetention:
     """Decides on extra checkpoints, by the clock and before a stop, and delays the deletion of old ones."""
 
-    def __init__(self, experiment: Folder, attempt: Attempt, board: Board) -> None:
+    def __init__(self, experiment: Folder, attempt: Attempt, kv: ClusterKV) -> None:
         self._experiment = experiment
         self._every_s = attempt.options["checkpoint_every_s"]
         self._keeps_all = attempt.options["keep_all_state"]
         self._carries_state = attempt.options["state"] != "off"
         self._score = attempt.run.metric, attempt.run.mode
-        self._board = board
+        self._kv = kv
         self._last_save: dict[str, float] = {}
         self._failures = Counter[str]()  # of each trial's saves in a row
         self._flushed: dict[str, dict[str, int]] = {}  # the files in each trial's folder, with their sizes
@@ -140,7 +140,7 @@ class CheckpointKeeper:
 
     def note_registered(self, trial: Trial) -> None:
         """Have a trial's pieces looked at, once the journal has its new checkpoint."""
-        self._has_large_parts = self._has_large_parts or piece_marks.has_pieces(self._board)
+        self._has_large_parts = self._has_large_parts or piece_marks.has_pieces(self._kv)
         if self._has_large_parts:
             self._protect(trial)
             self._grown.append(trials.folder_of(trial))
@@ -151,7 +151,7 @@ class CheckpointKeeper:
         numbers = sorted(_numbers_in(folder, paths))
         if numbers != self._protected.get(folder, []):
             self._protected[folder] = numbers
-            piece_marks.protect(self._board, folder, numbers)
+            piece_marks.protect(self._kv, folder, numbers)
 
     def delete_outdated(self, journal: JournalWriter) -> None:
         """Delete what the journal has stored the successors of. Call it after a commit."""

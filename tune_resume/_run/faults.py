@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from tune_resume._common.containment import Containment
 from tune_resume._experiment.trial import TrialState, precedes_reseeding
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._record.outages import StorageOutage
 from tune_resume._worker.reseeding import failure_topic, seed_topic
 
@@ -24,13 +24,13 @@ def is_lost_node(error: Exception) -> bool:
 
 
 class RestoreMarks:
-    """Marks on the board each trial that must not repeat the steps after its last checkpoint.
+    """Marks in the `ClusterKV` each trial that must not repeat the steps after its last checkpoint.
 
     Those steps led to a failure that was its own fault, or the user has asked for new randomness.
     """
 
-    def __init__(self, board: Board, known: Iterable[TrialState], contained: Containment) -> None:
-        self._board, self._contained = board, contained
+    def __init__(self, kv: ClusterKV, known: Iterable[TrialState], contained: Containment) -> None:
+        self._kv, self._contained = kv, contained
         self._topics: dict[str, set[str]] = defaultdict(set)  # by the trial's folder
         for trial in known:
             if trial.failed_since_checkpoint:
@@ -47,10 +47,10 @@ class RestoreMarks:
         marks = self._topics.get(folder, set())
         for topic in marks - ({seed_topic(folder)} if precedes_reseeding(result) else set()):
             with self._contained("A trial that has failed once gets new randomness at each restore"):
-                self._board.remove(topic)
+                self._kv.remove(topic)
                 marks.remove(topic)
 
     def _mark(self, folder: str, topic: str, text: str = "1") -> None:
         with self._contained(_LOSS):
-            self._board.put(topic, text)
+            self._kv.put(topic, text)
             self._topics[folder].add(topic)

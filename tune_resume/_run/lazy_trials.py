@@ -12,7 +12,7 @@ from tune_resume._ray.protocols import Trial
 AT_ONCE = 20  # so few trials are not worth putting off
 
 
-class Backlog:
+class StateFileWriter:
     """The trials that Tune's state still lacks. While there are any, that of the last attempt stays."""
 
     def __init__(self, controller: Controller) -> None:

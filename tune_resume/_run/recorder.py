@@ -22,7 +22,7 @@ from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
 from tune_resume._results import encoding as results
 from tune_resume._results.encoding import without_config
-from tune_resume._results.metric_analysis import TALLY_EVERY, tally_of
+from tune_resume._results.metric_analysis import DUMP_EVERY, dump_metric_analysis
 from tune_resume._run.faults import is_lost_node
 from tune_resume._run.trial_events import point_reached, status_changed
 from tune_resume._search.state import SearchState
@@ -133,10 +133,10 @@ class Recorder:
         event = events.ResultReported(
             trial.trial_id, position, values, judged, same_config, *exact, logs=logs
         )
-        if track.rows >= track.tallied + TALLY_EVERY and not row.get("done"):  # a resume may undo `done`
+        if track.rows >= track.tallied + DUMP_EVERY and not row.get("done"):  # a resume may undo `done`
             track.tallied = track.rows
             with self._contained("A resume shows Tune all of a trial's results again"):
-                event = replace(event, tally=tally_of(trial))
+                event = replace(event, tally=dump_metric_analysis(trial))
         self._journal.add(event, results.Encoder)
         track.row_config = config
 

@@ -19,7 +19,7 @@ from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._ray.trials import relative_path
 from tune_resume._record.journal import PACK_BYTES, JournalWriter
 from tune_resume._record.lease import Lease
-from tune_resume._run.checkpoints import CheckpointKeeper
+from tune_resume._run.checkpoints import CheckpointRetention
 from tune_resume._run.faults import RestoreMarks
 from tune_resume._run.recorder import Recorder
 from tune_resume._run.self_check import SelfCheck
@@ -76,10 +76,10 @@ class Session:
         self._exits.enter_context(references.using(references.current()))
         for step in (lease.release, self.stop.put_back, self.journal.close):
             self._exits.callback(step)
-        self.board = hook.Board(f"tune_resume-{uuid.uuid4().hex[:12]}")
-        self.marks = RestoreMarks(self.board, experiment.trials.values(), self.contained)
+        self.kv = hook.ClusterKV(f"tune_resume-{uuid.uuid4().hex[:12]}")
+        self.marks = RestoreMarks(self.kv, experiment.trials.values(), self.contained)
         self.recorder = Recorder(record, self.journal, dump_config, search_state, self.contained)
-        self.checkpoints = CheckpointKeeper(experiment.folder, record.latest, self.board)
+        self.checkpoints = CheckpointRetention(experiment.folder, record.latest, self.kv)
         self.self_check = SelfCheck(record, start.plans, self.recorder)
         self._exits.callback(self.self_check.close)
 
@@ -97,7 +97,7 @@ class Session:
     def _trainables_options(self) -> Options:
         record = self.experiment.record
         return Options(
-            self.board,
+            self.kv,
             is_on=record.latest.options["state"] != "off",
             code=" ".join(sorted(record.latest.sources)),
             starts=record.starts,

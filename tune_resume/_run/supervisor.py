@@ -45,7 +45,7 @@ class Supervisor:
         self._lost_trials.on_telling = self._recorder.searcher_told
         self._is_stopping = False  # read once per step, so that a step sees one answer
         self._is_recording = True
-        self._journal, self._backlog = session.journal, session.backlog
+        self._journal, self._state_file_writer = session.journal, session.state_file_writer
         self._after_commit: dict[Trial, None] = {}  # their next step waits for the journal
         self._offered = 0  # the last entry that a commit has tried to make
         self._idle: set[Trial] = set()  # they need nothing more before the stop
@@ -68,7 +68,7 @@ class Supervisor:
                 self._session.trainable_marks.stopping()
             for trial in [trial for trial in self._to_save_again if self._keeper.is_due(trial)]:
                 self._save_extra(trial)
-            with self._backlog.worked_off_after():
+            with self._state_file_writer.worked_off_after():
                 tunes()
             running = self._controller.running_trials
             if self._is_stopping and (self._stop.is_overdue or not any(map(self._is_awaited, running))):
@@ -104,8 +104,8 @@ class Supervisor:
         self._session.delete_outdated_checkpoints()
         if self._session.lease.is_ours():
             if force:
-                self._backlog.finish()
-            if not self._backlog:
+                self._state_file_writer.finish()
+            if not self._state_file_writer:
                 tunes(force=force, wait=wait)
 
     def write_state(self, tunes: Turn) -> None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from tune_resume._common.containment import Containment
 from tune_resume._ray import trials
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.trials import relative_path
 from tune_resume._record.attempt import Attempt
@@ -14,10 +14,10 @@ _LOSS = "A function or a class may go on with another set-up, or without the end
 
 
 class TrainableMarks:
-    """Leaves those marks on the board."""
+    """Leaves those marks in the `ClusterKV`."""
 
-    def __init__(self, board: Board, attempt: Attempt, contained: Containment) -> None:
-        self._board = board
+    def __init__(self, kv: ClusterKV, attempt: Attempt, contained: Containment) -> None:
+        self._kv = kv
         self._is_needed = not attempt.run.rllib and attempt.options["state"] != "off"
         self._contained = contained
         self._has_said_stopping = False
@@ -40,4 +40,4 @@ class TrainableMarks:
     def _put(self, topic: str, text: str) -> None:
         with self._contained(_LOSS):
             if self._is_needed:
-                self._board.put(topic, text)
+                self._kv.put(topic, text)

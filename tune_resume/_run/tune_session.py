@@ -10,7 +10,7 @@ from tune_resume._common.nested import flattened, merged
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.tune_state import misleading_state
 from tune_resume._integrations.callbacks.past import Past
-from tune_resume._integrations.callbacks.states import CallbackKeeper
+from tune_resume._integrations.callbacks.states import CallbackStates
 from tune_resume._logs.files import LogMarker
 from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._ray import resources, schedulers
@@ -19,7 +19,7 @@ from tune_resume._ray.protocols import Checkpoint, Trial
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.events import CallbacksSaved, SearcherSaved, SnapshotSaved
 from tune_resume._record.lease import Lease
-from tune_resume._run.lazy_trials import Backlog
+from tune_resume._run.lazy_trials import StateFileWriter
 from tune_resume._run.realignment import Realignment
 from tune_resume._run.session import Session, Start
 from tune_resume._run.shared_folders import SharedFolders
@@ -45,7 +45,7 @@ class TuneSession(Session):
         super().__init__(experiment, lease, handlers, start, self.configs.dumps, self.search_state)
         self._exits.callback(self._say_how_to_go_on)
         past = Past(experiment, start.plans, self.contained)
-        self.callbacks = CallbackKeeper(controller, experiment, past, self._is_cut_short)
+        self.callbacks = CallbackStates(controller, experiment, past, self._is_cut_short)
         self.recorder.keep_snapshots(SearcherSaved, self.search_state.whole_searcher, "The searcher's trials")
         self.recorder.keep_snapshots(
             SnapshotSaved, self.search_state.snapshot, "The searcher and the scheduler"
@@ -57,8 +57,8 @@ class TuneSession(Session):
                 protect_logs(controller.callbacks)
                 self.log_marker = LogMarker(controller.callbacks)
         self.realignment = Realignment(controller, self, plans)
-        self.trainable_marks = TrainableMarks(self.board, record.latest, self.contained)
-        self.backlog = Backlog(controller)
+        self.trainable_marks = TrainableMarks(self.kv, record.latest, self.contained)
+        self.state_file_writer = StateFileWriter(controller)
         self.staged_files = StagedFiles(call, experiment.folder, self.recorder)
         self._shared_folders = SharedFolders(record)
         self.checkpoints.in_use = self._checkpoints_in_use

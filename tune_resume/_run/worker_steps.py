@@ -13,7 +13,7 @@ from tune_resume._trainables.options import Options
 
 def prepare_actor(asked: CallbackOptions, options: Options, is_resume: bool) -> None:
     """Wrap whatever this actor may come to run. `asked` has the options of the user's callback."""
-    integrations.keep_histories(options.board, is_resume)
+    integrations.keep_histories(options.kv, is_resume)
     rllib.prepare(asked["metrics"])
     hooks = function_hooks.FunctionHooks(options)
     function_hooks.installed[:] = [hooks]
@@ -22,4 +22,4 @@ def prepare_actor(asked: CallbackOptions, options: Options, is_resume: bool) -> 
     hooks.install()
     ClassHooks(options, functools.partial(rllib.follow_algorithm, asked["state"], options)).install()
     integrations.carry_state(hooks)
-    follow_algorithms(asked["state"], options.board, options.code)
+    follow_algorithms(asked["state"], options.kv, options.code)

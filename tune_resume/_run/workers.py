@@ -29,7 +29,7 @@ def variables_for_actors(
 ) -> dict[str, str]:
     """Return the variables that make an actor install `setup`. They hold until `exits` closes."""
     attempt = record.latest
-    prefix = options.board.prefix
+    prefix = options.kv.prefix
     is_resume = bool(setup.resumed_at)
     late_steps = setup.late_steps
     if overrides and attempt.run.rllib:

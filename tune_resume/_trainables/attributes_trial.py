@@ -30,7 +30,7 @@ class AttributesTrial(ClassTrial):
     """
 
     def __init__(self, trainable: Any, options: Options, storage: Any, trial_id: str) -> None:
-        super().__init__(trainable, options.board)
+        super().__init__(trainable, options.kv)
         self._options = options
         self._is_ours = not trainables.has_own(type(trainable), "save_checkpoint")
         self._is_prepared = False
@@ -99,7 +99,7 @@ class AttributesTrial(ClassTrial):
         training = Training(self._options, trainables.name_of(storage), trial_id.rpartition("_")[2])
         experiment = Folder.at(*trainables.experiment_of(storage))
         with contained_unless_passing(NOT_RESTORED):
-            if checkpoint := self._board.get(checkpoint_topic(training.name)):
+            if checkpoint := self._kv.get(checkpoint_topic(training.name)):
                 training.given = Given.read(experiment / checkpoint)
         training.begin(experiment / self._options.starts, threading.current_thread())
         return training

@@ -11,16 +11,16 @@ from typing import Any
 from tune_resume._common import generators
 from tune_resume._common.containment import contained
 from tune_resume._ray import trainables
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._worker.reseeding import failure_topic, seed_topic
 
 
 class ClassTrial(abc.ABC):
     """What `ClassHooks` calls."""
 
-    def __init__(self, trainable: Any, board: Board) -> None:
+    def __init__(self, trainable: Any, kv: ClusterKV) -> None:
         self._trainable = trainable
-        self._board = board
+        self._kv = kv
 
     @abc.abstractmethod
     def prepare(self) -> None:
@@ -53,7 +53,7 @@ class ClassTrial(abc.ABC):
         return trainables.name_of(self._storage)
 
     def _has_failed(self) -> bool:
-        return bool(self._board.get(failure_topic(self._name)))
+        return bool(self._kv.get(failure_topic(self._name)))
 
     def _new_seed(self) -> str:
-        return self._board.get(seed_topic(self._name))
+        return self._kv.get(seed_topic(self._name))

@@ -196,9 +196,9 @@ class FunctionTrial:
 
     def _decision(self) -> str:
         """Return "stop" or "pause" if Tune has decided that on the last result."""
-        decision, _, iteration = self._training.options.board.get(
-            decision_topic(self._training.name)
-        ).partition(" ")
+        decision, _, iteration = self._training.options.kv.get(decision_topic(self._training.name)).partition(
+            " "
+        )
         last = trainables.last_result(self._trainable) or {}
         return decision if iteration == str(last.get("iterations_since_restore")) else ""
 

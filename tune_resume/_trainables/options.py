@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 
 Boundary = Literal["first", "ranked", "extra", "asked"]
 """Why a function has halted between two passes: at its first, to save, or because Tune has asked it to."""
@@ -24,7 +24,7 @@ class Options:
         takes_boundaries: Whether the driver can tell a halt between two passes from a result.
     """
 
-    board: Board
+    kv: ClusterKV
     is_on: bool
     code: str
     starts: str

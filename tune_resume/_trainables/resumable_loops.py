@@ -208,7 +208,7 @@ class ResumableLoops:
 
     def _is_stopping(self) -> bool:
         with contained("A function around resumable() does not save on a signal"):
-            return bool(self._training.options.board.get(STOPPING))
+            return bool(self._training.options.kv.get(STOPPING))
         return False
 
     def _end(self, running: _Running, ending: Literal["exhausted", "left"]) -> None:

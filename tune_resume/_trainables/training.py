@@ -61,7 +61,7 @@ class Training:
     """What one start keeps.
 
     Args:
-        name: That of the trial's folder, which marks on the board go by.
+        name: That of the trial's folder, which marks in the `ClusterKV` go by.
         label: Tells the trial from the others, and is the same in another launch of the same search.
     """
 
@@ -209,11 +209,11 @@ class Training:
 
         A clone must not be its donor's twin, and a trial that has failed must not fail in the same way.
         """
-        board = self.options.board
-        asked = board.get(seed_topic(self.name))
+        kv = self.options.kv
+        asked = kv.get(seed_topic(self.name))
         is_loaded = _drawn_from(randomness.now()) == _drawn_from(saved.generators)  # by the user's own code
         randomness.put_back(saved.generators)
-        has_failed = bool(board.get(failure_topic(self.name)))
+        has_failed = bool(kv.get(failure_topic(self.name)))
         self._seed = asked
         if asked not in ("", saved.seed) or ((has_failed or saved.trial != self.name) and not is_loaded):
             # It is derived, so that the same restore after a kill gives the same steps.
@@ -235,11 +235,9 @@ class Training:
 
     def _own_start(self, starts: Folder) -> randomness.States:
         """With no checkpoint to agree with, a trial that has failed or is reseeded draws anew."""
-        board = self.options.board
-        has_started = not board.is_first(f"started/{self.name}") or self.options.is_resume
-        draws_anew = (
-            not has_started or board.get(failure_topic(self.name)) or board.get(seed_topic(self.name))
-        )
+        kv = self.options.kv
+        has_started = not kv.is_first(f"started/{self.name}") or self.options.is_resume
+        draws_anew = not has_started or kv.get(failure_topic(self.name)) or kv.get(seed_topic(self.name))
         if not draws_anew and (earlier := read_start(starts, self.name)):
             return earlier
         start = randomness.fresh_start()
@@ -250,7 +248,7 @@ class Training:
     def _make_room(self, trial: Folder, files: Path | None, size: int, in_use: Iterable[str]) -> bool:
         """Leave room for the checkpoint too, which Tune has yet to copy."""
         own = sum(Folder.at(files).sizes().values()) if files else 0
-        protected = functools.partial(piece_marks.protected_of, self.options.board)
+        protected = functools.partial(piece_marks.protected_of, self.options.kv)
         return make_room(trial, size + 2 * own + SPARE_BYTES, protected, list(in_use))
 
     def _manifest_of(self, saved: SavedState, pieces: PieceWriter) -> Manifest:
@@ -265,7 +263,7 @@ class Training:
         for line in not_carried:
             contained.warn_once(line, line)
         if saved.index:
-            piece_marks.note_pieces(self.options.board)
+            piece_marks.note_pieces(self.options.kv)
         weights = [tensor.leaf.digest for tensor in saved.snapshot.tensors.values() if tensor.learns]
         return Manifest(
             not_carried=not_carried,

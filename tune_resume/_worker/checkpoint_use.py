@@ -5,7 +5,7 @@ from typing import Any
 
 from tune_resume._common.containment import contained
 from tune_resume._ray import train
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._ray.patches import Function, patch_on_import
 
 _ASKED, _SAVES = "_tune_resume_asked", "_tune_resume_saves"  # attributes that we give the session
@@ -13,7 +13,7 @@ _ASKED, _SAVES = "_tune_resume_asked", "_tune_resume_saves"  # attributes that w
 listeners: list[Callable[[], object]] = []  # these are called whenever the function asks
 
 
-def watch_checkpoint_use(board: Board) -> None:
+def watch_checkpoint_use(kv: ClusterKV) -> None:
     """Leave a mark for each trial that ignores its checkpoint, and warn of one that never asks."""
 
     def get(session: object) -> object:
@@ -34,7 +34,7 @@ def watch_checkpoint_use(board: Board) -> None:
             with contained("A function that never loads its checkpoint goes unnoticed"):
                 if not has_asked_for_checkpoint(session) and not train.is_in_train_worker():
                     checkpoint = options.get("checkpoint", args[1] if len(args) > 1 else None)
-                    _note_report(board, session, checkpoint)
+                    _note_report(kv, session, checkpoint)
             return original(session, *args, **options)
 
         return report
@@ -53,15 +53,15 @@ def has_asked_for_checkpoint(session: object) -> bool:
     return bool(vars(session).get(_ASKED))
 
 
-def has_ignored_checkpoint(board: Board, trial_id: str) -> bool:
+def has_ignored_checkpoint(kv: ClusterKV, trial_id: str) -> bool:
     """Tell whether the trial was given a checkpoint and reported without having asked for it."""
-    return bool(board.get(f"ignored/{trial_id}"))
+    return bool(kv.get(f"ignored/{trial_id}"))
 
 
-def _note_report(board: Board, session: Any, checkpoint: object) -> None:
+def _note_report(kv: ClusterKV, session: Any, checkpoint: object) -> None:
     state = vars(session)
     if state[_SAVES] is None and state["loaded_checkpoint"]:
-        board.is_first(f"ignored/{session.trial_info.id}")
+        kv.is_first(f"ignored/{session.trial_info.id}")
     state[_SAVES] = (state[_SAVES] or 0) + bool(checkpoint)
     if state[_SAVES] == 2:  # a single one may be only the final model
         contained.warn_once(

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field
 
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 
 
 @dataclass(frozen=True)
@@ -28,25 +28,25 @@ class Onset:
 
 @dataclass(frozen=True)
 class Handover:
-    """Keeps the `Earlier` and the `Onset` of one trial on the board."""
+    """Keeps the `Earlier` and the `Onset` of one trial in the `ClusterKV`."""
 
-    board: Board
+    kv: ClusterKV
     trial_id: str
 
     def open(self, earlier: Earlier) -> None:
-        self.board.put(f"earlier/{self.trial_id}", json.dumps(asdict(earlier)))
+        self.kv.put(f"earlier/{self.trial_id}", json.dumps(asdict(earlier)))
 
     def earlier(self) -> Earlier | None:
         """Return None if the trial had no results, or has reported since."""
-        text = self.board.get(f"earlier/{self.trial_id}")
+        text = self.kv.get(f"earlier/{self.trial_id}")
         return Earlier(**json.loads(text)) if text else None
 
     def tell(self, onset: Onset) -> None:
-        self.board.put(f"onset/{self.trial_id}", json.dumps(asdict(onset)))
+        self.kv.put(f"onset/{self.trial_id}", json.dumps(asdict(onset)))
 
     def onset(self) -> Onset:
-        return Onset(**json.loads(self.board.get(f"onset/{self.trial_id}") or "{}"))
+        return Onset(**json.loads(self.kv.get(f"onset/{self.trial_id}") or "{}"))
 
     def close(self) -> Onset:
-        self.board.remove(f"earlier/{self.trial_id}")
+        self.kv.remove(f"earlier/{self.trial_id}")
         return self.onset()

@@ -1,6 +1,6 @@
 """Have a worker store what it writes into the project, which the driver cannot see on another node."""
 
-from tune_resume._code.output.watcher import LOSS, OutputKeeper
+from tune_resume._code.output.watcher import LOSS, OutputWatcher
 from tune_resume._code.recorded import Code
 from tune_resume._common.containment import contained
 from tune_resume._ray.patches import Function, patch_on_import
@@ -14,7 +14,7 @@ def keep_output(code: Code) -> None:
     if not code.output:
         return
     with contained(LOSS):
-        keeper = OutputKeeper(code.trees, code.output.attempt)
+        keeper = OutputWatcher(code.trees, code.output.attempt)
         if not all(tree.at_origin for tree in code.trees):  # otherwise the driver is likely to see the same
             keeper.go_on_in_background()
 

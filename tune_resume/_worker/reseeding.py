@@ -9,7 +9,7 @@ from typing import Any
 
 from tune_resume._common.containment import contained
 from tune_resume._ray import train
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._ray.patches import Function, patch_on_import
 
 _HAS_REPORTED = "_tune_resume_reported"  # an attribute that we give the session
@@ -25,7 +25,7 @@ def seed_topic(folder: str) -> str:
     return f"seed/{folder}"
 
 
-def reseed_functions(board: Board) -> None:
+def reseed_functions(kv: ClusterKV) -> None:
     """Reseed a marked function at its first report: only then has it surely loaded its checkpoint."""
 
     def resetting(original: Function) -> Function:
@@ -40,7 +40,7 @@ def reseed_functions(board: Board) -> None:
             if not vars(session).get(_HAS_REPORTED):
                 vars(session)[_HAS_REPORTED] = True
                 with contained("A function keeps its randomness in spite of reseed=True"):
-                    _reseed_if_marked(board, session)
+                    _reseed_if_marked(kv, session)
             return original(session, *args, **options)
 
         return report
@@ -54,9 +54,9 @@ def count_as_reseeded(session: object) -> None:
     vars(session)[_HAS_REPORTED] = True
 
 
-def _reseed_if_marked(board: Board, session: Any) -> None:
+def _reseed_if_marked(kv: ClusterKV, session: Any) -> None:
     checkpoint = None if train.is_in_train_worker() else train.given_checkpoint()
-    if checkpoint and (seed := board.get(seed_topic(session.storage.trial_dir_name))):
+    if checkpoint and (seed := kv.get(seed_topic(session.storage.trial_dir_name))):
         from tune_resume._common import generators  # only now, because it imports numpy
 
         values = [value for frame, _ in traceback.walk_stack(None) for value in frame.f_locals.values()]

@@ -98,8 +98,8 @@ class Setup:
 
         It imports neither numpy nor the user's code: Ray has not yet limited the threads and the GPUs.
         """
-        board = hook.Board(self.registry_prefix)
-        contained.is_first = board.is_first
+        kv = hook.ClusterKV(self.registry_prefix)
+        contained.is_first = kv.is_first
         if self.secrets:
             references.use_in_worker(self.secrets)
         for name in self.unset:
@@ -108,8 +108,8 @@ class Setup:
         finder.usual_path = None  # Ray has yet to add the driver's folders
         if self.registry_prefix:
             hook.use_registry_prefix(self.registry_prefix)
-            watch_checkpoint_use(board)
-            reseed_functions(board)
+            watch_checkpoint_use(kv)
+            reseed_functions(kv)
         for step in self.early_steps:
             step()
         uploads.describe_uploads()

@@ -8,7 +8,7 @@ from tune_resume._cli.reports.progress import Progress
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.launches import other_experiments
 from tune_resume._experiment.trial import TrialState
-from tune_resume._experiment.trial_status import default_metric, glance_at, sample_result
+from tune_resume._experiment.trial_status import default_metric, sample_result, trial_status_of
 from tune_resume._results.repeats import Repeat, repeats_of
 from tune_resume.errors import did_you_mean
 
@@ -136,13 +136,13 @@ def _state(progress: Progress, counts: Counter[str]) -> str:
 
 
 def _trial(progress: Progress, trial: TrialState, metric: str | None) -> TrialOverview:
-    glance = glance_at(trial, metric)
+    cached_status = trial_status_of(trial, metric)
     return TrialOverview(
         id=str(trial.id),
         state=progress.condition_of(trial),
-        iteration=glance.iteration,
-        checkpoint=glance.checkpoint,
-        metric=glance.trend[-1] if glance.trend else None,
-        trend=glance.trend,
+        iteration=cached_status.iteration,
+        checkpoint=cached_status.checkpoint,
+        metric=cached_status.trend[-1] if cached_status.trend else None,
+        trend=cached_status.trend,
         repeats=repeats_of(trial),
     )

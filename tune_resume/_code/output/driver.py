@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tune_resume._code.output.put_back import LARGEST_KEPT, is_behind, keep_displaced
-from tune_resume._code.output.watcher import LOSS, OutputKeeper
+from tune_resume._code.output.watcher import LOSS, OutputWatcher
 from tune_resume._code.recorded import Code
 from tune_resume._code.tree import Tree
 from tune_resume._common.containment import contained
@@ -26,7 +26,7 @@ def keeping_output(code: Code) -> Iterator[None]:
         if code.output:
             for tree in code.trees:
                 _prepare(tree, is_as_recorded=code.sources[tree.digest])
-            keeper = OutputKeeper(code.trees, code.output.attempt)
+            keeper = OutputWatcher(code.trees, code.output.attempt)
             keeper.go_on_in_background()
     try:
         yield

@@ -165,7 +165,7 @@ class Watch:
         return any(os.path.lexists(self._folder / name) for name in names)
 
 
-class OutputKeeper:
+class OutputWatcher:
     """Stores an attempt's output from one process, when it is asked to and in the background."""
 
     def __init__(self, trees: Sequence[Tree], attempt: int) -> None:

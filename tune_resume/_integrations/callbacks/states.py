@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 _SLOW_SNAPSHOT_S = 1.0
 
 
-class CallbackKeeper:
+class CallbackStates:
     """The stand-ins of an attempt's callbacks. `is_cut_short` tells whether unfinished trials will go on."""
 
     def __init__(

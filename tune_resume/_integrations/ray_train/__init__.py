@@ -7,7 +7,7 @@ from typing import Any
 from tune_resume._common.containment import contained
 from tune_resume._integrations.ray_train.recording import keep_reports, watch_workers
 from tune_resume._ray import train
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._ray.patches import Function, patch_on_import
 
 LOSS = "The history of a trial that runs Ray Train may lack the last results before an interruption"
@@ -16,7 +16,7 @@ _DEFAULT_NAME = re.compile(train.DEFAULT_RUN_NAME + r"[-_\d]+")
 _UNNAMED = "_tune_resume_unnamed"  # an attribute that we give a trial's info: how many runs we have named
 
 
-def follow_train_runs(board: Board, is_resume: bool) -> None:
+def follow_train_runs(kv: ClusterKV, is_resume: bool) -> None:
     """Prepare this process, which may become a trial's actor, Train's controller or one of its workers."""
 
     def following(original: Function) -> Function:
@@ -29,14 +29,14 @@ def follow_train_runs(board: Board, is_resume: bool) -> None:
                         # Only now, because it imports numpy.
                         from tune_resume._integrations.ray_train.resuming import resumed
 
-                        exits.enter_context(resumed(trainer, session, board, LOSS))
+                        exits.enter_context(resumed(trainer, session, kv, LOSS))
                 return original(trainer, *args, **options)
 
         return fit
 
     patch_on_import(train.FIT, following)
-    keep_reports(board, LOSS)
-    watch_workers(board, LOSS)
+    keep_reports(kv, LOSS)
+    watch_workers(kv, LOSS)
 
 
 def name_train_runs(launch: str) -> None:

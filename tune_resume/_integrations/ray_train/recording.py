@@ -8,7 +8,7 @@ from typing import Any
 from tune_resume._common.containment import contained
 from tune_resume._integrations.ray_train.reports import Report, ReportLog
 from tune_resume._ray import train
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._ray.patches import Function, patch_on_import
 
 # Attributes that we give Train's checkpoint manager: all its reports, and those up to its last checkpoint.
@@ -16,13 +16,13 @@ _LOG, _SAVED_LOG = "_tune_resume_log", "_tune_resume_saved_log"
 _ASKED_AT = "_tune_resume_asked_at"  # and a worker's context: its count of reports when it first asked
 
 
-def keep_reports(board: Board, loss: str) -> None:
+def keep_reports(kv: ClusterKV, loss: str) -> None:
     """Have the controller store its last reports with its list of checkpoints, and never half of that."""
 
     def logging(original: Function) -> Function:
         def after_report(manager: object, *args: object, **options: Any) -> object:
             with contained(loss):
-                _log_report(board, manager, *args, **options)
+                _log_report(kv, manager, *args, **options)
             return original(manager, *args, **options)
 
         return after_report
@@ -51,14 +51,14 @@ def keep_reports(board: Board, loss: str) -> None:
     patch_on_import(train.WRITE_SNAPSHOT, lambda write: lambda manager: _replace(manager) or write(manager))
 
 
-def watch_workers(board: Board, loss: str) -> None:
+def watch_workers(kv: ClusterKV, loss: str) -> None:
     """Leave a mark for each run in which a worker asks for its checkpoint."""
 
     def marking(original: Function) -> Function:
         def get(context: Any, *args: object, **options: object) -> object:
             with contained(loss):
                 if _ASKED_AT not in vars(context):
-                    board.put(f"asked/{context.get_experiment_name()}", "1")
+                    kv.put(f"asked/{context.get_experiment_name()}", "1")
                     vars(context)[_ASKED_AT] = context.report_call_index
             return original(context, *args, **options)
 
@@ -68,8 +68,8 @@ def watch_workers(board: Board, loss: str) -> None:
         patch_on_import(getter, marking)
 
 
-def has_asked(board: Board, run_name: str) -> bool:
-    return bool(board.get(f"asked/{run_name}"))
+def has_asked(kv: ClusterKV, run_name: str) -> bool:
+    return bool(kv.get(f"asked/{run_name}"))
 
 
 def reports_just_restored() -> int:
@@ -79,13 +79,13 @@ def reports_just_restored() -> int:
     return asked_at if asked_at and asked_at == context.report_call_index else 0
 
 
-def _log_report(board: Board, manager: object, training_report: Any, metrics: Any) -> None:
+def _log_report(kv: ClusterKV, manager: object, training_report: Any, metrics: Any) -> None:
     state, storage, checkpoint = vars(manager), train.storage_of(manager), training_report.checkpoint
     name = storage.extract_checkpoint_dir_name_from_path(checkpoint.path) if checkpoint else ""
     state[_LOG] = state.get(_LOG, ReportLog()).followed_by(Report.of(name, metrics))
     if not checkpoint:
         return
-    if _SAVED_LOG in state and not has_asked(board, storage.experiment_dir_name):  # one may be a final model
+    if _SAVED_LOG in state and not has_asked(kv, storage.experiment_dir_name):  # one may be a final model
         contained.warn_once(
             "Train's get_checkpoint",
             "Ray Train's workers report checkpoints and have never called ray.train.get_checkpoint(), "

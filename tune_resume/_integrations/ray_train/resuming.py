@@ -14,13 +14,13 @@ from tune_resume._common.containment import contained
 from tune_resume._integrations.ray_train.recording import has_asked
 from tune_resume._integrations.ray_train.reports import Report, ReportLog
 from tune_resume._ray import train
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._record.folder import Folder
 from tune_resume._worker.handover import Earlier, Handover, Onset
 
 
 @contextlib.contextmanager
-def resumed(trainer: Any, session: Any, board: Board, loss: str) -> Iterator[None]:
+def resumed(trainer: Any, session: Any, kv: ClusterKV, loss: str) -> Iterator[None]:
     """Wrap `trainer.fit()` in the actor of a trial."""
     config, trial_id = trainer.run_config, session.trial_info.id
     experiment = Folder.at(session.storage.experiment_fs_path, session.storage.storage_filesystem)
@@ -32,7 +32,7 @@ def resumed(trainer: Any, session: Any, board: Board, loss: str) -> Iterator[Non
         return
     snapshot = folder.read(train.SNAPSHOT)
     log = ReportLog.in_snapshot(snapshot) if snapshot else ReportLog()
-    catch_up = CatchUp(Handover(board, trial_id), config.name, folder, log, forwarders, loss)
+    catch_up = CatchUp(Handover(kv, trial_id), config.name, folder, log, forwarders, loss)
     config.callbacks = [catch_up, *callbacks]
     try:
         yield
@@ -90,7 +90,7 @@ class CatchUp(UserCallback):  # type: ignore[misc]
     def send(self, run_context: object, forwarders: Sequence[Any]) -> None:
         """Catch up, unless that was done by the controller, or before Tune retried the trial."""
         with contained(self.loss):
-            if forwarders and self.handover.board.is_first(f"caught up/{self.handover.trial_id}/{self.name}"):
+            if forwarders and self.handover.kv.is_first(f"caught up/{self.handover.trial_id}/{self.name}"):
                 for report in self._missed():
                     path = self.folder.path(report.checkpoint)
                     checkpoint = Checkpoint(path, self.folder.filesystem) if report.checkpoint else None
@@ -100,7 +100,7 @@ class CatchUp(UserCallback):  # type: ignore[misc]
     def _missed(self) -> Sequence[Report]:
         earlier, is_restored = (
             self.handover.earlier(),
-            self.log.count and has_asked(self.handover.board, self.name),
+            self.log.count and has_asked(self.handover.kv, self.name),
         )
         if earlier and is_restored:
             return self._missed_after(earlier)

@@ -1,6 +1,6 @@
 """A worker of Ray Train inside a trial. Each rank keeps its own state, in the folder of the run.
 
-Often only one rank hands over a checkpoint. It tells the others through the board, with the places of the
+Often only one rank hands over a checkpoint. It tells the others in the `ClusterKV`, with the places of the
 arrays in its files, before the ranks meet in Train's report.
 """
 
@@ -32,7 +32,7 @@ class TrainWorker:
         storage = context.storage_context
         rank = context.get_world_rank()
         self._context = context
-        self._board = options.board
+        self._kv = options.kv
         self._run = Folder.at(storage.experiment_fs_path, storage.storage_filesystem)
         self._states = self._run / f"tune_resume/rank-{rank}"  # with a folder for each report that saved
         self._numbers: dict[str, int] = {}  # of those reports, by their checkpoints' names
@@ -49,7 +49,7 @@ class TrainWorker:
         self.tracer = LoopTracer(self.own, getattr(context.train_run_context, "train_loop_config", None))
 
     def note_failure(self) -> None:
-        self._board.put(failure_topic(self._training.name), "1")
+        self._kv.put(failure_topic(self._training.name), "1")
 
     def report(self, original: Callable[[], object], checkpoint: Any) -> object:
         self.tracer.before_report()
@@ -65,7 +65,7 @@ class TrainWorker:
         """Store this rank's state if any rank has a checkpoint. The ranks have just agreed on its name."""
         with contained(NOT_SAVED):
             number = self._context.report_call_index
-            told = json.loads(self._board.get(self._topic(number)) or "{}") if self.tracer.has_asked else {}
+            told = json.loads(self._kv.get(self._topic(number)) or "{}") if self.tracer.has_asked else {}
             if told.get("number") != number:
                 return
             known = {bytes.fromhex(digest): Place(*place) for digest, place in told["places"].items()}
@@ -74,7 +74,7 @@ class TrainWorker:
             with uploads.with_more_files():
                 self.own.write(captured)
             self._numbers[checkpoint] = number
-            self._board.remove(failure_topic(self._training.name))
+            self._kv.remove(failure_topic(self._training.name))
             self._delete_outdated()
 
     def _capture_and_tell(self, checkpoint: Any) -> None:
@@ -82,7 +82,7 @@ class TrainWorker:
         files = Path(checkpoint.path) if checkpoint.filesystem.type_name == "local" else None
         self._captured = self._capture(number, files, {})
         places = {digest.hex(): place for digest, place in self._captured.state.in_files.places.items()}
-        self._board.put(self._topic(number), json.dumps({"number": number, "places": places}))
+        self._kv.put(self._topic(number), json.dumps({"number": number, "places": places}))
 
     def _capture(self, number: int, files: Path | None, known: dict[bytes, Place]) -> Captured:
         home = self._states / str(number)

@@ -28,7 +28,7 @@ from tune_resume._record.folder import Folder
 from tune_resume._results import encoding as results
 from tune_resume._resume.other_ray.refusal import refuse_over
 from tune_resume._resume.preparation import PreparedResume
-from tune_resume._resume.scratch_run import backstage
+from tune_resume._resume.scratch_run import scratch_run
 from tune_resume._rllib.loading import comparison
 from tune_resume._run.workers import variables_for_actors
 from tune_resume._trainables.options import Options
@@ -58,7 +58,7 @@ def try_first_steps(prepared: PreparedResume) -> list[str]:
     if not (chosen := _trials_to_try(prepared)):
         return []
     plans, recorded, folder = [plan for plan, _ in chosen], chosen[0][1], prepared.experiment.folder
-    with backstage(0) as temporary, _scratch(temporary, folder) as scratch, contextlib.ExitStack() as exits:
+    with scratch_run(0) as temporary, _scratch(temporary, folder) as scratch, contextlib.ExitStack() as exits:
         _copy_starts(plans, folder, scratch)
         bringer = _Bringer(prepared, plans, exits)
         try:
@@ -163,7 +163,7 @@ class _Bringer(tune.Callback):  # type: ignore[misc]
         last, overrides = prepared.last, prepared.arguments.config
         sources = prepared.code.sources(last.artifacts)
         options = Options(
-            hook.Board(prefix),
+            hook.ClusterKV(prefix),
             is_on=last.options["state"] != "off",
             code=" ".join(sorted(sources)),
             starts=_STARTS,

@@ -17,7 +17,7 @@ T = TypeVar("T")
 Place = tuple[str, int]
 """A role and a number from 0, which name an actor."""
 
-PATIENCE_S = 600.0
+MOST_SECONDS = 600.0
 
 _here: list[Process] = []  # in an actor
 
@@ -31,7 +31,7 @@ def on_actors(
         for place, call in calls.items()
     }
     if futures:
-        ray.wait(list(futures.values()), num_returns=len(futures), timeout=PATIENCE_S)
+        ray.wait(list(futures.values()), num_returns=len(futures), timeout=MOST_SECONDS)
     answers, failures = {}, {}
     for place, future in futures.items():
         try:
@@ -53,7 +53,7 @@ def meet(actors: Mapping[Place, Any]) -> None:
 def all_answer(actors: Mapping[Place, Any]) -> bool:
     """Tell whether every one of the actors is alive."""
     try:
-        ray.get([actor.apply.remote(lambda _: None) for actor in actors.values()], timeout=PATIENCE_S)
+        ray.get([actor.apply.remote(lambda _: None) for actor in actors.values()], timeout=MOST_SECONDS)
     except ray.exceptions.RayError:
         return False
     return True

@@ -16,7 +16,7 @@ from tune_resume._common import generators
 from tune_resume._common.containment import contained
 from tune_resume._common.wording import in_short
 from tune_resume._ray import trainables
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._ray.patches import Function, patched
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import PASSING, contained_unless_passing
@@ -24,7 +24,7 @@ from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
 from tune_resume._rllib.state import format_2, internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
 from tune_resume._rllib.state.loading import NOT_RESTORED, restoring_whole
-from tune_resume._rllib.state.restoring import CODE, Outcome, Terms
+from tune_resume._rllib.state.restoring import CODE, Outcome, RestoreOptions
 from tune_resume._state.baseline import describe
 from tune_resume._state.pieces import PieceWriter
 from tune_resume._trainables.class_trial import ClassTrial
@@ -55,13 +55,13 @@ class AlgorithmTrial(ClassTrial):
     def __init__(
         self,
         algorithm: Algorithm,
-        board: Board,
+        kv: ClusterKV,
         settings: dict[str, int],
         keeps_buffers: bool,
         has_new_code: bool = False,
         is_script: bool = False,
     ) -> None:
-        super().__init__(algorithm, board)
+        super().__init__(algorithm, kv)
         self._known_changes = {CODE} if has_new_code else set()
         self._settings = settings
         self._keeps_buffers = keeps_buffers
@@ -116,7 +116,7 @@ class AlgorithmTrial(ClassTrial):
 
     def _make_room(self, size: int, in_use: Collection[str] = (), is_for_user: bool = False) -> bool:
         folder, _ = trainables.next_checkpoint(self._storage)
-        protected = functools.partial(piece_marks.protected_of, self._board)
+        protected = functools.partial(piece_marks.protected_of, self._kv)
         return make_room(Folder.at(*folder), size + SPARE_BYTES, protected, in_use, is_for_user)
 
     def _save(self, checkpoint: Path, carrier: Carrier) -> None:
@@ -134,7 +134,7 @@ class AlgorithmTrial(ClassTrial):
             manifest = Manifest([f"{_NOT_SAVED}, because of {error!r}."], is_partial=True)
         self._note_save(checkpoint, manifest, token)
         if manifest.pieces:
-            piece_marks.note_pieces(self._board)
+            piece_marks.note_pieces(self._kv)
         self._make_room(self._size, manifest.pieces, is_for_user=True)
         for line in manifest.not_carried:
             contained.warn_once(line, line)
@@ -181,7 +181,7 @@ class AlgorithmTrial(ClassTrial):
             generators.put_back(self._generators)
         self._generators = {}
 
-    def _terms(self, state: SavedState, carrier: Carrier) -> tuple[Terms, list[str]]:
+    def _terms(self, state: SavedState, carrier: Carrier) -> tuple[RestoreOptions, list[str]]:
         """Return the terms of a restore, and the reasons why it does not bring the moment back."""
         changed, is_own = carrier.changes(state) | self._known_changes, state.trial == self._name
         has_failed, asked = self._has_failed(), self._new_seed()
@@ -196,7 +196,7 @@ class AlgorithmTrial(ClassTrial):
         seed = f"{state.token}/{self._name}/{sorted(self._settings.items())}{asked}"
         if has_failed:
             seed = uuid.uuid4().hex
-        return Terms(changed, seed if reasons else None, is_own, self._is_script), reasons
+        return RestoreOptions(changed, seed if reasons else None, is_own, self._is_script), reasons
 
     def _tell(self, reasons: list[str], outcome: Outcome) -> None:
         if reasons:

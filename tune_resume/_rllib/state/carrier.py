@@ -21,7 +21,7 @@ from tune_resume._rllib.state import buffer_internals, episode_ids, format_2, ow
 from tune_resume._rllib.state.actors import Place, meet, on_actors
 from tune_resume._rllib.state.buffers import BufferReader, BufferStore, StoredBuffer, StoredBufferReader
 from tune_resume._rllib.state.process import Process, SavedProcess, role_of, spelled
-from tune_resume._rllib.state.restoring import Outcome, Revival, Terms, revive
+from tune_resume._rllib.state.restoring import Outcome, ProcessRestore, RestoreOptions, revive
 from tune_resume._secrets import references
 from tune_resume._state import pickling, tensors
 from tune_resume._state.chunks import Chunks, ChunkWriter, LostPiece
@@ -159,7 +159,7 @@ class Carrier:
             ]
         )
 
-    def restore(self, state: SavedState, trial: Folder, terms: Terms) -> Outcome:
+    def restore(self, state: SavedState, trial: Folder, terms: RestoreOptions) -> Outcome:
         """Bring the state back, after RLlib has loaded its checkpoint. `trial` has saved it."""
         outcome = Outcome()
         actors = owner_internals.remote_owners(self._algorithm)
@@ -193,7 +193,7 @@ class Carrier:
         gone = (role for role in self.here.owners if (role, 0) not in (MAIN, *actors))
         return {role: state.processes[role, 0] for role in gone if (role, 0) in state.processes}
 
-    def _restore_here(self, state: SavedState, stored: Chunks, terms: Terms) -> Iterator[Outcome]:
+    def _restore_here(self, state: SavedState, stored: Chunks, terms: RestoreOptions) -> Iterator[Outcome]:
         main, replaced = state.processes[MAIN], self._replaced(state)
 
         def source_of(root: str) -> SavedProcess:
@@ -205,10 +205,12 @@ class Carrier:
 
         for role, saved in replaced.items():
             own = dataclasses.replace(terms, seed=f"{terms.seed}/{role}")
-            yield Revival(self.here, saved, stored, own, lambda root: source_of(root) is saved).run()  # noqa: B023
-        yield Revival(self.here, main, stored, terms, lambda root: source_of(root) is main).run()
+            yield ProcessRestore(self.here, saved, stored, own, lambda root: source_of(root) is saved).run()  # noqa: B023
+        yield ProcessRestore(self.here, main, stored, terms, lambda root: source_of(root) is main).run()
 
-    def _restore_buffers(self, state: SavedState, trial: Folder, stored: Chunks, terms: Terms) -> Outcome:
+    def _restore_buffers(
+        self, state: SavedState, trial: Folder, stored: Chunks, terms: RestoreOptions
+    ) -> Outcome:
         outcome = Outcome()
         for name in self._buffers.keys() & state.buffers.keys():
             saved = state.buffers[name]
@@ -272,7 +274,7 @@ def _restore_buffer(name: str, store: BufferStore, reader: BufferReader) -> Outc
         return Outcome(lost=[f"a part of the {name}, and its priorities ({error})"])
 
 
-def _terms_of_actor(terms: Terms, state: SavedState, place: Place) -> Terms:
+def _terms_of_actor(terms: RestoreOptions, state: SavedState, place: Place) -> RestoreOptions:
     """An actor that was not saved learns from another, but has its own number and its own randomness."""
     terms = dataclasses.replace(terms, owns_process=True)
     if place not in state.processes:

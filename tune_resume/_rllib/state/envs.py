@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tune_resume._rllib.hints import Env
 from tune_resume._rllib.state import env_internals, format_2, internals
-from tune_resume._rllib.state.episode_replay import Recording, Tap, Tape, replay
+from tune_resume._rllib.state.episode_replay import EpisodeRecorder, Recording, Tap, replay
 from tune_resume._state.baseline import VARIABLES, Baseline
 from tune_resume._state.kinds import Path
 from tune_resume._state.pickling import is_ez_pickle
@@ -28,7 +28,7 @@ class SavedEnv(NamedTuple):
     obstacle: str | None = None  # why its episode cannot go on
 
 
-class EnvKeeper:
+class EnvState:
     """Saves and restores the env that is the root `name` of a baseline."""
 
     def __init__(self, name: str, env: Env, baseline: Baseline, can_replay: bool, is_new: bool) -> None:
@@ -42,7 +42,7 @@ class EnvKeeper:
         self._quick_paths = [path for path in paths if not any(map(internals.is_description, path))]
         self._tape = None
         if can_replay and self.saver is None:
-            self._tape = Tape(env, self._photograph, self._is_opaque, is_new)
+            self._tape = EpisodeRecorder(env, self._photograph, self._is_opaque, is_new)
 
     def holds(self, path: Path) -> bool:
         """Tell whether a path is of this env itself, and not of a variable that its code uses."""
@@ -73,7 +73,7 @@ class EnvKeeper:
             note = None if self._rebuilds_itself else _REPLAYED.format(self.class_name, cause)
             return SavedEnv(self._code, recording=tape.recording), note
         elif tape and not tape.is_on:  # it has opened a handle since its first reset
-            self._tape = Tape(self.env, self._photograph, lambda: True, is_untouched=False)
+            self._tape = EpisodeRecorder(self.env, self._photograph, lambda: True, is_untouched=False)
         cause = cause or "episode is not recorded"
         note = _BUILT_ANEW if self.name.endswith("/envs") else _BEGUN_ANEW
         return SavedEnv(self._code, obstacle=cause), note.format(self.class_name, cause)

@@ -40,7 +40,7 @@ class Recording:
     earlier: list[bytes] | None = None  # every episode since the env was built, where they matter
 
 
-class Tape:
+class EpisodeRecorder:
     """Steps in for one env's `reset` and `step`. It never raises an error of its own.
 
     Args:
@@ -117,9 +117,9 @@ class Tape:
 
 
 class Tap:
-    """What a `Tape` puts in a method's place. A copy of the env gets the plain method."""
+    """What a `EpisodeRecorder` puts in a method's place. A copy of the env gets the plain method."""
 
-    def __init__(self, tape: Tape, env: Env, name: str) -> None:
+    def __init__(self, tape: EpisodeRecorder, env: Env, name: str) -> None:
         self._tape, self._env, self._name = tape, env, name
         self.__wrapped__ = getattr(env, name)  # for those who read its signature
 

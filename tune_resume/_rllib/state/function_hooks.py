@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tune_resume._common.containment import contained
 from tune_resume._ray import train, trainables
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._ray.patches import Function, patch_on_import
 from tune_resume._record.attempt import Carried
 from tune_resume._rllib.hints import Algorithm
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _NOT_SAVED = "A function's checkpoints hold only what RLlib saves, so a resume is not exact"
 
 
-def follow_algorithms(carried: Carried, board: Board, code: str) -> None:
+def follow_algorithms(carried: Carried, kv: ClusterKV, code: str) -> None:
     """Carry the whole state of each algorithm that this worker's function builds, if it runs one."""
 
     def following(original: Function) -> Function:
@@ -26,7 +26,7 @@ def follow_algorithms(carried: Carried, board: Board, code: str) -> None:
             trial = None
             with contained(_NOT_SAVED):
                 if train.is_in_function_trial():
-                    trial = _trial_for(algorithm, config, carried, board, code)
+                    trial = _trial_for(algorithm, config, carried, kv, code)
             original(algorithm, config, *args, **options)
             if trial:
                 vars(algorithm)[OUR_ATTRIBUTE] = trial
@@ -46,13 +46,13 @@ def follow_algorithms(carried: Carried, board: Board, code: str) -> None:
     patch_on_import(f"{trainables.TRAINABLE}.train", _training)
 
 
-def _trial_for(algorithm: Algorithm, config: Any, carried: Carried, board: Board, code: str) -> object:
+def _trial_for(algorithm: Algorithm, config: Any, carried: Carried, kv: ClusterKV, code: str) -> object:
     from tune_resume._rllib.state.algorithm_trial import digests_of
     from tune_resume._rllib.state.function_trial import AlgorithmInFunction
 
     config = config or {}
     config = build_config(type(algorithm), config) if isinstance(config, dict) else config
-    return AlgorithmInFunction(algorithm, board, digests_of(config, code, is_script=True), carried == "whole")
+    return AlgorithmInFunction(algorithm, kv, digests_of(config, code, is_script=True), carried == "whole")
 
 
 def _trial_of(algorithm: Algorithm) -> "AlgorithmInFunction | None":

@@ -15,7 +15,7 @@ from tune_resume._checkpoints.names import PIECES, is_shared, writer_of
 from tune_resume._checkpoints.state_files import Manifest, write_manifest_beside
 from tune_resume._common.containment import contained
 from tune_resume._ray import train, trainables
-from tune_resume._ray.hook import Board
+from tune_resume._ray.hook import ClusterKV
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import contained_unless_passing
 from tune_resume._rllib.hints import Algorithm
@@ -38,9 +38,9 @@ class AlgorithmInFunction(AlgorithmTrial):
     """Carries the whole state of one such algorithm."""
 
     def __init__(
-        self, algorithm: Algorithm, board: Board, settings: dict[str, int], keeps_buffers: bool
+        self, algorithm: Algorithm, kv: ClusterKV, settings: dict[str, int], keeps_buffers: bool
     ) -> None:
-        super().__init__(algorithm, board, settings, keeps_buffers, is_script=True)
+        super().__init__(algorithm, kv, settings, keeps_buffers, is_script=True)
         self.has_trained = False
         self._is_busy = False  # RLlib's methods call each other
         self._manifest = Manifest()  # of its last save
@@ -96,7 +96,7 @@ class AlgorithmInFunction(AlgorithmTrial):
         trial = Folder.at(*folder)
         whole = Manifest.joined([algorithm._manifest for algorithm in _algorithms])
         write_manifest_beside(trial, number, whole)
-        piece_marks.note_pieces(self._board)
+        piece_marks.note_pieces(self._kv)
         with contained("A function that saves more often than it reports may fill the disk"):
             for name in (trial / PIECES).names():
                 if writer_of(name) == number and is_shared(name) and name not in whole.pieces:

@@ -14,7 +14,7 @@ from tune_resume._rllib import offline
 from tune_resume._rllib.hints import Algorithm
 from tune_resume._rllib.state import owner_internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
-from tune_resume._rllib.state.restoring import Outcome, Terms
+from tune_resume._rllib.state.restoring import Outcome, RestoreOptions
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ NOT_RESTORED = "The algorithm has only what RLlib restores, and not its whole st
 
 @contextlib.contextmanager
 def restoring_whole(
-    algorithm: Algorithm, carrier: Carrier, state: SavedState, trial: Folder, terms: Terms
+    algorithm: Algorithm, carrier: Carrier, state: SavedState, trial: Folder, terms: RestoreOptions
 ) -> Iterator[Outcome]:
     """Surround a call of `load_checkpoint`, and have the outcome at the end.
 
@@ -63,7 +63,7 @@ def bringing_back_what_was_learned(
     with contained_unless_passing(NOT_RESTORED):
         if state := read_state(local_copy):
             carrier = Carrier(algorithm, {}, keeps_buffers=True, will_save=False)
-            terms = Terms(frozenset({*changed, "the process"}), state.token, owns_process=False)
+            terms = RestoreOptions(frozenset({*changed, "the process"}), state.token, owns_process=False)
             restoring = restoring_whole(algorithm, carrier, state, checkpoint.parent, terms)
     with restoring as outcome:
         yield

@@ -15,7 +15,7 @@ from ray import cloudpickle
 from tune_resume._common import generators
 from tune_resume._rllib.state import env_internals, episode_ids, format_2, internals, owner_internals
 from tune_resume._rllib.state.env_processes import on_envs
-from tune_resume._rllib.state.envs import EnvKeeper, SavedEnv, is_not_ours
+from tune_resume._rllib.state.envs import EnvState, SavedEnv, is_not_ours
 from tune_resume._rllib.state.rules import RULES
 from tune_resume._secrets import references
 from tune_resume._state import chunks, tensors
@@ -127,7 +127,7 @@ class Process:
         self._will_save = will_save
         self._seen_modules: set[str] = set()
         self._variables: dict[str, Variables] = {}  # of the project's modules, by root
-        self.envs: dict[str, EnvKeeper] = {}
+        self.envs: dict[str, EnvState] = {}
         self._later: set[str] = set()  # the roots that training has added or replaced
         self.adopt(is_new)
         self._later.clear()
@@ -158,7 +158,7 @@ class Process:
         self.envs = {name: keeper for name, keeper in self.envs.items() if name in envs}
         for name in filter(envs.__contains__, new):
             can_replay = self._will_save and not name.endswith("/envs")
-            self.envs[name] = EnvKeeper(name, envs[name], self.baseline, can_replay, is_new)
+            self.envs[name] = EnvState(name, envs[name], self.baseline, can_replay, is_new)
         for role, vector in self.async_envs().items():
             if f"{role}/envs" in new:
                 with contextlib.suppress(Exception):  # a save names it

@@ -14,7 +14,7 @@ from tune_resume._common import generators
 from tune_resume._record.outages import PASSING
 from tune_resume._rllib.state import env_internals, episode_ids, format_2, internals, owner_internals
 from tune_resume._rllib.state.env_processes import on_envs
-from tune_resume._rllib.state.envs import EnvKeeper
+from tune_resume._rllib.state.envs import EnvState
 from tune_resume._rllib.state.process import (
     MODULE_VARIABLES,
     Process,
@@ -35,7 +35,7 @@ _BUILT_OTHERWISE = "it was too large to store, and was built otherwise this time
 
 
 @dataclass(frozen=True)
-class Terms:
+class RestoreOptions:
     """How a restore differs from going on where the checkpoint was saved."""
 
     changed: frozenset[str] = frozenset()  # settings
@@ -63,12 +63,14 @@ class Outcome:
         self.given += other.given
 
 
-def revive(saved: SavedProcess, stored: chunks.Chunks, terms: Terms, role: str, process: Process) -> Outcome:
+def revive(
+    saved: SavedProcess, stored: chunks.Chunks, terms: RestoreOptions, role: str, process: Process
+) -> Outcome:
     """Restore the process of an actor or of an env."""
-    return Revival(process, saved, stored, terms, lambda root: role_of((root,)) == role).run()
+    return ProcessRestore(process, saved, stored, terms, lambda root: role_of((root,)) == role).run()
 
 
-class Revival:
+class ProcessRestore:
     """One restore, of the roots in a process that `covers` accepts. Making it settles the envs."""
 
     def __init__(
@@ -76,7 +78,7 @@ class Revival:
         process: Process,
         saved: SavedProcess,
         stored: chunks.Chunks,
-        terms: Terms,
+        terms: RestoreOptions,
         covers: Callable[[str], bool],
     ) -> None:
         self._process = process
@@ -185,7 +187,7 @@ class Revival:
             self._outcome.lost.append(f"the episodes in flight, so new ones begin ({why})")
         return not why and self._terms.seed is None
 
-    def _give_own_states(self, envs: Mapping[str, EnvKeeper]) -> str | None:
+    def _give_own_states(self, envs: Mapping[str, EnvState]) -> str | None:
         """Call the envs' own protocols. Returns why their episodes cannot go on, if a call fails."""
         self._restorer.give_own_states(lambda path: path[0] in envs)
         failed = [path for path in self._restorer.failures if path[0] in envs and path[-1] == OWN_STATE]

@@ -34,20 +34,20 @@ class Realignment:
     def __init__(self, controller: Controller, session: Session, plans: Sequence[TrialPlan]) -> None:
         self._controller, self._experiment = controller, session.experiment
         self._record = session.experiment.record
-        self._board, self._recorder, self._log_marker = session.board, session.recorder, session.log_marker
+        self._kv, self._recorder, self._log_marker = session.kv, session.recorder, session.log_marker
         self._warnings = Containment()
         self._unseen = {p.trial.id: p for p in plans if p.runs and (p.trial.rows or p.trial.cut)}
         self._offsets: dict[str, dict[str, float]] = {}
         with self._warnings("The history of a trial that runs Ray Train or XGBoost may be wrong"):
             for trial_id, plan in self._unseen.items():
-                Handover(session.board, trial_id).open(_summary_of(plan))
+                Handover(session.kv, trial_id).open(_summary_of(plan))
 
     def see_result(self, trial: Trial, result: dict[str, object]) -> None:
         """Look at a result before Tune does, and correct its counters."""
         if result.get("iterations_since_restore") == 1:  # a new actor, which counts from its checkpoint
             self._offsets.pop(trial.trial_id, None)
         if plan := self._unseen.pop(trial.trial_id, None):
-            onset = Handover(self._board, trial.trial_id).close()
+            onset = Handover(self._kv, trial.trial_id).close()
             if RETURNED not in result:
                 self._follow(trial, plan, result, onset)
             elif plan.action == "start" or onset.rows:  # its own state says that nothing is left to do
@@ -81,7 +81,7 @@ class Realignment:
         self, trial: Trial, plan: TrialPlan, result: dict[str, object], onset: Onset
     ) -> Position | None:
         """Place a trial by its first result. Return None if it goes on from where Tune has put it."""
-        has_ignored = plan.action == "resume" and has_ignored_checkpoint(self._board, trial.trial_id)
+        has_ignored = plan.action == "resume" and has_ignored_checkpoint(self._kv, trial.trial_id)
         if plan.action == "resume" and not has_ignored and not onset.fault:
             return None
         known, position = plan.trial, None

@@ -18,7 +18,7 @@ from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 from tune_resume._record.source import Reason, Source
 from tune_resume._run.recording.attempts import artifact_origins, store_artifacts, worth_recording
-from tune_resume._run.recording.environment import with_surroundings
+from tune_resume._run.recording.environment import with_environment
 from tune_resume._secrets import finding, references
 from tune_resume._secrets.pickles import is_pickle
 from tune_resume._worker import names
@@ -69,7 +69,7 @@ def with_this_process(
         places=places,
     )
     with contained("The environment variables are not recorded, so a resume needs them set"):
-        attempt = with_surroundings(attempt, blobs)
+        attempt = with_environment(attempt, blobs)
     attempt = fit_to_store(attempt, blobs, keys)
     for digest, data in list(blobs.unsaved.items()):  # the data of an argument that could not be recorded
         if is_pickle(data) and references.current().hide(data) != data:

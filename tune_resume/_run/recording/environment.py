@@ -19,7 +19,7 @@ from tune_resume._secrets.recognition import is_path, is_secret_name
 logger = logging.getLogger(__name__)
 
 
-def with_surroundings(attempt: Attempt, blobs: Blobs) -> Attempt:
+def with_environment(attempt: Attempt, blobs: Blobs) -> Attempt:
     """Return the first attempt of a record, with what surrounds this process."""
     text = SourceText.of(attempt.sources, blobs)
     read, possibly_read = variables_of_trials(attempt, blobs)
@@ -69,7 +69,7 @@ def with_surroundings(attempt: Attempt, blobs: Blobs) -> Attempt:
     return dataclasses.replace(attempt, environment=recorded)
 
 
-class ResumedSurroundings:
+class ResumedEnvironment:
     """The environment variables of a resume. Make it before the recorded ones are applied.
 
     The recorded variables win over inherited ones, and those that this script or job sets over both.
@@ -175,7 +175,7 @@ def changed_by_the_shell(last: Attempt, blobs: Blobs) -> Iterator[Problem]:
     """
     read, _ = variables_of_trials(last, blobs)
     of_shell = read & {*last.environment.inherited_variables, *last.environment.absent_variables}
-    for name, value in ResumedSurroundings(last).for_driver().items():
+    for name, value in ResumedEnvironment(last).for_driver().items():
         if name in of_shell and os.environ.get(name) != value:
             was = "unset" if value is None else "something else"
             if last.environment.driver_variables.get(name) is not None:

@@ -16,11 +16,11 @@ DEFAULTS = {
     "SIGINT": 20.0,
 }
 
-Patience = float | timedelta | Mapping[Any, float | timedelta] | None
+GracePeriod = float | timedelta | Mapping[Any, float | timedelta] | None
 """Seconds for every signal, or for some of them by name or by number."""
 
 
-def seconds_by_signal(given: Patience, problems: list[str]) -> dict[str, float]:
+def seconds_by_signal(given: GracePeriod, problems: list[str]) -> dict[str, float]:
     """Return `save_within_s` as the record holds it, and add to `problems` what is wrong with it."""
     if given is None:
         return {}
