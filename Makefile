@@ -17,14 +17,37 @@ WITH_LOWEST = $(patsubst %,tests/unit/test_%.py,callback clean cli_synthetic dro
 MAIN = not slow and not tensorflow and not install and not releases and not jobs and not differential \
 	and not matrix and not trackers and not supervised and not slurm and not stores and not gpu and not stored
 ON_OLD_RAY = every_ray and not matrix
-# The tests marked `gpu` skip unless this Python has a CUDA build of torch and sees a GPU.
+# The tests marked `gpu` need a Python with a CUDA build of torch.
 GPU_PYTHON ?= .venv/bin/python
 
-.PHONY: demo test-fast test test-slow test-contract test-oldest test-tensorflow test-jobs test-differential \
-	test-install test-releases test-matrix test-trackers test-supervised test-slurm test-stores test-gpu \
-	test-stored test-lowest test-promises ci-environments slurm-packages test-all chaos bench picture lint
+# `make test-NAME` runs one of these suites. Each has pytest's arguments, and the environment if that is not .venv.
+SUITES = slow contract releases install matrix slurm differential trackers supervised jobs stores tensorflow lowest
+tests.slow = -m slow
+tests.contract = tests/contract
+tests.releases = -m releases
+tests.install = -m install
+tests.matrix = -m matrix
+tests.slurm = -m slurm
+tests.differential = tests/e2e/test_differential.py
+tests.trackers = tests/unit/test_mlflow_*.py tests/unit/test_wandb_runs.py tests/e2e/test_trackers.py
+tests.supervised = -m supervised tests/e2e/test_supervised.py
+tests.jobs = tests/e2e/test_jobs.py tests/e2e/test_kuberay.py
+tests.stores = tests/e2e/test_stores.py tests/e2e/test_gcs.py
+tests.tensorflow = tests/e2e/test_tensorflow.py tests/unit/test_check_tensorflow.py
+tests.lowest = $(WITH_LOWEST)
+venv.differential = -differential
+venv.trackers = -differential
+venv.supervised = -differential
+venv.jobs = -jobs
+venv.stores = -stores
+venv.tensorflow = -tensorflow
+venv.lowest = -lowest
+
+.PHONY: demo test-fast test test-all $(SUITES:%=test-%) test-oldest test-stored test-gpu test-promises \
+	ci-environments slurm-packages docs chaos bench picture lint
 .PRECIOUS: .venv-functions-%/.ready .venv-ray-%/.ready .venv-python-%/.ready
 .NOTPARALLEL:
+.SECONDEXPANSION:
 
 demo: .venv/.ready
 	@.venv/bin/python -m tests.isolation .venv/bin/python examples/demo.py
@@ -35,19 +58,29 @@ test-fast: .venv/.ready
 test: .venv/.ready
 	.venv/bin/python -m pytest -m "$(MAIN)"
 
-test-slow: .venv/.ready
-	.venv/bin/python -m pytest -m slow
+test-all: test $(SUITES:%=test-%) test-stored $(RAYS:%=test-ray-%) test-matrix-$(firstword $(RAYS)) \
+	$(PYTHONS:%=test-python-%) $(patsubst %,test-functions-%,3.10 3.11 3.12 3.13) \
+	$(if $(shell command -v nvidia-smi),test-gpu)
 
-test-contract: .venv/.ready $(RAYS:%=test-contract-%)
-	.venv/bin/python -m pytest tests/contract
+$(SUITES:%=test-%): test-%: .venv$$(venv.$$*)/.ready
+	.venv$(venv.$*)/bin/python -m pytest $(tests.$*)
 
+# What some suites need besides.
+test-contract: $(RAYS:%=test-contract-%)
+test-releases: $(patsubst %,.venv-ray-%/.ready,$(RAYS) 2.8.1 2.38.0 2.40.0 2.60.0)
+test-matrix: .venv/.envs
+test-slurm: slurm-packages
+test-stores: .venv-azurite/.ready
+
+# These take a release of Ray or of Python, as in `make test-ray-2.20.0`.
 test-contract-%: .venv-ray-%/.ready
 	.venv-ray-$*/bin/python -m pytest tests/contract
 
-test-oldest: test-ray-$(firstword $(RAYS))
-
 test-ray-%: .venv-ray-%/.ready
 	.venv-ray-$*/bin/python -m pytest -m "$(ON_OLD_RAY)"
+
+test-matrix-%: .venv-ray-%/.ready
+	.venv-ray-$*/bin/python -m pytest tests/e2e/test_exact.py tests/e2e/test_whole_state.py
 
 test-python-%: .venv-python-%/.ready
 	.venv-python-$*/bin/python -m pytest -m "not slow" $(WITHOUT_RLLIB)
@@ -56,18 +89,16 @@ test-functions-%: .venv-functions-%/.ready
 	.venv-functions-$*/bin/python -m pytest tests/unit/test_loops_in_bytecode.py tests/unit/test_tracing.py \
 		tests/e2e/test_trainables.py
 
-test-releases: .venv/.ready $(patsubst %,.venv-ray-%/.ready,$(RAYS) 2.8.1 2.38.0 2.40.0 2.60.0)
-	.venv/bin/python -m pytest -m releases
+test-oldest: test-ray-$(firstword $(RAYS))
 
-test-all: test test-slow $(RAYS:%=test-ray-%) $(PYTHONS:%=test-python-%) test-releases test-differential \
-	test-jobs test-tensorflow test-install test-matrix test-matrix-$(firstword $(RAYS)) test-trackers \
-	test-supervised test-slurm test-stores test-gpu test-stored test-lowest \
-	$(patsubst %,test-functions-%,3.10 3.11 3.12 3.13)
+test-stored: .venv-stored/.ready .venv-ray-2.8.0/.ready
+	.venv-stored/bin/python -m pytest -m stored tests/e2e/test_stored.py
+	.venv-ray-2.8.0/bin/python -m pytest -m stored tests/e2e/test_stored.py
 
-test-lowest: .venv-lowest/.ready
-	.venv-lowest/bin/python -m pytest $(WITH_LOWEST)
+test-gpu: .venv/.ready
+	$(GPU_PYTHON) -m pytest -m gpu
 
-# What `make test` leaves of the README's promises: one case of each, in the environment of its tier.
+# What `make test` leaves of the README's promises: one case of each, in the environment of its suite.
 test-promises: $(patsubst %,.venv%/.ready,-differential -stores -azurite -jobs -ray-2.8.0) .venv/.ready slurm-packages
 	.venv/bin/python -m pytest -m "promise and (slow or matrix or install or releases or slurm)"
 	.venv-differential/bin/python -m pytest -m "promise and (differential or trackers or supervised)" \
@@ -77,46 +108,12 @@ test-promises: $(patsubst %,.venv%/.ready,-differential -stores -azurite -jobs -
 
 ci-environments: $(patsubst %,.venv%/.ready,-differential -stores -azurite -jobs -ray-2.8.0 -stored -lowest) slurm-packages
 
-test-stored: .venv-stored/.ready .venv-ray-2.8.0/.ready
-	.venv-stored/bin/python -m pytest -m stored tests/e2e/test_stored.py
-	.venv-ray-2.8.0/bin/python -m pytest -m stored tests/e2e/test_stored.py
-
-test-matrix: .venv/.envs
-	.venv/bin/python -m pytest -m matrix
-
-test-matrix-%: .venv-ray-%/.ready
-	.venv-ray-$*/bin/python -m pytest tests/e2e/test_exact.py tests/e2e/test_whole_state.py
-
-test-tensorflow: .venv-tensorflow/.ready
-	.venv-tensorflow/bin/python -m pytest tests/e2e/test_tensorflow.py tests/unit/test_check_tensorflow.py
-
-test-jobs: .venv-jobs/.ready
-	.venv-jobs/bin/python -m pytest tests/e2e/test_jobs.py tests/e2e/test_kuberay.py
-
-test-differential: .venv-differential/.ready
-	.venv-differential/bin/python -m pytest tests/e2e/test_differential.py
-
-test-trackers: .venv-differential/.ready
-	.venv-differential/bin/python -m pytest tests/unit/test_mlflow_*.py tests/unit/test_wandb_runs.py tests/e2e/test_trackers.py
-
-test-supervised: .venv-differential/.ready
-	.venv-differential/bin/python -m pytest -m supervised tests/e2e/test_supervised.py
-
-test-slurm: .venv/.ready slurm-packages
-	.venv/bin/python -m pytest -m slurm
-
 slurm-packages:
 	test -x /usr/sbin/slurmctld -a -x /usr/sbin/munged -a -x /usr/sbin/ip || \
 		{ apt-get update && apt-get install --yes --no-install-recommends slurm-wlm munge iproute2; }
 
-test-stores: .venv-stores/.ready .venv-azurite/.ready
-	.venv-stores/bin/python -m pytest tests/e2e/test_stores.py tests/e2e/test_gcs.py
-
-test-gpu: .venv/.ready
-	$(GPU_PYTHON) -m pytest -m gpu
-
-test-install: .venv/.ready
-	.venv/bin/python -m pytest -m install
+docs: .venv-docs/.ready
+	.venv-docs/bin/mkdocs build --strict
 
 chaos: .venv/.ready
 	.venv/bin/python -m tests.chaos $(CHAOS)
@@ -141,6 +138,10 @@ endef
 
 .venv/.ready: pyproject.toml Makefile
 	$(call install,$(PYTHON),$(TORCH) -e ".[dev]")
+
+# mkdocstrings reads the source without importing it, and has ruff format the signatures.
+.venv-docs/.ready: Makefile
+	$(call install,$(PYTHON),"mkdocs<2" mkdocs-material "mkdocstrings[python]" ruff)
 
 .venv/.envs: .venv/.ready
 	.venv/bin/python -m pip install --quiet -e ".[envs]"

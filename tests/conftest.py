@@ -18,6 +18,18 @@ def pytest_collection_modifyitems(items):
             test.add_marker(pytest.mark.every_ray)
 
 
+def pytest_sessionfinish(session, exitstatus):
+    """A run that has skipped every test has shown nothing, and so is no success."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if (
+        exitstatus == pytest.ExitCode.OK
+        and reporter.stats.get("skipped")
+        and not reporter.stats.get("passed")
+    ):
+        reporter.write_line("\nEvery test was skipped.", red=True)
+        session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_machine():
     with isolated():

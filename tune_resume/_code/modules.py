@@ -1,12 +1,12 @@
 """These functions locate the user's modules without running any of the user's code."""
 
-import contextlib
 import os
 import sys
 from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
+from tune_resume._common.containment import ignored
 from tune_resume._common.users_code import (
     attributes_of,
     file_of,
@@ -42,7 +42,7 @@ def find(name: str, is_editable: bool = False) -> ModuleSpec | None:
     standard = (BuiltinImporter, FrozenImporter, PathFinder)
     finders = [finder for finder in sys.meta_path if "." not in name or finder not in standard]
     for finder in finders if is_editable else standard:
-        with contextlib.suppress(Exception):
+        with ignored():
             if found := finder.find_spec(name, None):
                 return found
     return None

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import logging
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from tune_resume.errors import ResumeError
 
@@ -19,6 +20,18 @@ def obstacle(text: str) -> None:
         logger.warning("%s", text)
     elif text not in collected:
         collected.append(text)
+
+
+class ignored(contextlib.suppress):
+    """Go on after any error in a block, where that costs the user nothing. The debug log keeps the error."""
+
+    def __init__(self) -> None:
+        super().__init__(Exception)
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
+        if isinstance(error, Exception):
+            logger.debug("Going on after an error.", exc_info=error)
+        return super().__exit__(kind, error, traceback)
 
 
 class Refusal(ResumeError):

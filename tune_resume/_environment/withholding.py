@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from tune_resume._common.containment import ignored
 from tune_resume._environment import variables as environment
 from tune_resume._environment.variables import SourceText
 from tune_resume._record.attempt import Attempt
@@ -55,7 +56,7 @@ def secrets_of(
 def credentials_of(folder: Folder) -> list[Found]:
     """Return the credentials that a folder's filesystem was given, and that its pickle would hold."""
     pickled = io.BytesIO()
-    with contextlib.suppress(Exception):
+    with ignored():
         _SettingsPickler(pickled).dump(folder.filesystem)
     return list(finding.in_filesystem(pickled.getvalue()))
 

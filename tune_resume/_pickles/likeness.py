@@ -4,7 +4,6 @@ Pickles themselves cannot be compared: they hold addresses, line numbers, random
 """
 
 import argparse
-import contextlib
 import dataclasses
 import dis
 import enum
@@ -21,6 +20,7 @@ import numpy
 import ray
 from ray.tune.search.sample import Domain, Sampler
 
+from tune_resume._common.containment import ignored
 from tune_resume._common.wording import without_addresses
 from tune_resume._ray.registry import ParameterRegistry
 from tune_resume.handles import in_essence
@@ -50,7 +50,7 @@ class Difference:
 def differences(old: object, new: object) -> list[Difference]:
     """Return how two values differ. What cannot be looked into counts as the same."""
     found: dict[Difference, None] = {}
-    with contextlib.suppress(Exception):  # the user's objects may raise anything, or be nested too deeply
+    with ignored():  # the user's objects may raise anything, or be nested too deeply
         for difference in _Comparison().of(old, new, ""):
             found[difference] = None
     return list(found)
@@ -204,7 +204,7 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
 def _state_of(value: Any) -> object:
     """Return what a pickle would hold of an object."""
     if hasattr(type(value), "__array__"):  # a tensor's own pickle has the address of its storage
-        with contextlib.suppress(Exception):
+        with ignored():
             return [numpy.asarray(value.detach() if hasattr(value, "detach") else value)]
     try:
         reduced = value.__reduce_ex__(4)

@@ -1,6 +1,5 @@
 """Tune's loggers, which write a trial's history. Stored pickles name `_keep_staged` and `_continue_csv`."""
 
-import contextlib
 import csv
 import functools
 from collections.abc import Iterable, Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 from ray.tune import Callback
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, LoggerCallback, TBXLoggerCallback
 
-from tune_resume._common.containment import contained
+from tune_resume._common.containment import contained, ignored
 from tune_resume._common.progress import counted
 from tune_resume._ray.patches import Function, patch
 from tune_resume._ray.protocols import Trial
@@ -46,7 +45,7 @@ def write_log(kind: type[LoggerCallback], trial: Trial, rows: Sequence[dict[str,
     protect_logs([logger])
     logger.log_trial_start(trial)
     if is_tensorboard:
-        with contextlib.suppress(Exception):  # it is only faster
+        with ignored():  # it is only faster
             write_at_once([logger], trial)
         writer = logger._trial_writer[trial].file_writer
         patch(writer, "add_event", lambda add: lambda event, step=None, walltime=None: add(event, step, time))

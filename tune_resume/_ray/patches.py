@@ -19,6 +19,18 @@ Function = Callable[..., Any]
 _lock = threading.RLock()  # experiments in other threads share modules
 
 
+def around(ours: Function) -> Callable[[Function], Function]:
+    """Return the change that calls `ours` in a function's place, with the original as its first argument."""
+
+    def change(original: Function) -> Function:
+        def call(*args: object, **options: object) -> object:
+            return ours(original, *args, **options)
+
+        return call
+
+    return change
+
+
 def patch(owner: object, name: str, change: Callable[[Any], object]) -> None:
     """Replace an attribute with what `change` makes of it.
 

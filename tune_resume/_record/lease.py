@@ -19,6 +19,7 @@ from pathlib import Path
 import filelock
 import psutil
 
+from tune_resume._common.containment import ignored
 from tune_resume._common.nested import from_known_fields
 from tune_resume._record.folder import Folder
 from tune_resume._record.locks import lock_at
@@ -137,7 +138,7 @@ class Lease:
             if self._released.is_set():
                 return
             if self.is_ours():
-                with contextlib.suppress(Exception):  # it expires anyway
+                with ignored():  # it expires anyway
                     self._experiment.delete(_LEASE)
             self._released.set()
             self.held.discard(self)

@@ -1,7 +1,6 @@
 """Tune keeps each metric's extremes and averages. Some rows carry them, so that a resume starts there."""
 
-import contextlib
-
+from tune_resume._common.containment import ignored
 from tune_resume._common.progress import counted
 from tune_resume._experiment.trial import TrialState
 from tune_resume._ray.protocols import Trial
@@ -21,7 +20,7 @@ def replay_results(trial: Trial, known: TrialState) -> None:
     metadata, history = trial.run_metadata, known.history
     metadata.metric_analysis, metadata.metric_n_steps, start = {}, {}, 0
     for at in (at for at in reversed(range(len(history) - 1)) if history[at].tally):
-        with contextlib.suppress(Exception):  # more rows tell the same
+        with ignored():  # more rows tell the same
             metadata.metric_analysis, metadata.metric_n_steps = results.unpacked(history[at].tally)
             start = at + 1
             break

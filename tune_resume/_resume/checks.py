@@ -1,12 +1,12 @@
 """The problems that only a resuming process can see: in what it is passed, loads and has registered."""
 
-import contextlib
 import logging
 from collections.abc import Iterator, Mapping
 
 import ray
 from ray import tune
 
+from tune_resume._common.containment import ignored
 from tune_resume._common.nested import merged
 from tune_resume._common.wording import option, spelled
 from tune_resume._experiment.experiment import Experiment
@@ -80,7 +80,7 @@ def resource_needs(arguments: RunArguments, configs: Configs) -> dict[str, float
     if configs and not requests:
         cls = registry.trainable_class(arguments.trainable)
         for config in list(configs.values())[:_RESOURCE_SAMPLES]:
-            with contextlib.suppress(Exception):  # a new trial's config lacks its searched values here
+            with ignored():  # a new trial's config lacks its searched values here
                 own = cls.default_resource_request(space.unsearched(config))
                 requests.append(own or arguments.settings.resources_per_trial)
     needs = [resources.as_request(request).required_resources for request in requests]

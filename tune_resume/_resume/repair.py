@@ -1,11 +1,11 @@
 """Carry a plan out, under Tune or for a loop: roll the folder back, and give trials their past."""
 
 import base64
-import contextlib
 import pickle
 from collections.abc import Sequence
 
 from tune_resume._checkpoints.set_aside import set_aside
+from tune_resume._common.containment import ignored
 from tune_resume._common.nested import merged
 from tune_resume._experiment.trial import TrialState
 from tune_resume._plan.plan import Plan, TrialPlan
@@ -55,7 +55,7 @@ def _restore_result(trial: Trial, known: TrialState) -> None:
     result = trial.run_metadata.last_result or results.reported(known.last_row)  # a loop's has none yet
     trial.run_metadata.last_result = result
     if known.pickled_result:
-        with contextlib.suppress(Exception):  # the row says the same, in JSON's types
+        with ignored():  # the row says the same, in JSON's types
             data = base64.b64decode(known.pickled_result)
             result.update(pickle.loads(references.current().fill(data)))
     if result:

@@ -1,10 +1,10 @@
 """The results of an experiment that does not run here, as `status` sees it. Tune's own state is older."""
 
-import contextlib
 import pickle
 
 from ray import tune
 
+from tune_resume._common.containment import ignored
 from tune_resume._experiment.trial import TrialState
 from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._plan.plan import Choices, TrialPlan, plan_resume
@@ -64,6 +64,6 @@ def results_so_far(prepared: PreparedResume) -> tune.ResultGrid:
 
 def _error_of(trial: TrialState, stored: Folder) -> object:
     pickled = stored.read("error.pkl")
-    with contextlib.suppress(Exception):  # it is missing, or its class is
+    with ignored():  # it is missing, or its class is
         return pickle.loads(pickled or b"")
     return tune.TuneError(trial.failures[-1][1].text if trial.failures else "The trial has failed.")

@@ -4,7 +4,6 @@ The record is what resumes. A script that describes another search is refused, s
 that are not its own. Other differences are named, as an edited file is.
 """
 
-import contextlib
 import inspect
 import pickle
 import sys
@@ -15,7 +14,7 @@ from ray import tune
 from ray.tune.schedulers import TrialScheduler
 
 from tune_resume._code.invocation import script_file
-from tune_resume._common.containment import contained
+from tune_resume._common.containment import contained, ignored
 from tune_resume._common.nested import flattened
 from tune_resume._common.users_code import attributes_of
 from tune_resume._common.wording import option
@@ -65,16 +64,16 @@ class _Comparison:
         self._recorded: dict[str, Any] = {}
         blobs = experiment.record.blobs
         for name, digest in last.parts.items():
-            with contextlib.suppress(Exception):
+            with ignored():
                 self._recorded[name] = portable.loads_here(blobs.get(digest, name), blobs)
-        with contextlib.suppress(Exception):
+        with ignored():
             self._recorded["tuner"] = TunerFile(self._recorded.pop("tuner"))
         self._registered: dict[str, tuple[object, object]] = {}
         for entries in self._recorded.pop("registry", ()):
             for key in (
                 entries.keys() & registered.entries.keys()
             ) - request.bundle.registrations.entries.keys():
-                with contextlib.suppress(Exception):
+                with ignored():
                     pair = portable.loads_here(entries[key], blobs), pickle.loads(registered.entries[key])
                     self._registered[f"the {key[0]} {key[1]!r}"] = pair
 

@@ -1,10 +1,10 @@
 """Which agents a policy acts for, where the mapping function may depend on the episode or on chance."""
 
-import contextlib
 import random
 from collections.abc import Iterable
 
 from tune_resume._common import generators
+from tune_resume._common.containment import ignored
 from tune_resume._rllib.hints import AlgorithmConfig
 
 EPISODES = 500  # enough to meet each of a league's 50 opponents
@@ -29,7 +29,7 @@ def _is_ever_mapped(agent: object, policy_id: str, config: AlgorithmConfig) -> b
     ids, episode = random.Random(0), MultiAgentEpisode()
     for _ in range(EPISODES):
         episode.id_ = _EpisodeId(f"{ids.getrandbits(128):032x}")
-        with contextlib.suppress(Exception):  # it may read what only an episode that has begun holds
+        with ignored():  # it may read what only an episode that has begun holds
             if config.policy_mapping_fn(agent, episode) == policy_id:
                 return True
     return False

@@ -1,10 +1,10 @@
 """Tune's trials as events of the journal."""
 
 import base64
-import contextlib
 
 from ray import cloudpickle
 
+from tune_resume._common.containment import ignored
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.events import Point, PointReached, StatusChanged
 from tune_resume._results import encoding as results
@@ -19,7 +19,7 @@ def point_reached(trial: Trial, ordinal: int, point: Point) -> PointReached:
 def status_changed(trial: Trial, reason: str | None) -> StatusChanged:
     result = None
     if trial.is_finished():  # JSON would turn the arrays and objects in a final result into lists and text
-        with contextlib.suppress(Exception):
+        with ignored():
             data = cloudpickle.dumps(without_config(trial.run_metadata.last_result))
             result = base64.b64encode(data).decode()
     return StatusChanged(trial.trial_id, trial.status, reason, result)

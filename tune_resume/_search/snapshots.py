@@ -1,12 +1,12 @@
 """Pickles of searchers and schedulers, in which trials and checkpoints stand as their names."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 import ray
 from ray import tune
 
+from tune_resume._common.containment import ignored
 from tune_resume._pickles import portable
 from tune_resume._ray import schedulers
 from tune_resume._ray.protocols import Trial
@@ -33,7 +33,7 @@ def _identify(item: object) -> portable.Id | None:
     if isinstance(item, tune.experiment.Trial):
         return "trial", item.trial_id
     if isinstance(item, schedulers.PendingSave):
-        with contextlib.suppress(Exception):
+        with ignored():
             return "checkpoint", relative_path(ray.get(item.future, timeout=5).checkpoint)
         return "checkpoint", None
     if isinstance(item, Checkpoint):

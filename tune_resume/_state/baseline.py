@@ -1,7 +1,6 @@
 """What a process's objects were like when they were built, before any training."""
 
 import collections
-import contextlib
 import functools
 import math
 import types
@@ -10,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tune_resume import handles
+from tune_resume._common.containment import ignored
 from tune_resume._state import identity, tensors
 from tune_resume._state.constants import Constants
 from tune_resume._state.kinds import CONTAINERS, SCALARS, Kind, Path, Rules, items_of
@@ -126,7 +126,7 @@ class Baseline:
                 continue
             while len(path) > 1 and path in self.objects:  # as for the keys 1 and "1"
                 path = (*path[:-1], f"{path[-1]}'")
-            with contextlib.suppress(Exception):  # a proxy may raise at any look, and a save names it
+            with ignored():  # a proxy may raise at any look, and a save names it
                 kind = self._kind_at(path, value)
                 if kind is Kind.PICKLED and self.rules.has_protocol(value):
                     if later is not None:

@@ -14,6 +14,7 @@ import pyarrow
 
 from tune_resume._checkpoints import state_files as carried
 from tune_resume._checkpoints.names import PIECES, piece_name
+from tune_resume._common.containment import ignored
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import PASSING, StorageOutage, patiently
 from tune_resume._state.chunks import ChunkWriter, LostPiece
@@ -164,7 +165,7 @@ class PieceWriter:
     def _take_back(self) -> None:
         for name in self._written:
             self.index.pop(name, None)
-            with contextlib.suppress(Exception):  # it is freed with its checkpoint
+            with ignored():  # it is freed with its checkpoint
                 (self._trial / PIECES).delete(name)
 
     @contextlib.contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tune_resume._ray import train, trainables
-from tune_resume._ray.patches import Function, patch_on_import
+from tune_resume._ray.patches import Function, around, patch_on_import
 from tune_resume._record.outages import contained_unless_passing
 from tune_resume._trainables.options import Options
 from tune_resume._worker import checkpoint_use
@@ -87,14 +87,7 @@ class FunctionHooks:
 def wrap_all(methods: Mapping[str, Function]) -> None:
     """Have each of Ray's functions call a method of ours, which gets the original as its first argument."""
     for target, method in methods.items():
-        patch_on_import(target, functools.partial(_wrapped_by, method))
-
-
-def _wrapped_by(method: Function, original: Function) -> Function:
-    def call(*args: object, **options: object) -> object:
-        return method(original, *args, **options)
-
-    return call
+        patch_on_import(target, around(method))
 
 
 installed: list[FunctionHooks] = []

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tune_resume._common.containment import contained
+from tune_resume._common.containment import contained, ignored
 from tune_resume._ray.patches import Function, patch_on_import, patched
 from tune_resume._ray.train import PERSIST_CHECKPOINT, is_in_train_worker
 
@@ -120,5 +120,5 @@ def _take_back(storage: Any) -> None:
 
     partial = Folder(storage.storage_filesystem, storage.checkpoint_fs_path)
     storage.current_checkpoint_index -= 1
-    with contextlib.suppress(Exception):  # the next save writes over it
+    with ignored():  # the next save writes over it
         partial.delete_tree()

@@ -1,11 +1,10 @@
 """What Ray Train's controller and workers leave for a resume."""
 
-import contextlib
 import os
 from pathlib import Path
 from typing import Any
 
-from tune_resume._common.containment import contained
+from tune_resume._common.containment import contained, ignored
 from tune_resume._integrations.ray_train.reports import Report, ReportLog
 from tune_resume._ray import train
 from tune_resume._ray.hook import ClusterKV
@@ -99,7 +98,7 @@ def _replace(manager: object) -> bool:
 
     Train empties the file and then fills it, and after a kill in between it refuses the whole run.
     """
-    with contextlib.suppress(Exception):  # Train's own way then works, or raises what it would have
+    with ignored():  # Train's own way then works, or raises what it would have
         storage = train.storage_of(manager)
         if storage.storage_filesystem.type_name == "local":
             new = Path(f"{storage.checkpoint_manager_snapshot_path}.new")

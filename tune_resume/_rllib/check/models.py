@@ -9,6 +9,7 @@ from functools import partial, wraps
 
 from gymnasium import Space, spaces
 
+from tune_resume._common.containment import ignored
 from tune_resume._common.users_code import is_installed
 from tune_resume._ray.patches import Function, patch, patched
 from tune_resume._rllib.check import internals
@@ -86,7 +87,7 @@ def _try_env(cls: type[Algorithm], config: AlgorithmConfig, findings: Findings) 
         findings.problems.append(f"The env {name} {doing}: {explain(error)}")
         return None
     finally:
-        with contextlib.suppress(Exception):  # It may be half built.
+        with ignored():  # It may be half built.
             env.close()  # type: ignore[union-attr]
     findings.passed.append(f"the env {name} resets and steps, and returns {episode.observation}")
     return episode

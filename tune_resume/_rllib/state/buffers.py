@@ -16,6 +16,7 @@ import numpy
 from ray import cloudpickle
 
 from tune_resume._common import generators
+from tune_resume._common.containment import ignored
 from tune_resume._rllib.hints import ReplayBuffer
 from tune_resume._rllib.state import buffer_internals, sequences
 from tune_resume._rllib.state.sequences import Layout
@@ -194,7 +195,7 @@ def _groups(items: Iterable[object]) -> Iterator[list[object]]:
 
 def _parts_of(group: list[object]) -> list[chunks.Part]:
     """Plain pickle is nearly twice as fast, and does unless an item holds code that travels by value."""
-    with contextlib.suppress(Exception):
+    with ignored():
         data, buffers = _pickled(group, pickle.dumps)
         if b"__main__" not in data:
             return [chunks.part_of(data), *buffers]

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy
 from ray import cloudpickle
 
+from tune_resume._common.containment import ignored
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.state import sequences
 from tune_resume._rllib.state.sequences import Layout
@@ -115,7 +116,7 @@ def first_digests(baseline: Baseline) -> dict[Path, int]:
             if not built.size:  # a number, whose digest has stayed
                 digests[(*path, name)] = built.digest or 0
             elif built.size <= _NOT_LOOKED_AT:
-                with contextlib.suppress(Exception):
+                with ignored():
                     digests[(*path, name)] = _checksum(built.value, baseline)
     return digests
 

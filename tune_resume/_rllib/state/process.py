@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ray import cloudpickle
 
 from tune_resume._common import generators
+from tune_resume._common.containment import ignored
 from tune_resume._rllib.state import env_internals, episode_ids, format_2, internals, owner_internals
 from tune_resume._rllib.state.env_processes import on_envs
 from tune_resume._rllib.state.envs import EnvState, SavedEnv, is_not_ours
@@ -161,7 +162,7 @@ class Process:
             self.envs[name] = EnvState(name, envs[name], self.baseline, can_replay, is_new)
         for role, vector in self.async_envs().items():
             if f"{role}/envs" in new:
-                with contextlib.suppress(Exception):  # a save names it
+                with ignored():  # a save names it
                     on_envs(vector, role, [bool] * vector.num_envs)
 
     def _find_variables(self) -> None:
