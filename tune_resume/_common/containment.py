@@ -1,4 +1,4 @@
-"""Keep our own failures from the user's run, and say what they cost."""
+"""Keeps a failure of tune_resume from ending the user's run, and warns of the feature that is lost."""
 
 import contextlib
 import contextvars
@@ -72,7 +72,7 @@ class Containment:
 
     @contextlib.contextmanager
     def forgetting(self) -> Iterator[None]:
-        """Let the warnings of a block that nobody hears be given again after it."""
+        """Forget the warnings of a block whose output is silenced, so that they can be given again."""
         before = set(self._reported)
         try:
             yield
@@ -80,12 +80,14 @@ class Containment:
             self._reported = before
 
     def warn_once(self, topic: str, text: str) -> bool:
-        """Returns whether this call was the one that warned."""
-        is_new = topic not in self._reported
+        """Warn unless the topic has had its warning. Returns whether this call warned."""
+        if topic in self._reported:
+            return False
         self._reported.add(topic)
-        if is_new := is_new and self.is_first(topic):
+        is_first = self.is_first(topic)
+        if is_first:
             obstacle(text)
-        return is_new
+        return is_first
 
 
 contained = Containment()  # for this process as a whole; a worker's hook makes it ask the other workers

@@ -1,4 +1,4 @@
-"""Random generators: those of a process, and those that objects hold."""
+"""Saves, restores and reseeds random generators: the global ones, and those that objects hold."""
 
 import contextlib
 import random
@@ -31,6 +31,7 @@ def put_back(states: dict[str, Any]) -> None:
 
 
 def put_back_cuda(states: list[Any]) -> None:
+    """Set the state of each GPU's generator. Torch must have been imported."""
     torch = sys.modules["torch"]
     for device, state in enumerate(states[: torch.cuda.device_count()]):
         # Reading starts CUDA, where a waiting seed would come after a waiting state. And setting even
@@ -41,7 +42,7 @@ def put_back_cuda(states: list[Any]) -> None:
 
 @contextlib.contextmanager
 def kept(seed: int | None = None) -> Iterator[None]:
-    """Leave the random numbers of a seeded script as they were, after a block that starts from `seed`."""
+    """Put the global generators back as they were after a block. With a `seed`, the block starts from it."""
     states = of_this_process()
     try:
         if seed is not None:
@@ -55,9 +56,12 @@ def kept(seed: int | None = None) -> Iterator[None]:
 
 
 def is_generator(value: object) -> bool:
-    is_torchs = "torch" in sys.modules and isinstance(value, sys.modules["torch"].Generator)
-    is_pythons = isinstance(value, random.Random) and not isinstance(value, random.SystemRandom)
-    return is_torchs or is_pythons or isinstance(value, numpy.random.Generator | numpy.random.RandomState)
+    """Tell whether a value is a random generator of Python, numpy or torch that has a state."""
+    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Generator):
+        return True
+    if isinstance(value, random.Random):
+        return not isinstance(value, random.SystemRandom)
+    return isinstance(value, numpy.random.Generator | numpy.random.RandomState)
 
 
 def copy_state(source: Any, target: Any) -> None:
@@ -81,6 +85,7 @@ def reseed(values: Iterable[Any], seeds: random.Random) -> None:
 
 
 def reseed_this_process(seeds: random.Random) -> None:
+    """Give new randomness to the global generators."""
     random.seed(seeds.getrandbits(64))
     numpy.random.seed(seeds.getrandbits(32))
     if torch := sys.modules.get("torch"):

@@ -1,4 +1,4 @@
-"""An actor or a placement group that trials can look up by its name, and that no record can hold."""
+"""Describes the named actors and placement groups that trials can look up, and no record can hold."""
 
 from collections.abc import Iterable
 from typing import Literal, TypedDict
@@ -7,7 +7,7 @@ from tune_resume._common.wording import option
 
 
 class Named(TypedDict):
-    """One of them, as an attempt lists it."""
+    """A named actor or placement group, as an attempt lists it."""
 
     kind: Literal["actor", "placement group"]
     name: str
@@ -15,13 +15,13 @@ class Named(TypedDict):
 
 
 def how_to_make() -> str:
+    """Return the advice for a resume that lacks a named actor or placement group."""
     return (
-        "Create each in the script that resumes, before fit(), and keep its handle. For a resume "
-        "from the path "
-        "alone, create it in a function that returns its handle, and give that to "
-        "ResumeRegistry.add_setup(). "
-        "The function runs in every process, so use get_if_exists=True. The new one starts without the old "
-        f"one's state. If the trials do not need one, name it with {option('allow_missing')}."
+        "Create each in the script that resumes, before fit(), and keep its handle. For a resume from the "
+        "path alone, create it in a function that returns its handle, and give that to "
+        "ResumeRegistry.add_setup(). The function runs in every process, so use get_if_exists=True. "
+        "The new one starts without the old one's state. "
+        f"If the trials do not need one, name it with {option('allow_missing')}."
     )
 
 

@@ -1,4 +1,4 @@
-"""Nested dicts, such as configs and results."""
+"""Walks and merges nested dicts, such as configs and results, and builds dataclasses from stored ones."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,9 @@ _Dataclass = TypeVar("_Dataclass")
 
 def leaves(nested: object, path: tuple[object, ...] = ()) -> Iterator[tuple[tuple[object, ...], object]]:
     """Yield each value of a nested dict with the keys that lead to it. A grid and `{}` are single values."""
-    for key, value in nested.items() if isinstance(nested, Mapping) else ():
+    if not isinstance(nested, Mapping):
+        return
+    for key, value in nested.items():
         if isinstance(value, dict) and value and not is_grid(value):
             yield from leaves(value, (*path, key))
         else:
@@ -27,16 +29,16 @@ def is_grid(value: object) -> bool:
 
 
 def merged(config: Mapping[Any, object], overrides: Any, opens: type = dict) -> dict[Any, Any]:
-    """Return `config` with nested `overrides`. Only the type that it `opens` is copied, as a dict."""
+    """Return `config` with nested `overrides`. Values of the type `opens` are merged, into new dicts."""
     result = dict(config)
-    as_text = {_json_key(key): key for key in config if not isinstance(key, str)}
+    by_json_key = {_json_key(key): key for key in config if not isinstance(key, str)}
     for key, value in overrides.items():
         # JSON and the command line spell the key 0 as "0".
         if not isinstance(key, str) and key not in result and _json_key(key) in result:
             result = {key if name == _json_key(key) else name: item for name, item in result.items()}
-        key = key if key in result else as_text.get(key, key)
-        old: Any = result.get(key)
-        if isinstance(value, opens) and isinstance(old, opens):
+        if key not in result:
+            key = by_json_key.get(key, key)
+        if isinstance(value, opens) and isinstance(result.get(key), opens):
             value = merged(result[key], value, opens)
         result[key] = value
     return result
@@ -49,11 +51,12 @@ def subscripted(name: str, path: tuple[object, ...]) -> str:
 
 def from_known_fields(cls: type[_Dataclass], stored: Mapping[str, object]) -> _Dataclass:
     """Build a dataclass from stored values. Missing fields get defaults, and unknown ones are ignored."""
-    known = vars(cls)["__dataclass_fields__"].keys()
-    if stored.keys() <= known:
+    known = cls.__dataclass_fields__.keys()  # type: ignore[attr-defined]
+    if stored.keys() <= known:  # the usual case, for each event of a large journal
         return cls(**stored)
     return cls(**{name: stored[name] for name in known & stored.keys()})
 
 
 def _json_key(key: object) -> str | None:
+    """Return the text that JSON makes of a key that is not text."""
     return json.dumps(key) if isinstance(key, int | float | None) else None

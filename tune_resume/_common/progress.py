@@ -1,4 +1,4 @@
-"""Tell the user how far slow work has come, in lines that also suit a job's log file."""
+"""Tells the user how far slow work has come, in lines that also suit a job's log file."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""A progress bar for long copies."""
+"""Shows a progress bar for a long copy. `rich` is imported only when a bar is shown."""
 
 import contextlib
 import sys

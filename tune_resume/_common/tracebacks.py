@@ -1,4 +1,4 @@
-"""This module reads the root exception and the user's own frame from the text of a trial's error."""
+"""Reads the root exception and the user's own frame from the text of a trial's error."""
 
 import re
 from collections.abc import Sequence
@@ -44,22 +44,31 @@ class Cause:
 def cause_of(text: str, origins: Sequence[str] = ()) -> Cause:
     """Parse a traceback. Paths become relative to the project, be it in `origins` or in the cache."""
     chain = _CHAINING.split(COLOURS.sub("", text).replace("\r\n", "\n"))
-    root, last = _exception_in(chain[0]), _exception_in(chain[-1])
-    frame = next(filter(None, (_users_frame(link, origins) for link in chain)), None)
+    for link in chain:
+        if frame := _users_frame(link, origins):
+            break
+
+    root = _exception_in(chain[0])
+    last = _exception_in(chain[-1])
     last_type, _, last_message = last.partition(":")
-    return Cause(root, frame, last if last_message and last_type != root.partition(":")[0] else None)
+    adds_to_root = last_message and last_type != root.partition(":")[0]
+    return Cause(root, frame, last if adds_to_root else None)
 
 
 def _exception_in(link: str) -> str:
+    """Return the exception of one traceback in a chain, as "Type: message"."""
     frames = list(_FRAME.finditer(link))
     if frames and (match := _EXCEPTION.search(link, frames[-1].end())):
-        line = match[1].rpartition(".")[2] + (f": {match[2].strip()}" if match[2] else "")
+        line = match[1].rpartition(".")[2]
+        if match[2]:
+            line += f": {match[2].strip()}"
     else:  # a dead actor has no traceback
         line = link.strip().partition("\n")[0] or "(an error without a text)"
     return line if len(line) <= _LONGEST_MESSAGE else f"{line[:_LONGEST_MESSAGE]}..."
 
 
 def _users_frame(link: str, origins: Sequence[str]) -> Frame | None:
+    """Return the innermost frame of a traceback that is in the user's code."""
     for path, line, function, code in reversed(_FRAME.findall(link)):
         file = path.replace("\\", "/")
         if match := _RECORDED_SOURCE.match(file):

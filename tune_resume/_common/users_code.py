@@ -1,4 +1,4 @@
-"""Tell the user's own code from Python's, that of installed packages, and ours."""
+"""Tells the user's own code from Python's, that of installed packages, and ours."""
 
 import functools
 import os
@@ -20,6 +20,7 @@ def attributes_of(module: object) -> dict[str, Any]:
 
 
 def file_of(module: object) -> str | None:
+    """Return a module's `__file__`, without running a lazy module's code."""
     file = attributes_of(module).get("__file__")
     return file if type(file) is str else None
 

@@ -1,4 +1,4 @@
-"""The wording that messages share."""
+"""The wording that messages share. Advice names either Python's arguments or the command's flags."""
 
 import contextlib
 import contextvars
@@ -53,14 +53,19 @@ def quoted(argument: str) -> str:
 
 def listed(text: str, items: Sequence[object], most: int = 20) -> str:
     """Return `text` with the first `most` items on indented lines below it, and a count of the others."""
-    more = [f"and {len(items) - most} more"] if len(items) > most else []
-    return "\n  ".join([text, *map(str, items[:most]), *more])
+    lines = [text, *map(str, items[:most])]
+    if len(items) > most:
+        lines.append(f"and {len(items) - most} more")
+    return "\n  ".join(lines)
 
 
 def in_short(phrases: Iterable[str], most: int = 8) -> str:
     """Return the first `most` of some phrases on one line, and a count of the others."""
     distinct = list(dict.fromkeys(phrases))
-    return ", ".join(distinct[:most]) + f" and {len(distinct) - most} more" * (len(distinct) > most)
+    text = ", ".join(distinct[:most])
+    if len(distinct) > most:
+        text += f" and {len(distinct) - most} more"
+    return text
 
 
 def how_to_supply(name: str) -> str:
