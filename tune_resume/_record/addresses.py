@@ -1,6 +1,6 @@
-"""The text that opens a place again: a path or a URI, with the store's endpoint and without credentials.
+"""Builds the path or URI that opens a folder again, with the store's endpoint and without credentials.
 
-It is made from the filesystem's settings, because at a launch Ray has kept nothing else of the user's URI.
+The URI comes from the filesystem's settings, because at a launch Ray keeps nothing else of the user's URI.
 """
 
 import posixpath
@@ -17,7 +17,7 @@ _AZURE = ".blob.core.windows.net"
 
 
 def address_of(filesystem: FileSystem, path: str) -> str | None:
-    """Return what `Folder.at` takes for this place, or None if that needs the filesystem itself."""
+    """Return the path or URI for `Folder.at`, or None if no URI can stand for the filesystem."""
     if isinstance(filesystem, SubTreeFileSystem):
         return address_of(filesystem.base_fs, posixpath.join(filesystem.base_path, path.lstrip("/")))
     if (inner := fsspec_of(filesystem)) is not None:
@@ -29,9 +29,8 @@ def address_of(filesystem: FileSystem, path: str) -> str | None:
             return _s3_uri(path, options_of(filesystem))
         case "gcs":
             options = options_of(filesystem)
-            return _uri(
-                "gcs://anonymous@" if options.get("anonymous") else "gcs://", path, _endpoint(options)
-            )
+            start = "gcs://anonymous@" if options.get("anonymous") else "gcs://"
+            return _uri(start, path, _endpoint(options))
         case "abfs":
             return _azure_uri(path, options_of(filesystem))
         case "hdfs":
@@ -47,8 +46,9 @@ def options_of(filesystem: FileSystem) -> dict[str, Any]:
 
 def _s3_uri(path: str, options: Mapping[str, Any]) -> str:
     query = _endpoint(options)
-    own = ("region", "tls_ca_file_path") if query else ()  # AWS itself tells a bucket's region
-    return _uri("s3://", path, query | {name: options[name] for name in own if options.get(name)})
+    if query:  # AWS itself tells a bucket's region
+        query |= {name: options[name] for name in ("region", "tls_ca_file_path") if options.get(name)}
+    return _uri("s3://", path, query)
 
 
 def _fsspec_uri(path: str, filesystem: Any) -> str | None:
@@ -59,7 +59,8 @@ def _fsspec_uri(path: str, filesystem: Any) -> str | None:
         endpoint = settings.get("endpoint_url") or getattr(filesystem, "endpoint_url", None)
         return _s3_uri(path, {"endpoint_override": endpoint, "region": settings.get("region_name")})
     if "abfs" in protocols and (client := getattr(filesystem, "service_client", None)):
-        account, url = client.account_name, urlsplit(client.url)
+        account = client.account_name
+        url = urlsplit(client.url)
         host = url.netloc.rpartition("@")[2]
         blob = host.removeprefix(account) if host.startswith(f"{account}.") else host
         hosts = {"blob_storage_authority": blob, "dfs_storage_authority": blob.replace(".blob.", ".dfs.")}
@@ -68,9 +69,8 @@ def _fsspec_uri(path: str, filesystem: Any) -> str | None:
 
 
 def _azure_uri(path: str, options: Mapping[str, Any]) -> str:
-    account, query = options["account_name"], dict[str, str]()
-    if options["blob_storage_scheme"] == "http":
-        query["enable_tls"] = "false"
+    account = options["account_name"]
+    query = {"enable_tls": "false"} if options["blob_storage_scheme"] == "http" else {}
     if options["blob_storage_authority"] == _AZURE:
         return _uri(f"abfs://{account}{_AZURE}/", path, query)
     hosts = {name: options[name] for name in ("blob_storage_authority", "dfs_storage_authority")}
@@ -78,18 +78,22 @@ def _azure_uri(path: str, options: Mapping[str, Any]) -> str:
 
 
 def _hdfs_uri(path: str, options: Mapping[str, Any]) -> str:
-    host, port = options.get("host", "default"), options.get("port")  # pyarrow puts the scheme into `host`
-    return _uri("hdfs://" if host == "default" else host + (f":{port}" if port else ""), path, {})
+    host = options.get("host", "default")  # pyarrow puts the scheme into `host`
+    if host == "default":
+        host = "hdfs://"
+    elif port := options.get("port"):
+        host += f":{port}"
+    return _uri(host, path, {})
 
 
 def _endpoint(options: Mapping[str, Any]) -> dict[str, str]:
     scheme, _, host = str(options.get("endpoint_override") or "").rpartition("://")
     if not host:
         return {}
-    is_plain = (scheme or options.get("scheme")) == "http"
-    return {"endpoint_override": re.sub(r".*@", "", host).rstrip("/")} | (
-        {"scheme": "http"} if is_plain else {}
-    )
+    query = {"endpoint_override": re.sub(r".*@", "", host).rstrip("/")}
+    if (scheme or options.get("scheme")) == "http":
+        query["scheme"] = "http"
+    return query
 
 
 def _uri(start: str, path: str, query: Mapping[str, str]) -> str:

@@ -1,4 +1,7 @@
-"""Artifacts are stored by hash and streamed, so that memory does not grow with their size."""
+"""Stores the user's artifacts as blobs: one for each file, and an index that lists those.
+
+The files are streamed, so that memory does not grow with their size.
+"""
 
 import hashlib
 import json
@@ -18,6 +21,7 @@ Index = dict[str, tuple[int, str]]  # name, starting with the artifact's own -> 
 
 
 def files_of(path: Path) -> dict[str, Path]:
+    """Return the files of an artifact, by names that start with the artifact's own."""
     if not path.is_dir():
         return {path.name: path}
     found = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
@@ -25,6 +29,7 @@ def files_of(path: Path) -> dict[str, Path]:
 
 
 def index_of(path: Path) -> bytes:
+    """Hash the files of an artifact, and return its `Index` as JSON."""
     index: Index = {}
     for name, file in files_of(path).items():
         size = file.stat().st_size
@@ -34,6 +39,7 @@ def index_of(path: Path) -> bytes:
 
 
 def store(path: Path, index: bytes, blobs: Blobs) -> None:
+    """Copy the files of an artifact that the record lacks, and add its index to the unsaved blobs."""
     stored = blobs.folder.sizes()
     for name, (size, digest) in json.loads(index).items():
         if stored.get(digest) == size:
@@ -51,6 +57,7 @@ def store(path: Path, index: bytes, blobs: Blobs) -> None:
 
 
 def read_index(digest: str, blobs: Blobs) -> Index:
+    """Return an artifact's stored index, after a check of its names and hashes."""
     index: Index = json.loads(blobs.get(digest, "the index of an artifact"))
     for name, (_, file_digest) in index.items():
         check_stays_inside(name)
@@ -60,10 +67,12 @@ def read_index(digest: str, blobs: Blobs) -> Index:
 
 
 def fetch(digest: str, blobs: Blobs, destination: Path) -> None:
+    """Write the files of a stored artifact under `destination`. Raises `DamagedRecord` for a bad one."""
     for name, (size, file_digest) in read_index(digest, blobs).items():
-        (destination / name).parent.mkdir(parents=True, exist_ok=True)
+        path = destination / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with blobs.folder.open(file_digest) as stream, (destination / name).open("wb") as file:
+            with blobs.folder.open(file_digest) as stream, path.open("wb") as file:
                 is_whole = _copy(stream, file, size, f"Fetching {name}") == file_digest
         except FileNotFoundError:
             raise blobs.damage(file_digest, f"the artifact {name!r}", missing=True) from None
@@ -73,7 +82,8 @@ def fetch(digest: str, blobs: Blobs, destination: Path) -> None:
 
 def _copy(stream: IO[bytes], destination: IO[bytes] | None, size: int, label: str) -> str:
     """Copy no more than `size` bytes, and return their hash."""
-    digest, left = hashlib.sha256(), size
+    digest = hashlib.sha256()
+    left = size
     with progress_bar(label, size) as advance:
         while left > 0 and (chunk := stream.read(min(left, _CHUNK))):
             digest.update(chunk)

@@ -1,4 +1,7 @@
-"""What one launch or resume ran. Each attempt is complete, so a resume needs only the newest."""
+"""An attempt describes one launch or resume. Each is complete, so a resume needs only the newest.
+
+The names of the fields are the keys of the stored JSON. `docs/record.md` describes them.
+"""
 
 from __future__ import annotations
 
@@ -68,6 +71,7 @@ def _default_options() -> Options:
 
 
 def utc_now() -> str:
+    """Return the time in ISO format, to the second."""
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
@@ -178,20 +182,19 @@ class Attempt:
 
     @property
     def launch_key(self) -> str:
-        """What tells a first attempt from those of other experiments. A fork has that of its original."""
+        """Identifies an experiment by its first attempt. A fork has the key of its original."""
         return self.origin.get("launch") or f"{self.time}{self.host}"
 
     @property
     def artifact_places(self) -> dict[str, str]:
+        """The index of the artifact that the code makes at each "module:path" in the project."""
         return {place: digest for digest, place in self.artifacts.items() if place} | self.places
 
     @classmethod
     def of(cls, /, **stored: object) -> Attempt:
         """Build an attempt from fields as its file has them."""
-        groups: dict[str, object] = {
-            name: from_known_fields(group, stored) for name, group in _GROUPS.items()
-        }
-        return from_known_fields(cls, stored | groups)
+        stored |= {name: from_known_fields(group, stored) for name, group in _GROUPS.items()}
+        return from_known_fields(cls, stored)
 
     def to_json(self) -> bytes:
         return json.dumps(self._flat(), indent=1).encode()
@@ -212,6 +215,7 @@ class Attempt:
         return None
 
     def _flat(self) -> dict[str, object]:
+        """Return the fields as the file has them, with those of the groups at the top level."""
         fields = dict(vars(self))
         for name in _GROUPS:
             fields |= vars(fields.pop(name))

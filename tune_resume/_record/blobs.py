@@ -26,13 +26,14 @@ def is_digest(text: object) -> bool:
 class Blobs:
     """Stores blobs in a folder. New ones wait in memory until `save`, so that planning writes nothing."""
 
-    denied = 0  # the permissions that the files which they were made from do not give
+    denied = 0  # permission bits that a source file lacks, and that the blobs therefore lack too
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.unsaved: dict[str, bytes] = {}
 
     def add(self, data: bytes) -> str:
+        """Keep a blob in memory until `save`, and return its hash."""
         if len(data) > LARGEST_BLOB:
             raise OverflowError(f"it takes over {LARGEST_BLOB >> 30} GiB")
         digest = digest_of(data)
@@ -40,6 +41,7 @@ class Blobs:
         return digest
 
     def get(self, digest: str, what: str) -> bytes:
+        """Return a blob, or raise a `DamagedRecord` that names its contents as `what`."""
         if digest in self.unsaved:
             return self.unsaved[digest]
         data = self.folder.read(digest, LARGEST_BLOB) if is_digest(digest) else None
@@ -48,6 +50,7 @@ class Blobs:
         return data
 
     def damage(self, digest: str, what: str, *, missing: bool) -> DamagedRecord:
+        """Return the error for a blob that is missing or does not match its hash."""
         fault = "is missing" if missing else "does not match its hash"
         return DamagedRecord(
             f"The record is damaged: {self.folder / str(digest)}, which holds {what}, {fault}. "
@@ -55,6 +58,7 @@ class Blobs:
         )
 
     def save(self) -> None:
+        """Write the new blobs that the folder does not have yet."""
         if not self.unsaved:
             return
         stored = self.folder.sizes()

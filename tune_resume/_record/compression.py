@@ -13,7 +13,7 @@ def compressed(data: bytes) -> bytes:
 
 def decompressed(data: bytes | memoryview, limit: int) -> bytes:
     """Return what comes before any damage, and at most about `limit` bytes."""
-    chunks = list[bytes]()
+    chunks: list[bytes] = []
     with (
         contextlib.suppress(OSError),
         pyarrow.CompressedInputStream(pyarrow.BufferReader(data), "zstd") as stream,

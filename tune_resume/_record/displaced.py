@@ -1,4 +1,7 @@
-"""Read a launch whose trials' files have made way for another launch as if they were still in place."""
+"""Shows a launch's displaced trial folders as if they were still in the experiment's folder.
+
+Where two launches into one folder use the same names, the trial folders of one move into its record.
+"""
 
 from dataclasses import dataclass
 
@@ -13,16 +16,17 @@ class _View(Folder):
     trials: frozenset[str]
 
     def path(self, name: str) -> str:
-        is_displaced = name.partition("/")[0] in self.trials
-        return self.displaced.path(name) if is_displaced else super().path(name)
+        return self.displaced.path(name) if self._is_displaced(name) else super().path(name)
 
     def sizes(self) -> dict[str, int]:
-        in_place = super().sizes().items()
-        own = {name: size for name, size in in_place if name.partition("/")[0] not in self.trials}
-        return own | self.displaced.sizes()
+        in_place = {name: size for name, size in super().sizes().items() if not self._is_displaced(name)}
+        return in_place | self.displaced.sizes()
+
+    def _is_displaced(self, name: str) -> bool:
+        return name.partition("/")[0] in self.trials
 
 
-def seen_with(experiment: Folder, displaced: Folder) -> Folder:
-    """Return the experiment's folder as the launch sees it to which `displaced` belongs."""
+def with_displaced_trials(experiment: Folder, displaced: Folder) -> Folder:
+    """Return the experiment's folder, with the trial folders under `displaced` back in their places."""
     trials = frozenset(displaced.names())
     return _View(experiment.filesystem, experiment.root, displaced, trials) if trials else experiment

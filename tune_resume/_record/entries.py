@@ -1,6 +1,6 @@
-"""The journal's entries, the files that hold them, and reading those.
+"""Reads the journal, and defines the lines and files that it consists of.
 
-An entry is one line with a checksum, so it is whole or absent.
+An entry is one line: a CRC-32, the entry's number, and its events as JSON. So it is whole or absent.
 """
 
 import functools
@@ -21,7 +21,8 @@ from tune_resume.errors import DamagedRecord
 PACKED = ".pack"  # not ".zst", which pyarrow would unpack, or pack again, as it copies the file
 _LARGEST_FILE = 1 << 30
 _FILE = re.compile(r"([\d-]+/)?(\d+)-(\d+)-(\d+)\.(?:log|pack)")
-_FILES_AT_HAND = 4
+_CACHED_FILES = 4
+_NO_END = 1 << 62  # higher than the number of any entry
 
 
 class Entry(NamedTuple):
@@ -37,7 +38,7 @@ class JournalFile(NamedTuple):
     """A file of the journal, with the entries that its name promises."""
 
     name: str
-    is_loose: bool
+    is_loose: bool  # not yet packed with its neighbours
     attempt: int
     first: int
     last: int
@@ -51,8 +52,12 @@ def line_of(number: int, elapsed_s: float, events: list[str]) -> bytes:
 
 
 def list_files(record: Record) -> list[JournalFile]:
-    matches = ((_FILE.fullmatch(name), size) for name, size in sorted(record.journal.sizes().items()))
-    return [JournalFile(m[0], bool(m[1]), int(m[2]), int(m[3]), int(m[4]), size) for m, size in matches if m]
+    """Return the journal's files, in the order of their names."""
+    files = []
+    for name, size in sorted(record.journal.sizes().items()):
+        if match := _FILE.fullmatch(name):
+            files.append(JournalFile(name, bool(match[1]), int(match[2]), int(match[3]), int(match[4]), size))
+    return files
 
 
 class JournalReader:
@@ -61,26 +66,27 @@ class JournalReader:
     `last` is the highest number, `lost` counts the gaps, and `files` has each file's size and CRC-32.
     """
 
-    def __init__(self, record: Record, after: int = 0, up_to: int | None = None) -> None:
-        self._lines: dict[int, tuple[int, bytes]] = {}
-        self._promised = 0
-        self._wanted = range(after + 1, 1 << 62 if up_to is None else up_to + 1)
-        self.files: dict[str, tuple[int, int]] = {}
-        while not self._read_files(record):
+    def __init__(self, record: Record, after: int = 0, up_to: int = _NO_END) -> None:
+        self._lines: dict[int, tuple[int, bytes]] = {}  # number -> attempt and JSON
+        self._promised = 0  # the entries below this number were written whole, as the files' names show
+        while not self._read_files(record, range(after + 1, up_to + 1)):
             pass
+
         self.last = max([after, *self._lines, record.latest.first_entry - 1])
         baselines = [attempt.first_entry for attempt in record.attempts if attempt.baseline]
         # A kill can tear the very last write. Any other entry that is missing was damaged afterwards.
         expected = range(max([after + 1, *baselines]), max(self.last + 1, self._promised))
         self.lost = len(expected) - sum(number in expected for number in self._lines)
 
-    def _read_files(self, record: Record) -> bool:
+    def _read_files(self, record: Record, wanted: range) -> bool:
         """Read every file. Returns False if a live driver packed some of the files meanwhile."""
-        listed, spans, wanted = list_files(record), _spans(record), self._wanted
+        listed = list_files(record)
         files = [file for file in listed if file.last >= wanted.start and file.first < wanted.stop]
         with ThreadPoolExecutor(1 if record.journal.is_local else 16) as pool:
             contents = list(pool.map(lambda file: record.journal.read(file.name, _LARGEST_FILE), files))
-        self.files = {}
+
+        spans = _spans(record)
+        self.files: dict[str, tuple[int, int]] = {}
         for file, data in zip(files, contents, strict=True):
             span = spans.get(file.attempt, range(0))
             if file.last in span:
@@ -93,6 +99,7 @@ class JournalReader:
 
     @property
     def size(self) -> int:
+        """The bytes of JSON in the entries."""
         return sum(len(text) for _, text in self._lines.values())
 
     def __iter__(self) -> Iterator[Entry]:
@@ -104,16 +111,18 @@ class EntryFinder:
     """Reads single entries from `files`, which no driver changes any more."""
 
     def __init__(self, record: Record, files: Collection[JournalFile]) -> None:
-        self._record, self._files, self._spans = record, files, _spans(record)
-        self._entries_in = functools.lru_cache(_FILES_AT_HAND)(self._read)
+        self._record = record
+        self._files = files
+        self._spans = _spans(record)
+        self._entries_in = functools.lru_cache(_CACHED_FILES)(self._read)
         self._recent: list[JournalFile] = []
 
     def events_of(self, number: int) -> list[Event]:
         """Return an entry's events. Raises `DamagedRecord` if its file no longer has it."""
         for files in (self._recent, self._files):  # a long list is searched once for each file, not entry
-            holders = [f for f in files if f.first <= number <= f.last and number in self._spans[f.attempt]]
-            for file in holders:
-                if entry := self._entries_in(file)(number):
+            for file in files:
+                may_have_it = file.first <= number <= file.last and number in self._spans[file.attempt]
+                if may_have_it and (entry := self._entries_in(file)(number)):
                     self._recent = [file]
                     return entry.events
         raise DamagedRecord(
@@ -122,6 +131,7 @@ class EntryFinder:
         )
 
     def _read(self, file: JournalFile) -> Callable[[int], Entry | None]:
+        """Read a file, and return a function that parses one of its entries on demand."""
         lines = _lines_in(file, self._record.journal.read(file.name, _LARGEST_FILE))
 
         @functools.cache
@@ -140,18 +150,30 @@ def read_snapshot(record: Record, snapshot: Snapshot) -> bytes | None:
 
 def _spans(record: Record) -> Mapping[int, range]:
     """Return the numbers that each attempt may write. A driver that was displaced can write later ones."""
-    ends = [*(attempt.first_entry for attempt in record.attempts[1:]), 1 << 62]
-    return {a.number: range(a.first_entry, end) for a, end in zip(record.attempts, ends, strict=True)}
+    spans = {}
+    end = _NO_END
+    for attempt in reversed(record.attempts):
+        spans[attempt.number] = range(attempt.first_entry, end)
+        end = attempt.first_entry
+    return spans
 
 
 def _lines_in(file: JournalFile, data: bytes | None) -> dict[int, bytes]:
     """Return a file's lines by their numbers, unchecked."""
-    text = decompressed(data, _LARGEST_FILE) if data and file.name.endswith(PACKED) else data or b""
-    numbered = ((line[9:30].partition(b" ")[0], line) for line in text.split(b"\n"))
-    return {int(number): line for number, line in numbered if number.isdigit()}
+    if not data:
+        return {}
+    if file.name.endswith(PACKED):
+        data = decompressed(data, _LARGEST_FILE)
+    lines = {}
+    for line in data.split(b"\n"):
+        number = line[9:30].partition(b" ")[0]  # after the checksum
+        if number.isdigit():
+            lines[int(number)] = line
+    return lines
 
 
 def _checked(line: bytes) -> bytes | None:
+    """Return the JSON of a line, or None if its checksum is wrong."""
     checksum, _, body = line.partition(b" ")
     return body.partition(b" ")[2] if body and checksum == _checksum(body) else None
 

@@ -1,14 +1,26 @@
-"""The events that the journal holds, and their form as JSON. `docs/record.md` describes each."""
+"""The events that the journal holds. `docs/record.md` describes each.
+
+An event is stored as a JSON object whose keys are the names of its fields, so those names must not change.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, get_args
 
 from tune_resume._common.nested import from_known_fields
 
-PENDING, RUNNING, PAUSED, TERMINATED, ERROR = "PENDING", "RUNNING", "PAUSED", "TERMINATED", "ERROR"
+# The statuses of a trial, as Tune spells them.
+PENDING = "PENDING"
+RUNNING = "RUNNING"
+PAUSED = "PAUSED"
+TERMINATED = "TERMINATED"
+ERROR = "ERROR"
 
 # Why a trial ended.
-BY_ITSELF, BY_RULE, BY_SCHEDULER, BY_BUDGET, NODE_LOST = "itself", "rule", "scheduler", "budget", "node_lost"
+BY_ITSELF = "itself"
+BY_RULE = "rule"
+BY_SCHEDULER = "scheduler"
+BY_BUDGET = "budget"
+NODE_LOST = "node_lost"
 BY_STOP_ALL = "stop_all"  # a stopping rule ended the whole experiment
 BY_FORK = "fork"  # closes the search for good: a fork holds one trial
 SKIPPED = "skipped"  # by resume_unfinished=False
@@ -21,7 +33,7 @@ LogMarks = dict[str, list[int]]
 class Point:
     """Where a trial can go on from: its start, a checkpoint, or another trial's checkpoint under PBT."""
 
-    serial: int
+    serial: int  # counts the trial's points
     tag: str
     pickled_config: str
     checkpoint: str | None = None  # relative to the experiment
@@ -35,7 +47,7 @@ class Point:
 
 @dataclass(frozen=True, slots=True)
 class PointReached:
-    """A trial was created, saved, or given a new config. It says who the trial is, in case of damage."""
+    """A trial was created, saved, or given a new config. Each names the trial, in case of damage."""
 
     type: ClassVar = "point"
     trial: str
@@ -64,7 +76,7 @@ class ResultReported:
     exact_config: str = ""
     from_log: bool = False  # taken from result.json by a resume
     logs: LogMarks | None = None  # of those that have grown since the row before
-    tally: str = ""  # now and then, a pickle of Tune's extremes and averages of the results so far
+    tally: str = ""  # now and then, a pickle of Tune's `metric_analysis` of the results so far
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,30 +174,29 @@ class StepRepeated:
 
 
 @dataclass(frozen=True, slots=True)
-class SnapshotSaved:
-    """The searcher and the scheduler were pickled into this file, knowing every event before."""
+class _PickleSaved:
+    """A pickle was written to a file among the record's snapshots."""
+
+    name: str
+    digest: str
+
+
+class SnapshotSaved(_PickleSaved):
+    """The searcher and the scheduler were pickled, knowing every event before."""
 
     type: ClassVar = "snapshot"
-    name: str
-    digest: str
 
 
-@dataclass(frozen=True, slots=True)
-class CallbacksSaved:
-    """The states of the user's callbacks were pickled into this file, knowing every event before."""
+class CallbacksSaved(_PickleSaved):
+    """The states of the user's callbacks were pickled, knowing every event before."""
 
     type: ClassVar = "callbacks"
-    name: str
-    digest: str
 
 
-@dataclass(frozen=True, slots=True)
-class SearcherSaved:
-    """A searcher was pickled into this file, so that snapshots need only say what it has heard since."""
+class SearcherSaved(_PickleSaved):
+    """A searcher was pickled, so that snapshots need only say what it has heard since."""
 
     type: ClassVar = "searcher"
-    name: str
-    digest: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,16 +236,22 @@ TYPES = tuple(_CLASSES)
 
 def to_json(event: Event) -> dict[str, object]:
     """Return an event's type and those of its fields that do not have their default."""
-    pairs = ((member, getattr(event, name)) for name, member in event.__dataclass_fields__.items())
-    values = {member.name: value for member, value in pairs if value is not member.default}
-    if isinstance(point := values.get("point"), Point):
-        values["point"] = {name: getattr(point, name) for name in point.__dataclass_fields__}
-    return {"type": event.type, **values}
+    values: dict[str, object] = {"type": event.type}
+    for name, member in event.__dataclass_fields__.items():
+        value = getattr(event, name)
+        if isinstance(value, Point):
+            value = {key: getattr(value, key) for key in value.__dataclass_fields__}
+        if value is not member.default:
+            values[name] = value
+    return values
 
 
 def from_json(stored: list[dict[str, Any]]) -> list[Event]:
     """Return the events that `to_json` gave, without the types and fields that a later release added."""
+    events = []
     for values in stored:
         if "point" in values:
             values["point"] = from_known_fields(Point, values["point"])
-    return [from_known_fields(cls, values) for values in stored if (cls := _CLASSES.get(values.pop("type")))]
+        if cls := _CLASSES.get(values.pop("type")):
+            events.append(from_known_fields(cls, values))
+    return events

@@ -19,9 +19,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow.fs
+from pyarrow.fs import FileInfo, FileSystem, FileType, LocalFileSystem
 
 from tune_resume._record.addresses import address_of, options_of
-from tune_resume._record.listings import fsspec_of, listing, lists_folders, uncached
+from tune_resume._record.listings import fsspec_spelling, listing, lists_folders, uncached
 from tune_resume.errors import DamagedRecord, ExperimentNotFound, ResumeError
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
@@ -36,18 +37,19 @@ LARGEST_READ = 4 << 30
 class Folder:
     """Reads and writes under `root` on a filesystem. Names are relative and use forward slashes."""
 
-    filesystem: pyarrow.fs.FileSystem
+    filesystem: FileSystem
     root: str
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str], filesystem: pyarrow.fs.FileSystem | None = None) -> Folder:
+    def at(cls, path: str | os.PathLike[str], filesystem: FileSystem | None = None) -> Folder:
+        """Return the folder at a local path, at a URI, or at a path or URI on the given filesystem."""
         text = os.fspath(path)
-        if filesystem is not None and not isinstance(filesystem, pyarrow.fs.LocalFileSystem):
-            return cls(filesystem, (_path_in(text, filesystem) if _URI.match(text) else text).rstrip("/"))
+        if filesystem is not None and not isinstance(filesystem, LocalFileSystem):
+            return cls(filesystem, _path_in(text, filesystem).rstrip("/"))
         if not _URI.match(text):
-            return cls(pyarrow.fs.LocalFileSystem(), Path(text).expanduser().resolve().as_posix())
+            return cls(LocalFileSystem(), Path(text).expanduser().resolve().as_posix())
         try:
-            filesystem, root = pyarrow.fs.FileSystem.from_uri(text)
+            filesystem, root = FileSystem.from_uri(text)
         except (ValueError, OSError) as error:
             shown = without_credentials(text)
             cause = str(error).replace(text, shown)
@@ -80,21 +82,22 @@ class Folder:
 
     @property
     def is_local(self) -> bool:
-        return isinstance(self.filesystem, pyarrow.fs.LocalFileSystem)
+        return isinstance(self.filesystem, LocalFileSystem)
 
     def path(self, name: str) -> str:
+        """Return the path that the filesystem takes for a name in this folder."""
         return posixpath.join(self.root, name) if name else self.root
 
     def exists(self, name: str = "") -> bool:
-        return bool(self._type(name) != pyarrow.fs.FileType.NotFound)
+        return bool(self._type(name) != FileType.NotFound)
 
     def is_folder(self, name: str) -> bool:
-        return bool(self._type(name) == pyarrow.fs.FileType.Directory)
+        return bool(self._type(name) == FileType.Directory)
 
-    def _type(self, name: str) -> pyarrow.fs.FileType:
+    def _type(self, name: str) -> FileType:
         found = self._info(name).type
-        if found == pyarrow.fs.FileType.NotFound and not lists_folders(self.filesystem):
-            return pyarrow.fs.FileType.Directory if (self / name).names() else found
+        if found == FileType.NotFound and not lists_folders(self.filesystem) and (self / name).names():
+            return FileType.Directory
         return found
 
     def names(self) -> list[str]:
@@ -102,7 +105,7 @@ class Folder:
         return self._names(recursive=not lists_folders(self.filesystem))
 
     def shallow_names(self) -> list[str]:
-        """Return the same without ever listing what lies deeper, so on some stores only the files."""
+        """Return the names directly inside without a recursive listing. Some stores then omit the folders."""
         return self._names(recursive=False)
 
     def _names(self, recursive: bool) -> list[str]:
@@ -118,13 +121,14 @@ class Folder:
         found = listing(self.filesystem, self.root, recursive=True)
         return {name: info.size for name, info in found.items() if info.is_file}
 
-    def _info(self, name: str) -> pyarrow.fs.FileInfo:
+    def _info(self, name: str) -> FileInfo:
         return uncached(self.filesystem).get_file_info(self.path(name))
 
     def open(self, name: str) -> pyarrow.NativeFile:
         return uncached(self.filesystem).open_input_stream(self.path(name), compression=None)
 
     def create(self, name: str) -> pyarrow.NativeFile:
+        """Open a file for writing, and make the folders above it if they are missing."""
         path = self.path(name)
         try:
             return for_writing(self.filesystem).open_output_stream(path, compression=None)
@@ -136,7 +140,8 @@ class Folder:
         """Return a file's bytes, or None if it is absent. One of over `limit` bytes is refused unread."""
         # A store's client asks for the size and then for the bytes, and fails if the file changes between.
         deadline = time.monotonic() + _QUICK_FAILURE_S
-        for pause_s in () if self.is_local else _REREAD_AFTER_S:
+        pauses = () if self.is_local else _REREAD_AFTER_S
+        for pause_s in pauses:
             try:
                 return self._read(name, limit)
             except Exception as error:  # each client has errors of its own
@@ -149,8 +154,10 @@ class Folder:
         try:
             with self.open(name) as stream:
                 start = stream.read(_CHUNK)
-                is_long = len(start) == _CHUNK  # only then is its size worth a request
-                if (self._info(name).size if is_long else len(start)) > limit:
+                size = len(start)
+                if size == _CHUNK:  # only a long file's size is worth a request
+                    size = self._info(name).size
+                if size > limit:
                     raise DamagedRecord(
                         f"{self / name} is over {limit >> 20:,} MiB, the limit for such a file, so it is "
                         "damaged or does not belong there. Replace it from a backup, or move it away."
@@ -160,6 +167,7 @@ class Folder:
             return None
 
     def head(self, name: str, size: int) -> bytes:
+        """Return the first `size` bytes of a file."""
         with self.open(name) as stream:
             return bytes(stream.read(size))
 
@@ -169,22 +177,26 @@ class Folder:
     def copy_part(self, name: str, destination: Folder, start: int, end: int | None = None) -> None:
         """Write a range of a file's bytes to the same name under `destination`."""
         with self.open_to_seek(name) as file, destination.create(name) as copy:
-            end = file.size() if end is None else end
+            if end is None:
+                end = file.size()
             for offset in range(start, end, 8 * _CHUNK):
                 file.seek(offset)
                 copy.write(file.read_buffer(min(8 * _CHUNK, end - offset)))
 
     def checksum(self, name: str) -> int:
+        """Return the CRC-32 of a file."""
+        crc = 0
         with self.open(name) as stream:
-            chunks = iter(lambda: stream.read(_CHUNK), b"")
-            return functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), chunks, 0)
+            while chunk := stream.read(_CHUNK):
+                crc = zlib.crc32(chunk, crc)
+        return crc
 
     def write(self, name: str, data: bytes) -> None:
         with self.create(name) as stream:
             stream.write(data)
 
     def flush(self, names: Iterable[str]) -> None:
-        """Make files, and the folders down to them, outlast a power cut. A store has seen to that."""
+        """Make files, and the folders down to them, outlast a power cut. An object store needs no flush."""
         if not self.is_local:
             return
         files = list(map(Path, names))
@@ -202,10 +214,12 @@ class Folder:
                 self.delete(name)
 
     def delete(self, name: str) -> None:
+        """Delete a file, if it exists."""
         with contextlib.suppress(FileNotFoundError):
             uncached(self.filesystem).delete_file(self.path(name))
 
     def delete_tree(self) -> None:
+        """Delete this folder and all that it holds, if it exists."""
         try:
             uncached(self.filesystem).delete_dir(self.root)
         except OSError as error:
@@ -216,11 +230,17 @@ class Folder:
                 raise
 
     def move(self, name: str, destination: Folder) -> None:
-        """Move a file, or on a disk a folder, under `destination` if it exists. A link is not followed."""
+        """Move a file, or on a disk a folder, under `destination`. One that is missing is no error.
+
+        A name that is taken there gets a suffix, as in "name.2". A link is not followed.
+        """
         if not self._has_entry(name):
             return
-        names = itertools.chain([name], (f"{name}.{number}" for number in itertools.count(2)))
-        new_name = next(free for free in names if not destination._has_entry(free))
+        new_name = name
+        suffixes = itertools.count(2)
+        while destination._has_entry(new_name):
+            new_name = f"{name}.{next(suffixes)}"
+
         target = destination.path(new_name)
         self.filesystem.create_dir(posixpath.dirname(target))
         if self.is_local:
@@ -237,14 +257,16 @@ class Folder:
         return os.path.lexists(self.path(name)) if self.is_local else self.exists(name)
 
 
-def _path_in(uri: str, filesystem: pyarrow.fs.FileSystem) -> str:
+def _path_in(uri: str, filesystem: FileSystem) -> str:
     """Return the path of a URI that comes with its filesystem, since Ray takes only a path with one."""
+    if not _URI.match(uri):
+        return uri
     store = (address_of(filesystem, "") or "").partition("?")[0]
     if store.startswith(("s3:", "gcs:")):
         return unquote(without_credentials(uri).partition("://")[2])
     if store.startswith("abfs:") and (uri.startswith(store) or filesystem.type_name == "abfs"):
         return Folder.at(uri).root  # the container has several places in such a URI
-    return str(getattr(fsspec_of(filesystem), "_strip_protocol", str)(uri))
+    return fsspec_spelling(filesystem, uri)
 
 
 def _flush(path: Path) -> None:
@@ -267,15 +289,19 @@ def _scan(folder: str) -> list[os.DirEntry[str]]:
 
 
 def _local_sizes(folder: str, prefix: str, links: tuple[str, ...]) -> Iterator[tuple[str, int]]:
-    """Yield names and sizes without pyarrow, which fails on non-UTF-8 names and on links to a parent."""
+    """Yield names and sizes without pyarrow, which fails on non-UTF-8 names and on links to a parent.
+
+    `links` has the folders from which a link was followed to get here, so that a cycle is noticed.
+    """
     for entry in _scan(folder):
         if not entry.is_symlink() and entry.is_dir():
             yield from _local_sizes(entry.path, f"{prefix}{entry.name}/", links)
         elif entry.is_symlink() and os.path.isdir(entry):
-            real, here = os.path.realpath(entry), (*links, os.path.realpath(folder))
-            if not any(Path(place).is_relative_to(real) for place in here):
+            target = os.path.realpath(entry)
+            visited = (*links, os.path.realpath(folder))
+            if not any(Path(place).is_relative_to(target) for place in visited):
                 with contextlib.suppress(PermissionError):
-                    yield from _local_sizes(entry.path, f"{prefix}{entry.name}/", here)
+                    yield from _local_sizes(entry.path, f"{prefix}{entry.name}/", visited)
         else:
             with contextlib.suppress(OSError):  # a link to nothing, or a file that has just been deleted
                 yield prefix + entry.name, entry.stat().st_size
@@ -286,7 +312,7 @@ def storage_errors(place: object) -> Iterator[None]:
     """Raise a failure of the storage or of the memory as a `ResumeError`."""
     try:
         yield
-    except (BrokenPipeError, ResumeError):  # the output's is not ours to explain, and ours is explained
+    except (BrokenPipeError, ResumeError):  # a closed stdout is no failure of the storage
         raise
     except OSError as error:
         raise ResumeError(
@@ -299,7 +325,7 @@ def storage_errors(place: object) -> Iterator[None]:
         ) from error
 
 
-def for_writing(filesystem: pyarrow.fs.FileSystem) -> pyarrow.fs.FileSystem:
+def for_writing(filesystem: FileSystem) -> FileSystem:
     """Return the filesystem set up to write a small file to S3 in one request, and not in three."""
     options = options_of(filesystem) if filesystem.type_name == "s3" else {}
     if "allow_delayed_open" not in options:
@@ -308,11 +334,12 @@ def for_writing(filesystem: pyarrow.fs.FileSystem) -> pyarrow.fs.FileSystem:
 
 
 @functools.lru_cache(maxsize=4)
-def _s3_with(pickled_options: bytes) -> pyarrow.fs.FileSystem:
+def _s3_with(pickled_options: bytes) -> FileSystem:
     return pyarrow.fs.S3FileSystem(**pickle.loads(pickled_options))
 
 
 def without_credentials(uri: str) -> str:
+    """Return a URI without its user, its password and its query, for a message."""
     return re.sub(r"(?<=://).*@", "", uri.split("?")[0])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
 import logging
 import os
@@ -12,7 +11,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -59,7 +58,7 @@ class Holder:
                 return None
             with contextlib.suppress(ValueError, TypeError):
                 holder = from_known_fields(cls, dict(json.loads(data)))
-                holder = dataclasses.replace(holder, pid=int(holder.pid), beat=float(holder.beat))
+                holder = replace(holder, pid=int(holder.pid), beat=float(holder.beat))
                 # A copy of a live experiment is free. Other machines may mount it elsewhere.
                 return None if holder.is_here and holder.folder != experiment.root else holder
             time.sleep(pause_s)
@@ -67,6 +66,7 @@ class Holder:
 
     @property
     def is_here(self) -> bool:
+        """Whether the driver ran on this machine, where its process can be seen."""
         return self.machine == _machine() and self.host == socket.gethostname()
 
     @property
@@ -76,7 +76,9 @@ class Holder:
     @property
     def seems_alive(self) -> bool:
         """Tell whether the driver runs. That is certain on its machine, and a guess elsewhere."""
-        return _start_of(self.pid) == self.started if self.is_here else self.age_s < EXPIRY_S
+        if self.is_here:
+            return _start_of(self.pid) == self.started
+        return self.age_s < EXPIRY_S
 
     def __str__(self) -> str:
         when = datetime.fromtimestamp(self.beat, timezone.utc).strftime("%Y-%m-%d %H:%M:%S UTC")
@@ -95,6 +97,7 @@ def refuse_if_running_here(experiment: Folder) -> None:
 class Lease:
     """Holds an experiment from construction until `release`, or until `in_use` says that its driver left."""
 
+    # Those of the whole process, so that a new driver can release one that an earlier driver abandoned.
     held: set[Lease] = set()  # noqa: RUF012
 
     def __init__(self, experiment: Folder, in_use: Callable[[], bool] = lambda: True) -> None:
@@ -104,9 +107,12 @@ class Lease:
         self._token = uuid.uuid4().hex
         self._mutex = threading.RLock()
         self._released = threading.Event()
+
         refuse_if_running_here(experiment)
-        if (holder := Holder.read(experiment)) and not holder.is_here:
-            self._wait_out(holder)
+        holder = Holder.read(experiment)
+        if holder and not holder.is_here:
+            self._wait_for_expiry(holder)
+
         self._lock = self._take_file_lock()
         try:
             self._write()
@@ -118,15 +124,18 @@ class Lease:
             time.sleep(_SETTLE_S)  # of two drivers that start together, the later writer wins
             self._beat()
             self.check()
+
         self.held.add(self)
         threading.Thread(target=self._keep_beating, name="tune_resume-lease", daemon=True).start()
 
     def is_ours(self) -> bool:
+        """Tell whether no other driver has taken the experiment over."""
         if time.time() - self._last_beat > 2 * BEAT_S:  # this process was frozen, or storage is down
             self._beat()
         return self.taken_by is None
 
     def check(self) -> None:
+        """Raise `ExperimentInUse` if another driver has taken the experiment over."""
         if not self.is_ours():
             raise ExperimentInUse(
                 f"{self._experiment} was taken over by {self.taken_by}, so this driver has stopped. "
@@ -149,7 +158,7 @@ class Lease:
         if not self._in_use():
             self.release()
 
-    def _wait_out(self, holder: Holder) -> None:
+    def _wait_for_expiry(self, holder: Holder) -> None:
         """Watch the heartbeat of a driver whose process we cannot see, and raise if it goes on."""
         if holder.age_s > CLOCK_SKEW_S:
             return
@@ -158,13 +167,14 @@ class Lease:
         deadline = time.monotonic() + EXPIRY_S
         while time.monotonic() < deadline:
             time.sleep(BEAT_S / 10)
-            now = Holder.read(self._experiment)
-            if now is None:
+            current = Holder.read(self._experiment)
+            if current is None:
                 return
-            if now != holder:
-                raise _in_use(self._experiment, now)
+            if current != holder:
+                raise _in_use(self._experiment, current)
 
     def _take_file_lock(self) -> filelock.BaseFileLock | None:
+        """Return the acquired lock, or None where the heartbeat has to do without one."""
         if not self._experiment.is_local:
             return None
         path = Path(self._experiment.path(f"{RECORD}/lock"))
@@ -178,7 +188,7 @@ class Lease:
             if holder is None or holder.seems_alive:
                 raise _in_use(self._experiment, holder) from None
             if holder.is_here:  # or in a clone of this machine, or hidden from this user
-                self._wait_out(holder)
+                self._wait_for_expiry(holder)
             return None  # a child of the dead driver, or a file server, still has the lock
         except OSError:  # such as a lock file that belongs to another user
             return None
@@ -205,9 +215,11 @@ class Lease:
 
     def _write(self) -> None:
         self._last_beat = time.time()
-        host, pid, folder = socket.gethostname(), os.getpid(), self._experiment.root
-        me = Holder(self._token, host, _machine(), pid, _start_of(pid) or 0.0, folder, self._last_beat)
-        self._experiment.write(_LEASE, json.dumps(dataclasses.asdict(me)).encode())
+        host = socket.gethostname()
+        pid = os.getpid()
+        started = _start_of(pid) or 0.0
+        holder = Holder(self._token, host, _machine(), pid, started, self._experiment.root, self._last_beat)
+        self._experiment.write(_LEASE, json.dumps(vars(holder)).encode())
 
 
 def _in_use(experiment: Folder, holder: Holder | None) -> ExperimentInUse:
@@ -236,6 +248,7 @@ def _start_of(pid: int) -> float | None:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
             return None
-        return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 1)
+        boot = psutil.boot_time() if psutil.LINUX else 0
+        return round(process.create_time() - boot, 1)
     except (psutil.Error, ValueError):
         return None

@@ -1,4 +1,4 @@
-"""Wait for a storage that fails, where going on without a file would lose what it holds."""
+"""Retries requests to a failing storage, where going on without a file would lose what the file holds."""
 
 import contextlib
 import errno
@@ -17,7 +17,7 @@ T = TypeVar("T")
 MOST_SECONDS = 60.0
 _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 4.0
-_LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
+_LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)  # a retry would not help
 
 
 class StorageOutage(ResumeError):
@@ -30,7 +30,7 @@ PASSING = (StorageOutage, MemoryError)
 
 @contextlib.contextmanager
 def contained_unless_passing(loss: str) -> Iterator[None]:
-    """Do as `contained` does, but give nothing up over an error that may pass."""
+    """Turn an error into a warning, as `contained` does, but raise one that may pass."""
     try:
         yield
     except PASSING:

@@ -4,9 +4,6 @@ Each machine of each attempt is a *writer*, with a folder for its files and a no
 machine overwrites another's files, and a reader takes the newest version of each.
 """
 
-from __future__ import annotations
-
-import dataclasses
 import json
 import os
 import posixpath
@@ -15,14 +12,11 @@ import shutil
 import socket
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from tune_resume._common.nested import from_known_fields
 from tune_resume._record.blobs import Blobs, digest_of
 from tune_resume._record.paths import check_stays_inside
-
-if TYPE_CHECKING:
-    from tune_resume._record.folder import Folder
 
 _NOTE = re.compile(r"(\d+-[\w.-]*)\.json")
 _FORKED = "000000-original"  # the writer of what a fork has taken over
@@ -55,6 +49,7 @@ Versions = dict[str, Version]  # by the file's name within the project
 
 
 def writer_name(attempt: int) -> str:
+    """Return the name under which this machine writes in an attempt."""
     host = re.sub(r"[^\w.-]", "_", socket.gethostname(), flags=re.ASCII)
     return f"{attempt:06d}-{host.rstrip('.')}"
 
@@ -65,17 +60,19 @@ class StoredOutput:
     def __init__(self, blobs: Blobs, recording: str, source: str) -> None:
         self._key = recording, source
         name = digest_of(f"{recording} {source}".encode())[:12]
-        self.folder: Folder = blobs.folder.parent / f"output/{name}"
+        self.folder = blobs.folder.parent / f"output/{name}"
 
     def notes(self) -> dict[str, Versions]:
         """Return what each writer has noted."""
-        writers = (match[1] for name in self.folder.shallow_names() if (match := _NOTE.fullmatch(name)))
-        return {writer: self._note_of(writer) for writer in writers}
+        matches = map(_NOTE.fullmatch, self.folder.shallow_names())
+        return {match[1]: self._note_of(match[1]) for match in matches if match}
 
     def newest(self) -> Versions:
+        """Return the last version of each file, from any writer."""
         return newest_of(self.notes())
 
     def write_note(self, writer: str, versions: Versions, scratch: Path) -> None:
+        """Replace a writer's note, by way of a file in the local folder `scratch`."""
         note = scratch / "note.json"
         note.write_bytes(_note(versions))
         self.put(note, f"{writer}.json")
@@ -109,7 +106,7 @@ class StoredOutput:
             partial.unlink(missing_ok=True)
 
     def copy_to(self, blobs: Blobs) -> None:
-        """Give another record the newest versions, as those from before its first attempt."""
+        """Copy the newest versions into a fork's record, as output from before its first attempt."""
         target = StoredOutput(blobs, *self._key).folder
         versions = self.newest()
         for name, version in versions.items():
@@ -138,11 +135,11 @@ class StoredOutput:
 
 
 def _note(versions: Versions) -> bytes:
-    return json.dumps({name: dataclasses.asdict(version) for name, version in versions.items()}).encode()
+    return json.dumps({name: vars(version) for name, version in versions.items()}).encode()
 
 
 def newest_of(notes: dict[str, Versions]) -> Versions:
     """Return each file's last version. Only within one attempt does a clock decide."""
-    every = [item for versions in notes.values() for item in versions.items()]
-    every.sort(key=lambda item: (item[1].attempt, item[1].time_ns))
-    return dict(every)
+    items = [item for versions in notes.values() for item in versions.items()]
+    items.sort(key=lambda item: (item[1].attempt, item[1].time_ns))
+    return dict(items)

@@ -15,12 +15,16 @@ _OTHERS = (0o070, 0o007)  # the group, and everyone else
 
 
 def denied_by(paths: Iterable[str | Path]) -> int:
-    """Return all permissions of those who may not read one of these files, or enter one of these folders."""
+    """Return the permission bits that a copy of these files must not have.
+
+    Those are all bits of the group, or of everyone else, if it may not read a file or enter a folder.
+    """
     denied = 0
     for path in paths:
         with contextlib.suppress(OSError):
-            needed = os.stat(path).st_mode & (0o011 if os.path.isdir(path) else 0o044)
-            denied |= sum(who for who in _OTHERS if not needed & who)
+            needed = 0o011 if os.path.isdir(path) else 0o044
+            granted = os.stat(path).st_mode & needed
+            denied |= sum(bits for bits in _OTHERS if not granted & bits)
     return denied
 
 

@@ -1,4 +1,4 @@
-"""The layout of the record. `docs/record.md` describes it."""
+"""`Record` owns the names of the record's files and folders. `docs/record.md` describes the layout."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
-from tune_resume._record.displaced import seen_with
+from tune_resume._record.displaced import with_displaced_trials
 from tune_resume._record.folder import Folder, storage_errors
 from tune_resume.errors import DamagedRecord, IncompatibleRecord, ResumeError
 
@@ -35,13 +35,22 @@ class Record:
     generation: int  # the number of its launch
     attempts: list[Attempt] = field(default_factory=list)
     other_launches: list[int] = field(default_factory=list)  # their generations
-    blobs: Blobs = field(init=False)
 
     def __post_init__(self) -> None:
-        self.blobs = Blobs(self.folder / BLOBS)
+        self.blobs = Blobs(self.folder / BLOBS)  # shared by all launches
+        self._own_path = f"{RECORD}/experiment-{self.generation}"
+        self._own = self.folder / self._own_path
+        self.journal = self._own / "journal"
+        self.snapshots = self._own / "snapshots"
+        self.summaries = self._own / "summaries"
+        # Where the launch's trial folders wait while another launch uses their names.
+        self.displaced = self._own / "displaced"
+        # The folder, within the experiment, of the random states that the trials' set-ups start from.
+        self.starts = f"{self._own_path}/starts"
 
     @classmethod
     def new(cls, experiment: Folder) -> Record:
+        """Return an empty record for the next launch into a folder. Nothing is written until `add`."""
         generations = _generations((experiment / RECORD).names())
         return cls(experiment, max(generations, default=0) + 1, other_launches=generations)
 
@@ -58,25 +67,28 @@ class Record:
 
     @classmethod
     def _read(cls, experiment: Folder, launch: int | None) -> Record | None:
-        has_manifest = any(_format_in(experiment / RECORD, name) for name in (_MANIFEST, _SPARE_MANIFEST))
-        names = (experiment / RECORD).names()
+        folder = experiment / RECORD
+        has_manifest = _format_in(folder, _MANIFEST) or _format_in(folder, _SPARE_MANIFEST)
+        names = folder.names()
         if not has_manifest and FORKING in names:
             raise DamagedRecord(
                 f"{experiment} is a fork that was cut short, or is still being written. "
                 "Delete the folder and fork again."
             )
-        generations = _generations(names)
-        for generation in _by_last_run(experiment, names) if launch is None else [int(launch)]:
-            record = cls(experiment, generation, other_launches=[n for n in generations if n != generation])
+
+        candidates = _by_last_run(folder, names) if launch is None else [int(launch)]
+        for generation in candidates:
+            others = [other for other in _generations(names) if other != generation]
+            record = cls(experiment, generation, other_launches=others)
             record._read_attempts()
             if record.attempts and has_manifest:
-                if record.other_launches:
-                    record.folder = seen_with(experiment, record.displaced)
+                if others:
+                    record.folder = with_displaced_trials(experiment, record.displaced)
                 return record
             if record.journal.names():
-                raise _damaged(experiment / RECORD, _MANIFEST)
+                raise _damaged(folder, _MANIFEST)
         if has_manifest and launch is None:
-            raise _damaged(experiment / RECORD, "experiment-*/attempts")
+            raise _damaged(folder, "experiment-*/attempts")
         return None
 
     def others(self) -> Iterator[Record]:
@@ -91,43 +103,14 @@ class Record:
         return self.attempts[-1]
 
     @property
-    def journal(self) -> Folder:
-        return self._own / "journal"
-
-    @property
-    def snapshots(self) -> Folder:
-        return self._own / "snapshots"
-
-    @property
-    def summaries(self) -> Folder:
-        return self._own / "summaries"
-
-    @property
-    def starts(self) -> str:
-        """Where within the experiment each trial keeps the random generators that its set-up starts from."""
-        return f"{self._own_path}/starts"
-
-    @property
     def replaced(self) -> Folder:
+        """Where this attempt's repairs put the files that they would otherwise destroy."""
         return self._own / _REPLACED / str(self.latest.number)
-
-    @property
-    def displaced(self) -> Folder:
-        """Where its trials' files wait while another launch uses the names of their folders."""
-        return self._own / "displaced"
 
     def all_replaced(self) -> list[Folder]:
         """Return where the repairs of this experiment, and of earlier ones in its folder, have put files."""
         generations = sorted([self.generation, *self.other_launches])
         return [Record(self.folder, generation)._own / _REPLACED for generation in generations]
-
-    @property
-    def _own(self) -> Folder:
-        return self.folder / self._own_path
-
-    @property
-    def _own_path(self) -> str:
-        return f"{RECORD}/experiment-{self.generation}"
 
     def files_in_use(self) -> list[str]:
         """Return the files that a resume reads, by their names within the experiment."""
@@ -137,20 +120,24 @@ class Record:
         return [*files, f"{RECORD}/{_MANIFEST}"]
 
     def next_number(self) -> int:
+        """Return the number for the next attempt."""
         return self.latest.number + 1 if self.attempts else 1
 
     def add(self, attempt: Attempt) -> None:
         """Store an attempt: its blobs first and the manifest last, so that a record is whole or absent."""
-        folder, manifest = self.folder / RECORD, json.dumps({"format": FORMAT}).encode()
-        stored = _format_in(folder, _MANIFEST)
+        folder = self.folder / RECORD
+        old_format = _format_in(folder, _MANIFEST)
         self.blobs.save()
         self._own.write(_attempt_file(attempt.number), attempt.to_json())
-        if stored != FORMAT:
-            if stored:
+
+        if old_format != FORMAT:
+            manifest = json.dumps({"format": FORMAT}).encode()
+            if old_format:
                 folder.write(_SPARE_MANIFEST, manifest)
             folder.write(_MANIFEST, manifest)
-            if stored or self.attempts:
+            if old_format or self.attempts:
                 folder.delete(_SPARE_MANIFEST)
+
         if self.attempts and self.other_launches:
             newest = max(self.generation, *self.other_launches)
             folder.write(_CURRENT, json.dumps({"launch": self.generation, "newest": newest}).encode())
@@ -170,8 +157,9 @@ class Record:
             attempt = Attempt.from_json(folder.read(name, _LARGEST_ATTEMPT) or b"")
             if attempt and _attempt_file(attempt.number) == f"attempts/{name}":
                 self.attempts.append(attempt)
+
         # An unreadable attempt that journaled nothing was only cut short by a kill.
-        journaled = {int(m[1]) for name in self.journal.names() if (m := re.match(r"(\d+)-", name))}
+        journaled = {int(match[1]) for name in self.journal.names() if (match := re.match(r"(\d+)-", name))}
         if lost := journaled - {attempt.number for attempt in self.attempts}:
             raise _damaged(self._own, _attempt_file(max(lost)))
 
@@ -184,12 +172,12 @@ def _generations(names: list[str]) -> list[int]:
     return sorted(int(match[1]) for name in names if (match := re.fullmatch(r"experiment-(\d+)", name)))
 
 
-def _by_last_run(experiment: Folder, names: list[str]) -> list[int]:
-    """Return the generations from the newest on, after any that has been resumed since that was launched."""
+def _by_last_run(folder: Folder, names: list[str]) -> list[int]:
+    """Return the generations, newest first. An older one leads if it was resumed after the newest launch."""
     generations = _generations(names)[::-1]
     if _CURRENT in names:
         with contextlib.suppress(ValueError, TypeError, LookupError):  # a kill has torn it
-            current = json.loads((experiment / RECORD).read(_CURRENT, LARGEST_NOTE) or b"")
+            current = json.loads(folder.read(_CURRENT, LARGEST_NOTE) or b"")
             if current["newest"] == generations[0]:
                 generations.sort(key=lambda generation: generation != current["launch"])
     return generations
@@ -197,14 +185,15 @@ def _by_last_run(experiment: Folder, names: list[str]) -> list[int]:
 
 def _no_such_launch(experiment: Folder, launch: int) -> ResumeError:
     record = Record.read(experiment)
-    known = sorted(one.generation for one in (record, *record.others())) if record else []
-    choices = (
-        f"Choose from {', '.join(map(str, known))}." if known else "It has no record, so leave that out."
-    )
+    choices = "It has no record, so leave that out."
+    if record:
+        known = sorted(other.generation for other in (record, *record.others()))
+        choices = f"Choose from {', '.join(map(str, known))}."
     return ResumeError(f"{experiment} has no launch {launch}. {choices}")
 
 
 def _format_in(folder: Folder, manifest: str) -> int | None:
+    """Return the format that a manifest states, or None if the manifest is missing or torn."""
     data = folder.read(manifest, LARGEST_NOTE)
     try:
         version = int(json.loads(data or b"")["format"])

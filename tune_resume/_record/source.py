@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import io
 import json
@@ -10,7 +9,8 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from tune_resume._record.blobs import Blobs, digest_of
@@ -55,20 +55,24 @@ class Source:
     def pack(
         cls, origin: Path, names: list[str], modules: dict[str, list[str]], blobs: Blobs, home: str = "."
     ) -> Source:
-        files, buffer = {}, io.BytesIO()
+        """Add an archive of the named files under `origin` to the blobs, and return its index."""
+        files = {}
+        buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
             for name in sorted(names):
+                path = origin / name
                 try:
-                    data = (origin / name).read_bytes()
-                    executable = (origin / name).stat().st_mode & 0o100
+                    data = path.read_bytes()
+                    executable = path.stat().st_mode & 0o100
                 except OSError:  # it went away, or is not ours to read
                     continue
                 info = zipfile.ZipInfo(_member(name))  # undated, so that equal source has an equal hash
                 info.external_attr = (0o755 if executable else 0o644) << 16
                 archive.writestr(info, data)
                 files[name] = len(data), digest_of(data)
-        paths = {path for name in files for path in (Path(name), *Path(name).parents) if path.name}
-        blobs.denied |= denied_by(origin / path for path in paths)
+
+        paths = {path for name in files for path in (Path(name), *Path(name).parents)}
+        blobs.denied |= denied_by(origin / path for path in paths if path.name)
         return cls(str(origin), files, modules, blobs.add(buffer.getvalue()), home)
 
     @classmethod
@@ -77,6 +81,7 @@ class Source:
 
     @classmethod
     def from_json(cls, data: bytes) -> Source:
+        """Parse an index. Raises `DamagedRecord` if it is unreadable or names a path outside its folder."""
         try:
             index = json.loads(data)
             source = cls(
@@ -91,13 +96,13 @@ class Source:
             )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise _damaged(f"has an unreadable index ({error})") from None
-        roots = (root for roots in source.modules.values() for root in roots if root != ".")
+        roots = [root for root in chain(*source.modules.values()) if root != "."]
         for name in [*source.files, *roots, *source.placed.values()]:
             check_stays_inside(name)
         return source
 
     def to_json(self) -> bytes:
-        return json.dumps(dataclasses.asdict(self), sort_keys=True).encode()
+        return json.dumps(asdict(self), sort_keys=True).encode()
 
     def is_at_origin(self) -> bool:
         """Tell whether this machine has the project where it was recorded, in whatever version."""
@@ -114,7 +119,8 @@ class Source:
                 for info in archive.infolist():
                     if info.compress_type != zipfile.ZIP_STORED:  # so it cannot unpack to more than its size
                         raise _damaged("is compressed, which tune_resume never does")
-                    name, data = names[info.filename], archive.read(info)
+                    name = names[info.filename]
+                    data = archive.read(info)
                     if digest_of(data) != self.files[name][1]:
                         raise _damaged(f"holds a {name} that does not match its hash")
                     yield name, data, bool(info.external_attr >> 16 & 0o100)
@@ -122,6 +128,7 @@ class Source:
             raise _damaged(f"is not a valid archive ({error})") from None
 
     def unpack(self, blobs: Blobs, destination: Path) -> None:
+        """Write the recorded files under `destination`."""
         for name, data, executable in self.contents(blobs):
             path = destination / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -131,9 +138,11 @@ class Source:
 
     def changed_files(self) -> list[Path]:
         """Return the recorded files that the original folder lacks or holds in another version."""
-        return [path for name in self.files if not self.matches(name, path := Path(self.origin, name))]
+        paths = {name: Path(self.origin, name) for name in self.files}
+        return [path for name, path in paths.items() if not self.matches(name, path)]
 
     def matches(self, name: str, path: Path) -> bool:
+        """Tell whether the file at `path` has the contents that were recorded for `name`."""
         size, digest = self.files[name]
         try:
             if not path.is_file():
@@ -145,6 +154,7 @@ class Source:
 
 
 def is_code(file: os.DirEntry[str] | Path) -> bool:
+    """Tell whether a file is a Python module or an extension module."""
     return file.name.endswith(CODE_SUFFIXES)
 
 
