@@ -1,4 +1,4 @@
-"""An experiment's trials and their complete checkpoints, with or without a record."""
+"""Lists an experiment's trials and their complete checkpoints, with or without a record."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -63,15 +63,13 @@ class Catalog:
     def of(cls, experiment: Experiment) -> "Catalog":
         """List the trials that an experiment has, with the checkpoints that its folder still holds."""
         files = experiment.files
-        trials, last = [], experiment.latest
+        trials = []
         for trial in experiment.in_order():
             points = (point for point in trial.points if is_complete(point, files))
             complete = [Saved(str(point.checkpoint), trial.row_at(point).values, point) for point in points]
             trials.append(TrialEntry(trial.id, trial.folder, trial.last_row.values, complete))
-        if last is None:
-            saved = experiment.tune_state
-            return cls(experiment.folder, trials, saved.metric if saved else None)
-        return cls(experiment.folder, trials, last.run.metric or None, last.run.mode or None)
+        mode = experiment.latest.run.mode if experiment.latest else None
+        return cls(experiment.folder, trials, experiment.metric, mode or None)
 
 
 def _trials_in(experiment: Folder, names: list[str]) -> list[TrialEntry]:
@@ -80,12 +78,13 @@ def _trials_in(experiment: Folder, names: list[str]) -> list[TrialEntry]:
 
 
 def trial_from_files(trial: Folder) -> TrialEntry:
-    """Return what a trial's own folder tells of it."""
+    """Return a trial as its result.json and its checkpoint folders show it."""
     rows = read_rows(trial)
-    indexes = [index for name in trial.names() if (index := index_of(name)) >= 0]
-    marked = marked_in(trial.sizes()) if indexes else set()
-    indexes = sorted(set(indexes) - marked)
     last = rows[-1] if rows else {}
+    present = set(map(index_of, trial.names())) - {-1}
+    marked = marked_in(trial.sizes()) if present else set()
+    indexes = sorted(present - marked)
+
     # Only functions name their checkpoints in their rows, but a class's often match them one to one.
     metrics = named_in(rows)
     if indexes and not marked and indexes[-1] == len(rows) - 1:

@@ -1,6 +1,6 @@
-"""What a trial's own folder knows and the journal does not.
+"""Adds the results and checkpoints that a trial's folder has and the journal lacks.
 
-That happens where the journal is damaged, and in a copy of the experiment that was made while it ran.
+The journal is behind where it is damaged, and in a copy of the experiment that was made while it ran.
 """
 
 from collections import defaultdict
@@ -14,18 +14,17 @@ from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.rows import read_rows
 from tune_resume._experiment.trial import TrialState
 from tune_resume._record import events
-from tune_resume._record.attempt import Attempt
-from tune_resume._record.events import BY_RULE, BY_SCHEDULER, TERMINATED, Event, Point
+from tune_resume._record.attempt import Attempt, RunSummary
+from tune_resume._record.events import Event, Point
 
 _SIZE_TOLERANCE = 0.9  # a checkpoint that is smaller than this share of the one before may be cut short
-Listing = Mapping[str, int]
 
 
 def catch_up(experiment: Experiment) -> None:
-    """Add the rows and checkpoints that would be lost, and keep them for a resume to journal."""
-    files = experiment.files
+    """Add the rows and checkpoints that would be lost, and keep their events for a resume to journal."""
+    folders = by_folder(experiment.files)
+    last = experiment.latest or Attempt()
     notes = experiment.notes_on_files
-    folders, last = by_folder(files), experiment.latest or Attempt()
 
     def add(new: Iterator[Event]) -> None:
         found = list(new)  # all of them first, since each changes the trial
@@ -33,24 +32,28 @@ def catch_up(experiment: Experiment) -> None:
         experiment.caught_up += found
 
     for trial in experiment.in_order():
-        is_stranded = not (trial.was_concluded or trial.has_finished or is_complete(trial.points[-1], files))
-        if "result.json" in folders[trial.folder] and (
-            is_stranded or experiment.lost_entries or trial.missing_rows
-        ):
+        files = folders[trial.folder]
+        has_ended = trial.was_concluded or trial.has_finished
+        lacks_checkpoint = not has_ended and not is_complete(trial.points[-1], experiment.files)
+
+        if "result.json" in files and (lacks_checkpoint or experiment.lost_entries or trial.missing_rows):
             add(_logged_rows(trial, read_rows(experiment.folder / trial.folder)))
-        later = _UnjournaledCheckpoints(trial, folders[trial.folder], last) if is_stranded else None
-        if later and (point := later.newest_whole()):
-            add(_adopting(trial, point, last))
-            notes.append(
-                f"The journal is behind the folder of trial {trial.name}, as in a copy of a running "
-                f"experiment. {point.checkpoint} looks whole, though nothing proves it, "
-                f"and is taken for iteration {point.iteration}."
-            )
-        elif later and (unusable := later.beyond_next()):
-            notes.append(
-                f"Tune cannot restore trial {trial.name} from {unusable}: the journal does not have it, "
-                "and the files do not show that it is whole and which iteration it holds."
-            )
+
+        if lacks_checkpoint:
+            later = _UnjournaledCheckpoints(trial, files, last.run)
+            if point := later.newest_whole():
+                add(_events_for(trial, point, last.run.iteration_limit))
+                notes.append(
+                    f"The journal is behind the folder of trial {trial.name}, as in a copy of a running "
+                    f"experiment. {point.checkpoint} looks whole, though nothing proves it, "
+                    f"and is taken for iteration {point.iteration}."
+                )
+            elif unusable := later.beyond_next():
+                notes.append(
+                    f"Tune cannot restore trial {trial.name} from {unusable}: the journal does not have it, "
+                    "and the files do not show that it is whole and which iteration it holds."
+                )
+
         if trial.missing_rows:
             notes.append(
                 f"The history of trial {trial.name} lacks {trial.missing_rows} rows that no file holds."
@@ -64,41 +67,58 @@ def identity_of(row: Mapping[str, object]) -> str:
 
 def _logged_rows(trial: TrialState, lines: list[dict[str, object]]) -> Iterator[Event]:
     """Yield the lines of result.json that fall into a gap of the journal, or after its end."""
-    positions, position = {identity_of(row.values): at for at, row in trial.rows.items()}, -1
+    positions = {identity_of(row.values): position for position, row in trial.rows.items()}
     rolled_back = {identity_of(row.values) for row in trial.cut.values()}
+    position = -1
     for line in lines:
-        position = positions.get(identity_of(line), position + 1)
-        if (
-            position not in trial.rows
-            and line.get("trial_id") == trial.id
-            and identity_of(line) not in rolled_back
-        ):
+        identity = identity_of(line)
+        position = positions.get(identity, position + 1)
+        if position not in trial.rows and line.get("trial_id") == trial.id and identity not in rolled_back:
             yield events.ResultReported(trial.id, position, line, judged=not line.get("done"), from_log=True)
 
 
-class _UnjournaledCheckpoints:
-    """A trial's checkpoint folders that the journal has never heard of, and that no repair has set aside."""
+def _events_for(trial: TrialState, point: Point, iteration_limit: int) -> Iterator[Event]:
+    """Yield the events that give a trial an unjournaled checkpoint, and end it if its last row is done."""
+    yield events.PointReached(trial.id, trial.name, trial.folder, trial.ordinal, point, checksums={})
+    if trial.last_row.is_done:
+        is_at_limit = iteration_limit and trial.iteration >= iteration_limit
+        reason = events.BY_RULE if is_at_limit else events.BY_SCHEDULER
+        yield events.StatusChanged(trial.id, events.TERMINATED, reason)
 
-    def __init__(self, trial: TrialState, own: Listing, last: Attempt) -> None:
-        self._trial, self._last, self._last_kept = trial, last, last_kept_in_place(own)
+
+class _UnjournaledCheckpoints:
+    """A trial's checkpoint folders that the journal does not have, and that no repair has set aside."""
+
+    def __init__(self, trial: TrialState, files: Mapping[str, int], run: RunSummary) -> None:
+        self._trial = trial
+        self._run = run
+        self._last_kept = last_kept_in_place(files)
         self._highest = max(trial.highest_index, self._last_kept)
-        self._folders: dict[int, dict[str, int]] = defaultdict(dict)
-        for path, size in own.items():
+
+        self._folders: dict[int, dict[str, int]] = defaultdict(dict)  # index -> file -> size
+        for path, size in files.items():
             folder, _, name = path.partition("/")
             if name and index_of(folder) > self._highest:
                 self._folders[index_of(folder)][name] = size
+
+        # The iterations of the checkpoints that a function's rows name, by their indexes.
         named = named_in(row.values for row in trial.rows.values())
         self._named = {index: int(row.get("training_iteration", 0)) for index, row in named.items()}
 
     def newest_whole(self) -> Point | None:
-        iterations = {index: at for index in self._folders if (at := self._iteration_of(index))}
-        if not iterations or not self._is_ahead(iterations):
+        """Return the point of the newest folder that looks whole and whose iteration can be told."""
+        iterations = {index: iteration for index in self._folders if (iteration := self._iteration_of(index))}
+        if not iterations or not self._is_ahead(min(iterations.values())):
             return None
+
+        usable = list(filter(self._looks_whole, iterations))
         # A step from the last iteration would be one too many, unless the rows show that the trial has ended.
-        limit = None if self._trial.last_row.values.get("done") else self._last.run.iteration_limit
-        usable = (n for n, at in iterations.items() if self._looks_whole(n) and not (limit and at >= limit))
-        index = max(usable, key=lambda index: (index in self._named, index), default=None)
-        return None if index is None else self._point(index, iterations[index])
+        if self._run.iteration_limit and not self._trial.last_row.is_done:
+            usable = [index for index in usable if iterations[index] < self._run.iteration_limit]
+        if not usable:
+            return None
+        index = max(usable, key=lambda index: (index in self._named, index))  # a row's word is more certain
+        return self._point(index, iterations[index])
 
     def beyond_next(self) -> str | None:
         """Return the newest folder, if it is beyond the one that a kill can catch before it is journaled."""
@@ -108,46 +128,46 @@ class _UnjournaledCheckpoints:
     def _path_of(self, index: int) -> str:
         return f"{self._trial.folder}/{folder_name(index)}"
 
-    def _is_ahead(self, iterations: Mapping[int, int]) -> bool:
+    def _is_ahead(self, first_iteration: int) -> bool:
         """Tell whether this is more than a kill leaves: one folder, before the trial's next step."""
-        has_gone_on = self._trial.iteration > min(iterations.values())
+        has_gone_on = self._trial.iteration > first_iteration
         return has_gone_on or self._trial.points[-1].checkpoint is not None or self.beyond_next() is not None
 
     def _iteration_of(self, index: int) -> int | None:
-        known = {point.index: point.iteration for point in self._trial.points if point.checkpoint}
-        known |= self._named
+        trial = self._trial
+        known = {point.index: point.iteration for point in trial.points if point.checkpoint} | self._named
         iteration = iteration_of(index, known, self._frequency(known), self._last_kept)
-        if iteration and self._trial.last_row.values.get("done"):  # the last save comes at the end
-            return min(iteration, self._trial.iteration)
+        if iteration and trial.last_row.is_done:  # the last save comes at the end
+            return min(iteration, trial.iteration)
         return iteration
 
     def _frequency(self, known: Mapping[int, int]) -> int:
         """Return how many iterations apart the checkpoints are, or 0 if the known ones are irregular."""
-        asked = self._last.run.checkpoint_frequency
+        asked = self._run.checkpoint_frequency
         if self._last_kept >= 0:  # the numbers have a gap, so only the newest tells
-            return asked if asked and known.get(max(known, default=-1), 0) % asked == 0 else 0
-        strides = {iteration / (index + 1) for index, iteration in known.items() if index >= 0} or {asked}
-        stride = strides.pop()
+            newest = known[max(known)] if known else 0
+            return asked if asked and newest % asked == 0 else 0
+        strides = {iteration / (index + 1) for index, iteration in known.items() if index >= 0}
+        stride = strides.pop() if strides else asked
         return int(stride) if not strides and stride % 1 == 0 else 0
 
     def _looks_whole(self, index: int) -> bool:
+        """Tell whether a folder has as many files as the checkpoint before it, and nearly as many bytes."""
         journaled = [point.files for point in self._trial.points if point.files]
-        earlier = [files for at, files in sorted(self._folders.items()) if at < index]
-        model, own = (journaled or earlier or [{}])[-1], self._folders[index]
-        counts = [sum(size > 0 for size in files.values()) for files in (own, model)]
-        return counts[0] >= max(counts[1], 1) and sum(own.values()) >= _SIZE_TOLERANCE * sum(model.values())
+        unjournaled = [files for other, files in sorted(self._folders.items()) if other < index]
+        earlier = journaled or unjournaled
+        # The sizes of the files that are not empty.
+        expected = list(filter(None, earlier[-1].values())) if earlier else []
+        found = list(filter(None, self._folders[index].values()))
+        return len(found) >= max(len(expected), 1) and sum(found) >= _SIZE_TOLERANCE * sum(expected)
 
     def _point(self, index: int, iteration: int) -> Point:
-        trial, before = self._trial, self._trial.points[-1]
-        at = [p for p, row in trial.rows.items() if row.values.get("training_iteration") == iteration]
-        rows = max(at) + 1 if at else max(trial.rows, default=-1) + 1 + max(iteration - trial.iteration, 0)
+        trial = self._trial
+        positions = [
+            at for at, row in trial.rows.items() if row.values.get("training_iteration") == iteration
+        ]
+        lost_rows = max(iteration - trial.iteration, 0)
+        rows = max(positions) + 1 if positions else trial.next_position + lost_rows
+        before = trial.points[-1]
         saved = self._path_of(index), self._folders[index], index, rows, iteration
         return Point(before.serial + 1, before.tag, before.pickled_config, *saved)
-
-
-def _adopting(trial: TrialState, point: Point, last: Attempt) -> Iterator[Event]:
-    yield events.PointReached(trial.id, trial.name, trial.folder, trial.ordinal, point, checksums={})
-    if trial.last_row.values.get("done"):
-        limit = last.run.iteration_limit
-        reason = BY_RULE if limit and trial.iteration >= limit else BY_SCHEDULER
-        yield events.StatusChanged(trial.id, TERMINATED, reason)

@@ -1,4 +1,4 @@
-"""Choose one checkpoint of an experiment, as the loaders, a rewind and a fork all do."""
+"""Chooses one checkpoint of an experiment, as the loaders, a rewind and a fork all do."""
 
 import math
 import numbers
@@ -33,81 +33,80 @@ class CheckpointChoice:
 
     def trial_in(self, catalog: Catalog) -> TrialEntry:
         """Return the chosen trial, or raise a `ResumeError` that lists those which exist."""
-        return _choose_trial(catalog, self.trial, self.checkpoint, self._score(catalog))
+        wanted = self.trial
+        trials = catalog.trials
+        if wanted is None and len(trials) == 1:
+            return trials[0]
+
+        if wanted == "best" or (wanted is None and all(self._metric_and_mode(catalog))):
+            usable = [trial for trial in trials if trial.checkpoints]
+            if not usable:
+                raise ResumeError(
+                    f"No trial of {catalog.folder} has a complete checkpoint. Resume it until one has."
+                )
+            if self.checkpoint == "best":
+                results = [(trial, saved.metrics) for trial in usable for saved in trial.checkpoints]
+            else:
+                results = [(trial, trial.last_result) for trial in usable]
+            return self._best(results, "trial", catalog)
+
+        for trial in trials:
+            if wanted in (trial.id, trial.folder):
+                return trial
+
+        hint = did_you_mean(str(wanted), [trial.id for trial in trials])
+        fault = f"has no trial {wanted!r}.{hint}" if wanted else f"has {len(trials)} trials."
+        best = spelled("trial='best'", "--trial best")
+        text = (
+            f"{catalog.folder} {fault} Pass {option('trial')} with one of these ids, or {best} with "
+            f"{option('metric')} and {option('mode')}:"
+        )
+        raise ResumeError(listed(text, [f"{trial.id}  {trial.folder}" for trial in trials]))
 
     def checkpoint_in(self, catalog: Catalog) -> tuple[TrialEntry, Saved]:
         """Return the chosen trial and checkpoint, or raise a `ResumeError` that lists those which exist."""
         trial = self.trial_in(catalog)
-        return trial, _choose_checkpoint(trial, self.checkpoint, self._score(catalog))
+        if not trial.checkpoints:
+            advice = "Choose another trial, or resume it until it has one."
+            raise ResumeError(f"Trial {trial.id} has no complete checkpoint. {advice}")
 
-    def _score(self, catalog: Catalog) -> "_Score":
-        return _Score(self.metric or catalog.metric, self.mode or catalog.mode)
+        wanted = self.checkpoint
+        if wanted == "latest":
+            return trial, trial.checkpoints[-1]
+        if wanted == "best":
+            results = [(saved, saved.metrics) for saved in trial.checkpoints]
+            return trial, self._best(results, "checkpoint", catalog)
 
+        by_iteration = {saved.metrics.get("training_iteration"): saved for saved in trial.checkpoints}
+        if wanted in by_iteration:
+            return trial, by_iteration[wanted]
+        advice = "Their iterations were not recorded: pass a checkpoint's folder."
+        if known := ", ".join(str(iteration) for iteration in by_iteration if iteration is not None):
+            advice = f"Choose from {known}."
+        raise ResumeError(f"Trial {trial.id} has no checkpoint at iteration {wanted}. {advice}")
 
-@dataclass(frozen=True)
-class _Score:
-    """The ranking of results by a metric."""
+    def _metric_and_mode(self, catalog: Catalog) -> tuple[str | None, str | None]:
+        return self.metric or catalog.metric, self.mode or catalog.mode
 
-    metric: str | None
-    mode: str | None
-
-    def of(self, metrics: Mapping[str, object]) -> float | None:
-        value = flattened(metrics).get(self.metric or "")
-        if not isinstance(value, int | float) or math.isnan(value):
-            return None
-        return value if self.mode == "max" else -value
-
-    def best(self, candidates: list[tuple[T, Mapping[str, object]]], what: str) -> T:
-        if not self.metric or not self.mode:
+    def _best(self, results: list[tuple[T, Mapping[str, object]]], what: str, catalog: Catalog) -> T:
+        """Return the candidate with the best result. `what` names the kind of candidate in an error."""
+        metric, mode = self._metric_and_mode(catalog)
+        if not metric or not mode:
             raise ResumeError(
                 f"The best {what} needs {option('metric')} and {option('mode')}, and the experiment does "
                 "not set both. Pass them."
             )
-        scored = [(score, item) for item, metrics in candidates if (score := self.of(metrics)) is not None]
-        if not scored:
-            known = {key for _, row in candidates for key, value in flattened(row).items() if value != {}}
-            hint = did_you_mean(self.metric, known)
-            raise ResumeError(
-                f"No {what} has a number for {self.metric!r}.{hint} Pass another {option('metric')}."
-            )
-        return max(scored, key=lambda pair: pair[0])[1]
 
+        scored = []
+        for candidate, result in results:
+            value = flattened(result).get(metric)
+            if isinstance(value, int | float) and not math.isnan(value):
+                scored.append((value if mode == "max" else -value, candidate))
+        if scored:
+            return max(scored, key=lambda pair: pair[0])[1]
 
-def _choose_trial(catalog: Catalog, wanted: str | None, checkpoint: str | int, score: _Score) -> TrialEntry:
-    trials, folder = catalog.trials, catalog.folder
-    if wanted is None and len(trials) == 1:
-        return trials[0]
-    if wanted == "best" or (wanted is None and score.metric and score.mode):
-        usable = [trial for trial in trials if trial.checkpoints]
-        if not usable:
-            raise ResumeError(f"No trial of {folder} has a complete checkpoint. Resume it until one has.")
-        if checkpoint == "best":
-            return score.best([(t, saved.metrics) for t in usable for saved in t.checkpoints], "trial")
-        return score.best([(trial, trial.last_result) for trial in usable], "trial")
-    if named := [trial for trial in trials if wanted in (trial.id, trial.folder)]:
-        return named[0]
-    hint = did_you_mean(str(wanted), [trial.id for trial in trials])
-    fault = f"has no trial {wanted!r}.{hint}" if wanted else f"has {len(trials)} trials."
-    best = spelled("trial='best'", "--trial best")
-    advice = (
-        f"Pass {option('trial')} with one of these ids, or {best} with {option('metric')} and "
-        f"{option('mode')}:"
-    )
-    raise ResumeError(listed(f"{folder} {fault} {advice}", [f"{t.id}  {t.folder}" for t in trials]))
-
-
-def _choose_checkpoint(trial: TrialEntry, wanted: str | int, score: _Score) -> Saved:
-    if not trial.checkpoints:
-        advice = "Choose another trial, or resume it until it has one."
-        raise ResumeError(f"Trial {trial.id} has no complete checkpoint. {advice}")
-    if wanted == "latest":
-        return trial.checkpoints[-1]
-    if wanted == "best":
-        return score.best([(saved, saved.metrics) for saved in trial.checkpoints], "checkpoint")
-    by_iteration = {saved.metrics.get("training_iteration"): saved for saved in trial.checkpoints}
-    if wanted not in by_iteration:
-        known = ", ".join(str(iteration) for iteration in by_iteration if iteration is not None)
-        unknown = "Their iterations were not recorded: pass a checkpoint's folder."
-        advice = f"Choose from {known}." if known else unknown
-        raise ResumeError(f"Trial {trial.id} has no checkpoint at iteration {wanted}. {advice}")
-    return by_iteration[wanted]
+        known = []
+        for _, result in results:
+            known += [key for key, value in flattened(result).items() if value != {}]
+        hint = did_you_mean(metric, known)
+        raise ResumeError(f"No {what} has a number for {metric!r}.{hint} Pass another {option('metric')}.")

@@ -1,4 +1,4 @@
-"""An experiment, as the journal's events add up to it."""
+"""`Experiment` holds the state that results from applying the journal's events in order."""
 
 import functools
 import json
@@ -17,7 +17,8 @@ from tune_resume._record.entries import JournalReader
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 
-PER_ENTRY = 10**8  # readings of the clock, so that a reading tells where in the journal its event is
+# The nth event of entry e has the clock e * PER_ENTRY + n, so a clock tells where an event is in the journal.
+PER_ENTRY = 10**8
 
 
 @dataclass
@@ -41,18 +42,23 @@ class Experiment:
     notes: list[str] = field(default_factory=list)  # for the user
     tune_state: TuneState | None = None  # set if the trials must be taken from it, and not from the journal
     caught_up: list[events.Event] = field(default_factory=list)  # what only the trials' folders knew
-    notes_on_files: list[str] = field(default_factory=list)  # for the user, of the same
+    notes_on_files: list[str] = field(default_factory=list)  # for the user, about `caught_up`
 
     def take_in(self, journal: JournalReader, last_attempt: int) -> None:
         """Add the entries that follow, up to the end of an attempt. A baseline replaces all before it."""
-        new = [a for a in self.record.attempts if self.last_attempt < a.number <= last_attempt]
-        start = next((attempt for attempt in reversed(new) if attempt.baseline), None)
+        new = [
+            attempt for attempt in self.record.attempts if self.last_attempt < attempt.number <= last_attempt
+        ]
         if new:
             self.notes = []
-        if start:
-            self.rebase(start.baseline, start.number)
-            self.lost_entries = 0
-        first = start.number if start else 0
+
+        first = 0  # the attempt from which on the entries count
+        for attempt in reversed(new):
+            if attempt.baseline:
+                first = attempt.number
+                self.rebase(attempt.baseline, first)
+                self.lost_entries = 0
+                break
         rewinding = [attempt for attempt in new if attempt.requested.rewind and attempt.number >= first]
 
         def rewind_up_to(number: int) -> None:  # an attempt goes back before any of its events
@@ -66,7 +72,10 @@ class Experiment:
                 self.clock = entry.number * PER_ENTRY
                 self.apply(entry.events, entry.attempt)
         rewind_up_to(last_attempt)
-        self.last_entry, self.last_attempt, self.unsummarized = journal.last, last_attempt, journal.size
+
+        self.last_entry = journal.last
+        self.last_attempt = last_attempt
+        self.unsummarized = journal.size
         self.lost_entries += journal.lost
 
     @property
@@ -88,8 +97,9 @@ class Experiment:
         """The size of every file in the folder, as it is first asked for."""
         files = self.folder.sizes()
         if self.record.other_launches:  # on an object store, they mark the checkpoints that are in their way
-            for point in (point for trial in self.trials.values() for point in trial.points):
-                files.pop(f"{point.checkpoint}/{MARK}", None)
+            for trial in self.trials.values():
+                for point in trial.points:
+                    files.pop(f"{point.checkpoint}/{MARK}", None)
         return files
 
     @property
@@ -100,23 +110,32 @@ class Experiment:
     @property
     def unacted(self) -> Attempt:
         """The last attempt if it was killed before it could act on its changes, or else an empty one."""
-        return self.latest if self.latest and self.last_entry < self.latest.first_entry else Attempt()
+        last = self.latest
+        return last if last and self.last_entry < last.first_entry else Attempt()
 
     @property
     def origin(self) -> Origin:
-        """Where it came from, if it is a fork."""
+        """Where a fork came from. It is empty for any other experiment."""
         return self.record.attempts[0].origin if self.record.attempts else Origin()
 
     @property
     def loop(self) -> str:
-        """The script whose hand-written loop it is, or "" if Tune runs it."""
+        """The script of a hand-written loop, or "" if Tune runs the experiment."""
         return self.latest.loop if self.latest else ""
+
+    @property
+    def metric(self) -> str | None:
+        """The metric that the user gave to Tune."""
+        if self.latest:
+            return self.latest.run.metric or None
+        return self.tune_state.metric if self.tune_state else None
 
     @property
     def trainable(self) -> str:
         """The name under which Tune ran the trainable."""
-        saved = self.tune_state
-        return saved.trials[0].trainable if saved and not self.latest else self.record.latest.run.trainable
+        if self.tune_state and not self.latest:
+            return self.tune_state.trials[0].trainable
+        return self.record.latest.run.trainable
 
     @property
     def carries_whole_state(self) -> bool:
@@ -128,12 +147,18 @@ class Experiment:
 
     def in_order(self) -> list[TrialState]:
         """Return the trials as they were created, without those of which damage left too little."""
-        return sorted((t for t in self.trials.values() if t.is_whole_enough), key=lambda trial: trial.ordinal)
+        trials = (trial for trial in self.trials.values() if trial.is_whole_enough)
+        return sorted(trials, key=lambda trial: trial.ordinal)
 
     def rebase(self, baseline: str, attempt: int) -> None:
         """Replace what is known with the events in a blob, which were taken from Tune's own state."""
-        self.trials, self.snapshots, self.closed, self.clock = {}, [], None, 0
-        self.callback_snapshots, self.searcher_snapshots = [], []
+        self.trials = {}
+        self.snapshots = []
+        self.callback_snapshots = []
+        self.searcher_snapshots = []
+        self.closed = None
+        self.clock = 0
+
         self.apply(baseline_events(self.record, baseline), attempt)
         self.baseline_clock = self.clock
         if self.origin:  # its searcher never suggested the trial, and is to suggest no other
@@ -144,45 +169,55 @@ class Experiment:
     def go_back(self, rewind: Rewind) -> None:
         """Take a trial back to one of its points, unless damage has lost that."""
         trial = self.trials.get(rewind["trial"])
-        if not trial or not (point := trial.point_numbered(rewind["serial"])):
+        if not trial:
+            return
+        point = trial.point_numbered(rewind["serial"])
+        if not point:
             return
         trial.go_back(point, rewind["seed"])
+
         # PBT may have lent the later checkpoints, whose names new ones will take.
         for other in self.trials.values():
-            for at, theirs in enumerate(other.points):
+            for position, theirs in enumerate(other.points):
                 folder, _, name = str(theirs.checkpoint).partition("/")
                 if folder == trial.folder and index_of(name) > point.index:
-                    other.points[at] = replace(theirs, files={"(set aside)": 0})
+                    other.points[position] = replace(theirs, files={"(set aside)": 0})  # never complete
 
     def attempt_for(self, checkpoint: str) -> Attempt:
         """Return the attempt whose code loads a checkpoint.
 
-        That is the last, which the user chose. But a loop records any script, even one that fails.
+        Under Tune that is the last attempt, whose code the user chose. A loop records any script, even one
+        that fails, so there it is the attempt that saved the checkpoint.
         """
         saver = self.savers.get(checkpoint) if self.loop else None
-        return next(
-            (attempt for attempt in self.record.attempts if attempt.number == saver), self.record.latest
-        )
+        for attempt in self.record.attempts:
+            if attempt.number == saver:
+                return attempt
+        return self.record.latest
 
     def apply(self, happened: Iterable[events.Event], attempt: int) -> None:
         """Take in the events of an attempt."""
         for event in happened:
             self.clock += 1
-            if isinstance(event, events.SnapshotSaved):
-                self.snapshots = [*self.snapshots[-1:], (self.clock, event)]
-            elif isinstance(event, events.CallbacksSaved):
-                self.callback_snapshots = [*self.callback_snapshots[-1:], event]
-            elif isinstance(event, events.SearcherSaved):
-                self.searcher_snapshots = [*self.searcher_snapshots[-1:], event]
-            elif isinstance(event, events.SearchClosed):
-                self.closed = event.reason or (events.BY_FORK if self.origin else None)
-            elif isinstance(event, events.NoteTaken):
-                self.notes += [str(event.text)] if attempt == self.record.latest.number else []
-            else:
-                if event.trial not in self.trials:
-                    self.trials[event.trial] = TrialState(event.trial, created=self.clock)
-                self.trials[event.trial].apply(event, self.clock, attempt)
+            match event:
+                case events.SnapshotSaved():
+                    self.snapshots = [*self.snapshots[-1:], (self.clock, event)]
+                case events.CallbacksSaved():
+                    self.callback_snapshots = [*self.callback_snapshots[-1:], event]
+                case events.SearcherSaved():
+                    self.searcher_snapshots = [*self.searcher_snapshots[-1:], event]
+                case events.SearchClosed():
+                    default = events.BY_FORK if self.origin else None  # a fork's search never reopens
+                    self.closed = event.reason or default
+                case events.NoteTaken():
+                    if attempt == self.record.latest.number:
+                        self.notes.append(str(event.text))
+                case _:
+                    if event.trial not in self.trials:
+                        self.trials[event.trial] = TrialState(event.trial, created=self.clock)
+                    self.trials[event.trial].apply(event, self.clock, attempt)
 
 
 def baseline_events(record: Record, baseline: str) -> list[events.Event]:
+    """Return the events in an attempt's baseline, which is the blob with this hash."""
     return events.from_json(json.loads(record.blobs.get(baseline, "the trials")))

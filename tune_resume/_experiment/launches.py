@@ -1,4 +1,4 @@
-"""A folder that was launched into again holds several experiments. These find what belongs to which."""
+"""Finds which launch a trial's folder belongs to, in a folder that was launched into more than once."""
 
 import contextlib
 from collections.abc import Iterator
@@ -21,8 +21,7 @@ def owners_of_folders(record: Record) -> dict[str, Record]:
     """Return the other launch whose files lie in each trial's folder."""
     owners: dict[str, Record] = {}
     for experiment in other_experiments(record):
-        folders = {trial.folder for trial in experiment.in_order()}
-        owners |= dict.fromkeys(folders - set(experiment.record.displaced.names()), experiment.record)
+        owners |= dict.fromkeys(_folders_in_place(experiment), experiment.record)
     return owners
 
 
@@ -32,5 +31,9 @@ def launch_of_trial(experiment: Folder, trial_folder: str) -> int | None:
     if not record or not record.other_launches:
         return None
     owner = owners_of_folders(record).get(trial_folder)
-    own = {trial.folder for trial in read_journal(record).in_order()} - set(record.displaced.names())
+    own = _folders_in_place(read_journal(record))
     return owner.generation if owner and trial_folder not in own else None
+
+
+def _folders_in_place(experiment: Experiment) -> set[str]:
+    return {trial.folder for trial in experiment.in_order()} - set(experiment.record.displaced.names())

@@ -1,4 +1,4 @@
-"""These functions find the experiment that a user's path means, or explain why there is none."""
+"""Finds the experiment that a user's path means, or explains why there is none."""
 
 import os
 
@@ -15,6 +15,7 @@ _MOST_NAMED = 10
 
 
 def is_experiment(folder: Folder) -> bool:
+    """Tell whether a folder holds Tune's state or a record, even an unfinished one."""
     names = folder.shallow_names()  # it may be a whole bucket
     if "tuner.pkl" in names or any(map(is_state_file, names)):
         return True
@@ -23,13 +24,16 @@ def is_experiment(folder: Folder) -> bool:
 
 def _experiments_in(folder: Folder) -> list[Folder]:
     children = (folder / name for name in folder.names()[:_MOST_SEARCHED])
-    return [child for child in children if _is_readable_experiment(child)]
+    return list(filter(_is_readable_experiment, children))
 
 
 def enclosing_experiment(folder: Folder) -> Folder | None:
     """Return the experiment that holds a trial's folder, a checkpoint or a file in one of them."""
-    above = (folder.parent, folder.parent.parent, folder.parent.parent.parent)
-    return next((f for f in above if f.root.strip("/") and _is_readable_experiment(f)), None)
+    for _ in range(3):
+        folder = folder.parent
+        if folder.root.strip("/") and _is_readable_experiment(folder):
+            return folder
+    return None
 
 
 def find_experiment(path: str | os.PathLike[str], filesystem: FileSystem | None = None) -> Folder:
@@ -41,10 +45,12 @@ def find_experiment(path: str | os.PathLike[str], filesystem: FileSystem | None 
         exists = folder.exists()
     except OSError as error:
         raise ResumeError(f"Cannot read {folder}: {error}. Check the path and your access to it.") from None
+
     if outer := enclosing_experiment(folder):
         raise ExperimentNotFound(f"{folder} is not an experiment's folder, but inside one. Pass {outer}.")
-    nearby = _experiments_in(folder) if exists else []
+
     fault = "is not an experiment's folder" if exists else "does not exist"
+    nearby = _experiments_in(folder) if exists else []
     if not nearby and folder.parent.root.strip("/"):
         nearby = _experiments_in(folder.parent)
     if not nearby:
@@ -54,6 +60,7 @@ def find_experiment(path: str | os.PathLike[str], filesystem: FileSystem | None 
 
 
 def find_record(path: str, launch: int | None = None) -> Record:
+    """Return the record of the experiment at `path`, or raise a `ResumeError` if it has none."""
     experiment = find_experiment(path)
     if record := Record.read(experiment, launch):
         return record

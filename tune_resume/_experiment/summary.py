@@ -1,11 +1,9 @@
-"""A summary is what the journal adds up to as far as some entry, so that a reader begins after that one.
+"""A summary stores the `Experiment` as of some entry, so that a reader parses only the later entries.
 
-It is only a cache. One that is damaged, or that no longer fits the journal's files, is passed over.
-After a line with its checksum come zstd frames: the experiment with each trial's outline, and then the
+A summary is only a cache. One that is damaged, or that no longer fits the journal's files, is passed over.
+Its file has a line with a checksum, and then zstd frames: the experiment with each trial's outline, and the
 details of each trial.
 """
-
-from __future__ import annotations
 
 import dataclasses
 import functools
@@ -14,7 +12,7 @@ import logging
 import re
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -32,23 +30,23 @@ from tune_resume.errors import DamagedRecord
 logger = logging.getLogger(__name__)
 
 _NAME = re.compile(r"\d+\.summary")
-_LINE = 22  # the length of the first: the checksum, and the size of the first frame
-_AFTER_FAILURE_S = 1.0
+_FIRST_LINE = 22  # bytes: the checksum, and the size of the first frame
+_AFTER_FAILURE_S = 1.0  # the time that a failed summary counts for, which delays the next try
+# The fields of `Experiment` that JSON stores as they are.
 _PLAIN = ("closed", "elapsed_s", "clock", "baseline_clock", "last_entry", "last_attempt", "lost_entries")
 # A release that knows other events or fields adds the same journal up to something else.
 _SUMMARIZED = (TrialState, events.Point, events.StepRepeated)
 _SHAPE = [1, *events.TYPES, *(field.name for cls in _SUMMARIZED for field in dataclasses.fields(cls))]
 
-Files = Mapping[str, tuple[int, int]]  # the journal's, each with its size and its CRC-32
+Files = dict[str, tuple[int, int]]  # the journal's, each with its size and its CRC-32
 
 
 def read_journal(record: Record, *, verify: bool = False) -> Experiment:
     """Return what a record's events add up to. Old rows are read only when they are used.
 
-    With `verify`, a summary counts only if the files behind it still have their checksums. That is left to
-    an object store, which keeps its own.
+    With `verify`, a summary on a disk counts only if the files behind it still have their checksums.
     """
-    experiment, _ = _newest(record, verify and record.folder.is_local)
+    experiment, _ = _newest(record, verify)
     experiment.take_in(JournalReader(record, after=experiment.last_entry), record.latest.number)
     return experiment
 
@@ -58,23 +56,29 @@ def summarize(record: Record, up_to: int) -> float:
 
     Returns the processor time that it took, apart from that for the new entries.
     """
-    overhead_s = -time.thread_time()
+    started = time.thread_time()
     try:
-        is_first = up_to < record.latest.first_entry  # in this attempt
-        experiment, files = _newest(record, verify=is_first and record.folder.is_local)
+        is_attempts_first = up_to < record.latest.first_entry
+        experiment, files = _newest(record, verify=is_attempts_first)
         if experiment.last_entry < up_to:
-            overhead_s += time.thread_time()
+            reading_started = time.thread_time()
             journal = JournalReader(record, after=experiment.last_entry, up_to=up_to)
-            experiment.take_in(journal, max(a.number for a in record.attempts if a.first_entry <= up_to))
-            overhead_s -= time.thread_time()
+            begun = [attempt.number for attempt in record.attempts if attempt.first_entry <= up_to]
+            experiment.take_in(journal, max(begun))
+            started += time.thread_time() - reading_started
+
             name = f"{experiment.last_entry:09d}.summary"
-            record.summaries.write(name, _encoded(experiment, {**files, **journal.files}))
-            for other in set(filter(_NAME.fullmatch, record.summaries.names())) - {name}:
+            record.summaries.write(name, _encoded(experiment, files | journal.files))
+            for other in _summary_names(record) - {name}:
                 record.summaries.delete(other)
     except Exception:  # readers only take longer
         logger.debug("Cannot write a summary.", exc_info=True)
         return _AFTER_FAILURE_S
-    return overhead_s + time.thread_time()
+    return time.thread_time() - started
+
+
+def _summary_names(record: Record) -> set[str]:
+    return set(filter(_NAME.fullmatch, record.summaries.names()))
 
 
 def _encoded(experiment: Experiment, files: Files) -> bytes:
@@ -97,38 +101,46 @@ def _encoded(experiment: Experiment, files: Files) -> bytes:
 
 def _newest(record: Record, verify: bool) -> tuple[Experiment, Files]:
     """Return the newest summary that holds, or else an empty experiment."""
-    tried = set[str]()
+    tried: set[str] = set()
     # Listed anew each time, since a live driver may have replaced it.
-    while names := set(filter(_NAME.fullmatch, record.summaries.names())) - tried:
-        tried.add(name := max(names))
+    while names := _summary_names(record) - tried:
+        name = max(names)
+        tried.add(name)
         try:
             data = memoryview(record.summaries.read(name) or b"")
         except (OSError, DamagedRecord):
             continue
-        if len(data) > _LINE and data[:9] == b"%08x " % zlib.crc32(data[9:]):
-            end = _LINE + int(data[9:_LINE])
-            head = json.loads(decompressed(data[_LINE:end], LARGEST_READ))
-            if head.get("shape") == _SHAPE and (files := _files_behind(record, head, verify)):
-                return _decoded(record, head, data[end:], files), head["files"]
+        if len(data) <= _FIRST_LINE or data[:9] != b"%08x " % zlib.crc32(data[9:]):
+            continue
+
+        end = _FIRST_LINE + int(data[9:_FIRST_LINE])
+        head = json.loads(decompressed(data[_FIRST_LINE:end], LARGEST_READ))
+        if head.get("shape") == _SHAPE and (files := _files_behind(record, head, verify)):
+            return _decoded(record, head, data[end:], files), head["files"]
     return Experiment(record), {}
 
 
 def _files_behind(record: Record, head: dict[str, Any], verify: bool) -> list[JournalFile]:
     """Return the journal's files that a summary was made from, or none if the record has changed there."""
-    last, attempt = head["last_entry"], head["last_attempt"]
-    later = [one.first_entry for one in record.attempts if one.number > attempt]
-    files = [file for file in list_files(record) if file.first <= last and file.attempt <= attempt]
-    is_same = (
-        attempt <= record.latest.number
-        and min(later, default=last + 1) > last  # else a displaced driver wrote it
-        and {file.name: file.size for file in files} == {name: n for name, (n, _) in head["files"].items()}
-        and not (verify and any(record.journal.checksum(n) != crc for n, (_, crc) in head["files"].items()))
-    )
-    return files if is_same else []
+    last_entry = head["last_entry"]
+    last_attempt = head["last_attempt"]
+    if last_attempt > record.latest.number:
+        return []
+    if any(later.number > last_attempt and later.first_entry <= last_entry for later in record.attempts):
+        return []  # a displaced driver wrote it
+
+    files = [file for file in list_files(record) if file.first <= last_entry and file.attempt <= last_attempt]
+    expected: Files = head["files"]
+    if {file.name: file.size for file in files} != {name: size for name, (size, _) in expected.items()}:
+        return []
+    needs_check = verify and record.folder.is_local  # an object store keeps checksums of its own
+    if needs_check and any(record.journal.checksum(name) != crc for name, (_, crc) in expected.items()):
+        return []
+    return files
 
 
 def _decoded(record: Record, head: dict[str, Any], rest: memoryview, files: list[JournalFile]) -> Experiment:
-    event_at = _EventsByPlace(record, head["last_attempt"], files)
+    event_at = _event_finder(record, head["last_attempt"], files)
     details = (rest[start:end] for start, end in pairwise(accumulate(head["sizes"], initial=0)))
     trials = (SummarizedTrial(*pair, event_at) for pair in zip(head["trials"], details, strict=True))
     others = events.from_json(head["others"])
@@ -143,19 +155,18 @@ def _decoded(record: Record, head: dict[str, Any], rest: memoryview, files: list
     )
 
 
-class _EventsByPlace:
-    """Finds a row's event in the journal, or in the baseline, whose places come before the first entry's."""
+def _event_finder(
+    record: Record, last_attempt: int, files: list[JournalFile]
+) -> Callable[[int], events.ResultReported]:
+    """Return a function that reads the event at a row's place. The baseline's places count as entry 0."""
+    finder = EntryFinder(record, files)
+    attempts = [attempt for attempt in record.attempts if attempt.baseline and attempt.number <= last_attempt]
+    baseline = functools.cache(lambda: baseline_events(record, attempts[-1].baseline))
 
-    def __init__(self, record: Record, attempt: int, files: list[JournalFile]) -> None:
-        self._record, self._finder = record, EntryFinder(record, files)
-        self._baselines = [one.baseline for one in record.attempts if one.baseline and one.number <= attempt]
-
-    @functools.cached_property
-    def _baseline(self) -> list[events.Event]:
-        return baseline_events(self._record, self._baselines[-1])
-
-    def __call__(self, place: int) -> events.ResultReported:
+    def event_at(place: int) -> events.ResultReported:
         entry, index = divmod(place - 1, PER_ENTRY)
-        event = (self._finder.events_of(entry) if entry else self._baseline)[index]
+        event = finder.events_of(entry)[index] if entry else baseline()[index]
         assert isinstance(event, events.ResultReported)
         return event
+
+    return event_at

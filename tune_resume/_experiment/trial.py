@@ -1,4 +1,7 @@
-"""One trial, as the journal's events add up to it."""
+"""`TrialState` holds what results from applying a trial's events in order.
+
+A summary stores its fields by their names, and a summary from before a change to those is passed over.
+"""
 
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, field
@@ -22,7 +25,7 @@ class TrialStatus(NamedTuple):
 
 
 def precedes_reseeding(result: Mapping[str, object]) -> bool:
-    """Tell whether this is a function's first result, whose checkpoint it writes before we can reseed it."""
+    """Tell whether this is a function's first result, with a checkpoint from before the reseeding."""
     return bool(result.get("checkpoint_dir_name")) and result.get("iterations_since_restore") == 1
 
 
@@ -48,7 +51,7 @@ class TrialState:
     failures: list[tuple[int, events.TrialFailed]] = field(default_factory=list)  # each with its attempt
     failed_since_checkpoint: bool = False  # through its own fault, whether or not it was retried
     logs: dict[str, int] | None = None  # the sizes of its log files when it ended
-    log_checksums: dict[str, int] = field(default_factory=dict)  # of the same
+    log_checksums: dict[str, int] = field(default_factory=dict)  # their CRC-32s
     staged: list[str] = field(default_factory=list)  # the files that callbacks write beside its logs
     pickled_result: str | None = None
     is_paused: bool = False  # also after a stop of the whole experiment, as its scheduler still thinks so
@@ -68,7 +71,7 @@ class TrialState:
 
     @property
     def is_whole_enough(self) -> bool:
-        """Whether damage has left enough of it to rebuild it."""
+        """Whether damage has left enough of the trial to rebuild it."""
         return bool(self.cached_status or self.points)
 
     @property
@@ -77,6 +80,7 @@ class TrialState:
 
     @property
     def history(self) -> list[Row]:
+        """Its rows, in order."""
         return [row for _, row in sorted(self.rows.items())]
 
     @property
@@ -86,12 +90,19 @@ class TrialState:
 
     @property
     def last_row(self) -> Row:
+        """Its newest row, or else an empty one."""
         return self.rows[max(self.rows)] if self.rows else Row(0, {}, False)
 
     @property
+    def next_position(self) -> int:
+        """The position after that of its newest row."""
+        return max(self.rows, default=-1) + 1
+
+    @property
     def missing_rows(self) -> int:
-        expected = max(max(self.rows, default=-1) + 1, self.points[-1].rows if self.points else 0)
-        return expected - len(self.rows)
+        """How many rows damage has cost its history."""
+        at_last_point = self.points[-1].rows if self.points else 0
+        return max(self.next_position, at_last_point) - len(self.rows)
 
     @property
     def iteration(self) -> int:
@@ -99,6 +110,7 @@ class TrialState:
 
     @property
     def has_failed(self) -> bool:
+        """Whether it ended in an error through its own fault."""
         return self.status == ERROR and self.reason != events.NODE_LOST
 
     @property
@@ -121,15 +133,17 @@ class TrialState:
 
     def ends_at(self, point: Point) -> bool:
         """Tell whether the trial has nothing left to do at a point, so that a step would be one too many."""
-        is_last = point.checkpoint == self.points[-1].checkpoint and point.rows > max(self.rows, default=-1)
+        is_last = point.checkpoint == self.points[-1].checkpoint and point.rows >= self.next_position
         return is_last and self.has_finished and self.was_concluded
 
     def go_back(self, point: Point, seed: str) -> None:
         """Go back on purpose. Only a `seed` keeps the same steps from being taken again."""
         if not self.ends_at(point):
-            self.branch += point.checkpoint != self.points[-1].checkpoint
+            if point.checkpoint != self.points[-1].checkpoint:
+                self.branch += 1
             self._rewind(point)
-        self.failed_since_checkpoint, self.seed = False, seed
+        self.failed_since_checkpoint = False
+        self.seed = seed
 
     def apply(self, event: events.TrialEvent, clock: int, attempt: int) -> None:
         """Take in one of this trial's events."""
@@ -153,10 +167,12 @@ class TrialState:
                 self._note_log_sizes(event.rows, event.sizes)
             case events.TrialFailed():
                 self.failures.append((attempt, event))
-                self.failed_since_checkpoint |= not event.node_lost
+                if not event.node_lost:
+                    self.failed_since_checkpoint = True
             case events.TrialRewound():
                 had_checkpoint = any(point.checkpoint for point in self.points)
-                self.branch += self.has_failed and had_checkpoint and not event.point.checkpoint
+                if self.has_failed and had_checkpoint and not event.point.checkpoint:  # it starts again
+                    self.branch += 1
                 self._rewind(event.point)
             case events.TrialRealigned():
                 self._realign(event.rows)
@@ -166,15 +182,17 @@ class TrialState:
     def _add_row(self, event: events.ResultReported, clock: int) -> None:
         row = Row(clock, event.values, event.judged, event.exact, event.exact_config, event.logs, event.tally)
         row.place = row.config_place = clock
-        previous = self.rows.get(event.position - 1)
+        # Before the first row, and after a hole, the trial's creation stands in.
+        previous = self.rows.get(event.position - 1) or Row(self.created, {"config": self.config}, False)
         if event.same_config:
-            row.values["config"] = previous.values.get("config") if previous else self.config
-            row.exact_config = previous.exact_config if previous else ""
-            row.config_place = previous.config_place if previous else 0
+            row.values["config"] = previous.values.get("config")
+            row.exact_config = previous.exact_config
+            row.config_place = previous.config_place
         if event.from_log:  # it was reported long before it was journaled
-            row.clock = previous.clock if previous else self.created
+            row.clock = previous.clock
         elif self.cut:
             self.cut = {}
+
         self.rows[event.position] = row
         self.result_keys.update(row.values)
         if event.logs:
@@ -183,28 +201,39 @@ class TrialState:
 
     def _note_log_sizes(self, rows: int, sizes: Mapping[str, int]) -> None:
         for name, size in sizes.items():
-            self.log_ends[name] = self.log_ends[name][0] if name in self.log_ends else rows, size
+            first_row = self.log_ends[name][0] if name in self.log_ends else rows
+            self.log_ends[name] = first_row, size
 
     def _add_point(self, event: events.PointReached, attempt: int) -> None:
-        self.name, self.folder, self.ordinal = event.name, event.folder, event.ordinal
+        self.name = event.name
+        self.folder = event.folder
+        self.ordinal = event.ordinal
         if event.config is not None:
-            self.config, self.bracket = event.config, event.bracket
-        self.points.append(event.point)
+            self.config = event.config
+            self.bracket = event.bracket
+
+        point = event.point
+        self.points.append(point)
         self.branch = max(self.branch, event.branch)
-        self.highest_index = max(self.highest_index, event.point.index)
+        self.highest_index = max(self.highest_index, point.index)
         if event.checksums is not None:  # only a checkpoint that was just saved has them
             self.failed_since_checkpoint = False
-            self.seed = self.seed if self.seed and precedes_reseeding(self.last_row.values) else ""
-            self.checksums[str(event.point.checkpoint)] = event.checksums
-            self.savers[str(event.point.checkpoint)] = attempt
+            if self.seed and not precedes_reseeding(self.last_row.values):
+                self.seed = ""
+            self.checksums[str(point.checkpoint)] = event.checksums
+            self.savers[str(point.checkpoint)] = attempt
         if event.exact is not None:
-            self.exact_metrics[event.point.serial] = event.exact
+            self.exact_metrics[point.serial] = event.exact
 
     def _set_status(self, event: events.StatusChanged, clock: int) -> None:
-        self.status, self.reason = event.status, event.reason
+        self.status = event.status
+        self.reason = event.reason
+        self.pickled_result = event.result
+        self.logs = None
+        self.ended = clock
         if self.reason not in _WHOLE_EXPERIMENT:
             self.is_paused = self.status == PAUSED
-        self.pickled_result, self.logs, self.ended = event.result, None, clock
+
         is_withheld = self.reason == events.NODE_LOST and self.failures and self.failures[-1][1].is_withheld
         if self.was_concluded and not is_withheld:
             self._note_told(clock)
@@ -215,23 +244,29 @@ class TrialState:
             self.was_told_as_failed = self.status != TERMINATED
 
     def _rewind(self, point: Point) -> None:
-        self.points = [*(earlier for earlier in self.points if earlier.serial < point.serial), point]
+        self.points = [earlier for earlier in self.points if earlier.serial < point.serial] + [point]
         self.rows = dict(self.rows)  # those of a summary cannot be removed
         cut = {position: self.rows.pop(position) for position in sorted(self.rows) if position >= point.rows}
         self.cut |= cut
-        self.undone = [*self.undone, *cut.values()] if self.status in (PENDING, RUNNING, PAUSED) else []
-        self.cached_status, self.was_rewound = None, True
+        is_unfinished = self.status in (PENDING, RUNNING, PAUSED)
+        self.undone = [*self.undone, *cut.values()] if is_unfinished else []
+
+        self.cached_status = None
+        self.was_rewound = True
         self.status = PAUSED if self.is_paused else PENDING
         self.reason = self.logs = self.pickled_result = None
         self._mark_as_not_done()
 
     def _realign(self, rows: int) -> None:
-        self.rows = {at: row for at, row in self.with_cut.items() if at < rows}
+        self.rows = {position: row for position, row in self.with_cut.items() if position < rows}
+        self.cut = {}
         standing = {row.place for row in self.rows.values()}
-        self.undone, self.cut = [row for row in self.undone if row.place not in standing], {}
+        self.undone = [row for row in self.undone if row.place not in standing]
         self.points = [point for point in self.points if point.rows <= rows] or self.points[:1]
         self._mark_as_not_done()
 
     def _mark_as_not_done(self) -> None:
-        if (last := self.last_row).values.get("done"):
-            last.values["done"], last.is_reopened = False, True
+        last = self.last_row
+        if last.is_done:
+            last.values["done"] = False
+            last.is_reopened = True

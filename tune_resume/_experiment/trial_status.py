@@ -1,4 +1,4 @@
-"""The numbers by which `status` shows a trial. A summary keeps them, so that no rows are read for it."""
+"""Computes the numbers that `status` shows of a trial. A summary caches them, so `status` reads no rows."""
 
 import contextlib
 import math
@@ -14,12 +14,13 @@ RETURNS = ("env_runners/episode_return_mean", "episode_reward_mean")
 
 
 def trial_status_of(trial: TrialState, metric: str | None) -> TrialStatus:
+    """Return a trial's status, with the trend of `metric`."""
     if trial.cached_status and trial.cached_status.metric == metric:
         return trial.cached_status
     positions = sorted(trial.rows) if metric else []
     if len(positions) > TREND_POINTS:
         last = len(positions) - 1
-        positions = [positions[n * last // (TREND_POINTS - 1)] for n in range(TREND_POINTS)]
+        positions = [positions[step * last // (TREND_POINTS - 1)] for step in range(TREND_POINTS)]
     trend = [number_at(trial.rows[position].values, metric or "") for position in positions]
     checkpoint = next((point.checkpoint for point in reversed(trial.points) if point.checkpoint), None)
     return TrialStatus(trial.iteration, checkpoint, bool(trial.rows), metric, trend)
@@ -27,13 +28,12 @@ def trial_status_of(trial: TrialState, metric: str | None) -> TrialStatus:
 
 def default_metric(experiment: Experiment) -> str | None:
     """Return the experiment's own metric, or else RLlib's return, or else the first number reported."""
-    last, saved = experiment.latest, experiment.tune_state
-    if chosen := last.run.metric if last else saved and saved.metric:
-        return chosen
+    if experiment.metric:
+        return experiment.metric
     result = sample_result(experiment)
     own = (key for key in result if key not in COUNTERS and not is_incidental(key, rllib=False))
     returns = [key for key in RETURNS if key.partition("/")[0] in result]
-    return next((key for key in (*returns, *own) if isinstance(_at(result, key), float | int)), None)
+    return next((key for key in (*returns, *own) if _at(result, key) is not None), None)
 
 
 def sample_result(experiment: Experiment) -> Mapping[str, object]:

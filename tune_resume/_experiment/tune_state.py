@@ -1,10 +1,10 @@
-"""Tune's own state files, read as JSON. The pickles inside stay text."""
+"""Reads Tune's own state files as JSON. The pickles inside them stay text."""
 
 from __future__ import annotations
 
-import fnmatch
 import json
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from tune_resume._record.folder import Folder
 
@@ -18,7 +18,8 @@ _SAVED_STATE = (
 
 
 def is_state_file(name: str) -> bool:
-    return fnmatch.fnmatchcase(name, _SAVED_STATE[0])
+    """Tell whether a file holds the state of Tune's controller, and so its trials."""
+    return fnmatchcase(name, _SAVED_STATE[0])
 
 
 def session_of(state_file: str) -> str:
@@ -29,16 +30,18 @@ def session_of(state_file: str) -> str:
 def misleading_state(names: list[str], current: str) -> list[str]:
     """Return the files of other sessions that Tune could take for those of the state file `current`.
 
-    Tune picks by the local time in the names. A state file that loses stays, as a user may hold its path.
+    Tune picks the last name, and the names hold the local time. A state file that sorts before `current`
+    misleads nobody, and stays because a user may hold its path.
     """
-    losers = {name for name in names if is_state_file(name) and name < current} if current in names else ()
-    others = (name for name in names if is_saved_state(name) and session_of(current) not in name)
-    return [name for name in others if name not in losers]
+    others = [name for name in names if is_saved_state(name) and session_of(current) not in name]
+    if current not in names:
+        return others
+    return [name for name in others if not is_state_file(name) or name > current]
 
 
 def is_saved_state(name: str) -> bool:
     """Tell whether a file holds the state of Tune's controller, search or callbacks."""
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in _SAVED_STATE)
+    return any(fnmatchcase(name, pattern) for pattern in _SAVED_STATE)
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,8 @@ class TuneState:
 
 
 def _trial(state_text: str, metadata_text: str) -> TuneTrial:
-    state, metadata = json.loads(state_text), json.loads(metadata_text)
+    state = json.loads(state_text)
+    metadata = json.loads(metadata_text)
     return TuneTrial(
         str(state["trial_id"]),
         state["relative_logdir"],
