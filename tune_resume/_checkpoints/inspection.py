@@ -3,7 +3,7 @@
 import functools
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import BinaryIO
 
 from tune_resume._checkpoints.names import BESIDE, PIECES, generators_piece, index_of
@@ -16,9 +16,7 @@ from tune_resume._checkpoints.state_files import (
     read_manifest,
     read_piece,
 )
-from tune_resume._record.events import (
-    Point,
-)
+from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import patiently
 from tune_resume.errors import DamagedRecord
@@ -40,19 +38,24 @@ def checksum_of(file: BinaryIO, start: int, end: int, before: int = 0) -> int:
 class Inspection:
     """Trusts every file, so that a plan which is made with it reads nothing."""
 
-    def damaged_file(self, checkpoint: str, names: Collection[str]) -> str | None:
+    def damaged_file(self, point: Point) -> str | None:
+        """Describe a damaged file in a point's checkpoint, in words that follow the checkpoint's name."""
         return None
 
-    def lost_piece(self, checkpoint: str, names: Collection[str]) -> str | None:
+    def lost_piece(self, point: Point) -> str | None:
+        """Describe a missing or damaged piece of a point's checkpoint, in the same way."""
         return None
 
-    def given_up(self, checkpoint: str, names: Collection[str]) -> list[str]:
+    def given_up(self, checkpoint: str) -> list[str]:
+        """Return the large parts that a checkpoint has given up, to save room."""
         return []
 
     def is_tunes_events(self, path: str) -> bool:
+        """Tell Tune's TensorBoard files from a trainable's own, which have names of the same form."""
         return True
 
     def has_mark(self, path: str, size: int, mark: int) -> bool:
+        """Tell whether the first `size` bytes of a log have the CRC-32 `mark`."""
         return True
 
 
@@ -60,17 +63,52 @@ class ReadingInspection(Inspection):
     """Reads the files that it is asked about."""
 
     def __init__(self, experiment: Folder, checksums: Mapping[str, Mapping[str, int]]) -> None:
-        self._experiment, self._checksums = experiment, checksums
-        self._is_damaged = functools.cache(self._check)
+        self._experiment = experiment
+        self._checksums = checksums
+        self._is_damaged = functools.cache(self._check_file)
         self._piece_checksum = functools.cache(self._read_piece_checksum)
 
-    def damaged_file(self, checkpoint: str, names: Collection[str]) -> str | None:
-        return next((name for name in sorted(names) if self._is_damaged(checkpoint, name)), None)
+    def damaged_file(self, point: Point) -> str | None:
+        for name in sorted(point.files):
+            if self._is_damaged(point.checkpoint, name):
+                return f"is damaged: {name} is not what was written"
+        return None
 
-    def lost_piece(self, checkpoint: str, names: Collection[str]) -> str | None:
-        """Return a piece that is missing or damaged, among those of a checkpoint with these files."""
+    def lost_piece(self, point: Point) -> str | None:
+        piece = self._first_lost_piece(point)
+        return f"needs {piece}, and that is missing or damaged" if piece else None
+
+    def given_up(self, checkpoint: str) -> list[str]:
+        folder = self._experiment / checkpoint
+        if not patiently(folder, lambda: has_given_up(folder)):
+            return []
+        return patiently(folder, lambda: manifest_of(folder)).large or ["its replay buffer and large values"]
+
+    def is_tunes_events(self, path: str) -> bool:
+        return b"ray/tune/" in self._experiment.head(path, 1 << 16)
+
+    def has_mark(self, path: str, size: int, mark: int) -> bool:
+        with self._experiment.open_to_seek(path) as file:
+            starts = 0, max(size - _OLD_MARK_BYTES, 0)
+            return any(checksum_of(file, start, size) == mark for start in starts)
+
+    def _check_file(self, checkpoint: str, name: str) -> bool:
+        """Tell whether a file of a checkpoint is damaged."""
+        folder = self._experiment / checkpoint
+        checksum = self._checksums.get(checkpoint, {}).get(name)
+        if checksum is not None:
+            return patiently(folder / name, lambda: folder.checksum(name)) != checksum
+        if not name.endswith(_STRUCTURED):
+            return False
+        # Without a checksum, only what a power cut leaves can be told.
+        return set(patiently(folder / name, lambda: folder.head(name, 4096))) == {0}
+
+    def _first_lost_piece(self, point: Point) -> str | None:
+        checkpoint = str(point.checkpoint)
         try:
-            pieces = patiently(self._experiment / checkpoint, lambda: self._pieces_of(checkpoint, names))
+            pieces = patiently(
+                self._experiment / checkpoint, lambda: self._pieces_of(checkpoint, point.files)
+            )
         except DamagedRecord:  # without a checksum, only reading it shows that
             return MANIFEST
         if pieces is None:
@@ -81,43 +119,20 @@ class ReadingInspection(Inspection):
                 return f"{PIECES}/{name}"
         return None
 
-    def given_up(self, checkpoint: str, names: Collection[str]) -> list[str]:
-        """Return the large parts that a checkpoint with these files has given up, to save room."""
-        folder = self._experiment / checkpoint
-        if not patiently(folder, lambda: has_given_up(folder)):
-            return []
-        return patiently(folder, lambda: manifest_of(folder)).large or ["its replay buffer and large values"]
-
-    def is_tunes_events(self, path: str) -> bool:
-        """Tell Tune's TensorBoard files from a trainable's own, which have names of the same form."""
-        return b"ray/tune/" in self._experiment.head(path, 1 << 16)
-
-    def has_mark(self, path: str, size: int, mark: int) -> bool:
-        with self._experiment.open_to_seek(path) as file:
-            starts = 0, max(size - _OLD_MARK_BYTES, 0)
-            return any(checksum_of(file, start, size) == mark for start in starts)
-
-    def _check(self, checkpoint: str, name: str) -> bool:
-        folder, checksum = self._experiment / checkpoint, self._checksums.get(checkpoint, {}).get(name)
-        if checksum is not None:
-            return patiently(folder / name, lambda: folder.checksum(name)) != checksum
-        if not name.endswith(_STRUCTURED):
-            return False
-        # Without a checksum, only what a power cut leaves can be told.
-        return set(patiently(folder / name, lambda: folder.head(name, 4096))) == {0}
-
-    def _pieces_of(self, checkpoint: str, names: Collection[str]) -> dict[str, int | None] | None:
+    def _pieces_of(self, checkpoint: str, names: Mapping[str, int]) -> dict[str, int | None] | None:
         """Return the pieces that a checkpoint needs, each with its checksum if the journal has one.
 
         Returns None if its save could not store them.
         """
         folder = self._experiment / checkpoint
         checksums = self._checksums.get(checkpoint, {}).items()
-        own = {name.removeprefix(BESIDE): value for name, value in checksums if name.startswith(BESIDE)}
-        pieces = dict[str, int | None](own)
+        pieces: dict[str, int | None] = {
+            name.removeprefix(BESIDE): crc for name, crc in checksums if name.startswith(BESIDE)
+        }
         generators = generators_piece(index_of(checkpoint))
-        if not own and not carries_state(names) and (folder.parent / PIECES).exists(generators):
+        if not pieces and not carries_state(names) and (folder.parent / PIECES).exists(generators):
             pieces[generators] = None
+
         manifest = read_manifest(folder)
         if manifest is None and MANIFEST in names:
             raise FileNotFoundError(MANIFEST)
@@ -131,6 +146,7 @@ class ReadingInspection(Inspection):
 
 
 def by_folder(files: Mapping[str, int]) -> dict[str, dict[str, int]]:
+    """Group the sizes of files by their top folder. A folder without files gives an empty dict."""
     folders: dict[str, dict[str, int]] = defaultdict(dict)
     for path, size in files.items():
         folder, _, name = path.partition("/")

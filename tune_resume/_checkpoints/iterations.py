@@ -1,4 +1,4 @@
-"""Which iteration a checkpoint's folder holds, where neither the journal nor Tune's state says so."""
+"""Works out which iteration a checkpoint's folder holds, where neither the journal nor Tune says so."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

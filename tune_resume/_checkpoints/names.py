@@ -49,11 +49,12 @@ def given_up_mark(index: int) -> str:
 
 def own_pieces(index: int) -> tuple[str, ...]:
     """Return the names of the files that a checkpoint may have beside it, and that no other one shares."""
-    names = generators_piece, variables_piece, pass_end_piece, manifest_piece, given_up_mark
-    return tuple(name(index) for name in names)
+    namers = generators_piece, variables_piece, pass_end_piece, manifest_piece, given_up_mark
+    return tuple(name_of(index) for name_of in namers)
 
 
 def is_shared(piece: str) -> bool:
+    """Tell whether later checkpoints may need a piece, besides the one that wrote it."""
     writer = writer_of(piece)
     return writer >= 0 and piece not in own_pieces(writer)
 

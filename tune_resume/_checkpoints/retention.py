@@ -1,4 +1,4 @@
-"""Which pieces a trial keeps. They are freed when no checkpoint needs them, and when they take too much room.
+"""Frees a trial's pieces when no checkpoint needs them, and when they take too much room.
 
 A checkpoint that gives up its large parts is not changed. A mark beside it says that its pieces may be gone.
 """
@@ -34,17 +34,18 @@ class TrialPieces:
 
     def __init__(self, trial: Folder) -> None:
         self.trial = trial
-        self.sizes = (trial / PIECES).sizes()
-        self.manifest = functools.cache(self._read_manifest)
+        self._folder = trial / PIECES
+        self.sizes = self._folder.sizes()
+        self.manifest = functools.cache(lambda number: read_manifest(trial / folder_name(number)))
 
     @functools.cached_property
     def checkpoints(self) -> list[int]:
-        """Oldest first."""
+        """The numbers of the checkpoints, oldest first."""
         return sorted(number for number in map(index_of, self.trial.names()) if number >= 0)
 
     @property
     def shared_bytes(self) -> int:
-        return sum(size for name, size in self.sizes.items() if is_shared(name))
+        return self._bytes_of(filter(is_shared, self.sizes))
 
     def has_given_up(self, number: int) -> bool:
         return given_up_mark(number) in self.sizes
@@ -63,53 +64,60 @@ class TrialPieces:
     def unneeded(self, is_running: bool = True) -> list[str]:
         """Return the pieces that no checkpoint needs. In doubt, a piece is needed."""
         names = [name for name in self.sizes if writer_of(name) >= 0]
-        if names and is_running:  # a later one belongs to a save that is under way
-            newest = max(self.checkpoints, default=0)
+        if not names:
+            return []
+        kept = set(self.checkpoints)
+        newest = max(kept, default=0)
+        if is_running:  # a later piece belongs to a save that is under way
+            kept.add(newest)
             names = [name for name in names if writer_of(name) <= newest]
-        kept = set(self.checkpoints) if names else set()
-        if is_running:
-            kept.add(max(kept, default=0))
-        with_parts = sorted(number for number in kept if not self.has_given_up(number))
         unshared = [name for name in names if not is_shared(name) and writer_of(name) not in kept]
-        shared = set(filter(is_shared, names)) - {name for name in names if writer_of(name) in with_parts}
+
+        with_parts = sorted(number for number in kept if not self.has_given_up(number))
+        shared = {name for name in names if is_shared(name) and writer_of(name) not in with_parts}
         for number in reversed(with_parts):
             if not shared:
                 break
             if manifest := self.manifest(number):
                 shared -= set(manifest.pieces)
-            elif number == max(kept) or (self.trial / folder_name(number)).exists(MANIFEST):
+            elif number == newest or (self.trial / folder_name(number)).exists(MANIFEST):
                 shared.clear()  # it is on its way, or the read was wrong
         return sorted((*unshared, *shared))
 
     def free(self, in_use: Collection[str] = ()) -> None:
+        """Delete the pieces that no checkpoint needs, apart from those `in_use` by a save."""
         for name in self.unneeded():
             if name not in in_use:
-                (self.trial / PIECES).delete(name)
+                self._folder.delete(name)
                 del self.sizes[name]
 
     def give_up(self, numbers: Iterable[int], in_use: Collection[str] = ()) -> None:
         """Have checkpoints give up their large parts. The mark comes first, in case of a kill."""
         for number in numbers:
-            (self.trial / PIECES).write(given_up_mark(number), b"")
+            self._folder.write(given_up_mark(number), b"")
             self.sizes[given_up_mark(number)] = 0
         self.free(in_use)
 
     def over_limit(self, protected: Callable[[], Collection[int]]) -> list[int]:
         """Return the older checkpoints whose large parts take the trial over its limit."""
-        if self.shared_bytes <= SMALLEST_LIMIT or (newest := next(self.with_large_parts(), None)) is None:
+        if self.shared_bytes <= SMALLEST_LIMIT:
+            return []
+        newest = next(self.with_large_parts(), None)
+        if newest is None:
             return []
         limit = max(LIMIT * self._bytes_of(self._pieces_of(newest)), SMALLEST_LIMIT)
         if self.shared_bytes <= limit:
             return []
+
         # Those of format 2, which name no parts, were saved with the promise that they stay whole.
         numbers = list(itertools.takewhile(self._names_its_parts, self.with_large_parts()))
         kept = {*numbers[:NEWEST_KEPT], *protected()}.intersection(numbers)
         pieces = {name for number in kept for name in self._pieces_of(number)}
         others = [number for number in numbers if number not in kept]
-        for at, number in enumerate(others):
+        for position, number in enumerate(others):
             pieces.update(self._pieces_of(number))
             if self._bytes_of(pieces) > _AFTER_FREEING * limit:
-                return others[at:]
+                return others[position:]
         return []
 
     def with_large_parts(self) -> Iterator[int]:
@@ -119,9 +127,6 @@ class TrialPieces:
                 continue
             if self.trial.is_local or not (self.trial / folder_name(number)).exists(MARK):
                 yield number
-
-    def _read_manifest(self, number: int) -> Manifest | None:
-        return read_manifest(self.trial / folder_name(number))
 
     def _is_partial(self, number: int) -> bool:
         return (self.manifest(number) or Manifest()).is_partial
@@ -136,6 +141,7 @@ class TrialPieces:
         return sum(self.sizes.get(name, 0) for name in names)
 
 
+# What the parts are worth, minus their checkpoint's age, the trial's pieces, and the checkpoints to give up.
 _Step = tuple[int, int, TrialPieces, list[int]]
 
 
@@ -156,9 +162,10 @@ def make_room(
     if free_bytes(trial) >= needed:
         return True
     trials = [TrialPieces(trial.parent / name) for name in trial.parent.names()]
-    ours = sum(pieces.shared_bytes for pieces in trials)
-    if free_bytes(trial) + ours < needed:  # something else has filled the disk
+    freeable = sum(pieces.shared_bytes for pieces in trials)
+    if free_bytes(trial) + freeable < needed:  # something else has filled the disk
         return False
+
     steps: list[_Step] = []
     for pieces in trials:
         with contextlib.suppress(OSError, ValueError):  # one that cannot be read keeps its parts
@@ -174,22 +181,27 @@ def make_room(
 def _steps_to_free(
     pieces: TrialPieces, protected: Callable[[str], Collection[int]], is_own: bool, is_for_user: bool
 ) -> Iterator[_Step]:
-    """Yield each with how much it is worth, and its age. Of equal worth, the oldest go first."""
+    """Yield the ways to free room in one trial. The least worth goes first, and of equal worth the oldest."""
     numbers = list(pieces.with_large_parts()) if pieces.shared_bytes else []
     best = protected(pieces.trial.name) if numbers else ()
     yield 0, 0, pieces, []  # what no checkpoint needs
     for age, number in enumerate(numbers):
-        if age == 0 and (is_own or is_for_user):
-            yield (4 if is_own else 5), -age, pieces, [number]
-        elif age and number in best:
-            yield 3, -age, pieces, [number]
-        elif age:
-            yield (2 if age < NEWEST_KEPT else 1), -age, pieces, [number]
+        if age == 0:
+            if not (is_own or is_for_user):
+                continue
+            worth = 4 if is_own else 5
+        elif number in best:
+            worth = 3
+        else:
+            worth = 2 if age < NEWEST_KEPT else 1
+        yield worth, -age, pieces, [number]
 
 
 def free_bytes(trial: Folder) -> float:
     """Return the room on a trial's disk. A store has no end, nor has a mount that gives no size."""
-    with contextlib.suppress(OSError):
-        if trial.is_local and (usage := shutil.disk_usage(trial.parent.root)).total:
-            return usage.free
+    if trial.is_local:
+        with contextlib.suppress(OSError):
+            usage = shutil.disk_usage(trial.parent.root)
+            if usage.total:
+                return usage.free
     return math.inf

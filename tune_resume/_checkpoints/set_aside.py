@@ -1,4 +1,4 @@
-"""Set aside the checkpoints that a trial does not go on from, since Ray would merge new ones into them.
+"""Sets aside the checkpoints that a trial does not go on from, since Ray would merge new ones into them.
 
 On a disk they move into the record. An object store can move only by copying, so there each stays where it
 is with a mark in its folder, and the trial numbers its next checkpoints after them.
@@ -28,12 +28,15 @@ def folders_after(index: int, files: Iterable[str]) -> list[str]:
 
 
 def stale_after(index: int, files: Collection[str], in_place: bool) -> list[str]:
-    """Return what is yet to be set aside of the checkpoints with a higher number, and of their pieces."""
+    """Return the checkpoints with a higher number, and their pieces, that are yet to be set aside.
+
+    `in_place` is for an object store, where a checkpoint's mark sets its pieces aside too.
+    """
     folders = folders_after(index, files)
     pieces = [name for name in files if name.startswith(f"{PIECES}/") and writer_of(name) > index]
     if not in_place:
         return [*folders, *pieces]
-    # A piece is written before its checkpoint, whose folder may be missing. The mark stands for both.
+    # A piece is written before its checkpoint, whose folder may be missing.
     numbers = {*map(index_of, folders), *map(writer_of, pieces)} - marked_in(files)
     return [folder_name(number) for number in sorted(numbers)]
 

@@ -23,7 +23,8 @@ from tune_resume._common.nested import from_known_fields
 from tune_resume._record.folder import Folder, malformed_as_damage
 from tune_resume._record.outages import patiently
 
-STATE, MANIFEST = "tune_resume_state.pkl", "tune_resume_state.json"
+STATE = "tune_resume_state.pkl"
+MANIFEST = "tune_resume_state.json"
 VARIABLES = "tune_resume_variables.pkl"  # the state of a function or a class, in a checkpoint that we write
 
 
@@ -31,21 +32,21 @@ VARIABLES = "tune_resume_variables.pkl"  # the state of a function or a class, i
 class Manifest:
     """What a checkpoint says of its carried state to readers that unpickle nothing."""
 
-    not_carried: list[str] = field(default_factory=list)  # sentences
+    not_carried: list[str] = field(default_factory=list)  # a sentence on each thing that is left out
     weights: str = ""  # a digest
     pieces: list[str] = field(default_factory=list)
     is_partial: bool = False  # an error that may pass, as of the storage, cost this save a part of the state
     large: list[str] = field(default_factory=list)  # the names of what lies in the pieces
 
     @classmethod
-    def joined(cls, manifests: Sequence["Manifest"]) -> "Manifest":
+    def joined(cls, parts: Sequence["Manifest"]) -> "Manifest":
         """Return the manifest of a checkpoint that holds several states."""
         return cls(
-            not_carried=sorted({line for one in manifests for line in one.not_carried}),
-            weights="".join(sorted(one.weights for one in manifests)),
-            pieces=sorted({name for one in manifests for name in one.pieces}),
-            is_partial=any(one.is_partial for one in manifests),
-            large=sorted({name for one in manifests for name in one.large}),
+            not_carried=sorted({line for part in parts for line in part.not_carried}),
+            weights="".join(sorted(part.weights for part in parts)),
+            pieces=sorted({name for part in parts for name in part.pieces}),
+            is_partial=any(part.is_partial for part in parts),
+            large=sorted({name for part in parts for name in part.large}),
         )
 
 
@@ -64,7 +65,7 @@ def manifest_of(checkpoint: Folder) -> Manifest:
 
 
 def carries_state(files: Iterable[str]) -> bool:
-    """Tell that by a checkpoint's files. A function may have put an algorithm's anywhere among them."""
+    """Tell whether a checkpoint's files include carried state, which a function may put at any depth."""
     return any(name.rpartition("/")[2] in (STATE, MANIFEST) for name in files)
 
 
@@ -74,7 +75,10 @@ def has_given_up(checkpoint: Folder) -> bool:
 
 
 def manifest_beside(trial: Folder, index: int) -> Manifest:
-    """Return what another part of the same save has written, such as an algorithm in a function."""
+    """Return the manifest that another part of the same save has written, such as a function's algorithm.
+
+    Unlike `read_manifest`, this waits for a failing storage, and takes a torn manifest for an empty one.
+    """
     data = patiently(trial / PIECES, lambda: (trial / PIECES).read(manifest_piece(index)))
     with contextlib.suppress(ValueError, TypeError):
         return from_known_fields(Manifest, json.loads(data or ""))
@@ -82,11 +86,13 @@ def manifest_beside(trial: Folder, index: int) -> Manifest:
 
 
 def write_manifest_beside(trial: Folder, index: int, manifest: Manifest) -> None:
+    """Write the manifest of a checkpoint whose folder is the user's own, among the trial's pieces."""
     data = json.dumps(asdict(manifest)).encode()
     patiently(trial / PIECES, lambda: (trial / PIECES).write(manifest_piece(index), data))
 
 
 def write_manifest(checkpoint: Path, manifest: Manifest) -> None:
+    """Write the manifest into a checkpoint that is still in a local folder."""
     (checkpoint / MANIFEST).write_text(json.dumps(asdict(manifest)))
 
 

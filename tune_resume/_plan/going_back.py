@@ -1,4 +1,4 @@
-"""Take a trial back to a checkpoint that the user has chosen. The plan then repairs its folder as usual."""
+"""Takes a trial back to a checkpoint that the user has chosen. The plan then repairs its folder as usual."""
 
 import uuid
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class WentBack:
 
 @dataclass(frozen=True)
 class GoingBack:
-    """A request to go back. One that holds `once` is in a script which runs again at every requeue."""
+    """A request to go back. `once` is for a script that runs again, with its request, at every requeue."""
 
     choice: CheckpointChoice | None = None
     reseed: bool = False
@@ -52,11 +52,16 @@ class GoingBack:
 
     def take(self, experiment: Experiment, has_changes: bool) -> WentBack:
         """Rewind the chosen trial in memory. `has_changes` says whether its config or code are new."""
-        if not self.choice:
+        choice = self.choice
+        if not choice:
             return WentBack()
+        asked = f"trial={choice.trial} checkpoint={choice.checkpoint}"
+        if "best" in asked:
+            asked += f" {choice.mode}={choice.metric}"
+        if self.reseed:
+            asked += " reseed"
+
         last = experiment.latest or Attempt()
-        choice, asked = self.choice, f"trial={self.choice.trial} checkpoint={self.choice.checkpoint}"
-        asked += f" {choice.mode}={choice.metric}" * ("best" in asked) + " reseed" * self.reseed
         if self.once and last.requested.rewind_asked == asked:
             note = (
                 "This script has gone back already, so it goes on from the newest checkpoint. "
@@ -68,6 +73,7 @@ class GoingBack:
                 f'{option("reseed", True)} has nothing to replace, as state="off" carries no '
                 "randomness. Leave it out."
             )
+
         trial, point = chosen_point(choice, experiment)
         rewind = Rewind(trial=trial.id, serial=point.serial, seed=uuid.uuid4().hex if self.reseed else "")
         change = f"iteration of {trial.id}: {trial.iteration} -> {point.iteration}"
@@ -80,16 +86,20 @@ class GoingBack:
     def _note(self, trial: TrialState, point: Point, has_changes: bool) -> str:
         if trial.ends_at(point):
             text = f"Trial {trial.name} ended at iteration {point.iteration}, so there is nothing to undo."
-            return text + " If it goes on from there, it has new randomness." * self.reseed
+            if self.reseed:
+                text += " If it goes on from there, it has new randomness."
+            return text
+
         text = f"Trial {trial.name} goes back from iteration {trial.iteration} to {point.iteration}"
-        moves = "Its later results and checkpoints are set aside."
         if self.reseed:
-            return f"{text}, with new randomness. {moves}"
-        same = (
-            f" With nothing changed it may well take the same steps; {option('reseed', True)} gives it "
-            "new randomness."
-        )
-        return f"{text}. {moves}{'' if has_changes else same}"
+            text += ", with new randomness"
+        text += ". Its later results and checkpoints are set aside."
+        if not (self.reseed or has_changes):
+            text += (
+                f" With nothing changed it may well take the same steps; {option('reseed', True)} gives it "
+                "new randomness."
+            )
+        return text
 
 
 def chosen_point(choice: CheckpointChoice, experiment: Experiment) -> tuple[TrialState, Point]:
@@ -97,14 +107,8 @@ def chosen_point(choice: CheckpointChoice, experiment: Experiment) -> tuple[Tria
     entry, saved = choice.checkpoint_in(Catalog.of(experiment))
     assert saved.point
     inspection = ReadingInspection(experiment.folder, experiment.checksums)
-    if file := inspection.damaged_file(saved.path, saved.point.files):
+    if fault := inspection.damaged_file(saved.point) or inspection.lost_piece(saved.point):
         raise DamagedRecord(
-            f"{experiment.folder / saved.path} is damaged: {file} is not what was written. "
-            f"Choose another one with {option('checkpoint')}."
-        )
-    if piece := inspection.lost_piece(saved.path, saved.point.files):
-        raise DamagedRecord(
-            f"{experiment.folder / saved.path} needs {piece}, and that is missing or damaged. "
-            f"Choose another one with {option('checkpoint')}."
+            f"{experiment.folder / saved.path} {fault}. Choose another one with {option('checkpoint')}."
         )
     return experiment.trials[entry.id], saved.point

@@ -1,4 +1,4 @@
-"""This module lists the registered names, such as envs and models, that an RLlib config refers to."""
+"""Lists the registered names, such as envs and models, that an RLlib config refers to."""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tune_resume._common.wording import spelled
 from tune_resume.errors import did_you_mean
 
-_KEYS = {
+_MODEL_KEYS = {
     "custom_model": "model",
     "custom_preprocessor": "preprocessor",
     "custom_action_dist": "action distribution",
@@ -32,6 +32,7 @@ class Need(NamedTuple):
         return f"{self.category}/{self.name}"
 
     def explain(self, who: str, absent: str, known: list[str], when: str) -> str:
+        """Return the message for a missing registration, with the near matches among the `known` names."""
         return (
             f"{who} needs the {self.category} {self.name!r}, which is {absent}."
             f"{did_you_mean(self.name, known)}\n"
@@ -40,10 +41,12 @@ class Need(NamedTuple):
 
 
 def when_to_register(python: str = "before the resume") -> str:
+    """Return the words for when to register a name, for a caller in Python or of the command."""
     return spelled(python, "in a module that you give to resume as --import")
 
 
 def needs_of(config: Mapping[str, object]) -> list[Need]:
+    """Return the registrations that a config needs, also those of its policies and of its evaluation."""
     return list(dict.fromkeys(_needs(config)))
 
 
@@ -55,19 +58,27 @@ def _needs(config: object) -> Iterator[Need]:
         config = attributes.get("config") or attributes
     if not isinstance(config, Mapping) or not config:
         return
-    yield from (Need("env", name) for name in _names(config.get("env")))
+
+    yield from _named("env", config.get("env"))
     source = config.get("input", config.get("input_"))
     if isinstance(source, str) and source.isidentifier() and source not in ("sampler", "dataset"):
         yield Need("input", source)
     if isinstance(model := config.get("model"), Mapping):
-        yield from (Need(kind, name) for key, kind in _KEYS.items() for name in _names(model.get(key)))
-    policies = by_id.values() if isinstance(by_id := config.get("policies"), Mapping) else ()
-    for inner in (config.get("evaluation_config"), config.get("multiagent"), *policies):
-        yield from _needs(inner)
+        for key, category in _MODEL_KEYS.items():
+            yield from _named(category, model.get(key))
+
+    yield from _needs(config.get("evaluation_config"))
+    yield from _needs(config.get("multiagent"))
+    if isinstance(policies := config.get("policies"), Mapping):
+        for policy in policies.values():
+            yield from _needs(policy)
 
 
-def _names(value: object) -> list[str]:
-    """Return the name in a config's value, or all the choices if it is a search over names."""
-    categories = inspect.getattr_static(value, "categories", None)  # of `tune.choice`
-    choices = value.get("grid_search") if isinstance(value, Mapping) else categories
-    return [name for name in (choices if isinstance(choices, list) else [value]) if isinstance(name, str)]
+def _named(category: str, value: object) -> list[Need]:
+    """Return the need that a config's value names, or one for each choice if it is a search over names."""
+    choices = inspect.getattr_static(value, "categories", None)  # of `tune.choice`
+    if isinstance(value, Mapping):
+        choices = value.get("grid_search")
+    if not isinstance(choices, list):
+        choices = [value]
+    return [Need(category, name) for name in choices if isinstance(name, str)]

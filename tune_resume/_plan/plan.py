@@ -1,4 +1,4 @@
-"""What resumes from where, and what is repaired, from an experiment and a listing of its files."""
+"""Plans where each trial goes on from and what is repaired, from an experiment and a list of its files."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from tune_resume._record.events import (
 )
 
 Action = Literal["finished", "failed", "skip", "resume", "start"]
-_ERRORS = ("error.txt", "error.pkl")
+_ERROR_FILES = ("error.txt", "error.pkl")
 _TRUSTING = Inspection()
 
 
@@ -62,6 +62,7 @@ class TrialPlan:
 
     @property
     def runs(self) -> bool:
+        """Whether the resume runs the trial."""
         return self.action in ("resume", "start")
 
 
@@ -83,16 +84,22 @@ class Plan:
 
     def cuts(self) -> list[Event]:
         """Return the events that say where the logs are cut."""
-        return [LogsCut(p.trial.id, p.logs.rows, dict(p.logs.open_sizes)) for p in self.trials if p.logs]
+        return [
+            LogsCut(plan.trial.id, plan.logs.rows, dict(plan.logs.open_sizes))
+            for plan in self.trials
+            if plan.logs
+        ]
 
     def conclusions(self) -> Iterator[Event]:
         """Yield a proper end for each trial that a stop of the whole experiment ended, and that stays so.
 
         Nobody was told of their end, so HyperBand or a `ConcurrencyLimiter` would wait for them for ever.
         """
-        for trial in (p.trial for p in self.trials if p.action == "finished" and not p.trial.was_concluded):
-            yield StatusChanged(trial.id, trial.status, BY_RULE, trial.pickled_result)
-            yield LogsWritten(trial.id, trial.logs, trial.log_checksums)
+        for plan in self.trials:
+            trial = plan.trial
+            if plan.action == "finished" and not trial.was_concluded:
+                yield StatusChanged(trial.id, trial.status, BY_RULE, trial.pickled_result)
+                yield LogsWritten(trial.id, trial.logs, trial.log_checksums)
 
 
 def plan_resume(experiment: Experiment, choices: Choices, *, reads_files: bool = True) -> Plan:
@@ -110,19 +117,18 @@ def make_plan(
     experiment: Experiment, files: Mapping[str, int], choices: Choices, inspection: Inspection = _TRUSTING
 ) -> Plan:
     """Plan a resume. `files` has the size of every file of the experiment."""
-    folders, in_place = by_folder(files), not experiment.folder.is_local
-    # An object store keeps checksums of its own, but another launch may have written to the same names.
-    trusts_store = in_place and not experiment.record.other_launches
+    folders = by_folder(files)
     plans = [
-        _plan_trial(trial, files, folders[trial.folder], choices, inspection, in_place, trusts_store)
+        _plan_trial(experiment, trial, files, folders[trial.folder], choices, inspection)
         for trial in counted("Checking the trials' files", experiment.in_order())
     ]
+
     notes = [plan.note for plan in plans if plan.note]
     if lost := [trial.id for trial in experiment.trials.values() if not trial.points]:
         notes.append(f"The journal is too damaged to rebuild {', '.join(lost)}. New trials take their place.")
-    if bereft := [p.trial.name for p in plans if p.action == "finished" and _lacks_newest(p)]:
+    if names := [plan.trial.name for plan in plans if _lacks_final_checkpoint(plan)]:
         notes.append(
-            f"The last checkpoint of the finished {in_short(bereft, 3)} is missing or incomplete, "
+            f"The last checkpoint of the finished {in_short(names, 3)} is missing or incomplete, "
             "so the results give an earlier one, or none."
         )
     if failed := sum(plan.action == "failed" for plan in plans):
@@ -134,89 +140,94 @@ def make_plan(
     return Plan(tuple(plans), tuple(notes))
 
 
-def _lacks_newest(plan: TrialPlan) -> bool:
-    return plan.point.checkpoint is not None and plan.point not in plan.checkpoints[-1:]
+def _lacks_final_checkpoint(plan: TrialPlan) -> bool:
+    has_saved = plan.point.checkpoint is not None
+    return plan.action == "finished" and has_saved and plan.point not in plan.checkpoints[-1:]
 
 
 def _plan_trial(
+    experiment: Experiment,
     trial: TrialState,
     files: Mapping[str, int],
     own: Mapping[str, int],
     choices: Choices,
     inspection: Inspection,
-    in_place: bool,
-    trusts_store: bool,
 ) -> TrialPlan:
-    complete = [point for point in trial.points if is_complete(point, files)]
+    """Plan one trial. `own` has the files in its folder, and `files` those of the whole experiment."""
+    is_local = experiment.folder.is_local
     newest = trial.points[-1]
+    complete = [point for point in trial.points if is_complete(point, files)]
     faults: dict[str | None, str] = {}
-    if _action(trial, complete, choices)[0] == "resume":
-        complete, faults = _up_to_the_soundest(complete, inspection)
-    action, note = _action(trial, complete, choices)
-    if action not in ("resume", "start"):
-        is_intact = are_logs_whole(trial, own, _TRUSTING if trusts_store else inspection)
-        # The last row is written again in any case, as TensorBoard's summary of the trial is made from it.
-        cut = None if is_intact else plan_logs(trial, max(trial.rows, default=0), own, inspection)
-        stale = tuple(f"{trial.folder}/{name}" for name in cut.dropped) if cut else ()
-        return TrialPlan(trial, action, newest, tuple(complete), stale, cut, note, last_kept_in_place(own))
+    action = _action(trial, complete, choices)
+    if action == "resume":
+        complete, faults = _up_to_best_checkpoint(complete, inspection)
+        action = _action(trial, complete, choices)
 
-    point = complete[-1] if action == "resume" else _start_of(trial, keep_changes=not trial.has_failed)
+    if action not in ("resume", "start"):  # only its logs may need a repair
+        note = None
+        if action == "finished" and trial.id in choices.reopen:
+            note = f"Trial {trial.name} has no checkpoint to go on from, so it stays finished."
+        # An object store keeps checksums of its own, but another launch may have written to the same names.
+        needs_reading = is_local or experiment.record.other_launches
+        if are_logs_whole(trial, own, inspection if needs_reading else _TRUSTING):
+            logs = None
+        else:  # the last row is written again, as TensorBoard's summary of the trial is made from it
+            logs = plan_logs(trial, max(trial.rows, default=0), own, inspection)
+        stale = tuple(f"{trial.folder}/{name}" for name in logs.dropped) if logs else ()
+        return TrialPlan(trial, action, newest, tuple(complete), stale, logs, note, last_kept_in_place(own))
+
+    point = complete[-1] if action == "resume" else _start_of(trial)
+
+    # Tell the user what the trial loses by going on from there.
+    notes = []
     if newest.checkpoint and newest not in complete and (choices.resume_errored or not trial.has_failed):
         fallback = f"goes on from iteration {point.iteration}" if point.checkpoint else "starts again"
         fault = faults.get(newest.checkpoint, "is missing or incomplete")
-        note = f"Trial {trial.name} {fallback}, because {newest.checkpoint} {fault}."
-    if loss := _loss_at(trial, point, faults, inspection):
-        note = f"{note} {loss}" if note else loss
-    # Ray would merge new checkpoints into later folders, and append to the logs.
-    errors, logs = [name for name in _ERRORS if name in own], plan_logs(trial, point.rows, own, inspection)
-    later = [] if _has_only_its_own(trial, own) else stale_after(point.index, own, in_place)
-    stale = tuple(sorted(f"{trial.folder}/{name}" for name in (*logs.dropped, *errors, *later)))
-    kept = tuple(complete if action == "resume" else ())
-    last_kept = -1 if later and not in_place else last_kept_in_place(own, later)  # a move frees the numbers
-    return TrialPlan(trial, action, point, kept, stale, logs, note, last_kept)
-
-
-def _loss_at(
-    trial: TrialState, point: Point, faults: Mapping[str | None, str], inspection: Inspection
-) -> str | None:
-    """Say what begins anew, if the checkpoint that a trial goes on from is not whole."""
+        notes.append(f"Trial {trial.name} {fallback}, because {newest.checkpoint} {fault}.")
     if point.checkpoint in faults:
-        return (
+        notes.append(
             f"Trial {trial.name} has no whole checkpoint. It goes on from {point.checkpoint}, which "
             f"{faults[point.checkpoint]}. What that held begins anew."
         )
-    if point.checkpoint and (parts := inspection.given_up(point.checkpoint, point.files)):
-        return (
+    elif point.checkpoint and (parts := inspection.given_up(point.checkpoint)):
+        notes.append(
             f"Trial {trial.name} goes on from {point.checkpoint}, which has given up its large parts to save "
             f"room. These begin anew, unless they are just as they are built: {in_short(parts)}."
         )
-    return None
+
+    # Ray would merge new checkpoints into later folders, and append to the logs.
+    logs = plan_logs(trial, point.rows, own, inspection)
+    errors = [name for name in _ERROR_FILES if name in own]
+    later = [] if _has_only_its_own(trial, own) else stale_after(point.index, own, in_place=not is_local)
+    stale = tuple(sorted(f"{trial.folder}/{name}" for name in (*logs.dropped, *errors, *later)))
+    kept = tuple(complete) if action == "resume" else ()
+    last_kept = -1 if later and is_local else last_kept_in_place(own, later)  # a move frees the numbers
+    return TrialPlan(trial, action, point, kept, stale, logs, " ".join(notes) or None, last_kept)
 
 
-def _up_to_the_soundest(
+def _up_to_best_checkpoint(
     complete: list[Point], inspection: Inspection
 ) -> tuple[list[Point], dict[str | None, str]]:
     """Return the points up to the one to go on from, and the fault of each checkpoint that was looked at.
 
-    That is the newest whole one. Checkpoints share pieces, so none may be whole. Then it is the newest that
-    lacks only pieces, since it still has the weights. One that has given up its large parts counts as that,
-    unless it is the last: then the trial was taken back to it, or nothing older has them either.
+    The best checkpoint is the newest whole one. Checkpoints share pieces, so none may be whole. The second
+    best is the newest that lacks only pieces, since it still has the weights. A checkpoint that has given
+    up its large parts is second best too, unless it is the last: then the trial was taken back to it, or
+    nothing older has those parts either.
     """
     faults: dict[str | None, str] = {}
-    second_best: list[Point] = []
+    second_best = 0  # as a count of points
     for count in range(len(complete), 0, -1):
         point = complete[count - 1]
-        path = str(point.checkpoint)
-        if file := inspection.damaged_file(path, point.files):
-            faults[path] = f"is damaged: {file} is not what was written"
-        elif piece := inspection.lost_piece(path, point.files):
-            faults[path] = f"needs {piece}, and that is missing or damaged"
-            second_best = second_best or complete[:count]
-        elif count < len(complete) and inspection.given_up(path, point.files):
-            second_best = second_best or complete[:count]
-        else:
+        if fault := inspection.damaged_file(point):
+            faults[point.checkpoint] = fault
+            continue
+        if fault := inspection.lost_piece(point):
+            faults[point.checkpoint] = fault
+        elif count == len(complete) or not inspection.given_up(str(point.checkpoint)):
             return complete[:count], faults
-    return second_best, faults
+        second_best = max(second_best, count)
+    return complete[:second_best], faults
 
 
 def _has_only_its_own(trial: TrialState, own: Collection[str]) -> bool:
@@ -226,22 +237,20 @@ def _has_only_its_own(trial: TrialState, own: Collection[str]) -> bool:
     return not any(row.values.get("checkpoint_dir_name") for row in trial.rows.values())
 
 
-def _action(trial: TrialState, complete: list[Point], choices: Choices) -> tuple[Action, str | None]:
+def _action(trial: TrialState, complete: list[Point], choices: Choices) -> Action:
     go_on: Action = "resume" if complete else "start"
+    is_reopened = trial.id in choices.reopen
     if trial.has_failed:
         if choices.resume_errored:
-            return go_on, None
-        return ("start" if choices.restart_errored else "failed"), None
-    if not trial.has_finished:
-        return (go_on if choices.resume_unfinished or trial.id in choices.reopen else "skip"), None
-    if trial.id not in choices.reopen:
-        return "finished", None
-    if complete or not trial.rows:
-        return go_on, None
-    return "finished", f"Trial {trial.name} has no checkpoint to go on from, so it stays finished."
+            return go_on
+        return "start" if choices.restart_errored else "failed"
+    if trial.has_finished:
+        return go_on if is_reopened and (complete or not trial.rows) else "finished"
+    return go_on if choices.resume_unfinished or is_reopened else "skip"
 
 
-def _start_of(trial: TrialState, keep_changes: bool) -> Point:
+def _start_of(trial: TrialState) -> Point:
+    """Return the point where a trial starts again: with its last config, or its first after a failure."""
     starts = [point for point in trial.points if point.checkpoint is None]
-    first = starts[-1] if starts and keep_changes else trial.points[0]
+    first = starts[-1] if starts and not trial.has_failed else trial.points[0]
     return Point(first.serial, first.tag, first.pickled_config)

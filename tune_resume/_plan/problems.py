@@ -1,4 +1,4 @@
-"""What stands in the way of a resume. `safe_restore` acts on this list, and `doctor` prints it."""
+"""Finds what stands in the way of a resume. `safe_restore` acts on that, and `doctor` prints it."""
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -25,6 +25,7 @@ from tune_resume._record.blobs import Blobs
 from tune_resume._record.source import Source
 from tune_resume.errors import DamagedRecord, IncompatibleRecord, MissingRegistration, ResumeError
 
+# The class of the error for each topic, the most serious first.
 _ERRORS = {
     "packages": IncompatibleRecord,
     "record": DamagedRecord,
@@ -44,6 +45,7 @@ class Problem:
     command: str | None = None
 
     def as_warning(self) -> str:
+        """Return the text that a resume logs."""
         return listed(self.text, self.items, 15)
 
 
@@ -79,19 +81,30 @@ def problems_of(
     runs_recorded_code: bool = True,
     allowed: Allowed = NOTHING_ALLOWED,
 ) -> Iterator[Problem]:
-    """Yield what the record and this machine tell. `supplied` names the arguments that the caller brings."""
+    """Yield the problems that the record and this machine show. `supplied` names the caller's arguments."""
     if last := experiment.latest:
-        if last.loop:  # its script brings the code and all the arguments
-            supplied, runs_recorded_code = (*last.parts, *last.unrecorded), False
-        blobs, sources = experiment.record.blobs, last.sources if runs_recorded_code else []
-        yield from (Problem("problem", "record", fault) for fault in _damage(last, blobs, supplied, sources))
+        if last.loop:  # its script supplies the code and all the arguments
+            supplied = (*last.parts, *last.unrecorded)
+            runs_recorded_code = False
+        blobs = experiment.record.blobs
+        for fault in _damage(last, blobs, supplied, runs_recorded_code):
+            yield Problem("problem", "record", fault)
         yield from _unrecorded_arguments(last, supplied)
         yield from _releases(last, allowed)
-        yield from _packages(experiment, last, supplied, runs_recorded_code, allowed)
+        yield from _packages(experiment, supplied, runs_recorded_code, allowed)
         if runs_recorded_code:
             yield from _project(last, blobs)
             yield from _withheld_modules(last, blobs)
-    yield from (Problem("warning", "state", note) for note in experiment.notes)
+    for note in experiment.notes:
+        yield Problem("warning", "state", note)
+
+
+def replaced_parts(last: Attempt, supplied: Collection[str]) -> set[str]:
+    """Return the recorded arguments that a resume does not load, given those that the caller supplies."""
+    replaced = set(supplied)
+    if "callbacks" in supplied or "callbacks" in last.parts:
+        replaced.add("tuner")  # the Tuner's file adds only its callbacks to the other parts
+    return replaced
 
 
 def missing_name(experiment: Experiment, need: Need, refusal: str) -> Problem:
@@ -104,10 +117,11 @@ def missing_name(experiment: Experiment, need: Need, refusal: str) -> Problem:
 
 
 def refuse_over(problems: Iterable[Problem]) -> None:
-    """Raise one error with every problem that refuses a resume, of the class of the most basic one."""
+    """Raise one error with every problem that refuses a resume, of the class of the most serious one."""
     if found := [problem for problem in problems if problem.level == "problem"]:
-        errors = (error for topic, error in _ERRORS.items() if any(p.topic == topic for p in found))
-        raise next(errors, ResumeError)(*(problem.text for problem in found))
+        topics = {problem.topic for problem in found}
+        error = next((_ERRORS[topic] for topic in _ERRORS if topic in topics), ResumeError)
+        raise error(*(problem.text for problem in found))
 
 
 def warnings_among(problems: Iterable[Problem]) -> list[str]:
@@ -135,7 +149,8 @@ def unset_variables(needed: Iterable[str], present: Collection[str]) -> Iterator
         yield Problem("warning", "environment", text)
 
 
-def _damage(last: Attempt, blobs: Blobs, supplied: Collection[str], sources: list[str]) -> list[str]:
+def _damage(last: Attempt, blobs: Blobs, supplied: Collection[str], runs_recorded_code: bool) -> list[str]:
+    """Return a message for each blob that the resume needs, and that is missing or damaged."""
     faults: list[str] = []
 
     @contextlib.contextmanager
@@ -145,12 +160,16 @@ def _damage(last: Attempt, blobs: Blobs, supplied: Collection[str], sources: lis
         except ResumeError as error:
             faults.extend(error.problems)
 
-    for name in (name for name in last.parts if name not in supplied):
-        with noted():
-            blobs.get(last.parts[name], name)
-    for digest in sources:
-        with noted():
-            list(Source.read(digest, blobs).contents(blobs))
+    for name, digest in last.parts.items():
+        if name not in supplied:
+            with noted():
+                blobs.get(digest, name)
+
+    if runs_recorded_code:
+        for digest in last.sources:
+            with noted():
+                list(Source.read(digest, blobs).contents(blobs))
+
     stored = blobs.folder.sizes() if last.artifacts else {}
     for digest in last.artifacts:
         with noted():
@@ -162,10 +181,12 @@ def _damage(last: Attempt, blobs: Blobs, supplied: Collection[str], sources: lis
 
 def _unrecorded_arguments(last: Attempt, supplied: Collection[str]) -> Iterator[Problem]:
     for name, why in last.unrecorded.items():
-        if name == "scheduler" and name not in supplied:
+        if name in supplied:
+            continue
+        if name == "scheduler":
             text = f"The scheduler was not recorded ({why}), so trials run without one."
             yield Problem("warning", "arguments", text)
-        elif name not in supplied:
+        else:
             text = f"{name} was not recorded, because {why}. {how_to_supply(name)}"
             yield Problem("problem", "arguments", text)
 
@@ -182,37 +203,42 @@ def _releases(last: Attempt, allowed: Allowed) -> Iterator[Problem]:
         )
         yield Problem("unverified", "ray", text)
     else:
-        opt_in = f" To go on under this one if everything loads, pass {option('allow_other_ray', True)}."
-        yield Problem("problem", "packages", refusal_of_ray(*versions) + opt_in * (not last.loop))
+        text = refusal_of_ray(*versions)
+        if not last.loop:
+            text += f" To go on under this one if everything loads, pass {option('allow_other_ray', True)}."
+        yield Problem("problem", "packages", text)
 
 
 def _packages(
-    experiment: Experiment, last: Attempt, supplied: Collection[str], is_recorded: bool, allowed: Allowed
+    experiment: Experiment, supplied: Collection[str], runs_recorded_code: bool, allowed: Allowed
 ) -> Iterator[Problem]:
+    """Yield the packages that the code uses, and that are missing or have another version."""
+    last = experiment.record.latest
     if not (changed := changed_packages(last)):
         return
-    # The Tuner's file adds only its callbacks to the other parts. Recorded code runs the same trainable.
-    has_own_callbacks = "callbacks" in (*last.parts, *supplied)
-    kept = {"trainable"} if is_recorded else set()
-    replaced = set() if last.loop else {*supplied, *["tuner"] * has_own_callbacks} - kept
-    usage = usage_of(last, experiment.record.blobs, sorted(last.parts.keys() - replaced), is_recorded)
+    replaced = set() if last.loop else replaced_parts(last, supplied)
+    if runs_recorded_code:  # which has the same trainable
+        replaced.discard("trainable")
+    usage = usage_of(last, experiment.record.blobs, sorted(last.parts.keys() - replaced), runs_recorded_code)
+
     excused = set(map(canonical, allowed.missing))
     absent = {name for name, (_, new) in changed.items() if new is None}
     missing = {} if last.loop else usage.missing(absent, excused)  # a loop's script imports what it needs
-    listing = f"tune-resume requirements {quoted(str(experiment.folder))}"
     if missing:
+        command = f"tune-resume requirements {quoted(str(experiment.folder))}"
         lines = [f"{name} {last.software.packages[name]}, for {where}" for name, where in missing.items()]
         text = (
             f"{listed('The code needs these packages, which are not installed:', lines)}\n"
-            f"To get a file that installs the recorded packages: {listing}\n"
+            f"To get a file that installs the recorded packages: {command}\n"
             f"If the trials do not need one after all, name it with {option('allow_missing')}."
         )
         yield Problem("problem", "imports", text)
+
     used = usage.packages() - missing.keys()
     versions = {name: (old, new or "not installed") for name, (old, new) in changed.items() if name in used}
     if versions:
         pins = [quoted(pin) for name in versions if (pin := pin_of(name, last))]
-        yield _ChangedPackages(versions, " ".join(["pip install", *pins]) if pins else None)
+        yield _ChangedPackages(versions, "pip install " + " ".join(pins) if pins else None)
 
 
 def _withheld_modules(last: Attempt, blobs: Blobs) -> Iterator[Problem]:
