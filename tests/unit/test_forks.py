@@ -18,7 +18,7 @@ from tests.lab import PROJECTS
 from tests.synthetic import ended, failed, point, row, run, write
 from tune_resume import DamagedRecord, ResumeError, fork, policy_ids
 from tune_resume._experiment.reading import read_experiment
-from tune_resume._fork.copying import Copier
+from tune_resume._fork.contents import Copier
 from tune_resume._plan.going_back import GoingBack
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._record.folder import Folder

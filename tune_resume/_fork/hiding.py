@@ -1,8 +1,8 @@
-"""Keep secrets out of a fork, also those that the original holds because an older release recorded it."""
+"""Keeps secrets out of a fork, also those that the original holds because an older release recorded it."""
 
 import base64
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
 from tune_resume._checkpoints.state_files import STATE
@@ -15,30 +15,32 @@ from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder
 from tune_resume._record.permissions import denied_by
 from tune_resume._record.record import BLOBS, Record
-from tune_resume._secrets import finding
+from tune_resume._secrets.finding import in_tuner_file
 
 
 class ForkHider:
     """Makes new versions of the files that hold a secret which this process knows, before any is copied."""
 
-    def __init__(
-        self, experiment: Experiment, attempt: Attempt, points: Iterable[Point], sizes: Mapping[str, int]
-    ) -> None:
+    def __init__(self, experiment: Experiment, attempt: Attempt, points: Iterable[Point]) -> None:
         self._experiment = experiment
         self._blobs = Blobs(experiment.record.blobs.folder)
+
         credentials = credentials_of(experiment.folder)
         if "tuner" in attempt.parts:
-            credentials += finding.in_tuner_file(self._blobs.get(attempt.parts["tuner"], "tuner"))
+            credentials += in_tuner_file(self._blobs.get(attempt.parts["tuner"], "tuner"))
         self._secrets = secrets_of(attempt, experiment.folder)
         find_secrets(attempt, self._blobs, self._secrets, last=credentials)
-        stored = {name.removeprefix(f"{BLOBS}/") for name in sizes if name.startswith(f"{BLOBS}/")}
+
+        prefix = f"{BLOBS}/"
+        stored = {name.removeprefix(prefix) for name in experiment.files if name.startswith(prefix)}
         self._hider = Hider(self._blobs, self._secrets, stored)
         self._attempt = self._hider.attempt(attempt)
         self._known = attempt.secrets
         self._states: dict[str, bytes] = {}  # by their checkpoints
-        for point in points if self._secrets.hides_any else ():
-            self._hider.pickle(base64.b64decode(point.pickled_config))  # for the blobs that it names
-            self._hide_state(point)
+        if self._secrets.hides_any:
+            for point in points:
+                self._hider.pickle(base64.b64decode(point.pickled_config))  # for the blobs that it names
+                self._hide_state(point)
 
     def to_copy(self, files: Iterable[File]) -> list[File]:
         """Return the files that have no new version."""
@@ -46,37 +48,41 @@ class ForkHider:
         replaced |= {f"{checkpoint}/{STATE}" for checkpoint in self._states}
         return [file for file in files if file.name not in replaced]
 
-    def log(self, lines: bytes) -> bytes:
+    def hide_in_log(self, lines: bytes) -> bytes:
         return self._secrets.keys.hide(lines)
 
     def write_state(self, point: Point, target: Folder) -> Point:
         """Write the new version of a checkpoint's carried state, if it has one, and return its point."""
-        if not (data := self._states.get(str(point.checkpoint))):
+        data = self._states.get(str(point.checkpoint))
+        if not data:
             return point
         target.write(f"{point.checkpoint}/{STATE}", data)
         return replace(point, files=point.files | {STATE: len(data)})
 
     @property
     def checksums(self) -> dict[str, dict[str, int]]:
+        """The checksums of the checkpoints' files, as the fork has them."""
         checksums = dict(self._experiment.checksums)
         for checkpoint, data in self._states.items():
             checksums[checkpoint] = checksums.get(checkpoint, {}) | {STATE: zlib.crc32(data)}
         return checksums
 
-    def complete(self, record: Record, baseline: bytes) -> None:
+    def add_attempt(self, record: Record, baseline: bytes) -> None:
         """Give the fork's record its first attempt, and the new blobs."""
         digest = record.blobs.add(self._hider.baseline(baseline))
         record.blobs.unsaved |= self._blobs.unsaved
         if self._blobs.folder.is_local:
-            record.blobs.denied = denied_by(self._blobs.folder.path(each) for each in self._hider.replaced)
+            record.blobs.denied = denied_by(map(self._blobs.folder.path, self._hider.replaced))
         used = {name: place for name, place in self._secrets.places.items() if name in self._secrets.used}
         record.add(replace(self._attempt, baseline=digest, secrets=self._known | used))
 
     def _hide_state(self, point: Point) -> None:
         if STATE not in point.files:
             return
-        data = self._experiment.folder.read(f"{point.checkpoint}/{STATE}") or b""
-        crc = self._experiment.checksums.get(str(point.checkpoint), {}).get(STATE)
-        is_whole = len(data) == point.files[STATE] and crc in (None, zlib.crc32(data))
-        if is_whole and (hidden := self._secrets.hide(data)) != data:  # copying finds any damage
-            self._states[str(point.checkpoint)] = hidden
+        checkpoint = str(point.checkpoint)
+        data = self._experiment.folder.read(f"{checkpoint}/{STATE}") or b""
+        crc = self._experiment.checksums.get(checkpoint, {}).get(STATE)
+        if len(data) == point.files[STATE] and crc in (None, zlib.crc32(data)):  # copying reports any damage
+            hidden = self._secrets.hide(data)
+            if hidden != data:
+                self._states[checkpoint] = hidden

@@ -1,4 +1,4 @@
-"""A trial's history up to a point, as the events of a fork's baseline and as its result.json."""
+"""Turns a trial's history up to a point into the events of a fork's baseline, and into its result.json."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,10 +16,12 @@ def baseline_of(trial: TrialState, points: Sequence[Point], checksums: Mapping[s
     start, *saved = (
         events.PointReached(*identity, point, exact=trial.exact_metrics.get(point.serial)) for point in points
     )
+
     rows = _rows_up_to(trial, points[-1])
     config = rows[max(rows)].values.get("config") if rows else None  # PBT may have changed it since
     if isinstance(config, dict):
         config = {key: config.get(key, value) for key, value in trial.config.items()}
+
     happened: list[Event] = [
         replace(start, config=config or trial.config, bracket=trial.bracket),
         *_results(trial.id, rows),
@@ -38,17 +40,20 @@ def result_log(trial: TrialState, end: Point) -> bytes:
 
 
 def _rows_up_to(trial: TrialState, end: Point) -> dict[int, Row]:
+    """Return the rows before a point. The last is not marked as done if the trial goes on from there."""
     rows = {position: row for position, row in sorted(trial.rows.items()) if position < end.rows}
-    if rows and not trial.ends_at(end) and (last := rows[max(rows)]).values.get("done"):
-        rows[max(rows)] = replace(last, values=last.values | {"done": False})
+    if rows and not trial.ends_at(end):
+        last = rows[max(rows)]
+        if last.is_done:
+            rows[max(rows)] = replace(last, values=last.values | {"done": False})
     return rows
 
 
 def _results(trial: str, rows: Mapping[int, Row]) -> Iterator[Event]:
     for position, row in rows.items():
-        before, config = rows.get(position - 1), row.values.get("config")
+        before = rows.get(position - 1)
+        config = row.values.get("config")
         is_same = bool(before and config and config is before.values.get("config"))
-        values, exact_config = (
-            (row.values | {"config": None}, "") if is_same else (row.values, row.exact_config)
-        )
+        values = row.values | {"config": None} if is_same else row.values
+        exact_config = "" if is_same else row.exact_config
         yield events.ResultReported(trial, position, values, row.judged, is_same, row.exact, exact_config)

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tune_resume._checkpoints.inspection import is_complete
@@ -12,8 +12,7 @@ from tune_resume._experiment.choice import CheckpointChoice
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.reading import read_experiment
 from tune_resume._experiment.trial import TrialState
-from tune_resume._fork.contents import File, blob_files, checkpoint_files
-from tune_resume._fork.copying import Copier
+from tune_resume._fork.contents import Copier, File, blob_files, checkpoint_files
 from tune_resume._fork.hiding import ForkHider
 from tune_resume._fork.history import baseline_of, result_log
 from tune_resume._plan.going_back import chosen_point
@@ -28,10 +27,8 @@ from tune_resume.errors import DamagedRecord, ResumeError
 
 logger = logging.getLogger(__name__)
 
-_OF_ONE_RUN = (
-    *("number", "time", "host", "uid", "requested", "baseline"),
-    *("first_entry", "budget_start_s", "state_file", "superseded"),
-)
+# The fields of an attempt that say when and where it ran. A fork does not inherit them.
+_NOT_INHERITED = "number time host uid requested baseline first_entry budget_start_s state_file superseded"
 _TUNES_MARKER = ".validate_storage_marker"  # it keeps the folder out of the source of a project around it
 
 
@@ -46,19 +43,21 @@ def write_fork(original: Folder, target: Folder, choice: CheckpointChoice, launc
             f"code or its history. Resume it once with {spelled('safe_restore()', '`tune-resume resume`')}, "
             "which records it."
         )
+
     with storage_errors(original):
-        sizes = experiment.files
         trial, chosen = chosen_point(choice, experiment)
         # Its first point has the config that it was saved with, and a later one that of a resume.
         end = next(point for point in trial.points if point.checkpoint == chosen.checkpoint)
         for name in (trial.folder, *(point.checkpoint for point in trial.points if point.checkpoint)):
             check_stays_inside(name)
-        start, attempt = replace(trial.points[0], checkpoint=None, files={}), _attempt(experiment, trial, end)
-        earlier = dict(_earlier_checkpoints(experiment, trial, end, sizes))
-        points = [start, *(p for p in trial.points if p.serial in earlier), end]
-        blobs = blob_files(attempt, points, experiment.record.blobs, sizes)
-        hider = ForkHider(experiment, attempt, points, sizes)
-        needed = hider.to_copy([*checkpoint_files(experiment, end, sizes), *blobs])
+        attempt = _first_attempt(experiment, trial, end)
+        start = replace(trial.points[0], checkpoint=None, files={})
+        earlier = _earlier_checkpoints(experiment, trial, end)
+        points = [start, *(point for point in trial.points if point.serial in earlier), end]
+        blobs = blob_files(experiment, attempt, points)
+        hider = ForkHider(experiment, attempt, points)
+        needed = hider.to_copy(checkpoint_files(experiment, end) + blobs)
+
     total = sum({file.name: file.size for files in (needed, *earlier.values()) for file in files}.values())
     with storage_errors(target), _whole_or_absent(target), progress_bar("Forking", total) as advance:
         copier = Copier(experiment.folder, target, advance)
@@ -70,12 +69,13 @@ def write_fork(original: Folder, target: Folder, choice: CheckpointChoice, launc
                 logger.warning("The fork lacks the earlier %s, which is gone or damaged.", point.checkpoint)
                 (target / str(point.checkpoint)).delete_tree()
                 points.remove(point)
-        target.write(f"{trial.folder}/result.json", hider.log(result_log(trial, end)))
+
+        target.write(f"{trial.folder}/result.json", hider.hide_in_log(result_log(trial, end)))
         target.write(_TUNES_MARKER, b"")
         for digest in attempt.sources:
             StoredOutput(experiment.record.blobs, attempt.recording, digest).copy_to(Blobs(target / BLOBS))
         points = [hider.write_state(point, target) for point in points]
-        hider.complete(Record.new(target), baseline_of(trial, points, hider.checksums))
+        hider.add_attempt(Record.new(target), baseline_of(trial, points, hider.checksums))
 
 
 def _refuse_target(original: Folder, target: Folder) -> None:
@@ -89,7 +89,7 @@ def _refuse_target(original: Folder, target: Folder) -> None:
         raise ResumeError(f"{target} is not empty. Fork to a new folder, or to an empty one.")
 
 
-def _attempt(experiment: Experiment, trial: TrialState, end: Point) -> Attempt:
+def _first_attempt(experiment: Experiment, trial: TrialState, end: Point) -> Attempt:
     """Return the fork's first attempt, which has the original's code and arguments."""
     origin = Origin(
         experiment=str(experiment.folder),
@@ -98,34 +98,32 @@ def _attempt(experiment: Experiment, trial: TrialState, end: Point) -> Attempt:
         iteration=end.iteration,
         launch=experiment.record.attempts[0].launch_key,
     )
-    defaults = {name: value for name, value in vars(Attempt()).items() if name in _OF_ONE_RUN}
-    last = replace(experiment.attempt_for(str(end.checkpoint)), **defaults)
-    parts, unrecorded = (
-        {name: value for name, value in stored.items() if name != "config"}  # the point has its overrides
-        for stored in (last.parts, last.unrecorded)
-    )
+    last = experiment.attempt_for(str(end.checkpoint))
+    new = Attempt()
     return replace(
         last,
         kind="fork",
         code="recorded",
         run=replace(last.run, total_trials=1),
         origin=origin,
-        parts=parts,
-        unrecorded=unrecorded,
+        # The point's config has the overrides.
+        parts={name: digest for name, digest in last.parts.items() if name != "config"},
+        unrecorded={name: why for name, why in last.unrecorded.items() if name != "config"},
+        **{name: getattr(new, name) for name in _NOT_INHERITED.split()},
     )
 
 
-def _earlier_checkpoints(
-    experiment: Experiment, trial: TrialState, end: Point, sizes: Mapping[str, int]
-) -> Iterator[tuple[int, list[File]]]:
-    """Yield the files of the trial's own checkpoints before `end`, by the serial of their points."""
+def _earlier_checkpoints(experiment: Experiment, trial: TrialState, end: Point) -> dict[int, list[File]]:
+    """Return the files of the trial's own checkpoints before `end`, by the serial of their points."""
+    files = {}
     seen = {end.checkpoint}
     for point in trial.points:
         is_own = str(point.checkpoint).startswith(f"{trial.folder}/") and point.checkpoint not in seen
-        if point.serial < end.serial and is_own and is_complete(point, sizes):
+        if point.serial < end.serial and is_own and is_complete(point, experiment.files):
             seen.add(point.checkpoint)
-            with contextlib.suppress(DamagedRecord):  # its manifest, so it is no checkpoint to go on from
-                yield point.serial, checkpoint_files(experiment, point, sizes)
+            with contextlib.suppress(DamagedRecord):  # with a damaged manifest it is of no use
+                files[point.serial] = checkpoint_files(experiment, point)
+    return files
 
 
 @contextlib.contextmanager
@@ -136,7 +134,10 @@ def _whole_or_absent(target: Folder) -> Iterator[None]:
         yield
     except BaseException:
         with contextlib.suppress(OSError):
-            for name in sorted(target.names(), key=RECORD.__eq__):  # the mark goes last
-                (target / name).delete_tree() if target.is_folder(name) else target.delete(name)
+            for name in sorted(target.names(), key=lambda name: name == RECORD):  # the mark goes last
+                if target.is_folder(name):
+                    (target / name).delete_tree()
+                else:
+                    target.delete(name)
         raise
     (target / RECORD).delete(FORKING)
