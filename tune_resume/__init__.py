@@ -1,4 +1,8 @@
-"""Resume Ray Tune and RLlib experiments from their path alone."""
+"""Resume Ray Tune and RLlib experiments from their path alone.
+
+Add `RegistryCallback()` to the callbacks at launch, and call `safe_restore(path).fit()` to resume. The
+reference in the manual is built from the docstrings of the names in `__all__`.
+"""
 
 from __future__ import annotations
 
@@ -57,7 +61,7 @@ __all__ = [
 ]
 
 # Imported at first use: Ray takes seconds to import, and the command and most workers need none of it.
-_HOMES = {
+_MODULE_OF = {
     "RegistryCallback": "callback",
     "ResumeRegistry": "registry",
     "artifact": "handles",
@@ -77,19 +81,21 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
         with collected_rarely():
-            return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+            module = importlib.import_module(f"{__name__}.{_MODULE_OF[name]}")
+            return getattr(module, name)
     except (ImportError, AttributeError) as error:
         from tune_resume._ray.contract import explained
 
-        if not isinstance(lack := explained(error), UnsupportedRay):
+        refusal = explained(error)
+        if not isinstance(refusal, UnsupportedRay):
             raise
 
     def refuse(*args: object, **options: object) -> None:  # a script that only imports it must still launch
-        raise lack
+        raise refusal
 
     return refuse
 

@@ -35,23 +35,42 @@ logger = logging.getLogger(__name__)
 class RegistryCallback(Callback):  # type: ignore[misc]
     """Record an experiment, so that `safe_restore` can resume it from its path alone.
 
+    The callback works under `Tuner` and `tune.run`. If it cannot record something, it warns and the run
+    goes on.
+
+    It also looks for common mistakes. It names an object in `param_space` that does not pickle, and warns
+    of an env or a model that nobody has registered. It warns of a stopping key that the first result lacks.
+    If that key is a near miss, such as `training_iterations`, and nothing else would end a class trainable,
+    the experiment stops with a `ResumeError`.
+
+    Example:
+        ```python
+        run_config = tune.RunConfig(name="exp", callbacks=[RegistryCallback(exclude=["videos/"])])
+        tune.Tuner("PPO", param_space=config, run_config=run_config).fit()
+        ```
+
     Args:
-        registry: Registrations that are added to this process's, and win over them.
-        include: Gitignore patterns of files to record that would be left out.
-        exclude: Gitignore patterns of files to leave out.
-        metrics: What happens to RLlib custom metrics that cannot be aggregated.
-        checkpoint_every_s: How often class trainables without a `checkpoint_frequency` save. None for never.
-        state: "whole" adds to checkpoints what they leave out, so that a resume is exact. "no_buffer"
-            leaves out RLlib's replay buffer, and "off" adds nothing.
-        keep_all_state: Keep the replay buffer and other large parts of every checkpoint. By default older
-            ones give those up, once they take three times the room of the newest one's.
-        strict: Fail the launch over anything that would stand in a resume's way, instead of warning.
-        save_within_s: How long trials have to save after a signal: seconds for all, or a dict such as
-            {"SIGUSR1": 280}. The defaults are 20 for SIGTERM and SIGINT, and 100 for SIGUSR1.
+        registry: Registrations to record besides those of this process. They win where names clash.
+        include: Gitignore patterns of files to record that would be left out. They are relative to the
+            script's folder or to the top of the project.
+        exclude: Gitignore patterns of files to leave out. They win over `include`.
+        metrics: What happens to a custom metric that RLlib cannot aggregate. "sanitize" leaves it out with
+            a warning, "raise" fails the trial, and "off" passes it to RLlib as it is.
+        checkpoint_every_s: The seconds between checkpoints, for a class trainable without a
+            `checkpoint_frequency` and a `resumable` loop without `every`. Only the newest two of these
+            checkpoints are kept. They do not count for `num_to_keep` or as the best. None turns them off.
+        state: "whole" adds to each checkpoint the state that it leaves out, so that a resume is exact.
+            "no_buffer" does the same without RLlib's replay buffer, and "off" adds nothing.
+        strict: Fail the launch, instead of warning, over anything that would stand in the way of a resume.
+        save_within_s: How long trials have to save after a signal, as seconds or a `timedelta`. Give one
+            value for all signals, or a dict such as `{"SIGUSR1": 280}`. The defaults are 20 for SIGTERM and
+            SIGINT, and 100 for SIGUSR1. If several signals come, the earliest deadline counts.
+        keep_all_state: Keep the replay buffer and the other large parts of every checkpoint. By default,
+            older checkpoints lose those once they take three times the room of the newest checkpoint's.
 
     Raises:
-        ResumeError: If an argument cannot be used, with every such argument.
-        UnsupportedRay: If it is strict and Ray is connected through Ray Client.
+        ResumeError: If any argument cannot be used. The error lists them all.
+        UnsupportedRay: If `strict` is set and Ray is connected through Ray Client.
     """
 
     strict = False  # for stored callbacks that lack it
@@ -88,7 +107,9 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         for name, flag in ("strict", strict), ("keep_all_state", keep_all_state):
             if flag not in (True, False):
                 problems.append(f"{name}={flag!r} is neither True nor False. Pass one of those.")
-        self.registry, self.strict = registry, bool(strict)
+
+        self.registry = registry
+        self.strict = bool(strict)
         self.options: Options = {
             "include": _patterns("include", include, problems),
             "exclude": _patterns("exclude", exclude, problems),
@@ -114,12 +135,12 @@ class RegistryCallback(Callback):  # type: ignore[misc]
             refuse_ray_client()
             call = _unsupervised_call()
             if call and call.was_asked_to_resume:  # trials are restored into callbacks that are set up
-                call.controller.after_other_setups(self._go_on)
+                call.controller.after_other_setups(self._join_rays_resume)
             elif call:
                 with leaving_on_sigterm(self._handlers):
                     self._launch_of(call).record_and_supervise()
 
-    def _go_on(self) -> None:
+    def _join_rays_resume(self) -> None:
         """Join a run that Ray itself was asked to resume."""
         with self._giving_up_on_failure(), leaving_on_sigterm(self._handlers):
             from tune_resume._resume.plain import resume_from_journal
@@ -174,7 +195,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, object]:
         self._handlers |= users_handlers()  # a Tuner is being built: the last look before Ray drops them
-        _refuse_hopeless_param_space()
+        _refuse_unsendable_param_space()
         state = {name: value for name, value in vars(self).items() if name not in ("_handlers", "_on_resume")}
         if self.registry:
             with contained("Tune's own tuner.pkl may hold the keys that the registry does"):
@@ -189,8 +210,11 @@ class RegistryCallback(Callback):  # type: ignore[misc]
 
 
 def grace_period_among(callbacks: Sequence[object]) -> dict[str, float]:
-    """Return the `save_within_s` that a `RegistryCallback` among these was given, or nothing."""
-    return next((one.options["save_within_s"] for one in callbacks if isinstance(one, RegistryCallback)), {})
+    """Return the `save_within_s` of the first `RegistryCallback` in `callbacks`, or an empty dict."""
+    for callback in callbacks:
+        if isinstance(callback, RegistryCallback):
+            return callback.options["save_within_s"]
+    return {}
 
 
 def _unsupervised_call() -> TuneCall | None:
@@ -207,7 +231,7 @@ def _is_registry(value: object) -> bool:
     return isinstance(value, ResumeRegistry)
 
 
-def _refuse_hopeless_param_space() -> None:
+def _refuse_unsendable_param_space() -> None:
     """Name what does not pickle in `param_space`. Tune would fail before `setup`, and not say where."""
     try:
         from tune_resume._pickles.store import refuse_unsendable
@@ -221,6 +245,7 @@ def _refuse_hopeless_param_space() -> None:
 
 
 def _patterns(name: str, given: Sequence[object], problems: list[str]) -> list[str]:
+    """Return the argument `name` as a list of gitignore patterns, or add its fault to `problems`."""
     try:
         patterns = [given] if isinstance(given, str) else [str(pattern) for pattern in given]
         GitIgnoreSpec.from_lines(patterns)

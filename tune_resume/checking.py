@@ -7,13 +7,14 @@ from tune_resume.errors import ResumeError
 
 @dataclass(frozen=True)
 class Report:
-    """What `check` tried, and what it could not.
+    """What `check` found. Print it to get one line for each finding.
 
     Attributes:
         passed: A sentence for each check that passed.
         skipped: A sentence for each thing that was not checked.
-        exact: Whether the rehearsed resume repeated its steps exactly. None if no step was compared.
-        difference: The first difference, the other metrics that differ, and how many do not.
+        exact: Whether the rehearsed resume repeated its steps exactly. It is None if no step was compared,
+            and `skipped` then says why.
+        difference: The first metric that differs with its two values, and the names of the others.
         not_carried: A sentence for each part of the trial's state that its checkpoints leave out.
     """
 
@@ -25,28 +26,37 @@ class Report:
 
     def __str__(self) -> str:
         lines = [f"ok: {line}" for line in self.passed]
-        lines += [f"not exact: {self.difference}"] if self.difference else []
+        if self.difference:
+            lines.append(f"not exact: {self.difference}")
         lines += [f"not carried: {line}" for line in self.not_carried]
-        return "\n".join([*lines, *(f"not checked: {line}" for line in self.skipped)])
+        lines += [f"not checked: {line}" for line in self.skipped]
+        return "\n".join(lines)
 
 
 def check(trainable: object, param_space: object = None, *, resume: bool = False) -> Report:
-    """Try out what would be given to `Tuner`, in this process. Only `resume` needs a cluster.
+    """Find a broken env, model or config in seconds, in this process and without a cluster.
 
-    Every name must resolve and everything must pickle. For RLlib, the env is also built, reset and
-    stepped, and the model runs a forward pass.
+    Every name must resolve, and everything must pickle. For RLlib, the env is also built, reset and
+    stepped, and the model runs a forward pass. Your registrations and random generators stay as they were.
+
+    Example:
+        ```python
+        print(check("PPO", config, resume=True))
+        ```
 
     Args:
-        trainable: A function, a `Trainable` class or a registered name such as "PPO".
-        param_space: A dict or an `AlgorithmConfig`, which may hold search spaces.
-        resume: Also train one sample briefly in a temporary folder, resume it from an earlier checkpoint,
-            and compare the steps that run again. If Ray is not running, it is started and shut down.
+        trainable: A function, a `Trainable` class, a Ray Train `Trainer` or a registered name such as "PPO".
+        param_space: A dict or an `AlgorithmConfig`. Each option of a `grid_search` or a `choice` is tried
+            at least once, and up to eight combinations of env and model are built.
+        resume: Also rehearse a resume. One sample trains for four iterations in a temporary folder, and the
+            last two run again from a checkpoint and are compared. If Ray is not running, it is started and
+            shut down. The rehearsal is skipped for a `Trainer`, and on a cluster of several nodes.
 
     Returns:
         A `Report` to print. A resume that is not exact is reported there, and is no error.
 
     Raises:
-        ResumeError: With every problem that was found, or if the rehearsal's trial fails.
+        ResumeError: If any check fails, or the rehearsal's trial does. The error lists every problem.
     """
     from tune_resume._rllib.check import examine  # only now, because it imports Ray
 
@@ -55,17 +65,23 @@ def check(trainable: object, param_space: object = None, *, resume: bool = False
         raise ResumeError(f"param_space is a {kind}. Give a dict or an AlgorithmConfig.")
     if resume not in (True, False):
         raise ResumeError(f"resume={resume!r} is neither True nor False. Pass one of those.")
+
     findings = examine(trainable, {} if param_space is None else param_space)
     if findings.problems:
         raise ResumeError(*dict.fromkeys(findings.problems))
-    passed, skipped = tuple(dict.fromkeys(findings.passed)), tuple(dict.fromkeys(findings.skipped))
+    passed = tuple(dict.fromkeys(findings.passed))
+    skipped = tuple(dict.fromkeys(findings.skipped))
     if not resume:
         return Report(passed, skipped)
 
     from tune_resume._resume.rehearsal import rehearse
     from tune_resume.callback import RegistryCallback
 
-    found = rehearse(trainable, findings.sample, RegistryCallback)
+    rehearsal = rehearse(trainable, findings.sample, RegistryCallback)
     return Report(
-        passed + found.passed, skipped + found.skipped, found.exact, found.difference, found.not_carried
+        passed + rehearsal.passed,
+        skipped + rehearsal.skipped,
+        rehearsal.exact,
+        rehearsal.difference,
+        rehearsal.not_carried,
     )

@@ -1,12 +1,16 @@
-"""Everything that we refuse."""
+"""The errors that tune_resume raises."""
 
 from collections.abc import Iterable
 
 
 class ResumeError(ValueError, RuntimeError):
-    """One or more problems, each naming the thing, the cause and the next step.
+    """The base class of every error here. Storage that is unreadable, read-only or full raises it too.
 
-    `Tuner.restore` and its `Tuner` refuse with either base, so code that was written for them catches this.
+    One error lists all the problems that were found, and its class is that of the most serious. It is both
+    a `ValueError` and a `RuntimeError`, so an `except` clause written for `Tuner.restore` catches it.
+
+    Attributes:
+        problems: A text for each problem, which names the thing, the cause and the next step.
     """
 
     def __init__(self, *problems: str) -> None:
@@ -21,19 +25,23 @@ class ResumeError(ValueError, RuntimeError):
 
 
 class ExperimentNotFound(ResumeError, FileNotFoundError):
-    """The path is not the folder of an experiment. `Tuner.restore` raises `FileNotFoundError` for that."""
+    """The path is not the folder of an experiment.
+
+    It is a `FileNotFoundError`, as in `Tuner.restore`. To start anew when there is nothing to resume, catch
+    only this error.
+    """
 
 
 class MissingRegistration(ResumeError):
-    """A trial needs an env, a model or a class that is neither recorded nor available here."""
+    """A name, a class or a package that the code needs is neither recorded nor available here."""
 
 
 class DamagedRecord(ResumeError):
-    """A file that a resume depends on is missing or is not what was written."""
+    """A file that a resume needs is missing, altered or over its size limit."""
 
 
 class IncompatibleRecord(ResumeError):
-    """The record needs another Python, another Ray or a newer tune_resume."""
+    """The record needs another minor release of Python or Ray, or a newer tune_resume."""
 
 
 class ExperimentInUse(ResumeError):
@@ -41,7 +49,10 @@ class ExperimentInUse(ResumeError):
 
 
 class UnsupportedRay(ResumeError):
-    """The installed Ray, or the way it is connected, lacks something that we need."""
+    """The installed Ray lacks something that tune_resume needs, or is connected through Ray Client.
+
+    A launch only warns of this, unless it is strict or goes through `resume_or_start`.
+    """
 
 
 class InvalidMetric(ResumeError):
@@ -49,8 +60,10 @@ class InvalidMetric(ResumeError):
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence that suggests near matches, with a leading space, or nothing."""
+    """Return a sentence that suggests near matches, with a leading space. It is empty if there are none."""
     import difflib  # only now: every worker imports this module
 
     matches = difflib.get_close_matches(name, sorted(set(known)), n=3, cutoff=0.7)
-    return f" Did you mean {' or '.join(map(repr, matches))}?" if matches else ""
+    if not matches:
+        return ""
+    return f" Did you mean {' or '.join(map(repr, matches))}?"

@@ -22,27 +22,40 @@ def fork(
     storage_filesystem: FileSystem | None = None,
     to_filesystem: FileSystem | None = None,
 ) -> str:
-    """Write a new experiment that holds one trial up to one checkpoint, and needs nothing from the original.
+    """Copy one trial, up to one checkpoint, into a new experiment that needs nothing from the original.
 
-    The original is only read, so it may be running. This starts no Ray, and runs none of the recorded code.
+    The fork has the trial's results and checkpoints until then, and the config that the checkpoint was saved
+    with. It has the code of the original's last attempt. It creates no more trials, its time budget begins
+    anew, and your Tune callbacks start without their state. Other files in the trial's folder are not copied.
+
+    The original is only read, so it may be running. No Ray is started, and no recorded code runs. If the
+    fork is killed, delete `to` and fork again.
+
+    Example:
+        ```python
+        slower = fork("~/ray_results/exp", "~/ray_results/slower", trial="best", checkpoint=10)
+        safe_restore(slower, config={"lr": 1e-5}).fit()
+        ```
 
     Args:
-        path: The experiment's folder or URI.
+        path: The folder or URI of a recorded experiment.
         to: A folder or URI that is new or empty.
-        launch: Which launch, in a folder that was launched into again. It defaults to the one that ran last.
-        trial: A trial's id, or "best", which is the default if a metric and a mode are known.
+        launch: Which launch, counted from 1, if the folder has several. The default is the last to run.
+        trial: A trial's id, or "best". Among several trials, the default is the best if `metric` and
+            `mode` are known.
         checkpoint: "latest", "best" or an iteration.
-        metric: The result that says what is best. It defaults to the experiment's.
-        mode: "min" or "max". It defaults to the experiment's.
-        storage_filesystem: The filesystem that `path` is on.
+        metric: The result that decides what is best. The default is the experiment's.
+        mode: "min" or "max". The default is the experiment's.
+        storage_filesystem: The `pyarrow.fs` filesystem that `path` is on.
         to_filesystem: The filesystem that `to` is on.
 
     Returns:
-        `to`, for `safe_restore` or a loader.
+        `to`, which you can pass to `safe_restore` or a loader.
 
     Raises:
         ResumeError: If the arguments do not choose one checkpoint, or `to` is not empty.
-        DamagedRecord: If a file that the fork needs is missing or damaged.
+        DamagedRecord: If a file that the fork needs is missing or damaged. An earlier checkpoint that is
+            damaged is only left out, with a warning.
     """
     choice = CheckpointChoice(trial, checkpoint, metric, mode)
     write_fork(find_experiment(path, storage_filesystem), Folder.at(to, to_filesystem), choice, launch)

@@ -15,15 +15,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar, cast
 
-from tune_resume._code import artifacts as known
+from tune_resume._code import artifacts
 from tune_resume._code.cache import cached
-from tune_resume._record import artifacts
+from tune_resume._record.artifacts import files_of, index_of
 from tune_resume._record.blobs import digest_of
 from tune_resume.errors import ResumeError
 
 T = TypeVar("T")
 
-_built: dict[str, object] = {}
+# These belong to the process, since a lazy object is built once in each.
+_built: dict[str, object] = {}  # by the handle's key
 _handles: dict[int, Lazy[object]] = {}  # by the id of the built object
 _building = threading.RLock()
 
@@ -42,9 +43,10 @@ class Lazy(Generic[T]):
         with _building:
             if self.key not in _built:
                 kwargs = {name: _with_paths(value) for name, value in self.kwargs.items()}
-                _built[self.key] = self.function(*map(_with_paths, self.args), **kwargs)
-                if not isinstance(_built[self.key], int | float | type | None):  # which others share
-                    _handles[id(_built[self.key])] = Lazy(self.function, self.args, self.kwargs, self.key)
+                built = self.function(*map(_with_paths, self.args), **kwargs)
+                _built[self.key] = built
+                if not isinstance(built, int | float | type | None):  # unrelated values share their ids
+                    _handles[id(built)] = Lazy(self.function, self.args, self.kwargs, self.key)
             return cast(T, _built[self.key])
 
     def __deepcopy__(self, memo: object) -> Lazy[T]:
@@ -55,17 +57,25 @@ class Lazy(Generic[T]):
 
 
 def lazy(fn: Callable[..., T], /, *args: object, **kwargs: object) -> Lazy[T]:
-    """Stand in for `fn(*args, **kwargs)` where its result cannot be pickled.
+    """Stand in for an object that does not pickle, or is too large to, by building it in each process.
+
+    Example:
+        ```python
+        env_config = {"encoder": lazy(keras.models.load_model, artifact("encoder.h5"))}
+        encoder = env_config["encoder"].get()  # in the env
+        ```
 
     Args:
-        fn: The function that builds the object. It is pickled, as are its arguments.
-        *args, **kwargs: Its arguments. Artifacts among them arrive as paths.
+        fn: The function that builds the object. The function and its arguments are pickled, and its result
+            never is.
+        *args: Its positional arguments. An `artifact` among them arrives as a path.
+        **kwargs: Its keyword arguments, with artifacts as paths too.
 
     Returns:
-        A handle whose `get()` calls `fn` once in each process.
+        A handle whose `get()` returns `fn(*args, **kwargs)`, which it calls once in each process.
 
     Raises:
-        ResumeError: `fn` cannot be called.
+        ResumeError: If `fn` cannot be called.
     """
     if not callable(fn):
         raise ResumeError(
@@ -81,6 +91,7 @@ def lazy_values() -> dict[int, Lazy[object]]:
 
 
 def _with_paths(argument: object) -> object:
+    """Replace each artifact in an argument with its path."""
     if type(argument) is list or type(argument) is tuple:
         return type(argument)(map(_with_paths, argument))
     if type(argument) is dict:
@@ -90,7 +101,7 @@ def _with_paths(argument: object) -> object:
 
 @dataclass(frozen=True, repr=False)
 class Artifact(os.PathLike[str]):
-    """Resolves to the original file while that is unchanged, and else to a stored copy. See `artifact`."""
+    """A path to the original file while that is unchanged, and else to a stored copy. See `artifact`."""
 
     digest: str
     name: str
@@ -98,7 +109,7 @@ class Artifact(os.PathLike[str]):
     stamp: str = field(compare=False)  # tells, without reading it, that the original is unchanged
 
     def __post_init__(self) -> None:
-        known.handles.setdefault(self.digest, self)
+        artifacts.handles.setdefault(self.digest, self)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Artifact, (self.digest, self.name, self.origin, self.stamp)
@@ -106,7 +117,7 @@ class Artifact(os.PathLike[str]):
     def __fspath__(self) -> str:
         if _stamp(Path(self.origin)) == self.stamp:
             return self.origin
-        if stored := known.local_copy(self.digest):
+        if stored := artifacts.local_copy(self.digest):
             return str(stored / self.name)
         if os.path.exists(self.origin):
             return self.origin
@@ -123,7 +134,11 @@ class Artifact(os.PathLike[str]):
 
 
 def artifact(path: str | os.PathLike[str]) -> Artifact:
-    """Have a file or folder stored with the experiment that uses it.
+    """Have a file or a folder of any size stored with the experiment that uses it.
+
+    The file is stored once, if the handle is part of what the experiment records or a module makes it as it
+    is imported. The handle leads to the original while that is unchanged, and otherwise to a copy of the
+    stored version. Under `code="current"`, a module that now names another existing file gets that file.
 
     Args:
         path: The file or folder, which is read now to compute its hash.
@@ -132,31 +147,36 @@ def artifact(path: str | os.PathLike[str]) -> Artifact:
         A handle to use as `Path(handle)` or `os.fspath(handle)`. `str(handle)` is not a path.
 
     Raises:
-        ResumeError: Nothing is at `path`, and the experiment being resumed has not stored it.
+        ResumeError: If nothing is at `path`, and the experiment being resumed has not stored it.
     """
     if isinstance(path, Artifact):
         return path
     origin = Path(os.path.abspath(os.path.expanduser(path)))
     module = _importing_module()
-    if digest := module and known.stored_for(module, origin):
+    if module and (digest := artifacts.stored_for(module, origin)):
         return Artifact(digest, origin.name, str(origin), "")
     if not origin.exists():
         raise ResumeError(
             f"artifact() found nothing at {origin}. Pass the path of an existing file or folder."
         )
-    stamp, index = _stamp(origin), artifacts.index_of(origin)
+
+    stamp = _stamp(origin)
+    index = index_of(origin)
     handle = Artifact(digest_of(index), origin.name, str(origin), stamp or "")
-    known.handles[handle.digest], known.indexes[handle.digest] = handle, index
+    artifacts.handles[handle.digest] = handle
+    artifacts.indexes[handle.digest] = index
     if module:
-        known.places[f"{module}:{origin}"] = handle.digest
+        artifacts.places[f"{module}:{origin}"] = handle.digest
     return handle
 
 
 def _importing_module() -> str | None:
     """Return the module whose import makes this call, even through a function. The script does not count."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    name = next((f.f_globals.get("__name__") for f in frames if f.f_code.co_name == "<module>"), None)
-    return name if name not in ("__main__", "__mp_main__") else None
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "<module>":
+            name = frame.f_globals.get("__name__")
+            return None if name in ("__main__", "__mp_main__") else name
+    return None
 
 
 def artifact_of(data: bytes, name: str) -> Artifact:
@@ -166,15 +186,19 @@ def artifact_of(data: bytes, name: str) -> Artifact:
 
 
 def _stamp(path: Path) -> str | None:
+    """Return a digest of the names, sizes and times of the files at `path`, or None if one is unreadable."""
     try:
-        stats = {name: file.stat() for name, file in artifacts.files_of(path).items()}
+        stats = {name: file.stat() for name, file in files_of(path).items()}
     except OSError:
         return None
-    return digest_of(repr([(name, s.st_size, s.st_mtime_ns) for name, s in stats.items()]).encode())
+    listing = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
+    return digest_of(repr(listing).encode())
 
 
 def in_essence(value: object) -> object:
     """Return what a handle stands for, which is the same in each run of a script. Other values stay."""
     if isinstance(value, Lazy):
         return {"lazy": value.function, "args": value.args, "kwargs": value.kwargs}
-    return f"artifact {value.name} {value.digest[:12]}" if isinstance(value, Artifact) else value
+    if isinstance(value, Artifact):
+        return f"artifact {value.name} {value.digest[:12]}"
+    return value

@@ -1,4 +1,4 @@
-"""`resume_or_build`: the promise of a resume for a training loop without Tune."""
+"""`resume_or_build`: a training loop without Tune that can be resumed."""
 
 import contextlib
 import os
@@ -49,23 +49,43 @@ def resume_or_build(
     save_within_s: GracePeriod = None,
     keep_all_state: bool = False,
 ) -> Iterator[Algorithm]:
-    """Build an algorithm for a `with` block, or get it back whole from an earlier run of the script.
+    """Build an algorithm for a `with` block, or get it back from an earlier run of the script.
 
-    It is saved as a `train()` begins, if a save is due or a signal has come, and when the block ends
-    normally. Attributes that the loop has put on it come back too. The arguments from `registry` on are
-    those of `RegistryCallback`.
+    The algorithm is saved as a `train()` begins, if a save is due or a signal has come. It is also saved when
+    the block ends normally, or just before the block calls `stop()`. The attributes that you put on the
+    algorithm come back too.
+
+    Example:
+        ```python
+        with resume_or_build(config, "~/runs/walker") as algo:
+            while algo.iteration < 1000:
+                algo.train()
+        ```
 
     Args:
-        config: The `AlgorithmConfig`. It may change between runs wherever `safe_restore(config=...)` could.
+        config: An `AlgorithmConfig`, such as `PPOConfig(algo_class=MyPPO)` for a subclass. Between runs it
+            may change in the ways that the `config` of `safe_restore` allows.
         path: The folder or URI that keeps this run.
-        checkpoint_frequency: Save at every so many iterations, and not by the clock.
-        num_to_keep: How many checkpoints to keep.
-        start_from: An RLlib checkpoint to begin with, until `path` has one of its own.
-        checkpoint: Go back to this iteration, or to the "best". Later runs that ask the same go on instead.
-        reseed: Go on with new randomness. That also happens only once.
-        metric: The result that says what is best, also for `status` and the loaders.
+        checkpoint_frequency: The iterations between checkpoints. With 0, `checkpoint_every_s` decides.
+        num_to_keep: How many checkpoints to keep. With None, only those that were saved by the clock or on
+            a signal are deleted, down to the newest two.
+        start_from: Any RLlib checkpoint to begin with. It is ignored once `path` has a checkpoint. One that
+            plain RLlib wrote also decides the learning rate, so change the rate only in the second run.
+        checkpoint: Go back to this iteration, or to the "best". This happens once: a run that asks for the
+            same as the run before it goes on from the newest checkpoint.
+        reseed: Go on with new randomness. This also happens only once.
+        metric: The result that decides what is best, also for `status`, `fork` and the loaders.
         mode: "min" or "max".
-        storage_filesystem: The filesystem that `path` is on.
+        storage_filesystem: The `pyarrow.fs` filesystem that `path` is on.
+        registry: As for `RegistryCallback`.
+        include: As for `RegistryCallback`.
+        exclude: As for `RegistryCallback`.
+        metrics: As for `RegistryCallback`. It stays in force in the process after the block.
+        checkpoint_every_s: As for `RegistryCallback`.
+        state: As for `RegistryCallback`. With "off", your attributes do not come back.
+        strict: As for `RegistryCallback`.
+        save_within_s: As for `RegistryCallback`. A process that has not saved 6 s after that is ended.
+        keep_all_state: As for `RegistryCallback`.
 
     Yields:
         The `Algorithm`. It stays usable after the block, and stopping it is up to you.
@@ -78,6 +98,7 @@ def resume_or_build(
     refuse_ray_client()
     for feature in ("recording", "resuming", "loop"):
         contract.require(feature)
+
     callback = RegistryCallback(
         registry,
         include=include,
@@ -110,7 +131,8 @@ def resume_or_build(
 
 def _checked_class(config: AlgorithmConfig, frequency: object, num_to_keep: object) -> type[Algorithm]:
     """Return the class that `config` builds, or raise over every argument that cannot be used."""
-    cls, problems = class_of(config) if is_config(config) else None, []
+    problems = []
+    cls = class_of(config) if is_config(config) else None
     if cls is None:
         problems.append(
             f"config is a {type(config).__name__} that names no algorithm. Pass one such as PPOConfig(), "

@@ -1,17 +1,15 @@
 """`resumable`, with which a training function needs no checkpoint code."""
 
-import logging
 import numbers
 import sys
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Generic, TypeVar
 
+from tune_resume._common.containment import contained
 from tune_resume._ray import train
 from tune_resume._trainables import function_hooks
 from tune_resume.errors import ResumeError
-
-logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -20,8 +18,6 @@ _NO_CALLBACK = (
     "Add tune_resume.RegistryCallback() to the callbacks of the RunConfig."
 )
 _IN_TRAIN = "resumable() saves nothing in a worker of Ray Train. Report checkpoints there, and load them."
-
-_warned: set[str] = set()
 
 
 class Passes(Generic[T]):
@@ -43,40 +39,44 @@ class Passes(Generic[T]):
         if hooks and hooks.trial and threading.current_thread() is train.current_session().training_thread:
             return hooks.trial.passes(self._items, self._every, sys._getframe(1))
         if train.current_context() or train.is_in_train_worker():
-            _warn_once(_IN_TRAIN)
+            contained.warn_once(_IN_TRAIN, _IN_TRAIN)
         elif train.is_in_function_trial() and not hooks:
-            _warn_once(_NO_CALLBACK)
+            contained.warn_once(_NO_CALLBACK, _NO_CALLBACK)
         return iter(self._items)
 
 
 def resumable(items: Iterable[T], every: int | None = None) -> Passes[T]:
-    """Have a `for` loop in a training function save between its passes, and go on from there after a resume.
+    """Make a `for` loop in a training function save between its passes, and go on from there at a resume.
 
-    A checkpoint has the function's variables, all that they hold, and the random generators. Outside Tune
-    it only iterates.
+    A checkpoint has the function's variables, all that they hold, and the random generators. The loop also
+    saves when it ends, on a signal, and when a rule or a scheduler pauses, clones or ends the trial. Outside
+    Tune and in a worker of Ray Train, it only iterates.
+
+    Example:
+        ```python
+        for epoch in resumable(range(100), every=5):
+            tune.report({"loss": run_epoch(model, optimizer)})
+        ```
 
     Args:
-        items: What the loop goes through. A resume makes them again, and drops those that are done.
-        every: Save after so many passes. By default it saves by the callback's `checkpoint_every_s`.
+        items: What the loop goes through. A resume makes the items again, and drops those that are done.
+        every: The passes between checkpoints. By default the callback's `checkpoint_every_s` decides.
+
+    Returns:
+        An iterable of the same items. It may be wrapped in `tqdm`.
 
     Raises:
-        ResumeError: An argument cannot be used. In a trial, iterating raises it if something around the
-            loop would begin again at a resume.
+        ResumeError: If an argument cannot be used. In a trial, iterating raises it if something around the
+            loop would begin again at a resume: a plain `for` loop, `enumerate` or `zip`.
     """
     if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
         raise ResumeError(
             f"resumable() got {type(items).__name__!r}, which has no items. "
             "Pass what the loop goes through, as in resumable(range(epochs))."
         )
-    is_count = (
-        isinstance(every, numbers.Real) and not isinstance(every, bool) and every >= 1 and every % 1 == 0
-    )
-    if every is not None and not is_count:
+    if every is None:
+        return Passes(items, None)
+    is_number = isinstance(every, numbers.Real) and not isinstance(every, bool)
+    if not (is_number and every >= 1 and every % 1 == 0):
         raise ResumeError(f"every={every!r} cannot be used. Pass a whole number of passes above 0, or None.")
-    return Passes(items, None if every is None else int(every))
-
-
-def _warn_once(text: str) -> None:
-    if text not in _warned:
-        _warned.add(text)
-        logger.warning("%s", text)
+    return Passes(items, int(every))

@@ -18,7 +18,7 @@ from ray import cloudpickle
 
 from tune_resume._code.project import capture_project
 from tune_resume._common.containment import Refusal, refusing_obstacles
-from tune_resume._environment import variables as environment
+from tune_resume._environment.variables import SourceText, set_by_script
 from tune_resume._environment.withholding import Hider, find_secrets, secrets_of
 from tune_resume._experiment.locate import find_experiment
 from tune_resume._pickles.store import PickleStore, refuse_unpicklable
@@ -39,13 +39,23 @@ logger = logging.getLogger(__name__)
 
 
 class ResumeRegistry:
-    """What this process has registered with Tune, RLlib and gymnasium so far, and what you add by hand.
+    """The names that this process has registered with Tune, RLlib and gymnasium, and those that you add.
+
+    `RegistryCallback` records the process's names by itself. You need a registry only to add a setup
+    function, or to take the names to another script. It covers envs, trainables, models, preprocessors,
+    action distributions, inputs, connectors and calls of `gymnasium.register`.
+
+    Example:
+        ```python
+        ResumeRegistry().save("names.zip")  # after registering
+        ResumeRegistry.load("names.zip").apply()  # in another script
+        ```
 
     Args:
-        capture: With False it starts empty.
+        capture: Whether to start with what has been registered so far. With False, the registry is empty.
     """
 
-    _secrets: Mapping[str, references.Place] = {}  # those that references stand for, in `tuner.pkl`
+    _secrets: Mapping[str, references.Place] = {}  # set in the copy that `tuner.pkl` holds
 
     def __init__(self, *, capture: bool = True) -> None:
         self._registrations = Registrations.capture() if capture else Registrations()
@@ -54,17 +64,33 @@ class ResumeRegistry:
     def register_env(self, name: str, creator: Callable[[Any], object]) -> None:
         """Add what `tune.register_env(name, creator)` would.
 
+        Args:
+            name: The name that a config uses for the env.
+            creator: A function that builds the env from its `env_config`.
+
         Raises:
             ResumeError: If the name is not ASCII text, or the creator cannot be called or pickled.
         """
         self._add("env", name, _callable(creator, f"The creator of the env {name!r}"))
 
     def register_model(self, name: str, cls: type) -> None:
-        """Add what `ModelCatalog.register_custom_model(name, cls)` would. Raises as `register_env` does."""
+        """Add what `ModelCatalog.register_custom_model(name, cls)` would.
+
+        Args:
+            name: The name that a config uses for the model.
+            cls: The model's class.
+
+        Raises:
+            ResumeError: If the name is not ASCII text, or the class cannot be called or pickled.
+        """
         self._add("model", name, _callable(cls, f"The model {name!r}"))
 
     def add_setup(self, fn: Callable[..., object], *args: object) -> None:
         """Have `fn(*args)` run once in each process, for any other kind of registration.
+
+        Args:
+            fn: The function. What it returns is kept, so a named actor stays alive if it returns the handle.
+            *args: Its arguments.
 
         Raises:
             ResumeError: If `fn` cannot be called, or it or an argument cannot be pickled.
@@ -78,11 +104,18 @@ class ResumeRegistry:
         return self._registrations.names()
 
     def apply(self) -> None:
-        """Register everything in this process, and in the Ray actors that it starts from now on."""
+        """Register everything in this process, and in the Ray actors that it starts from now on.
+
+        Detached actors and those of Ray's other libraries are left out. You can call this again, also after
+        a new `ray.init()`.
+        """
         self._bundle.apply_everywhere(filters.keep_syncing)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file that holds the registrations and the project's source to `path`.
+        """Write one file that holds the registrations and the project's source.
+
+        Args:
+            path: The local file to write.
 
         Raises:
             ResumeError: If the file cannot be written.
@@ -93,7 +126,9 @@ class ResumeRegistry:
             store.put_registrations(self._bundle.registrations.entries)
         for warning in store.warnings:
             logger.warning("%s", warning)
-        attempt = replace(self._with_project(store.blobs, secrets, file.absolute()), parts=store.digests)
+
+        attempt = self._with_project(store.blobs, secrets, file.absolute())
+        attempt = replace(attempt, parts=store.digests)
         manifest = {
             "format": FORMAT,
             "python": platform.python_version(),
@@ -105,11 +140,9 @@ class ResumeRegistry:
             file.parent.mkdir(parents=True, exist_ok=True)
             create_restricted(Folder.at(file.parent), file.name, store.blobs.denied)
             with zipfile.ZipFile(file, "w") as archive:
-                for name, data in {
-                    **store.blobs.unsaved,
-                    "manifest.json": json.dumps(manifest).encode(),
-                }.items():
+                for name, data in store.blobs.unsaved.items():
                     archive.writestr(name, data)
+                archive.writestr("manifest.json", json.dumps(manifest))
         except OSError as error:
             raise ResumeError(
                 f"Cannot save the registry to {file}: {error.strerror}. "
@@ -118,16 +151,21 @@ class ResumeRegistry:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> ResumeRegistry:
-        """Return the registry in a file from `save`, or that of the recorded experiment at `path`.
+        """Return a saved registry, or the registry of a recorded experiment.
+
+        Args:
+            path: A file that `save` wrote, or an experiment's folder or URI.
 
         Raises:
-            ResumeError: If there is none, it is damaged or from another Python or Ray, or it holds a secret
-                that this process does not have.
+            ResumeError: If there is no registry, it is damaged or from another Python or Ray, or it needs a
+                secret that this process does not have.
         """
-        file, registry = Path(path).expanduser(), cls(capture=False)
+        file = Path(path).expanduser()
+        registry = cls(capture=False)
         attempt, blobs = _read_file(file) if file.is_file() else _read_experiment(path)
         bundle = Bundle.of(attempt, blobs, needed=["registry"])
-        registry._registrations, registry._origin = bundle.registrations, bundle.origin
+        registry._registrations = bundle.registrations
+        registry._origin = bundle.origin
         return registry
 
     def __repr__(self) -> str:
@@ -139,27 +177,33 @@ class ResumeRegistry:
             return Bundle(self._registrations, self._origin)
         secrets = secrets_of(Attempt(secrets=dict(self._secrets)))
         entries = {key: secrets.fill(data) for key, data in self._registrations.entries.items()}
-        if problems := list(problems_with(dict.fromkeys(secrets.used, "the registry holds it"), secrets)):
-            raise Refusal(*(problem.text for problem in problems))
+        reasons = dict.fromkeys(secrets.used, "the registry holds it")
+        problems = [problem.text for problem in problems_with(reasons, secrets)]
+        if problems:
+            raise Refusal(*problems)
         return Bundle(Registrations(entries), self._origin)
 
     def _without_secrets(self) -> ResumeRegistry:
-        """Return a copy for `tuner.pkl`, into which plain Ray puts no registrations."""
+        """Return a copy for `tuner.pkl`, with a reference in the place of each secret."""
         secrets = references.Secrets()
         with contextlib.suppress(Refusal), refusing_obstacles(True):  # the launch will speak of them
             self._with_project(Blobs(Folder.at(".")), secrets)
         entries = {key: secrets.hide(data) for key, data in self._registrations.entries.items()}
         hidden = copy.copy(self)
         hidden._registrations = Registrations(entries)
-        hidden._secrets = {**self._secrets, **(secrets.places if secrets.used else {})}
+        hidden._secrets = dict(self._secrets)
+        if secrets.used:
+            hidden._secrets.update(secrets.places)
         return hidden
 
     def _with_project(self, blobs: Blobs, secrets: references.Secrets, *skip: Path) -> Attempt:
-        """Add the project's source to `blobs` and its secrets to `secrets`. Returns an attempt with it."""
+        """Add the project's source to `blobs` and its secrets to `secrets`. Return an attempt with both."""
         sources = Bundle(self._registrations, self._origin).copy_sources(blobs)
-        if not sources and (source := capture_project(blobs, skip=skip)):
-            sources = [blobs.add(source.to_json())]
-        variables = environment.SourceText.of(sources, blobs).storable(environment.set_by_script())
+        if not sources:
+            source = capture_project(blobs, skip=skip)
+            if source:
+                sources = [blobs.add(source.to_json())]
+        variables = SourceText.of(sources, blobs).storable(set_by_script())
         attempt = Attempt.of(sources=sources, driver_variables=variables)
         find_secrets(attempt, blobs, secrets)
         return attempt

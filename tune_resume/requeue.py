@@ -25,16 +25,27 @@ logger = logging.getLogger(__name__)
 
 
 def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
-    """Return the `Tuner` to fit: `tuner` if its experiment has not started, and otherwise its resume.
+    """Start an experiment or resume it, so that one script serves the first job and every requeue.
+
+    If the experiment has finished, `fit()` only returns its results.
+
+    Example:
+        ```python
+        tuner = tune.Tuner("PPO", param_space=config, run_config=tune.RunConfig(name="exp"))
+        resume_or_start(tuner).fit()
+        ```
 
     Args:
-        tuner: A new `Tuner` with a name. It gets a `RegistryCallback` if it has none.
-        restore_options: Those of `safe_restore`. They have no effect at the first launch, and a trial
-            goes back only at the first resume that asks for it.
+        tuner: A new `Tuner` whose `RunConfig` has a name. It gets a `RegistryCallback` if it has none.
+        **restore_options: Keyword arguments of `safe_restore`. They have no effect at the first launch. A
+            trial goes back only once, however often the script runs with the same `checkpoint`.
+
+    Returns:
+        `tuner` if its experiment has not started, and otherwise what `safe_restore` returns.
 
     Raises:
-        ResumeError: If the experiment has no name, was launched with another trainable, space, metric,
-            searcher or scheduler, or has started and cannot resume.
+        ResumeError: If the experiment has no name or cannot resume, or if it was launched with another
+            trainable, space, metric, searcher or scheduler.
     """
     refuse_ray_client()
     inspect.signature(safe_restore).bind("", **restore_options)  # a typo must not wait for the first requeue
@@ -50,30 +61,28 @@ def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
             "or each start would get a folder of its own. "
             "Set RunConfig(name=...)."
         )
+
     folder = Folder.at(view.storage_path, view.filesystem) / view.name
     arguments = view.arguments()
     record = Record.read(folder, cast("int | None", restore_options.get("launch")))
-    ours = [callback for callback in view.callbacks if isinstance(callback, RegistryCallback)]
+    recorders = [callback for callback in view.callbacks if isinstance(callback, RegistryCallback)]
     options: dict[str, object] = {"storage_filesystem": folder.filesystem}
     if record:
         if restore_options.get("code") == "current":
-            options |= _followed(record, arguments)
-    elif any(
-        is_state_file(name) or (folder / name).exists("params.json")
-        for name in folder.names()
-        if name != "tuner.pkl"
-    ):
+            options |= _current_arguments(record, arguments)
+    elif _has_trials(folder):
         logger.warning("%s has trials but no record. They resume with this script's code.", folder)
         options |= {name: arguments[name] for name in ("trainable", "param_space")}
     else:
-        if not ours:
+        if not recorders:
             home = Folder.at(view.staging) if view.staging else folder
             home.write("tuner.pkl", view.add_callback(RegistryCallback()))
         return tuner
+
     script = Script(
         arguments,
         view.settings(),
-        ours[0].options if ours else {},
+        recorders[0].options if recorders else {},
         keys_of(view.callbacks),
         is_run_again=record is not None and _is_run_again(record),
     )
@@ -82,13 +91,19 @@ def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
     return RestoredTuner(request_of(call.arguments, script))
 
 
+def _has_trials(folder: Folder) -> bool:
+    """Tell whether Tune has run in the folder. Building a `Tuner` writes only `tuner.pkl`."""
+    names = [name for name in folder.names() if name != "tuner.pkl"]
+    return any(is_state_file(name) or (folder / name).exists("params.json") for name in names)
+
+
 def _is_run_again(record: Record) -> bool:
     """Tell whether this is the launch over again, and not a later call in a process that has run it."""
     has_run_here = any(attempt.uid in made_here for attempt in record.attempts)
     return not has_run_here and is_run_again(record.attempts[0], record.blobs)
 
 
-def _followed(record: Record, arguments: dict[str, Any]) -> dict[str, object]:
+def _current_arguments(record: Record, arguments: dict[str, Any]) -> dict[str, object]:
     """Return the script's arguments that take the place of the recorded ones, under code="current"."""
     space = descriptions.describe_space(arguments["param_space"])
     if descriptions.differences(record.latest.run.space, space):  # by chance, or by an override

@@ -17,7 +17,7 @@ from ray import tune
 from tune_resume._common.garbage import collected_rarely
 from tune_resume._common.nested import from_known_fields
 from tune_resume._common.wording import option
-from tune_resume._environment import variables as environment
+from tune_resume._environment import variables
 from tune_resume._environment.packages import has_met_other_ray
 from tune_resume._experiment.locate import find_experiment
 from tune_resume._plan.going_back import GoingBack
@@ -79,42 +79,60 @@ def safe_restore(
 ) -> RestoredTuner:
     """Check that the experiment at `path` can resume, and return a `Tuner` whose `fit()` resumes it.
 
-    Nothing is written until `fit()`. The positional arguments are those of `Tuner.restore`.
+    Nothing is written to the experiment until `fit()`, and only `fit()` reads the checkpoints. The positional
+    arguments are those of `Tuner.restore`. The arguments from `stop` to `callbacks` change the experiment.
+    Each change is logged as `old -> new`, and stays in force at later resumes.
+
+    Example:
+        ```python
+        results = safe_restore("~/ray_results/exp", stop={"training_iteration": 2000}).fit()
+        ```
 
     Args:
         path: The experiment's folder or URI.
-        trainable: The same trainable, where it could not be recorded or should follow an edit.
-        resume_unfinished: With False, unfinished trials are skipped.
+        trainable: The same trainable, if it could not be recorded or should follow an edit.
+        resume_unfinished: With False, unfinished trials are skipped. A later resume can still run them.
         resume_errored: Failed trials go on from their last checkpoint.
-        restart_errored: Failed trials start again.
-        param_space: The same space, where it could not be recorded or should follow an edit.
-        storage_filesystem: The filesystem that `path` is on.
-        launch: Which launch, in a folder that was launched into again. It defaults to the one that ran last.
+        restart_errored: Failed trials start again, with the same id and folder. If `resume_errored` is set
+            too, only those without a checkpoint start again.
+        param_space: The same space, if it could not be recorded or should follow an edit. Existing trials
+            keep their values, and take only their objects from it.
+        storage_filesystem: The `pyarrow.fs` filesystem that `path` is on.
+        launch: Which launch, counted from 1, if the folder has several. The default is the last to run.
         registry: Registrations that win over the recorded ones.
-        code: Run the "recorded" source, or the "current" project, which is then recorded.
-        stop: A new stopping rule. Trials that only the old one stopped go on.
-        num_samples: The new total.
-        time_budget_s: A new budget, from now.
+        code: "recorded" runs the recorded source, even if this process has imported the project. It refuses
+            a `trainable`, `param_space` or `registry` that comes from a changed file. "current" runs the
+            project as it is now, and records it for later resumes.
+        stop: A new stopping rule. Trials that only the old rule stopped go on.
+        num_samples: The new total, as in `TuneConfig`. With -1 the search has no end.
+        time_budget_s: A new time budget. It counts from now, and only while a driver runs.
         max_concurrent_trials: How many trials run at once.
-        resources: What each trial reserves.
-        config: Nested overrides for every trial that runs.
-        callbacks: These replace your Tune callbacks.
-        trial: The trial to take back, finished or not: its id, or "best".
-        checkpoint: Where to: an iteration, "best" or "latest". What came later moves into the record.
-        reseed: Give that trial new randomness, so that it does not take the same steps again.
-        metric: The result that says what is best. It defaults to the experiment's.
-        mode: "min" or "max". It defaults to the experiment's.
+        resources: What each trial reserves, as for `tune.with_resources`.
+        config: Nested overrides for every trial that runs. A searched key is refused, except in a fork.
+            For RLlib, learning rates, schedules and coefficients can change. Keys that are unknown or would
+            have no effect are refused. So are those that the checkpoint decides: the optimizer's other
+            settings, network shapes, policies, filters, connectors and `initial_alpha`, and on the old API
+            stack `policy_mapping_fn`, `normalize_actions` and clipping.
+        callbacks: Tune callbacks that replace yours.
+        trial: The trial to take back to a checkpoint, finished or not: its id, or "best".
+        checkpoint: The checkpoint to go back to: an iteration, "best" or "latest". Nothing is deleted.
+        reseed: Give that trial new randomness, so that it does not take the same steps again. This renews
+            the global random generators and those that the trainable holds. It is refused if the launch
+            had `state="off"`.
+        metric: The result that decides what is best. The default is the experiment's.
+        mode: "min" or "max". The default is the experiment's.
         allow_other_ray: Resume under another minor release of Ray, if everything loads. `fit()` first lets
             each trial take one step from its checkpoint, in a scratch folder.
-        allow_missing: Packages and named actors that the trials can do without, although they seem needed.
+        allow_missing: Packages and named actors that seem to be needed, but that the trials can do without.
 
     Returns:
         A `Tuner` with `fit()`, `get_results()`, `run_config` and `tune_config`.
 
     Raises:
-        ResumeError: With every reason found why it cannot resume.
+        ExperimentNotFound: If `path` is not the folder of an experiment.
+        ResumeError: If the experiment cannot resume. The error lists every reason that was found.
     """
-    return RestoredTuner(request_of(locals()))
+    return RestoredTuner(request_of(locals()))  # so a local variable here would count as an argument
 
 
 def request_of(arguments: Mapping[str, Any], script: Script | None = None) -> Request:
@@ -134,6 +152,7 @@ def request_of(arguments: Mapping[str, Any], script: Script | None = None) -> Re
             f"{option('metric')} and {option('mode')} only choose a checkpoint to go back to. Pass "
             f"{option('checkpoint')} too."
         )
+
     return Request(
         folder=find_experiment(given.path, given.storage_filesystem),
         choices=from_known_fields(Choices, arguments),
@@ -144,10 +163,17 @@ def request_of(arguments: Mapping[str, Any], script: Script | None = None) -> Re
         script=script,
         going_back=going_back,
         allowed=_allowed(given.allow_other_ray, given.allow_missing),
-        save_within_s=grace_period_among(given.callbacks or ())
-        or grace_period_among(script.settings["callbacks"] if script else ()),
+        save_within_s=_grace_period(given.callbacks, script),
         launch=given.launch,
     )
+
+
+def _grace_period(callbacks: Sequence[object] | None, script: Script | None) -> dict[str, float]:
+    """Return a new `save_within_s` from the callbacks that were passed, or else from the script's."""
+    seconds = grace_period_among(callbacks or ())
+    if script and not seconds:
+        return grace_period_among(script.settings["callbacks"])
+    return seconds
 
 
 def _allowed(other_ray: object, missing: object) -> Allowed:
@@ -179,35 +205,43 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
     def __init__(self, request: Request) -> None:  # not Tuner's, which would overwrite tuner.pkl
         self._request = request
         self._handlers = users_handlers()
-        self._said: set[str] = set()
+        self._logged_notes: set[str] = set()
         self._results: tune.ResultGrid | None = None
         self._configs: Configs | None = None
         self._has_fitted = False
         with collected_rarely(), storage_errors(request.folder), contextlib.ExitStack() as exits:
             refuse_if_running_here(request.folder)
             prepared = self._prepare(exits, dry=True)
-            self._last, self._has_met_other_ray = (
-                prepared.last,
-                has_met_other_ray(prepared.experiment.record.attempts),
-            )
-            self._needs, self._is_rllib = prepared.needs, is_rllib(prepared.arguments.trainable)
+            self._last_attempt = prepared.last
+            self._has_met_other_ray = has_met_other_ray(prepared.experiment.record.attempts)
+            self._needs = prepared.needs
+            self._is_rllib = is_rllib(prepared.arguments.trainable)
 
     @property
     def run_config(self) -> tune.RunConfig:
-        """The experiment's `RunConfig`, for reading. It has the callbacks that `fit()` runs with."""
+        """The experiment's `RunConfig`, with the callbacks that `fit()` uses.
+
+        It is only for reading: `fit()` refuses to run if you have set a field.
+        """
         return self._shown_configs().run
 
     @property
     def tune_config(self) -> tune.TuneConfig:
-        """Its `TuneConfig`, for reading. From `fit()` on, it has the live searcher and scheduler."""
+        """The experiment's `TuneConfig`, also only for reading.
+
+        Before `fit()`, its searcher and scheduler are as they were at the launch. From `fit()` on, they have
+        all that they have learned, even if no trial was left to run.
+        """
         return self._shown_configs().tune
 
     def fit(self) -> tune.ResultGrid:
         """Repair the experiment's folder, run what is left and return the `ResultGrid`.
 
         Raises:
-            ResumeError: If another driver runs it, it cannot be written, a trial cannot fit the cluster,
-                or a checkpoint from another release of Ray does not carry over.
+            ExperimentInUse: If another driver runs the experiment.
+            IncompatibleRecord: If a checkpoint from another release of Ray does not carry over.
+            ResumeError: If the folder cannot be written, or a trial cannot fit a Ray that this process
+                started. On a cluster, a trial that does not fit gets only a warning.
         """
         with contextlib.ExitStack() as starting:
             starting.enter_context(collected_rarely())
@@ -221,14 +255,16 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         with storage_errors(experiment):
             refuse_if_running_here(experiment)
             experiment.try_writing()
+
         self._handlers |= users_handlers()
-        with environment.applied(ResumedEnvironment(self._last).for_new_ray()):
+        with variables.applied(ResumedEnvironment(self._last_attempt).for_new_ray()):
             start_ray()
         check_fit(self._needs, self._is_rllib)
         if self._has_met_other_ray:
             with leaving_on_sigterm(self._handlers), contextlib.ExitStack() as exits:
                 for note in try_first_steps(self._prepare(exits, dry=False)):
                     logger.warning("%s", note)
+
         with leaving_on_sigterm(self._handlers), contextlib.ExitStack() as exits:
             with storage_errors(experiment):
                 lease = Lease(experiment)
@@ -245,7 +281,7 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         return self._results
 
     def get_results(self) -> tune.ResultGrid:
-        """Return the results of `fit()`, or before it those so far. That needs no cluster."""
+        """Return the results of `fit()`, or before `fit()` the results so far. This needs no cluster."""
         if self._results is not None:
             return self._results
         with contextlib.ExitStack() as exits, storage_errors(self._request.folder):
@@ -261,9 +297,13 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
 
     def _configs_for(self, prepared: PreparedResume) -> Configs:
         """Return the configs of this `fit()`. Callbacks that the user has seen stay, if still unused."""
-        shown, is_first, self._has_fitted = self._configs, not self._has_fitted, True
-        is_kept = shown and is_first and shown.has_callbacks_of(prepared)
-        callbacks = shown.callbacks if shown and is_kept else Callbacks.load(prepared, RegistryCallback)
+        shown = self._configs
+        is_first_fit = not self._has_fitted
+        self._has_fitted = True
+        if shown and is_first_fit and shown.has_callbacks_of(prepared):
+            callbacks = shown.callbacks
+        else:
+            callbacks = Callbacks.load(prepared, RegistryCallback)
         self._configs = shown or Configs(prepared, callbacks)
         self._configs.show(prepared, callbacks)
         return self._configs
@@ -272,7 +312,7 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         with storage_errors(self._request.folder):
             prepared = prepare(self._request, exits, dry)
         for note in prepared.notes:
-            if note not in self._said:
-                self._said.add(note)
+            if note not in self._logged_notes:
+                self._logged_notes.add(note)
                 logger.warning("%s", note)
         return prepared

@@ -17,7 +17,7 @@ def test_bad_options_are_reported_together():
     assert "Did you mean 'sanitize'?" in str(refused.value)
 
 
-def test_the_patience_is_checked_and_kept_by_the_signals_name():
+def test_the_grace_period_is_checked_and_kept_by_the_signals_name():
     assert RegistryCallback(save_within_s={"usr1": 280}).options["save_within_s"] == {"SIGUSR1": 280}
     with pytest.raises(ResumeError, match="save_within_s='2m' is no duration"):
         RegistryCallback(save_within_s="2m")
