@@ -1,4 +1,4 @@
-"""The code and the commands of the README and the manual, run as they are printed."""
+"""The code and the commands of the README, the tutorial and the guides, run as they are printed."""
 
 import json
 import re
@@ -75,10 +75,50 @@ def test_the_readme_launches_resumes_and_diagnoses(lab, home, trainable):
     assert "will resume" in lab.spawn("-m", "tune_resume", *doctor, cwd=lab.empty).finish().output
 
 
+def kill_between_checkpoints(lab, name, program):
+    """Launch a program of the tutorial, which saves every fifth step. Kill it, and delete its project."""
+    job = lab.spawn(lab.write(name, program))
+    job.wait_until(lambda: iteration_of(lab.experiment) >= 7)
+    job.signal_driver(signal.SIGKILL)
+    job.finish(expect=-signal.SIGKILL)
+    lab.delete_project()
+
+
+def run_command(lab, arguments):
+    return lab.spawn("-m", "tune_resume", *arguments, cwd=lab.empty).finish().output
+
+
+def test_the_tutorial_kills_and_resumes_a_function(lab, home):
+    function, _, _ = blocks("docs/tutorial.md", "python")
+    status, resume, _ = commands("docs/tutorial.md")
+    lab.experiment = home / "ray_results/line"
+    kill_between_checkpoints(lab, "train.py", function)
+
+    assert "line: interrupted" in run_command(lab, status)
+    output = run_command(lab, resume)
+    assert re.search(r"\d steps repeated, identical in 2 metrics", output)
+    assert "line: finished" in output
+    assert history(*trial_folders(lab.experiment), "epoch") == list(range(20))
+
+
+def test_the_tutorial_kills_and_resumes_ppo(lab, home):
+    _, ppo, resume = blocks("docs/tutorial.md", "python")
+    _, _, doctor = commands("docs/tutorial.md")
+    lab.experiment = home / "ray_results/pole"
+    kill_between_checkpoints(lab, "ppo.py", ppo)
+
+    assert "pole will resume" in run_command(lab, doctor)
+    output = lab.run_elsewhere(resume).output
+    assert re.search(r"\d steps repeated, identical in \d+ metrics", output)
+    assert "Iterations: 15" in output
+    assert history(*trial_folders(lab.experiment)) == list(range(1, 16))
+
+
 @pytest.mark.slow
 def test_the_recipes_and_then_the_commands_run_in_their_order(lab, home):
     lab.copy("counting.py")
-    recipes = "".join(blocks("docs/recipes.md", "python")).replace("= env_config[", '= config["env_config"][')
+    recipes = "".join(blocks("docs/guides/recipes.md", "python"))
+    recipes = recipes.replace("= env_config[", '= config["env_config"][')
     (lab.root / "recipes.py").write_text(recipes.replace("iteration < 1000", "iteration < 1"))
     lab.write("training.py", "from counting import count\ndef train(config):\n    count(config)\n")
     lab.write("my_envs.py", "from counting import *\ntune.register_trainable('PPO', count)\n")
@@ -89,7 +129,7 @@ def test_the_recipes_and_then_the_commands_run_in_their_order(lab, home):
     assert history(*trial_folders(home / "runs/walker")) == [1]
 
     (home / "moved").symlink_to(lab.project)
-    typed = commands("docs/command.md")
+    typed = commands("docs/guides/command.md")
     flags = (
         "--num-samples 101 --no-callbacks --registry names.zip --resources cpu=1 --max-concurrent-trials 2"
     )
@@ -105,7 +145,7 @@ def test_the_recipes_and_then_the_commands_run_in_their_order(lab, home):
 @pytest.mark.slow
 def test_the_code_for_checking_loading_and_warm_starting_runs(lab, home):
     lab.copy("trained/project.py")
-    printed = blocks("docs/check.md", "python") + blocks("docs/trained.md", "python")
+    printed = blocks("docs/guides/check.md", "python") + blocks("docs/guides/trained.md", "python")
     names = "check", "rehearse", "get_one_policy", "act", "load_algorithm", "warm_start"
     printed = [code.replace("callbacks=[", 'stop={"training_iteration": 1}, callbacks=[') for code in printed]
     (lab.root / "printed.json").write_text(json.dumps(dict(zip(names, printed, strict=True))))
