@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from ray.tune import Callback
 
 from tune_resume._integrations.callbacks.past import Past
-from tune_resume._integrations.callbacks.stand_in import StandIn
+from tune_resume._integrations.callbacks.proxy import StandIn
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.events import ERROR, PAUSED, PENDING
 

@@ -14,7 +14,7 @@ from ray.tune import Callback
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._integrations.callbacks import tracker_internals as trackers
 from tune_resume._integrations.callbacks.past import Past
-from tune_resume._integrations.callbacks.stand_in import StandIn
+from tune_resume._integrations.callbacks.proxy import StandIn
 from tune_resume._integrations.callbacks.stateful import Stateful, is_stateful
 from tune_resume._integrations.mlflow.runs import MlflowRuns
 from tune_resume._integrations.wandb.runs import WandbRuns

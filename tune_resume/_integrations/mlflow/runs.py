@@ -16,7 +16,7 @@ from ray.tune.utils import flatten_dict
 from tune_resume._common.wording import without_addresses
 from tune_resume._integrations.callbacks import tracker_internals as trackers
 from tune_resume._integrations.callbacks.past import Past
-from tune_resume._integrations.callbacks.stand_in import StandIn
+from tune_resume._integrations.callbacks.proxy import StandIn
 from tune_resume._integrations.mlflow.earlier_run import ResumedRun, step_of
 from tune_resume._ray.patches import Function, patched
 from tune_resume._ray.protocols import Trial

@@ -13,7 +13,7 @@ from ray.tune import Callback
 
 from tune_resume._integrations.callbacks import tracker_internals as trackers
 from tune_resume._integrations.callbacks.past import Past
-from tune_resume._integrations.callbacks.stand_in import StandIn
+from tune_resume._integrations.callbacks.proxy import StandIn
 from tune_resume._integrations.wandb import actor as wandb_actor
 from tune_resume._ray.patches import patched
 from tune_resume._ray.protocols import Trial
