@@ -80,7 +80,7 @@ def test_trains_snapshot_is_replaced_whole_and_stays_valid_for_plain_ray(tmp_pat
         for target in (train.TAKE_REPORT, train.DUMP_SNAPSHOT, train.LOAD_SNAPSHOT, train.WRITE_SNAPSHOT):
             name = target.rpartition(".")[2]
             undone.setattr(CheckpointManager, name, getattr(CheckpointManager, name))
-        keep_reports(SimpleNamespace(get=bool), "lost")
+        keep_reports(SimpleNamespace(get=bool))
         asyncio.run(report(1, 2, 3))
         first.hardlink_to(snapshot)  # which shows a write in place
         asyncio.run(report(5, 6))

@@ -1,4 +1,4 @@
-"""What the training loops of all frameworks have in common."""
+"""Tell a function's `OwnCheckpoints` about the loop of a framework. Importing this loads no numpy."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -9,11 +9,9 @@ from tune_resume._trainables import function_hooks
 if TYPE_CHECKING:
     from tune_resume._trainables.own_checkpoints import FollowedLoop, OwnCheckpoints, Position
 
-LOSS = "Checkpoints hold only what a framework saves, so a resume is not exact"
-
 
 def own_checkpoints() -> "OwnCheckpoints | None":
-    """Return those of the running function, if it loads them and has no loop of its own that reports."""
+    """Return the running function's checkpoints, if it loads them and has no reporting loop of its own."""
     hooks = function_hooks.installed[0]
     running = hooks.trial or hooks.worker
     if not running or not running.tracer.has_asked or running.tracer.is_in_charge:
@@ -35,14 +33,18 @@ def enter(
     running.tracer.stop()
     variables = FrameVariables()
     variables.show(users_frames(sys._getframe()))
-    # The others show progress or manage files of this machine.
-    kept = [one for one in callbacks if is_users(type(one)) or type(one).__name__.startswith("EarlyStopping")]
-    states = {f"{type(one).__name__} {number + 1}": vars(one) for number, one in enumerate(kept)}
+
+    states: dict[str, object] = {}
+    for callback in callbacks:
+        kind = type(callback)
+        # The others show progress or manage files of this machine.
+        if is_users(kind) or kind.__name__.startswith("EarlyStopping"):
+            states[f"{kind.__name__} {len(states) + 1}"] = vars(callback)
     own.enter(loop, {**roots, **states, OWN: variables})
 
 
 class FrameworkLoop:
-    """A framework's loop that keeps its own place."""
+    """A framework's loop that restores its own place. `has_rest` says that code follows the report."""
 
     def __init__(self, name: str, has_rest: bool) -> None:
         self.name = name
@@ -54,6 +56,7 @@ class FrameworkLoop:
         return Position((self.name,), rest=Rest.UNKNOWN if self._has_rest else Rest.NONE)
 
     def begin(self, callbacks: Iterable[object], roots: Mapping[str, object]) -> None:
+        """Follow this loop from now on, and restore the state that was saved in it."""
         if own := own_checkpoints():
             enter(own, self, callbacks, roots)
             if own.due and own.due.loop == (self.name,):

@@ -1,26 +1,19 @@
-"""The loop of Hugging Face's `Trainer`."""
+"""Carry the state around Hugging Face's `Trainer`, which itself restores the generators and its data."""
 
 from typing import Any
 
 from tune_resume._common.containment import contained
-from tune_resume._integrations import loops
-from tune_resume._ray.patches import Function, patch
-
-TRANSFORMERS = "transformers.trainer_callback:CallbackHandler"
+from tune_resume._integrations.loops import FrameworkLoop
+from tune_resume._integrations.workers import LOOP_LOSS
+from tune_resume._ray.patches import Function, around, patch
 
 
 def follow_transformers(handler_class: type) -> None:
-    """The `Trainer` restores the generators and its place in the data by itself."""
+    patch(handler_class, "on_train_begin", around(_on_train_begin))
 
-    def beginning(original: Function) -> Function:
-        def on_train_begin(handler: Any, *args: object, **options: object) -> object:
-            control = original(handler, *args, **options)
-            with contained(loops.LOSS):
-                loops.FrameworkLoop("Trainer", has_rest=False).begin(
-                    handler.callbacks, {"model": handler.model}
-                )
-            return control
 
-        return on_train_begin
-
-    patch(handler_class, "on_train_begin", beginning)
+def _on_train_begin(original: Function, handler: Any, *args: object, **options: object) -> object:
+    control = original(handler, *args, **options)
+    with contained(LOOP_LOSS):
+        FrameworkLoop("Trainer", has_rest=False).begin(handler.callbacks, {"model": handler.model})
+    return control

@@ -1,73 +1,55 @@
-"""What Ray Train's controller and workers leave for a resume."""
+"""What Ray Train's controller and workers leave for a resume.
+
+Every worker imports this module, and only Train's controller needs `reports`, so that is imported late.
+"""
 
 import os
 from pathlib import Path
 from typing import Any
 
 from tune_resume._common.containment import contained, ignored
-from tune_resume._integrations.ray_train.reports import Report, ReportLog
 from tune_resume._ray import train
 from tune_resume._ray.hook import ClusterKV
-from tune_resume._ray.patches import Function, patch_on_import
+from tune_resume._ray.patches import Function, around, patch_on_import
 
-# Attributes that we give Train's checkpoint manager: all its reports, and those up to its last checkpoint.
-_LOG, _SAVED_LOG = "_tune_resume_log", "_tune_resume_saved_log"
-_ASKED_AT = "_tune_resume_asked_at"  # and a worker's context: its count of reports when it first asked
+LOSS = "The history of a trial that runs Ray Train may lack the last results before an interruption"
+
+# Attributes that we give Train's objects.
+_LOG = "_tune_resume_log"  # the checkpoint manager: all its reports
+_SAVED_LOG = "_tune_resume_saved_log"  # the same: those up to its last checkpoint
+_ASKED_AT = "_tune_resume_asked_at"  # a worker's context: its count of reports when it first asked
 
 
-def keep_reports(kv: ClusterKV, loss: str) -> None:
+def keep_reports(kv: ClusterKV) -> None:
     """Have the controller store its last reports with its list of checkpoints, and never half of that."""
 
-    def logging(original: Function) -> Function:
-        def after_report(manager: object, *args: object, **options: Any) -> object:
-            with contained(loss):
-                _log_report(kv, manager, *args, **options)
-            return original(manager, *args, **options)
+    def after_report(original: Function, manager: object, *args: object, **options: Any) -> object:
+        with contained(LOSS):
+            _log_report(kv, manager, *args, **options)
+        return original(manager, *args, **options)
 
-        return after_report
-
-    def adding(original: Function) -> Function:
-        def dump(manager: object) -> str:
-            snapshot: str = original(manager)
-            with contained(loss):
-                log: ReportLog = vars(manager).get(_SAVED_LOG, ReportLog())
-                return log.added_to(snapshot)
-            return snapshot
-
-        return dump
-
-    def reading(original: Function) -> Function:
-        def load(manager: object, snapshot: str) -> None:
-            original(manager, snapshot)
-            with contained(loss):
-                vars(manager).update(dict.fromkeys((_LOG, _SAVED_LOG), ReportLog.in_snapshot(snapshot)))
-
-        return load
-
-    patch_on_import(train.TAKE_REPORT, logging)
-    patch_on_import(train.DUMP_SNAPSHOT, adding)
-    patch_on_import(train.LOAD_SNAPSHOT, reading)
-    patch_on_import(train.WRITE_SNAPSHOT, lambda write: lambda manager: _replace(manager) or write(manager))
+    patch_on_import(train.TAKE_REPORT, around(after_report))
+    patch_on_import(train.DUMP_SNAPSHOT, around(_dump_snapshot))
+    patch_on_import(train.LOAD_SNAPSHOT, around(_load_snapshot))
+    patch_on_import(train.WRITE_SNAPSHOT, around(_write_snapshot))
 
 
-def watch_workers(kv: ClusterKV, loss: str) -> None:
+def watch_workers(kv: ClusterKV) -> None:
     """Leave a mark for each run in which a worker asks for its checkpoint."""
 
-    def marking(original: Function) -> Function:
-        def get(context: Any, *args: object, **options: object) -> object:
-            with contained(loss):
-                if _ASKED_AT not in vars(context):
-                    kv.put(f"asked/{context.get_experiment_name()}", "1")
-                    vars(context)[_ASKED_AT] = context.report_call_index
-            return original(context, *args, **options)
-
-        return get
+    def get(original: Function, context: Any, *args: object, **options: object) -> object:
+        with contained(LOSS):
+            if _ASKED_AT not in vars(context):
+                kv.put(f"asked/{context.get_experiment_name()}", "1")
+                vars(context)[_ASKED_AT] = context.report_call_index
+        return original(context, *args, **options)
 
     for getter in train.CHECKPOINT_GETTERS:
-        patch_on_import(getter, marking)
+        patch_on_import(getter, around(get))
 
 
 def has_asked(kv: ClusterKV, run_name: str) -> bool:
+    """Tell whether a worker of a run has asked for its checkpoint in this attempt."""
     return bool(kv.get(f"asked/{run_name}"))
 
 
@@ -79,7 +61,11 @@ def reports_just_restored() -> int:
 
 
 def _log_report(kv: ClusterKV, manager: object, training_report: Any, metrics: Any) -> None:
-    state, storage, checkpoint = vars(manager), train.storage_of(manager), training_report.checkpoint
+    from tune_resume._integrations.ray_train.reports import Report, ReportLog
+
+    state = vars(manager)
+    storage = train.storage_of(manager)
+    checkpoint = training_report.checkpoint
     name = storage.extract_checkpoint_dir_name_from_path(checkpoint.path) if checkpoint else ""
     state[_LOG] = state.get(_LOG, ReportLog()).followed_by(Report.of(name, metrics))
     if not checkpoint:
@@ -93,7 +79,25 @@ def _log_report(kv: ClusterKV, manager: object, training_report: Any, metrics: A
     state[_SAVED_LOG] = state[_LOG]
 
 
-def _replace(manager: object) -> bool:
+def _dump_snapshot(original: Function, manager: object) -> str:
+    snapshot: str = original(manager)
+    with contained(LOSS):
+        from tune_resume._integrations.ray_train.reports import ReportLog
+
+        log: ReportLog = vars(manager).get(_SAVED_LOG, ReportLog())
+        return log.added_to(snapshot)
+    return snapshot
+
+
+def _load_snapshot(original: Function, manager: object, snapshot: str) -> None:
+    original(manager, snapshot)
+    with contained(LOSS):
+        from tune_resume._integrations.ray_train.reports import ReportLog
+
+        vars(manager)[_LOG] = vars(manager)[_SAVED_LOG] = ReportLog.in_snapshot(snapshot)
+
+
+def _write_snapshot(original: Function, manager: object) -> None:
     """Write the snapshot to a disk in one step, if that works.
 
     Train empties the file and then fills it, and after a kill in between it refuses the whole run.
@@ -104,5 +108,5 @@ def _replace(manager: object) -> bool:
             new = Path(f"{storage.checkpoint_manager_snapshot_path}.new")
             new.write_bytes(train.snapshot_of(manager).encode())
             os.replace(new, storage.checkpoint_manager_snapshot_path)
-            return True
-    return False
+            return
+    original(manager)

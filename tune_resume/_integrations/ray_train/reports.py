@@ -56,18 +56,22 @@ class ReportLog:
     def in_snapshot(cls, text: str | bytes) -> ReportLog:
         """Read the log up to the latest checkpoint. Without us, Train keeps only that one's own report."""
         snapshot = json.loads(text)
-        if not (latest := snapshot["latest_checkpoint_result"]):
+        latest = snapshot["latest_checkpoint_result"]
+        if not latest:
             return cls()
-        name, ours = latest["checkpoint_dir_name"], snapshot.get(_KEY, {})
+        name = latest["checkpoint_dir_name"]
+        ours = snapshot.get(_KEY, {})
         recent = tuple(Report(*report) for report in ours.get("recent", ()))
         if recent and recent[-1].checkpoint == name:
             return cls(ours["count"], recent)
         return cls(snapshot["current_report_index"], (Report.of(name, [latest["metrics"]]),))
 
     def added_to(self, snapshot: str) -> str:
+        """Return Train's snapshot with this log in it."""
         return json.dumps(json.loads(snapshot) | {_KEY: {"count": self.count, "recent": self.recent}})
 
     def followed_by(self, report: Report) -> ReportLog:
+        """Return the log with one more report, and without the oldest that no longer fit."""
         recent = (*self.recent, report)[-MOST_REPORTS:]
         while len(recent) > 1 and sum(len(kept.pickled_metrics) for kept in recent) > MOST_BYTES:
             recent = recent[1:]
@@ -83,6 +87,7 @@ class ReportLog:
         for number, (name, _) in enumerate(self.recent, forgotten + 1):
             if name in checkpoints and uses[name] == 1:
                 before = checkpoints[name] - number
+
         has_last = not self.recent or self.recent[-1].checkpoint in checkpoints
         known = min(rows - before, self.count if has_last else self.count - 1)
         return Gap(before + known, max(forgotten - known, 0), self.recent[max(known - forgotten, 0) :])

@@ -1,4 +1,4 @@
-"""A Ray Train run in a resumed trial: finding its folder, and bringing Tune level with its checkpoint."""
+"""Find the folder of a Ray Train run in a resumed trial, and bring Tune level with the run's checkpoint."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from ray.train.v2.api.callback import UserCallback
 from ray.tune.integration.ray_train import TuneReportCallback
 
 from tune_resume._common.containment import contained
-from tune_resume._integrations.ray_train.recording import has_asked
+from tune_resume._integrations.ray_train.recording import LOSS, has_asked
 from tune_resume._integrations.ray_train.reports import Report, ReportLog
 from tune_resume._ray import train
 from tune_resume._ray.hook import ClusterKV
@@ -20,9 +20,10 @@ from tune_resume._worker.handover import Earlier, Handover, Onset
 
 
 @contextlib.contextmanager
-def resumed(trainer: Any, session: Any, kv: ClusterKV, loss: str) -> Iterator[None]:
+def resumed(trainer: Any, session: Any, kv: ClusterKV) -> Iterator[None]:
     """Wrap `trainer.fit()` in the actor of a trial."""
-    config, trial_id = trainer.run_config, session.trial_info.id
+    config = trainer.run_config
+    trial_id = session.trial_info.id
     experiment = Folder.at(session.storage.experiment_fs_path, session.storage.storage_filesystem)
     folder = _find_storage(config, experiment, trial_id) / config.name
     callbacks = config.callbacks
@@ -30,18 +31,21 @@ def resumed(trainer: Any, session: Any, kv: ClusterKV, loss: str) -> Iterator[No
     if not forwarders:
         yield
         return
+
     snapshot = folder.read(train.SNAPSHOT)
     log = ReportLog.in_snapshot(snapshot) if snapshot else ReportLog()
-    catch_up = CatchUp(Handover(kv, trial_id), config.name, folder, log, forwarders, loss)
+    catch_up = CatchUp(Handover(kv, trial_id), config.name, folder, log, forwarders)
     config.callbacks = [catch_up, *callbacks]
     try:
         yield
     finally:
         config.callbacks = callbacks
-    with contained(loss):
+
+    with contained(LOSS):
         train.wait_until_forwarded(forwarders[0])
-    # A run that had finished reports nothing.
-    catch_up.send(trainer.train_run_context, [train.sending_to(tune.report, one) for one in forwarders])
+    # A run that had finished reports nothing, so its controller has not caught up.
+    direct = [train.sending_to(tune.report, forwarder) for forwarder in forwarders]
+    catch_up.send(trainer.train_run_context, direct)
 
 
 def _find_storage(config: Any, experiment: Folder, trial_id: str) -> Folder:
@@ -49,10 +53,9 @@ def _find_storage(config: Any, experiment: Folder, trial_id: str) -> Folder:
     given = Folder.at(config.storage_path, config.storage_filesystem)
     if trial_id not in given.path(config.name):  # then one of the same name could be another experiment's
         return given
-    parts = given.root.strip("/").split("/")
-    tails = ("/".join(parts[start:]) for start in range(len(parts) + 1))
-    places = (home / tail if tail else home for tail in tails for home in (experiment, experiment.parent))
-    found = next((place for place in places if _has_run(place / config.name, trial_id)), given)
+    found = next(
+        (place for place in _places(given, experiment) if _has_run(place / config.name, trial_id)), given
+    )
     if str(found) != str(given):
         train.move_run(config, found.root, found.filesystem)
         contained.warn_once(
@@ -60,6 +63,15 @@ def _find_storage(config: Any, experiment: Folder, trial_id: str) -> Folder:
             f"Ray Train goes on in {found}, where its runs have moved with the experiment, not in {given}.",
         )
     return found
+
+
+def _places(storage: Folder, experiment: Folder) -> Iterator[Folder]:
+    """Yield each end of the storage's path, the longest first, inside of the experiment and beside it."""
+    parts = storage.root.strip("/").split("/")
+    for start in range(len(parts) + 1):
+        tail = "/".join(parts[start:])
+        for home in (experiment, experiment.parent):
+            yield home / tail if tail else home
 
 
 def _has_run(folder: Folder, trial_id: str) -> bool:
@@ -81,7 +93,6 @@ class CatchUp(UserCallback):  # type: ignore[misc]
     folder: Folder
     log: ReportLog  # as it was before the run began
     forwarders: Sequence[Any]
-    loss: str
 
     def after_report(self, run_context: object, metrics: object, checkpoint: object) -> None:
         self.send(run_context, self.forwarders)
@@ -89,7 +100,7 @@ class CatchUp(UserCallback):  # type: ignore[misc]
 
     def send(self, run_context: object, forwarders: Sequence[Any]) -> None:
         """Catch up, unless that was done by the controller, or before Tune retried the trial."""
-        with contained(self.loss):
+        with contained(LOSS):
             if forwarders and self.handover.kv.is_first(f"caught up/{self.handover.trial_id}/{self.name}"):
                 for report in self._missed():
                     path = self.folder.path(report.checkpoint)
@@ -98,10 +109,9 @@ class CatchUp(UserCallback):  # type: ignore[misc]
                         forwarder.after_report(run_context, report.metrics(), checkpoint)
 
     def _missed(self) -> Sequence[Report]:
-        earlier, is_restored = (
-            self.handover.earlier(),
-            self.log.count and has_asked(self.handover.kv, self.name),
-        )
+        """Return the reports that Tune lacks, and tell the driver where the trial goes on from."""
+        earlier = self.handover.earlier()
+        is_restored = self.log.count and has_asked(self.handover.kv, self.name)
         if earlier and is_restored:
             return self._missed_after(earlier)
         if earlier and self.handover.onset().rows is None:  # else this run follows one that was restored
@@ -118,15 +128,17 @@ class CatchUp(UserCallback):  # type: ignore[misc]
         return self.log.recent
 
     def _missed_after(self, earlier: Earlier) -> Sequence[Report]:
-        split = (
-            (path.rpartition(f"/{self.name}/"), rows) for path, rows in earlier.train_checkpoints.items()
-        )
-        own = {checkpoint: rows for (_, is_own, checkpoint), rows in split if is_own}
+        own = {}
+        for path, rows in earlier.train_checkpoints.items():
+            _, is_own, checkpoint = path.rpartition(f"/{self.name}/")
+            if is_own:
+                own[checkpoint] = rows
         gap = self.log.gap_after(earlier.rows, own, before=self.handover.onset().rows or earlier.standing)
         self.handover.tell(Onset(gap.rows, gap.lost))
         return gap.missed
 
     def _fault(self, earlier: Earlier) -> Onset:
+        """Return why the run begins again, although the trial had results."""
         if self.log.count:
             return Onset(
                 fault=f"was given {self.log.recent[-1].checkpoint} by Ray Train, and its workers reported "

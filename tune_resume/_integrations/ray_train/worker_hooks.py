@@ -1,7 +1,6 @@
 """Wrap the calls of a worker of Ray Train, and hand them to its `TrainWorker`. This loads no numpy."""
 
 import functools
-import threading
 from typing import TYPE_CHECKING, Any
 
 from tune_resume._common.containment import contained
@@ -37,9 +36,7 @@ class TrainWorkerHooks:
             with contained_unless_passing(LOSS):
                 from tune_resume._integrations.ray_train.worker_state import TrainWorker
 
-                self._worker = TrainWorker(
-                    train.current_context(), self._hooks.options, threading.current_thread()
-                )
+                self._worker = TrainWorker(train.current_context(), self._hooks.options)
                 self._hooks.worker = self._worker
             try:
                 return target()

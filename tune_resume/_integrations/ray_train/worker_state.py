@@ -28,7 +28,7 @@ from tune_resume._worker.reseeding import failure_topic
 class TrainWorker:
     """One start of one rank. Make it in the thread that is about to run the user's function."""
 
-    def __init__(self, context: Any, options: Options, thread: threading.Thread) -> None:
+    def __init__(self, context: Any, options: Options) -> None:
         storage = context.storage_context
         rank = context.get_world_rank()
         self._context = context
@@ -37,14 +37,14 @@ class TrainWorker:
         self._states = self._run / f"tune_resume/rank-{rank}"  # with a folder for each report that saved
         self._numbers: dict[str, int] = {}  # of those reports, by their checkpoints' names
         self._captured: Captured | None = None
+
         self._training = Training(options, f"{self._run.name}-rank-{rank}", str(rank))
         self._training.set_config(None)
         with contained_unless_passing(NOT_RESTORED):
             if context.checkpoint:
-                self._training.given = self._state_of(
-                    Folder.at(context.checkpoint.path, context.checkpoint.filesystem)
-                )
-        self._training.begin(self._states, thread)
+                checkpoint = Folder.at(context.checkpoint.path, context.checkpoint.filesystem)
+                self._training.given = self._state_of(checkpoint)
+        self._training.begin(self._states, threading.current_thread())
         self.own = OwnCheckpoints(self._training)
         self.tracer = LoopTracer(self.own, getattr(context.train_run_context, "train_loop_config", None))
 
@@ -52,6 +52,7 @@ class TrainWorker:
         self._kv.put(failure_topic(self._training.name), "1")
 
     def report(self, original: Callable[[], object], checkpoint: Any) -> object:
+        """Wrap `ray.train.report`. A rank that hands over a checkpoint captures its state first."""
         self.tracer.before_report()
         self._captured = None
         with contained(NOT_SAVED):
@@ -65,9 +66,12 @@ class TrainWorker:
         """Store this rank's state if any rank has a checkpoint. The ranks have just agreed on its name."""
         with contained(NOT_SAVED):
             number = self._context.report_call_index
-            told = json.loads(self._kv.get(self._topic(number)) or "{}") if self.tracer.has_asked else {}
+            if not self.tracer.has_asked:
+                return
+            told = json.loads(self._kv.get(self._topic(number)) or "{}")
             if told.get("number") != number:
                 return
+
             known = {bytes.fromhex(digest): Place(*place) for digest, place in told["places"].items()}
             captured = self._captured or self._capture(number, None, known)
             captured.state.checkpoint = checkpoint
@@ -92,7 +96,7 @@ class TrainWorker:
         return self.own.capture(Home(home, 0), files, known)
 
     def _topic(self, number: int) -> str:
-        """A rank can be one report ahead of the others."""
+        """Return the key for a report. Two take turns, as a rank can be one report ahead of the others."""
         return f"saving/{self._context.train_run_context.run_id}/{number % 2}"
 
     def _stored_numbers(self) -> list[int]:
@@ -107,7 +111,7 @@ class TrainWorker:
         return None
 
     def _delete_outdated(self) -> None:
-        """Train goes on from the last checkpoint that it has listed, and from no earlier one."""
+        """Delete the states before the last checkpoint that Train has listed, which it never goes back to."""
         try:
             log = ReportLog.in_snapshot(self._run.read(train.SNAPSHOT) or b"")
         except ValueError:  # it is missing, or is being written
