@@ -32,11 +32,11 @@ class Attempt:
         self.called = []
         controller = SimpleNamespace(callbacks=[callback], stand_in_for_callbacks=self.called.extend)
         past = Past(self.experiment, plans, Containment())
-        self.keeper = CallbackStates(controller, self.experiment, past, lambda: True)
+        self.states = CallbackStates(controller, self.experiment, past, lambda: True)
         callback.setup()
 
     def go_on(self, with_states=True):
-        self.keeper.go_on(self.trials, with_states)
+        self.states.restore(self.trials, with_states)
         return self
 
     def tell(self, hook, trial_id="a", **info):
@@ -53,7 +53,7 @@ class Attempt:
     def commit(self):
         """Journal the callbacks' snapshot, in place of the facts."""
         journal = JournalWriter(self.experiment.record, 0, lambda: True)
-        if data := self.keeper.snapshot():
+        if data := self.states.snapshot():
             journal.add_snapshot(CallbacksSaved, data)
         journal.commit()
         journal.close()

@@ -120,7 +120,7 @@ def test_a_damaged_state_gives_way_to_the_one_before_with_a_warning(tmp_path, ca
 def test_callbacks_without_state_are_called_as_they_are_and_cost_no_file(tmp_path):
     attempt = Attempt(tmp_path, plain := tune.Callback())
     assert attempt.called == [plain]
-    assert attempt.keeper.snapshot() is None
+    assert attempt.states.snapshot() is None
 
 
 @pytest.mark.parametrize(("back_to", "has_failed", "branch"), [(0, True, 1), (1, True, 0), (0, False, 0)])

@@ -74,7 +74,7 @@ def recorded():
 def places(recorded, cell):
     notebook = {"__name__": "__main__"}
     exec(cell, notebook)
-    return [difference.inside for difference in differences(recorded, notebook["value"])]
+    return differences(recorded, notebook["value"])
 
 
 def test_the_same_cell_is_the_same_wherever_its_lines_are(recorded):

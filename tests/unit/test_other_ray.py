@@ -13,7 +13,7 @@ from ray.tune.stopper import CombinedStopper, MaximumIterationStopper, TimeoutSt
 from tests.counting import contents
 from tests.synthetic import write
 from tune_resume import IncompatibleRecord, safe_restore
-from tune_resume._pickles.filesystems import for_this_pyarrow
+from tune_resume._pickles.store import for_this_pyarrow
 from tune_resume._record.blobs import digest_of
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record

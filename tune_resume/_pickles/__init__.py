@@ -1,1 +1,7 @@
-"""Pickles that outlive the cluster, and the search for what does not pickle."""
+"""Pickles of an experiment's arguments that outlive the cluster.
+
+A plain pickle may refer into Ray's object store, and may hold secrets. So `portable` stores the data of each
+reference beside the pickle and hides the secrets, and `store` and `configs` use it for the arguments and for
+trials' configs. `culprits` names the objects that do not pickle, and `likeness` compares a value with its
+recorded version.
+"""

@@ -18,23 +18,28 @@ class ConfigPickler:
         self._hashes = {id(value): key for key, value in self.objects.items()}
         self._blobs = blobs
 
+    @classmethod
+    def for_space(cls, param_space: dict[str, object], blobs: Blobs) -> "ConfigPickler":
+        """Return a pickler for a space that no controller has resolved."""
+        return cls(space.resolvers_of(param_space), blobs)
+
     def dumps(self, trial: Trial) -> str:
-        unresolved, hashes = unresolved_config(trial), self._hashes
+        unresolved = unresolved_config(trial)
         value = trial.config, unresolved, trial.evaluated_params
         try:
-            data = self._dumps(value, hashes)
+            return self._dumps(value, self._hashes)
         except portable.Unrecordable:  # PBT has copied the config, and with it such things as datasets
             slots = space.object_slots(unresolved, trial.config)
-            data = self._dumps(value, hashes | {id(holder[key]): name for holder, key, name in slots})
-        return base64.b64encode(data).decode()
+            return self._dumps(value, self._hashes | {id(holder[key]): name for holder, key, name in slots})
 
-    def _dumps(self, value: object, hashes: dict[int, str]) -> bytes:
-        return portable.dumps(
+    def _dumps(self, value: object, hashes: dict[int, str]) -> str:
+        data = portable.dumps(
             value, self._blobs, lambda item: ("param", hashes[id(item)]) if id(item) in hashes else None
         )
+        return base64.b64encode(data).decode()
 
     def loads(self, text: str, *, dry: bool = False) -> tuple[dict[str, Any], object, dict[str, object]]:
         """Return the config, the same with placeholders, and the values that were searched."""
         data = base64.b64decode(text)
-        loaded = portable.loads(data, self._blobs, lambda id_: self.objects[str(id_[1])], dry=dry)
-        return loaded[0], loaded[1], loaded[2]
+        loaded = portable.loads(data, self._blobs, lambda key: self.objects[str(key[1])], dry=dry)
+        return tuple(loaded)

@@ -1,4 +1,4 @@
-"""This module finds the objects that keep a value from being pickled, and the paths that lead to them."""
+"""Find the objects that keep a value from being pickled, and the paths that lead to them."""
 
 import contextlib
 import dis
@@ -11,11 +11,12 @@ from collections.abc import Collection, Iterator
 
 from ray import cloudpickle
 
+from tune_resume._common.containment import ignored
 from tune_resume._common.users_code import file_of, is_installed
 
 _ATOMS = (type(None), bool, int, float, str, bytes)
 _NOWHERE = types.SimpleNamespace(write=lambda data: None)  # a file that keeps nothing
-_Part = tuple[str, object]  # the Python that gets it from its owner, and the part
+_Part = tuple[str, object]  # the expression that leads from an object to a part of it, and the part
 
 
 def unpicklable(value: object, name: str) -> list[str]:
@@ -48,12 +49,11 @@ def _pickles(value: object, without: Collection[int] = ()) -> bool:
             return "skipped" if id(item) in without and item is not value else None
 
     pickler = Skipping if without else cloudpickle.CloudPickler
-    try:
+    with ignored():
         # The callback takes the buffers of arrays, so they are never copied.
         pickler(_NOWHERE, protocol=5, buffer_callback=lambda _: None).dump(value)
-    except Exception:
-        return False
-    return True
+        return True
+    return False
 
 
 def _parts(value: object) -> Iterator[_Part]:
@@ -63,17 +63,18 @@ def _parts(value: object) -> Iterator[_Part]:
             yield f"[{json.dumps(key, ensure_ascii=False) if isinstance(key, str) else repr(key)}]", item
     elif isinstance(value, list | tuple | deque):
         fields = getattr(value, "_fields", None)
-        yield from ((f".{fields[i]}" if fields else f"[{i}]", item) for i, item in enumerate(value))
+        for index, item in enumerate(value):
+            yield f".{fields[index]}" if fields else f"[{index}]", item
     elif isinstance(value, set | frozenset):
         yield from (("{...}", item) for item in value)
     elif isinstance(value, functools.partial):
-        yield from ((".func", value.func), (".args", value.args), (".keywords", value.keywords))
+        yield from _members(value, "func", "args", "keywords")
     elif isinstance(value, types.MethodType):
-        yield from ((".__self__", value.__self__), (".__func__", value.__func__))
+        yield from _members(value, "__self__", "__func__")
     elif isinstance(value, staticmethod | classmethod):
         yield "", value.__func__
     elif isinstance(value, property):
-        yield from ((".fget", value.fget), (".fset", value.fset))
+        yield from _members(value, "fget", "fset")
     elif isinstance(value, types.FunctionType):
         yield from _function_parts(value)
     elif isinstance(value, type):
@@ -85,30 +86,35 @@ def _parts(value: object) -> Iterator[_Part]:
         yield from _attributes(value)
 
 
+def _members(value: object, *names: str) -> list[_Part]:
+    return [(f".{name}", getattr(value, name)) for name in names]
+
+
 def _function_parts(function: types.FunctionType) -> Iterator[_Part]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # A cell that is still empty.
             yield f".<closure {name}>", cell.cell_contents
-    for name in dict.fromkeys(_names(function.__code__)):
+    for name in dict.fromkeys(global_names(function.__code__)):
         if name in function.__globals__:
             yield f".<global {name}>", function.__globals__[name]
-    yield ".__defaults__", function.__defaults__
-    yield ".__kwdefaults__", function.__kwdefaults__
+    yield from _members(function, "__defaults__", "__kwdefaults__")
     yield from ((f".{key}", item) for key, item in vars(function).items())
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from (op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL")
+def global_names(code: types.CodeType, opcodes: Collection[str] = ("LOAD_GLOBAL",)) -> Iterator[str]:
+    """Yield the names that a function's code, and the code nested in it, loads with one of `opcodes`."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in opcodes:
+            yield instruction.argval
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names(constant)
+            yield from global_names(constant, opcodes)
 
 
 def _attributes(value: object) -> Iterator[_Part]:
-    try:
+    reduced = None
+    with ignored():  # An object that refuses to be pickled is the culprit, whatever it holds.
         reduced = value.__reduce_ex__(5)
-    except Exception:  # It refuses to be pickled, so it is the culprit whatever it holds.
-        return
     state = reduced[2] if isinstance(reduced, tuple) and len(reduced) > 2 else None
     # Classes with slots give a pair of dicts.
     halves = state if isinstance(state, tuple) else (state,)

@@ -5,7 +5,6 @@ Pickles themselves cannot be compared: they hold addresses, line numbers, random
 
 import argparse
 import dataclasses
-import dis
 import enum
 import functools
 import os
@@ -13,7 +12,6 @@ import random
 import sys
 import types
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy
@@ -22,6 +20,7 @@ from ray.tune.search.sample import Domain, Sampler
 
 from tune_resume._common.containment import ignored
 from tune_resume._common.wording import without_addresses
+from tune_resume._pickles.culprits import global_names
 from tune_resume._ray.registry import ParameterRegistry
 from tune_resume.handles import in_essence
 
@@ -40,19 +39,15 @@ _WRAPPERS = {
 _DEFINITIONS = (type, types.FunctionType)
 
 
-@dataclass(frozen=True)
-class Difference:
-    """One place at which two values differ."""
+def differences(old: object, new: object) -> list[str]:
+    """Return the places at which two values differ. What cannot be looked into counts as the same.
 
-    inside: str = ""  # the function, class or object that it is in, or "" if it is in plain data
-
-
-def differences(old: object, new: object) -> list[Difference]:
-    """Return how two values differ. What cannot be looked into counts as the same."""
-    found: dict[Difference, None] = {}
+    A place names the function, class or object that the difference is in. It is "" in plain data.
+    """
+    found: dict[str, None] = {}
     with ignored():  # the user's objects may raise anything, or be nested too deeply
-        for difference in _Comparison().of(old, new, ""):
-            found[difference] = None
+        for place in _Comparison().of(old, new, ""):
+            found[place] = None
     return list(found)
 
 
@@ -65,12 +60,12 @@ def _is_pickled_by_value(definition: Any) -> bool:
 
 
 class _Comparison:
-    """Walks two values side by side, and each pair of objects once."""
+    """Walks two values side by side, and each pair of objects once. `inside` is the place of the pair."""
 
     def __init__(self) -> None:
         self._seen: dict[tuple[int, int], object] = {}  # it holds the objects, so that no id is used again
 
-    def of(self, old: Any, new: Any, inside: str) -> Iterator[Difference]:
+    def of(self, old: Any, new: Any, inside: str) -> Iterator[str]:
         if old is new or (id(old), id(new)) in self._seen:
             return
         if not isinstance(new, _PRIMITIVES):
@@ -86,26 +81,25 @@ class _Comparison:
             yield from self._of_definitions(old, new, inside)
         elif _is_data(old) or _is_data(new):
             if not _are_equal(old, new):
-                yield Difference(inside)
+                yield inside
         elif type(old).__name__ != type(new).__name__:
-            yield Difference(inside)
+            yield inside
         else:
             yield from self.of(type(old), type(new), inside)
             yield from self._of_objects(old, new, inside)
 
-    def _of_mappings(
-        self, old: Mapping[Any, Any], new: Mapping[Any, Any], inside: str
-    ) -> Iterator[Difference]:
+    def _of_mappings(self, old: Mapping[Any, Any], new: Mapping[Any, Any], inside: str) -> Iterator[str]:
         old = {_key(key): value for key, value in old.items()}
         new = {_key(key): value for key, value in new.items()}
         if old.keys() != new.keys():
-            yield Difference(inside)
-        for key in filter(new.__contains__, old):
-            yield from self.of(old[key], new[key], inside)
+            yield inside
+        for key in old:
+            if key in new:
+                yield from self.of(old[key], new[key], inside)
 
-    def _of_definitions(self, old: Any, new: Any, inside: str) -> Iterator[Difference]:
+    def _of_definitions(self, old: Any, new: Any, inside: str) -> Iterator[str]:
         if old.__name__ != new.__name__:
-            yield Difference(inside)
+            yield inside
         elif _is_pickled_by_value(old) and _is_pickled_by_value(new):
             name = new.__qualname__.replace("<locals>.", "")
             if str(new.__module__).startswith("ray."):  # a wrapper, such as that of `with_parameters`
@@ -116,7 +110,7 @@ class _Comparison:
                 if key in used:
                     yield from self.of(value, used[key], f"{key}, which {name} uses")
 
-    def _of_objects(self, old: Any, new: Any, inside: str) -> Iterator[Difference]:
+    def _of_objects(self, old: Any, new: Any, inside: str) -> Iterator[str]:
         if type(new) in _WRAPPERS:
             for name in _WRAPPERS[type(new)]:
                 yield from self.of(getattr(old, name), getattr(new, name), inside)
@@ -189,16 +183,8 @@ def _globals_of(definition: object) -> dict[str, object]:
     if not isinstance(definition, types.FunctionType):
         return {}
     known = definition.__globals__
-    return {name: known[name] for name in _names_in(definition.__code__) if name in known}
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
-        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and not instruction.argval.startswith("__"):
-            yield instruction.argval
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            yield from _names_in(inner)
+    names = global_names(definition.__code__, ("LOAD_GLOBAL", "LOAD_NAME"))
+    return {name: known[name] for name in names if name in known and not name.startswith("__")}
 
 
 def _state_of(value: Any) -> object:
@@ -206,10 +192,9 @@ def _state_of(value: Any) -> object:
     if hasattr(type(value), "__array__"):  # a tensor's own pickle has the address of its storage
         with ignored():
             return [numpy.asarray(value.detach() if hasattr(value, "detach") else value)]
-    try:
+    reduced = None
+    with ignored():
         reduced = value.__reduce_ex__(4)
-    except Exception:
-        return None
-    if isinstance(reduced, str):
+    if reduced is None or isinstance(reduced, str):
         return reduced
     return [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]

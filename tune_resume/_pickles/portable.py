@@ -11,6 +11,7 @@ from typing import Any
 import ray
 from ray import cloudpickle
 
+from tune_resume._common.containment import ignored
 from tune_resume._ray.registry import ParameterRegistry, class_of_actor
 from tune_resume._record.blobs import Blobs
 from tune_resume._secrets import references
@@ -32,6 +33,7 @@ class Unrecordable(Exception):
 
 
 def may_hold_references(data: bytes) -> bool:
+    """Tell, without loading a plain pickle, whether it may refer to anything in the cluster."""
     return any(mark in data for mark in _REFERENCE_MARKS)
 
 
@@ -62,7 +64,10 @@ def loads(
     dry: bool = False,
     stand_in: Callable[[object], object] = lambda value: object(),
 ) -> Any:
-    """Load what `dumps` gave, with `look_up` for its ids. A dry load only checks, and needs no cluster."""
+    """Load what `dumps` gave, with `look_up` for its ids.
+
+    Stored data goes back into Ray's object store. A dry load needs no cluster, and calls `stand_in` instead.
+    """
 
     def stored(digest: str) -> object:
         value = loads(blobs.get(digest, "data from Ray's object store"), blobs, dry=dry, stand_in=stand_in)
@@ -92,9 +97,11 @@ def has_ids(data: bytes) -> bool:
     return any(opcode.name == "BINPERSID" for opcode, _, _ in pickletools.genops(data))
 
 
-def definitions_in(value: object) -> list[object]:
+def definitions_in(value: object) -> list[Any]:
     """Return the functions and classes that a pickle of `value` would hold or refer to."""
-    return objects_in(value, lambda item: isinstance(item, type | types.FunctionType))
+    with ignored():  # a value that does not pickle is reported where it is stored
+        return objects_in(value, lambda item: isinstance(item, type | types.FunctionType))
+    return []
 
 
 def objects_in(value: object, is_wanted: Callable[[object], bool]) -> list[object]:
@@ -137,18 +144,22 @@ def _dump(value: object, file: io.BytesIO, persistent_id: Callable[[object], obj
 
 
 def _id_of(item: object, blobs: Blobs) -> object:
+    """Return the persistent id of a reference into the object store, and store its data. Else None."""
     if isinstance(item, ray.ObjectRef):
         return "object", _store(item, blobs, "an object reference")
     if isinstance(item, ParameterRegistry):  # its keys are f"{trainable}_{argument}"
-        values = (item.to_flush | item.references).items()
-        what = "the with_parameters argument {!r}"
-        return "parameters", [(k, _store(v, blobs, what.format(k.rpartition(">_")[2]))) for k, v in values]
+        digests = []
+        for key, value in (item.to_flush | item.references).items():
+            argument = key.rpartition(">_")[2]
+            digests.append((key, _store(value, blobs, f"the with_parameters argument {argument!r}")))
+        return "parameters", digests
     if kind := _dies_with_cluster(item):
         raise Unrecordable(kind)
     return None
 
 
 def _dies_with_cluster(item: object) -> str | None:
+    """Describe an object that nothing can store, for a message. Return None for any other."""
     if isinstance(item, ray.actor.ActorHandle):
         return f"an actor handle ({class_of_actor(item)})"
     dataset = getattr(sys.modules.get("ray.data"), "Dataset", None)
@@ -156,6 +167,7 @@ def _dies_with_cluster(item: object) -> str | None:
 
 
 def _store(value: object, blobs: Blobs, what: str) -> str:
+    """Add a value, or the one behind a reference, to the blobs, and return its digest."""
     too_large = Unrecordable(f"{what}, which is over {DATA_LIMIT // 10**6} MB")
     if isinstance(value, ray.ObjectRef):
         location = ray.experimental.get_object_locations([value]).get(value, {})

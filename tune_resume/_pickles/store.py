@@ -1,21 +1,26 @@
 """An experiment's arguments and registrations, each pickled apart so that one cannot spoil the rest."""
 
 import copy
+import io
 import pickle
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from pyarrow import fs
 from ray import cloudpickle
 
+from tune_resume._common.containment import ignored
 from tune_resume._common.nested import leaves, subscripted
 from tune_resume._common.wording import how_to_supply
 from tune_resume._pickles import portable
 from tune_resume._pickles.culprits import unpicklable
-from tune_resume._pickles.filesystems import for_this_pyarrow
 from tune_resume._ray import space
 from tune_resume._ray.registry import Entries
 from tune_resume._record.blobs import Blobs
 from tune_resume.errors import MissingRegistration, ResumeError
+
+_OLD_SPELLING = b"LocalFileSystem._reconstruct"  # how an old pyarrow pickles a local filesystem
 
 
 @dataclass
@@ -50,7 +55,8 @@ class PickleStore:
 
     def put_registrations(self, entries: Entries) -> None:
         """Record registrations, with the data in Ray's object store that they refer to."""
-        plain, with_data = {}, {}
+        plain = {}
+        with_data = {}
         for (category, name), data in entries.items():
             if not portable.may_hold_references(data):
                 plain[category, name] = data
@@ -67,6 +73,7 @@ class PickleStore:
         self.put("registry", (plain, with_data))
 
     def registrations(self, *, dry: bool = False) -> Entries:
+        """Return the recorded registrations as plain pickles, with their data in the object store again."""
         if "registry" not in self.digests:
             return {}
         plain, with_data = self.get("registry")
@@ -78,22 +85,20 @@ class PickleStore:
         return dict(plain)
 
     def _why(self, name: str, value: object, error: Exception) -> str:
-        try:
-            return self._culprits(name, value, error)
-        except Exception:  # looking into the user's objects must not cost more than the detail
-            return f"it does not pickle ({error!r})"
-
-    def _culprits(self, name: str, value: object, error: Exception) -> str:
-        if not isinstance(error, portable.Unrecordable):
+        """Return the reason why a value cannot be recorded, with the places in it that are the cause."""
+        with ignored():  # looking into the user's objects must not cost more than the detail
+            if isinstance(error, portable.Unrecordable):
+                return "; ".join(self._unrecordable_in(value, name)) or f"it holds {error}"
             culprits = ", ".join(unpicklable(value, name)) or repr(error)
             return f"{culprits} does not pickle; tune_resume.lazy() can stand in for such an object"
-        places = []
+        return f"it does not pickle ({error!r})"
+
+    def _unrecordable_in(self, value: object, name: str) -> Iterator[str]:
         for path, leaf in leaves(value):
             try:
                 portable.dumps(leaf, Blobs(self.blobs.folder))
-            except Exception as fault:
-                places.append(f"{subscripted(name, path)} holds {fault}")
-        return "; ".join(places) or f"it holds {error}"
+            except Exception as error:
+                yield f"{subscripted(name, path)} holds {error}"
 
 
 def refuse_unsendable(param_space: Any) -> None:
@@ -106,8 +111,10 @@ def refuse_unsendable(param_space: Any) -> None:
 
 
 def refuse_unpicklable(value: object, name: str) -> None:
+    """Raise `ResumeError` with each object in `value` that does not pickle."""
     if culprits := unpicklable(value, name):
-        raise ResumeError(*(f"{c} does not pickle. Use tune_resume.lazy() in its place." for c in culprits))
+        advice = "Use tune_resume.lazy() in its place."
+        raise ResumeError(*(f"{culprit} does not pickle. {advice}" for culprit in culprits))
 
 
 def cannot_load(what: str, error: BaseException) -> ResumeError:
@@ -121,3 +128,19 @@ def cannot_load(what: str, error: BaseException) -> ResumeError:
     return ResumeError(
         f"{what} cannot be loaded: {error!r}. Check that the packages are those of the launch."
     )
+
+
+def for_this_pyarrow(data: bytes) -> bytes:
+    """Return Ray's `tuner.pkl`, written anew if it holds a filesystem that this pyarrow would not load."""
+    if _OLD_SPELLING not in data or hasattr(fs.LocalFileSystem, "_reconstruct"):
+        return data
+    return bytes(cloudpickle.dumps(_Unpickler(io.BytesIO(data)).load()))
+
+
+class _Unpickler(pickle.Unpickler):
+    """Builds a local filesystem from the options that an old pyarrow has stored."""
+
+    def find_class(self, module: str, name: str) -> object:
+        if (module, name) == ("pyarrow._fs", _OLD_SPELLING.decode()):
+            return lambda options: fs.LocalFileSystem(**options)
+        return super().find_class(module, name)

@@ -1,4 +1,4 @@
-"""The user's callbacks at a resume: loading them, and giving them their states back."""
+"""Load the user's callbacks for a resume, and give them their states back."""
 
 import contextlib
 import logging
@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from ray import tune
 from ray.tune.callback import CallbackList
 
+from tune_resume._common.containment import ignored
+from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.tune_state import session_of
 from tune_resume._integrations.callbacks.keys import give_keys_back, is_masked, keys_of
 from tune_resume._ray.protocols import Trial
@@ -29,46 +31,54 @@ class Callbacks:
 
     @classmethod
     def load(cls, prepared: PreparedResume, our_callback: type[tune.Callback]) -> "Callbacks":
-        """Return them as they were before their `setup` at the launch, with their keys."""
-        tuner_file, given = prepared.arguments.tuner, prepared.arguments.callbacks
-        of_launch = TunerFile(tuner_file).run_config.callbacks if tuner_file and given is None else None
-        callbacks = list(given or of_launch or [])
+        """Return the callbacks as they were before their `setup` at the launch, with their keys."""
+        tuner_file = prepared.arguments.tuner
+        given = prepared.arguments.callbacks
+        if tuner_file and given is None:
+            given = TunerFile(tuner_file).run_config.callbacks
+        callbacks = list(given or [])
         give_keys_back(callbacks, prepared.request.keys)
+
         # Ray's file has the keys: ours would lose them, and setting Ray's aside would put them in the record.
         has_references = references.has_references(references.current().hide(tuner_file or b""))
         if keys_of(callbacks) or prepared.request.keys or is_masked(tuner_file or b""):
             tuner_file = None
         if has_references and prepared.experiment.folder.exists("tuner.pkl"):
             tuner_file = None
+
         if not any(isinstance(callback, our_callback) for callback in callbacks):
             callbacks.append(our_callback(**prepared.last.options))
             if tuner_file and "callbacks" not in prepared.store.unrecorded:
-                try:
-                    tuner_file = TunerFile(tuner_file).with_callbacks(callbacks)
-                except Exception:  # it holds a callback that no longer loads, and that was replaced
-                    tuner_file = None
+                tuner_file = _with_callbacks(tuner_file, callbacks)
         return cls(callbacks, tuner_file and references.current().hide(tuner_file))
 
-    def go_on(self, prepared: PreparedResume, session: TuneSession, trials: Mapping[str, Trial]) -> None:
-        """Bring their states back, unless the caller has put new callbacks in the recorded ones' place."""
-        request, experiment = prepared.request, prepared.experiment
-        are_the_same = request.script or "callbacks" in prepared.last.unrecorded
-        with_states = request.changes.callbacks is None or bool(are_the_same)
+    def restore(self, prepared: PreparedResume, session: TuneSession, trials: Mapping[str, Trial]) -> None:
+        """Restore the callbacks' states, unless the caller has replaced the recorded callbacks."""
+        experiment = prepared.experiment
+        are_the_same = bool(prepared.request.script) or "callbacks" in prepared.last.unrecorded
+        with_states = prepared.request.changes.callbacks is None or are_the_same
         has_run = not experiment.origin and any(trial.rows for trial in experiment.trials.values())
         if with_states and has_run and session.callbacks.stateful and not experiment.callback_snapshots:
-            self._restore_from_tunes_file(prepared)
+            self._restore_from_tunes_file(experiment)
             logger.warning(
                 "The record has no state of %s. The one that Tune last saved, if any, may lack some results.",
                 " and ".join(session.callbacks.stateful),
             )
-        session.callbacks.go_on(trials, with_states)
+        session.callbacks.restore(trials, with_states)
 
-    def _restore_from_tunes_file(self, prepared: PreparedResume) -> None:
-        """Use the newest of Tune's own files that is whole. It matches states to callbacks by position."""
-        experiment = prepared.experiment
-        files = [experiment.tune_state.name] if experiment.tune_state else []
-        for file in (*files, *(attempt.state_file for attempt in reversed(experiment.record.attempts))):
+    def _restore_from_tunes_file(self, experiment: Experiment) -> None:
+        """Use the newest of Tune's own files that is whole. Tune matches states to callbacks by position."""
+        files = [attempt.state_file for attempt in experiment.record.attempts]
+        if experiment.tune_state:
+            files.append(experiment.tune_state.name)
+        for file in reversed(files):
             with contextlib.suppress(EOFError, pickle.UnpicklingError):
                 data = experiment.folder.read(f"callback-states-{session_of(file)}.pkl")
                 CallbackList(self.loaded).set_state(pickle.loads(data or b""))
                 return
+
+
+def _with_callbacks(tuner_file: bytes, callbacks: list[tune.Callback]) -> bytes | None:
+    with ignored():  # the file may hold a callback that no longer loads, and that was replaced
+        return TunerFile(tuner_file).with_callbacks(callbacks)
+    return None

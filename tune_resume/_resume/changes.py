@@ -1,4 +1,4 @@
-"""What a resume changes on purpose."""
+"""The changes that a caller asks of a resume, and the finished trials that those let go on."""
 
 import datetime
 import json
@@ -8,22 +8,22 @@ from typing import Any
 
 from ray import tune
 
-from tune_resume._common.nested import flattened, leaves, subscripted
+from tune_resume._common.nested import flattened
 from tune_resume._common.wording import in_short, option
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.trial import TrialState
-from tune_resume._ray import resources, search, space
+from tune_resume._ray import resources, search
 from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL
 from tune_resume._results.repeats import comparable
 from tune_resume._run.arguments import RunArguments
 from tune_resume._search.descriptions import Change, describe
 from tune_resume._search.stopping import StopRule, is_rule, stopped_by
-from tune_resume.errors import ResumeError, did_you_mean
+from tune_resume.errors import ResumeError
 
 
 @dataclass(frozen=True)
 class Changes:
-    """The changes that were passed to `safe_restore`. None leaves a thing as it was."""
+    """The changes that were passed to `safe_restore`. None leaves an argument as it was."""
 
     stop: StopRule | None = None
     num_samples: int | None = None
@@ -36,18 +36,18 @@ class Changes:
     def __post_init__(self) -> None:
         expectations = {
             "stop": (is_rule, "a dict, a Stopper or a function of (trial_id, result)"),
-            "num_samples": (lambda n: _is_count(n) or n == -1, "the new total, or -1 for no end"),
+            "num_samples": (lambda total: _is_count(total) or total == -1, "the new total, or -1 for no end"),
             "time_budget_s": (_is_duration, "a number of seconds above 0"),
             "max_concurrent_trials": (_is_count, "a whole number above 0"),
             "resources": (_is_request, "a dict such as {'cpu': 1, 'gpu': 0}, or a PlacementGroupFactory"),
             "config": (lambda config: isinstance(config, Mapping), "a dict of the values to change"),
             "callbacks": (_are_callbacks, "a list of tune.Callback objects"),
         }
-        problems = [
-            f"{name}={value!r} cannot be used. Pass {expectations[name][1]}."
-            for name, value in self._given(*expectations).items()
-            if not expectations[name][0](value)
-        ]
+        problems = []
+        for name, value in self._given(*expectations).items():
+            is_valid, expected = expectations[name]
+            if not is_valid(value):
+                problems.append(f"{name}={value!r} cannot be used. Pass {expected}.")
         if problems:
             raise ResumeError(*problems)
 
@@ -65,20 +65,27 @@ class Changes:
     def describe(self, before: Mapping[str, object], config: Mapping[str, object]) -> list[Change]:
         """Describe each change. `before` has the old values, and `config` the old config."""
         given = self._given(*vars(self).keys() - {"config"})
-        pairs = {name: (before.get(name), new) for name, new in given.items()}
+        changes = [_change(name, before.get(name), new) for name, new in given.items()]
         old_values = flattened(config)
-        pairs |= {f"config[{key}]": (old_values.get(key), new) for key, new in flattened(self.config).items()}
-        return [Change(name, _describe(old), _describe(new)) for name, (old, new) in pairs.items()]
+        for key, new in flattened(self.config).items():
+            changes.append(_change(f"config[{key}]", old_values.get(key), new))
+        return changes
 
     def reopened(self, experiment: Experiment) -> set[str]:
-        """Return the finished trials that may go on."""
-        ended = {t.id for t in experiment.trials.values() if t.has_finished and self._lifts(t.reason)}
+        """Return the ids of the finished trials that may go on."""
+        trials = [
+            trial for trial in experiment.trials.values() if trial.has_finished and self._lifts(trial.reason)
+        ]
         returned = self._returned(experiment)
-        if returned and not _has_finished(experiment):
-            returned = list(filter(self._lengthens, returned))
-        ended |= {trial.id for trial in returned}
-        still_stopped = stopped_by(self.stop, experiment) if self.stop is not None else set()
-        return (ended - still_stopped) | set(experiment.unacted.requested.reopens)
+        if _has_finished(experiment):
+            trials += returned
+        else:  # a new config is for the unfinished trials alone, unless it makes a trial longer
+            trials += filter(self._lengthens, returned)
+
+        ids = {trial.id for trial in trials}
+        if self.stop is not None:
+            ids -= stopped_by(self.stop, experiment)
+        return ids.union(experiment.unacted.requested.reopens)
 
     def notes_on_returned(self, experiment: Experiment, reopened: Collection[str]) -> list[str]:
         """Name the trials that have returned under another config, and stay finished."""
@@ -94,30 +101,35 @@ class Changes:
         """Return the trials that have ended by themselves, and whose config this changes."""
         if not self.config or (experiment.latest and experiment.latest.run.rllib):
             return []
-        finished = (trial for trial in experiment.in_order() if trial.has_finished)
-        return [trial for trial in finished if trial.reason == BY_ITSELF and self._changed_in(trial)]
+        return [
+            trial
+            for trial in experiment.in_order()
+            if trial.has_finished and trial.reason == BY_ITSELF and self._changed_in(trial)
+        ]
 
     def _changed_in(self, trial: TrialState) -> list[tuple[object, object]]:
-        """Return the old and the new value of each change."""
-        old = flattened(trial.last_row.values.get("config", trial.config))
-        pairs = ((old.get(key), new) for key, new in flattened(self.config).items())
+        """Return the old and the new value of each override that changes a trial's config."""
+        config = flattened(trial.last_row.values.get("config", trial.config))
+        pairs = [(config.get(key), new) for key, new in flattened(self.config).items()]
         return [(old, new) for old, new in pairs if old != json.loads(json.dumps(new, default=str))]
 
     def _lengthens(self, trial: TrialState) -> bool:
-        """While others are unfinished, a change is for them alone, unless it raises what was counted to."""
-        counts = {
-            value for value in comparable(trial.last_row.values, rllib=False).values() if type(value) is int
-        }
-        counts |= {count + 1 for count in counts} | {trial.iteration}
-        changes = self._changed_in(trial)
+        """Tell whether an override raises a number that the trial has counted up to, such as `epochs`."""
+        metrics = comparable(trial.last_row.values, rllib=False)
+        counts = {value for value in metrics.values() if type(value) is int}
+        counts |= {count + 1 for count in counts}  # it may count from 0
+        counts.add(trial.iteration)
         return any(
-            type(old) is int and old in counts and isinstance(new, int) and new > old for old, new in changes
+            type(old) is int and old in counts and isinstance(new, int) and new > old
+            for old, new in self._changed_in(trial)
         )
 
     def reopens_search(self, experiment: Experiment) -> bool:
+        """Tell whether a search that a budget or a rule has ended may make trials again."""
         return self._lifts(experiment.closed) or experiment.unacted.requested.reopens_search
 
     def _lifts(self, reason: str | None) -> bool:
+        """Tell whether the budget or the rule is replaced that was the `reason` for an end."""
         changes = {BY_BUDGET: self.time_budget_s, BY_STOP_ALL: self.stop, BY_RULE: self.stop}
         return changes.get(reason or "") is not None
 
@@ -130,7 +142,8 @@ class Changes:
                 "num_samples cannot add trials to a fork, which holds one trial. Fork again for another."
             )
         total = search.count_trials(arguments.searcher, arguments.param_space, self.num_samples)
-        if total < (existing := len(experiment.trials)):
+        existing = len(experiment.trials)
+        if total < existing:
             raise ResumeError(
                 f"num_samples={self.num_samples} makes {total} trials, and {existing} exist already. "
                 "Pass the new total, not the number to add."
@@ -150,39 +163,21 @@ class Changes:
                 f"Pass a new {option('time_budget_s')} too."
             )
 
-    def check_config(
-        self, param_space: dict[str, object], searched: Collection[tuple[object, ...]], is_rllib: bool
-    ) -> None:
-        """Refuse overrides of keys that nothing reads, and of those at the `searched` paths."""
-        problems = []
-        for path, value in leaves(self.config):
-            name = subscripted("config", path)
-            if space.is_searched(value):
-                problems.append(f"{name} cannot be searched at a resume. Launch a new experiment.")
-            elif any(path[: len(other)] == other[: len(path)] for other in searched):
-                problems.append(
-                    f"{name} cannot change at a resume, because it is searched. "
-                    "Launch a new experiment, or fork one trial and change it there."
-                )
-            elif (
-                not is_rllib
-                and len(path) == 1
-                and path[0] not in param_space
-                and (hint := did_you_mean(str(path[0]), map(str, param_space)))
-            ):
-                problems.append(f"{name} is not in param_space, so nothing would read it.{hint}")
-        if problems:
-            raise ResumeError(*problems)
-
 
 def _has_finished(experiment: Experiment) -> bool:
     return all(trial.has_finished or trial.has_failed for trial in experiment.trials.values())
 
 
+def _change(name: str, old: object, new: object) -> Change:
+    return Change(name, _describe(old), _describe(new))
+
+
 def _describe(value: object) -> str:
     if isinstance(value, datetime.timedelta):
         return f"{value.total_seconds():g}"
-    return str(value.bundles) if isinstance(value, tune.PlacementGroupFactory) else describe(value)
+    if isinstance(value, tune.PlacementGroupFactory):
+        return str(value.bundles)
+    return describe(value)
 
 
 def _is_count(value: object) -> bool:

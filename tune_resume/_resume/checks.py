@@ -24,23 +24,29 @@ logger = logging.getLogger(__name__)
 
 _RESOURCE_SAMPLES = 50
 
-Configs = dict[str, dict[str, object]]  # by who has them, for messages
+Configs = dict[str, dict[str, object]]  # by the subject of a message, such as "Trial train_00000"
 
 
 def foreign_arguments(experiment: Experiment, passed: Mapping[str, object]) -> Iterator[Problem]:
     """Yield the ways in which a passed `trainable` or `param_space` is not this experiment's."""
-    ran, last = experiment.trainable, experiment.latest
-    if "trainable" in passed and (name := tune.Experiment.get_trainable_name(passed["trainable"])) != ran:
-        text = f"The experiment ran the trainable {ran!r}, not {name!r}. Pass the same one, or none."
-        yield Problem("problem", "arguments", text)
-    if last and isinstance(param_space := passed.get("param_space"), Mapping):
+    if "trainable" in passed:
+        ran = experiment.trainable
+        name = tune.Experiment.get_trainable_name(passed["trainable"])
+        if name != ran:
+            text = f"The experiment ran the trainable {ran!r}, not {name!r}. Pass the same one, or none."
+            yield Problem("problem", "arguments", text)
+
+    param_space = passed.get("param_space")
+    if experiment.latest and isinstance(param_space, Mapping):
+        before = experiment.latest.run.space
         now = describe_space(param_space)
-        changed = "\n".join(f"  {change}" for change in differences(last.run.space, now))
-        if now.keys() != last.run.space.keys():
-            text = f"param_space has other keys than the recorded one:\n{changed}\n"
-            yield Problem(
-                "problem", "arguments", text + f"Pass the same one, or change values with {option('config')}."
+        changed = "\n".join(f"  {change}" for change in differences(before, now))
+        if now.keys() != before.keys():
+            text = (
+                f"param_space has other keys than the recorded one:\n{changed}\n"
+                f"Pass the same one, or change values with {option('config')}."
             )
+            yield Problem("problem", "arguments", text)
         elif changed:
             text = f"param_space differs from the recorded one. Only new trials use it:\n{changed}"
             yield Problem("warning", "arguments", text)
@@ -50,11 +56,12 @@ def configs_to_run(
     experiment: Experiment, plan: Plan, arguments: RunArguments, is_searching: bool
 ) -> Configs:
     """Return the configs that will run. Every trial's must load, as finished ones are in the results."""
-    param_space, configs, faults = arguments.param_space, {}, []
-    pickler = ConfigPickler(space.resolvers_of(param_space), experiment.record.blobs)
+    pickler = ConfigPickler.for_space(arguments.param_space, experiment.record.blobs)
+    configs = {}
+    faults = []
     for trial in plan.trials:
         try:
-            config = pickler.loads(trial.point.pickled_config, dry=True)[0]
+            config, _, _ = pickler.loads(trial.point.pickled_config, dry=True)
         except Exception as error:
             faults.append(str(cannot_load("An object in the trials' configs", error)))
             continue
@@ -62,9 +69,10 @@ def configs_to_run(
             configs[f"Trial {trial.trial.name}"] = merged(config, arguments.config)
     if faults:
         raise MissingRegistration(*dict.fromkeys(faults))
-    total = search.count_trials(arguments.searcher, param_space, arguments.settings.num_samples)
+
+    total = search.count_trials(arguments.searcher, arguments.param_space, arguments.settings.num_samples)
     if total > len(plan.trials) and is_searching:
-        configs["A new trial"] = merged(param_space, arguments.config)
+        configs["A new trial"] = merged(arguments.param_space, arguments.config)
     return configs
 
 
@@ -76,31 +84,48 @@ def missing_names(experiment: Experiment, trainable: object, configs: Configs) -
 
 def resource_needs(arguments: RunArguments, configs: Configs) -> dict[str, float]:
     """Return the most of each resource that one trial needs."""
-    requests = [arguments.resources] if configs and arguments.resources is not None else []
-    if configs and not requests:
+    if not configs:
+        return {}
+    requests = []
+    if arguments.resources is not None:
+        requests.append(arguments.resources)
+    else:
         cls = registry.trainable_class(arguments.trainable)
         for config in list(configs.values())[:_RESOURCE_SAMPLES]:
             with ignored():  # a new trial's config lacks its searched values here
                 own = cls.default_resource_request(space.unsearched(config))
                 requests.append(own or arguments.settings.resources_per_trial)
-    needs = [resources.as_request(request).required_resources for request in requests]
-    return {name: max(other.get(name, 0) for other in needs) for need in needs for name in need}
+
+    needs: dict[str, float] = {}
+    for request in requests:
+        for name, amount in resources.as_request(request).required_resources.items():
+            needs[name] = max(amount, needs.get(name, 0))
+    return needs
+
+
+def shortage(needs: Mapping[str, float]) -> str:
+    """Describe the needs that the cluster is too small for, as in "4 CPU (there is 2)", or return ""."""
+    total = ray.cluster_resources()
+    return " and ".join(
+        f"{amount:g} {name} (there is {total.get(name, 0):g})"
+        for name, amount in needs.items()
+        if amount > total.get(name, 0)
+    )
 
 
 def check_fit(needs: dict[str, float], is_rllib: bool) -> None:
     """Refuse trials that a local Ray can never fit, for which Tune would wait for ever."""
-    total = ray.cluster_resources()
-    lacking = (name for name in needs if needs[name] > total.get(name, 0))
-    short = [f"{needs[name]:g} {name} (there is {total.get(name, 0):g})" for name in lacking]
-    less = spelled("safe_restore(path, resources={'cpu': 1, 'gpu': 0})", "--resources cpu=1")
+    lacking = shortage(needs)
+    if not lacking:
+        return
     if is_rllib:
         less = spelled(
             "safe_restore(path, config={'num_env_runners': 0, 'num_gpus': 0})",
             "--config num_env_runners=0 --config num_gpus=0",
         )
-    problem = f"A trial needs {' and '.join(short)}"
+    else:
+        less = spelled("safe_restore(path, resources={'cpu': 1, 'gpu': 0})", "--resources cpu=1")
     remedy = f"Ask for less, as with {less}."
-    if short and job.is_local_instance():
-        raise ResumeError(f"{problem}, and this local Ray instance cannot grow. {remedy}")
-    if short:
-        logger.warning("%s. It waits until the cluster grows. %s", problem, remedy)
+    if job.is_local_instance():
+        raise ResumeError(f"A trial needs {lacking}, and this local Ray instance cannot grow. {remedy}")
+    logger.warning("A trial needs %s. It waits until the cluster grows. %s", lacking, remedy)

@@ -1,4 +1,12 @@
-"""Which code a resume runs: the recorded source, or the project as it is now."""
+"""The code that a resume runs: the recorded source, or the project as it is now.
+
+`RecordedCode` and `CurrentCode` have the same members:
+
+- `active()` is the context in which this process imports the code.
+- `sources()` returns the digests of the sources for the new attempt, each with whether it is on the disk.
+- `combine()` merges the recorded registrations with those of this process.
+- `replaces_imports` tells whether modules that the caller has imported give way to recorded ones.
+"""
 
 import contextlib
 import pickle
@@ -13,6 +21,7 @@ from tune_resume._code.importer import Finder, holds
 from tune_resume._code.modules import imported_modules, locations_of
 from tune_resume._code.output.put_back import put_back_in_edited
 from tune_resume._code.project import capture_project
+from tune_resume._common.containment import ignored
 from tune_resume._common.users_code import file_of, is_users
 from tune_resume._common.wording import option
 from tune_resume._pickles import portable
@@ -29,30 +38,24 @@ from tune_resume.errors import ResumeError
 class RecordedCode:
     """The source in the record. With `brings_new_code`, this process's other modules are added to it."""
 
-    def __init__(
-        self, last: Attempt, blobs: Blobs, brings_new_code: bool, keys: Collection[str] = ()
-    ) -> None:
+    def __init__(self, last: Attempt, blobs: Blobs, brings_new_code: bool, keys: Collection[str]) -> None:
         self._changed = changed_files(last, blobs)
         recorded = {digest: Source.read(digest, blobs) for digest in last.sources}
         self._sources = {key: source.is_at_origin() and not self._changed for key, source in recorded.items()}
+
         known = {name for source in recorded.values() for name in source.modules}
         has_new_modules = any(name.partition(".")[0] not in known for name in imported_modules())
-        if (
-            brings_new_code
-            and has_new_modules
-            and (more := capture_project(blobs, *_patterns(last), known=known, keys=keys))
-        ):
-            self._sources[blobs.add(more.to_json())] = True
-        self._code = Setup.of(last, blobs, self._sources, resumed_at=time.time()).code
-        for tree in self._code.trees:
-            tree.copy()  # damage is refused now, and not in a trial
-        self._finder = Finder(self._code.trees)
-        self.replaces_imports = self._finder.conflicts()
+        if brings_new_code and has_new_modules:
+            added = capture_project(blobs, *_patterns(last), known=known, keys=keys)
+            if added:
+                self._sources[blobs.add(added.to_json())] = True
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        with self._code.active():
-            yield
+        code = Setup.of(last, blobs, self._sources, resumed_at=time.time()).code
+        for tree in code.trees:
+            tree.copy()  # damage is refused now, and not in a trial
+        self.active = code.active
+        self._finder = Finder(code.trees)
+        self.replaces_imports = self._finder.conflicts()
 
     def sources(self, stored: Mapping[str, str], keys: Collection[str] = ()) -> dict[str, bool]:
         return self._sources
@@ -64,10 +67,11 @@ class RecordedCode:
         """Refuse passed values that are defined in a file which differs from the recorded one."""
         problems = []
         for name, value in passed.items():
-            if files := sorted(set(filter(None, map(self._changed_file_of, _definitions(value))))):
+            files = set(filter(None, map(self._changed_file_of, _definitions(value))))
+            if files:
                 problems.append(
-                    f"The {name} that you passed comes from {', '.join(files)}, which differs from the "
-                    f"recorded source. Pass {option('code', 'current')} to run the project as it is, or "
+                    f"The {name} that you passed comes from {', '.join(sorted(files))}, which differs from "
+                    f"the recorded source. Pass {option('code', 'current')} to run the project as it is, or "
                     f"leave {name} out."
                 )
         if problems:
@@ -75,12 +79,13 @@ class RecordedCode:
 
     def _changed_file_of(self, item: object) -> str | None:
         name = getattr(item, "__module__", None) or ""
-        module, tree = sys.modules.get(name), self._finder.trees.get(name.partition(".")[0])
+        module = sys.modules.get(name)
         file = file_of(module)
         if not module or not file:
             return None
-        is_changed = not holds(tree, name, module) if tree else Path(file).absolute() in self._changed
-        return str(file) if is_changed else None
+        if tree := self._finder.trees.get(name.partition(".")[0]):
+            return None if holds(tree, name, module) else file
+        return file if Path(file).absolute() in self._changed else None
 
 
 class CurrentCode:
@@ -89,18 +94,20 @@ class CurrentCode:
     replaces_imports = False
 
     def __init__(self, last: Attempt, blobs: Blobs) -> None:
-        self._last, self._blobs = last, blobs
+        self._last = last
+        self._blobs = blobs
         self._folders: list[str] = []
         self._home: Path | None = None
-        for source in (Source.read(digest, blobs) for digest in last.sources[:1]):
-            self._find_project(source)
+        if last.sources:
+            self._find_project(Source.read(last.sources[0], blobs))
 
     def _find_project(self, source: Source) -> None:
         """Find the project where this process can import it, or else where it was."""
         script = Path(getattr(sys.modules["__main__"], "__file__", "")).stem
-        origin, modules = Path(source.origin), [name for name in source.modules if name != script]
+        modules = [name for name in source.modules if name != script]
         if any(locations_of(name, is_editable=True) for name in modules):
             return
+        origin = Path(source.origin)
         if source.is_at_origin():
             self._folders = [str(origin / root) for roots in source.modules.values() for root in roots]
             self._home = origin / source.home
@@ -125,7 +132,8 @@ class CurrentCode:
 
     def sources(self, stored: Mapping[str, str], keys: Collection[str] = ()) -> dict[str, bool]:
         for digest in self._last.sources:
-            if (earlier := Source.read(digest, self._blobs)).is_at_origin():
+            earlier = Source.read(digest, self._blobs)
+            if earlier.is_at_origin():
                 put_back_in_edited(earlier, StoredOutput(self._blobs, self._last.recording, digest))
         skip = artifact_origins(stored)
         source = capture_project(self._blobs, *_patterns(self._last), skip=skip, home=self._home, keys=keys)
@@ -139,8 +147,10 @@ class CurrentCode:
         self, reused: Mapping[str, object], recorded: Registrations, again: Registrations
     ) -> Iterator[str]:
         """Yield a note if recorded arguments, or names that are not registered `again`, miss edits."""
-        kept = (key for key in recorded.entries if key not in again.entries)
-        values = {**reused, **{f"the {kind} {name!r}": recorded.entries[kind, name] for kind, name in kept}}
+        values = dict(reused)
+        for (kind, name), data in recorded.entries.items():
+            if (kind, name) not in again.entries:
+                values[f"the {kind} {name!r}"] = data
         frozen = [name for name in values if any(map(_is_stored_by_value, _definitions(values[name])))]
         if frozen:
             yield (
@@ -154,13 +164,12 @@ def _patterns(last: Attempt) -> tuple[list[str], list[str]]:
 
 
 def _definitions(value: object) -> list[object]:
-    try:
-        if isinstance(value, Registrations):
-            value = list(value.entries.values())
-            return [item for data in value for item in _definitions(data)]
+    """Return the functions and classes in a value, in a pickle, or in registrations."""
+    if isinstance(value, Registrations):
+        return [item for data in value.entries.values() for item in _definitions(data)]
+    with ignored():  # what does not load is reported where it is needed
         return portable.definitions_in(pickle.loads(value) if isinstance(value, bytes) else value)
-    except Exception:  # what does not pickle or load is reported where it is needed
-        return []
+    return []
 
 
 def _is_stored_by_value(item: object) -> bool:

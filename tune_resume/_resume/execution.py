@@ -16,10 +16,11 @@ from tune_resume._ray.run import TuneCall
 from tune_resume._record.events import SearchClosed
 from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease
+from tune_resume._resume.arguments import storage_arguments
 from tune_resume._resume.callbacks import Callbacks
 from tune_resume._resume.preparation import PreparedResume
 from tune_resume._resume.repair import roll_back
-from tune_resume._resume.trials import restore_trials_into, skip_trials
+from tune_resume._resume.trials import other_folders, restore_trials, skip_trials
 from tune_resume._run.recording.attempts import describe_attempt, store_artifacts
 from tune_resume._run.recording.capture import fit_to_store
 from tune_resume._run.recording.environment import with_environment
@@ -34,7 +35,7 @@ from tune_resume._worker.setup import Setup
 
 @dataclass(frozen=True)
 class Execution:
-    """A prepared resume that holds the lease. What it starts is ended by `exits`."""
+    """A prepared resume that holds the lease. `exits` ends whatever it starts."""
 
     prepared: PreparedResume
     lease: Lease
@@ -46,17 +47,25 @@ class Execution:
 
     def run(self, our_callback: type[tune.Callback]) -> tune.ExperimentAnalysis:
         """Call `tune.run` as for a new experiment. The `setup` of `our_callback` puts the trials in."""
-        arguments, folder = self.prepared.arguments, self.prepared.experiment.folder
-        point_at_stores(self.callbacks.loaded, self.prepared.last.mlflow_stores)
+        prepared = self.prepared
+        arguments = prepared.arguments
+        point_at_stores(self.callbacks.loaded, prepared.last.mlflow_stores)
+
+        for callback in self.callbacks.loaded:
+            if isinstance(callback, our_callback):
+                self.exits.enter_context(callback._resuming(lambda call: None))
         # It comes last, so that the other callbacks are set up, or have failed, before anything changes.
         last = our_callback()
-        for callback in (each for each in (*self.callbacks.loaded, last) if isinstance(each, our_callback)):
-            restore = self._repair_and_restore if callback is last else lambda call: None
-            self.exits.enter_context(callback._resuming(restore))
+        self.exits.enter_context(last._resuming(self._repair_and_restore))
+
         # Tune tells a searcher nothing of an empty space, and a fallback is new and is told as usual.
-        for algorithm in (arguments.scheduler, *([arguments.searcher] if arguments.param_space else [])):
-            if not any(algorithm is value for value in self.prepared.request.fallbacks.values()):
+        algorithms = [arguments.scheduler]
+        if arguments.param_space:
+            algorithms.append(arguments.searcher)
+        for algorithm in algorithms:
+            if not any(algorithm is value for value in prepared.request.fallbacks.values()):
                 search.skip_configuring(algorithm)
+
         return tune.run(
             arguments.trainable,
             config=arguments.param_space,
@@ -65,68 +74,82 @@ class Execution:
             scheduler=arguments.scheduler,
             callbacks=[*self.callbacks.loaded, last],
             raise_on_failed_trial=False,
-            name=folder.name,
-            storage_path=folder.parent.root,
-            storage_filesystem=None if folder.is_local else folder.filesystem,
+            **storage_arguments(prepared.experiment.folder),
             **vars(replace(arguments.settings, max_concurrent_trials=None)),  # set in the search, later
         )
 
     def _repair_and_restore(self, call: TuneCall) -> None:
-        prepared, experiment, controller = self.prepared, self.prepared.experiment, call.controller
-        arguments, plans = prepared.arguments, prepared.plan.trials
-        new_limit = arguments.settings.max_concurrent_trials
-        limit = new_limit or search.concurrency_of(controller.search_alg)
-        with storage_errors(experiment.folder):
-            call.use_own_staging()
-            setup = self._record_attempt(call)
-            max_running = limit if limit and _count_unfinished(plans) > limit else None
-            used = set(experiment.folder.names()) - {plan.trial.folder for plan in plans}
-            start = Start(used, plans, arguments.config, arguments.resources, max_running)
-            session = TuneSession(call, experiment, self.lease, self.handlers, start)
-            self.exits.callback(session.close)
-            Supervisor(session)
-            session.set_workers_up(setup, prepared.surroundings.for_workers())
-            reopened = [plan.trial.id for plan in plans if plan.runs and plan.trial.id in prepared.concluded]
-            reopening = (
-                [*prepared.plan.conclusions(), SearchClosed(None)]
-                if prepared.requested.reopens_search
-                else []
-            )
-            roll_back(session, prepared.plan, reopening)
-
-            if arguments.random:
-                search.set_random_state(arguments.random)
-            trials = restore_trials_into(session, reopened, prepared.request.changes)
-            self.callbacks.go_on(prepared, session, trials)
-            skip_trials(session, trials)
-            restore_stopper(controller.stopper, experiment)
-            if new_limit:
-                live = {trial.id for trial in experiment.trials.values() if not trial.told}
-                search.set_concurrency(controller.search_alg, new_limit, live)
-            self.show_search(controller.search_alg, session.search_state.tap.scheduler)
-            controller.tunes.update_max_pending_trials()
-            session.state_file_writer.begin(
-                list(trials.values()), partial(session.replace_tunes_state, self.callbacks.tuner_file)
-            )
+        with storage_errors(self.prepared.experiment.folder):
+            session = self._open_session(call)
+            self._restore(session)
         self.has_started()
+
+    def _open_session(self, call: TuneCall) -> TuneSession:
+        """Record the attempt, and start its session."""
+        prepared = self.prepared
+        arguments = prepared.arguments
+        plans = prepared.plan.trials
+        limit = arguments.settings.max_concurrent_trials or search.concurrency_of(call.controller.search_alg)
+        call.use_own_staging()
+        setup = self._record_attempt(call)
+
+        max_running = limit if limit and _count_unfinished(plans) > limit else None
+        used = other_folders(prepared.experiment, plans)
+        start = Start(used, plans, arguments.config, arguments.resources, max_running)
+        session = TuneSession(call, prepared.experiment, self.lease, self.handlers, start)
+        self.exits.callback(session.close)
+        Supervisor(session)
+        session.set_workers_up(setup, prepared.environment.for_workers())
+        return session
+
+    def _restore(self, session: TuneSession) -> None:
+        """Roll the folder back, and restore the trials, the search, the callbacks and the stopper."""
+        prepared = self.prepared
+        experiment = prepared.experiment
+        controller = session.call.controller
+        reopening = []
+        if prepared.requested.reopens_search:
+            reopening = [*prepared.plan.conclusions(), SearchClosed(None)]
+        roll_back(session, prepared.plan, reopening)
+
+        if prepared.arguments.random:
+            search.set_random_state(prepared.arguments.random)
+        trials = restore_trials(session, prepared.concluded, prepared.request.changes)
+        self.callbacks.restore(prepared, session, trials)
+        skip_trials(session, trials)
+        restore_stopper(controller.stopper, experiment)
+
+        if limit := prepared.arguments.settings.max_concurrent_trials:
+            live = {trial.id for trial in experiment.trials.values() if not trial.told}
+            search.set_concurrency(controller.search_alg, limit, live)
+        self.show_search(controller.search_alg, session.search_state.tap.scheduler)
+        controller.tunes.update_max_pending_trials()
+        session.state_file_writer.begin(
+            list(trials.values()), partial(session.replace_tunes_state, self.callbacks.tuner_file)
+        )
 
     def _record_attempt(self, call: TuneCall) -> Setup:
         """Add this resume to the record, and return what its workers install."""
-        prepared, experiment, last = self.prepared, self.prepared.experiment, self.prepared.last
-        blobs, surroundings = experiment.record.blobs, prepared.surroundings
-        # Not sooner, because a callback's `setup` may make them.
-        named = still_needed(last.named, prepared.request.allowed.missing, prepared.will_run)
+        prepared = self.prepared
+        request = prepared.request
+        experiment = prepared.experiment
+        last = prepared.last
+        blobs = experiment.record.blobs
+
+        # Not sooner, because a callback's `setup` may make the named actors.
+        named = still_needed(last.named, request.allowed.missing, prepared.will_run)
         prepared.store.put_registrations(prepared.registrations.entries)
         stored, places = store_artifacts(prepared.store, last)
-        keys = prepared.request.keys | keys_of(self.callbacks.loaded)
-        credentials = [each.value for each in credentials_of(blobs.folder)]
+        keys = request.keys | keys_of(self.callbacks.loaded)
+        credentials = [credential.value for credential in credentials_of(blobs.folder)]
         sources = prepared.code.sources(stored, [*keys, *credentials])
-        patience = prepared.request.save_within_s or last.options["save_within_s"]
-        has_new_budget = prepared.request.changes.time_budget_s is not None
+
+        save_within_s = request.save_within_s or last.options["save_within_s"]
+        has_new_budget = request.changes.time_budget_s is not None
         attempt = replace(
             describe_attempt(call, experiment, prepared.store),
             kind="resume",
-            code=prepared.request.code if experiment.latest else "current",
+            code=request.code if experiment.latest else "current",
             requested=prepared.requested,
             names=prepared.registrations.names(),
             unresolved=last.unresolved,
@@ -135,16 +158,18 @@ class Execution:
             artifacts=stored,
             places=places,
             baseline=prepared.baseline,
-            options=last.options | {"save_within_s": patience},
+            options=last.options | {"save_within_s": save_within_s},
             budget_start_s=experiment.elapsed_s if has_new_budget else last.budget_start_s,
         )
         if attempt.code == "current":
             attempt = replace(attempt, recording=attempt.uid)
-        surrounded = surroundings.carried_into if experiment.latest else with_environment
-        experiment.record.add(fit_to_store(surrounded(attempt, blobs), blobs, keys))
+
+        add_environment = prepared.environment.carried_into if experiment.latest else with_environment
+        experiment.record.add(fit_to_store(add_environment(attempt, blobs), blobs, keys))
         return prepared.setup(attempt, sources)
 
 
 def _count_unfinished(plans: Sequence[TrialPlan]) -> int:
     """Count the trials that run, with those that take the place of any that the journal lost."""
-    return max((plan.trial.ordinal + 1 for plan in plans), default=0) - sum(not plan.runs for plan in plans)
+    created = max((plan.trial.ordinal + 1 for plan in plans), default=0)
+    return created - sum(not plan.runs for plan in plans)

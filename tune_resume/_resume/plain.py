@@ -25,7 +25,7 @@ from tune_resume._record.lease import Lease
 from tune_resume._record.record import Record
 from tune_resume._resume.changes import Changes
 from tune_resume._resume.repair import roll_back
-from tune_resume._resume.trials import restore_trials_into, skip_trials
+from tune_resume._resume.trials import other_folders, restore_trials, skip_trials
 from tune_resume._run.launch import Launch, plain_attempt
 from tune_resume._run.recording.capture import fit_to_store, write_attempt
 from tune_resume._run.session import Start
@@ -57,6 +57,7 @@ def resume_from_journal(launch: Launch) -> bool:
     record = None if call.limitation else Record.read(folder)
     if not record:
         return False
+
     registry.follow_current_job()
     launch.bundle.apply_here()
     with references.using(secrets_of(record.latest, folder)), contextlib.ExitStack() as unless_restored:
@@ -78,24 +79,27 @@ def resume_from_journal(launch: Launch) -> bool:
 
 
 def _prepare(call: TuneCall, folder: Folder) -> _Prepared | None:
-    for feature in ("resuming", "plain resume"):
-        contract.require(feature)
+    """Read and plan. Returns None if the journal does not describe this call, or lacks a secret."""
+    contract.require("resuming")
+    contract.require("plain resume")
     experiment = read_experiment(folder)
     record = experiment.record
     store = PickleStore(record.blobs, record.latest.parts)
     spec = search.spec_of(call.controller.search_alg)
     choices = call.resume_choices
-    if not (
-        spec and choices and _is_the_same_run(call, experiment) and _knows_search(call, experiment, store)
-    ):
+    if not spec or not choices:
         return None
+    if not _is_the_same_run(call, experiment) or not _knows_search(call, experiment, store):
+        return None
+
     plan = plan_resume(experiment, Choices(*choices))
     if any(lacking_secrets(experiment, references.current(), [trial.point for trial in plan.trials])):
         return None
     resolvers = call.controller.resolvers or space.resolvers_of(store.get("param_space", dry=True))
     configs = ConfigPickler(resolvers, record.blobs)
     for text in {trial.point.pickled_config for trial in plan.trials}:
-        configs.loads(text, dry=True)
+        configs.loads(text, dry=True)  # fails now, while Tune's own state can still be used
+
     spec["storage"] = call.spec["storage"]
     spec["resources_per_trial"] = call.spec["resources_per_trial"] or spec["resources_per_trial"]
     return _Prepared(experiment, plan, spec, configs.objects)
@@ -107,60 +111,72 @@ def _is_the_same_run(call: TuneCall, experiment: Experiment) -> bool:
     if call.has_resumed:
         return any(trial.trial_id in experiment.trials for trial in call.controller.tunes.get_trials())
     last = experiment.record.latest  # Tune had no state to restore, and would run the script's arguments
-    return last.run.trainable == call.spec["run"] and last.run.space == describe_space(
-        call.arguments()["param_space"]
-    )
+    if last.run.trainable != call.spec["run"]:
+        return False
+    return last.run.space == describe_space(call.arguments()["param_space"])
 
 
 def _knows_search(call: TuneCall, experiment: Experiment, store: PickleStore) -> bool:
-    """Tell whether the journal has the memory of this call's searcher and scheduler."""
+    """Tell whether the journal has the state of this call's searcher and scheduler."""
     if not experiment.snapshots or not {"searcher", "scheduler"} <= store.digests.keys():
         return False
-    recorded = store.get("scheduler", dry=True)
-    is_same_kind = search.suggests(store.get("searcher", dry=True)) == search.suggests(
-        call.controller.search_alg
-    )
-    return is_same_kind and type(recorded).__name__ == type(call.controller.tunes.scheduler_alg).__name__
+    scheduler = store.get("scheduler", dry=True)
+    searcher = store.get("searcher", dry=True)
+    if search.suggests(searcher) != search.suggests(call.controller.search_alg):
+        return False
+    return type(scheduler).__name__ == type(call.controller.tunes.scheduler_alg).__name__
 
 
 def _restore(launch: Launch, prepared: _Prepared, lease: Lease) -> None:
-    call, experiment, plan = launch.call, prepared.experiment, prepared.plan
-    controller, record = call.controller, experiment.record
+    call = launch.call
+    controller = call.controller
+    experiment = prepared.experiment
     given_searcher = getattr(controller.search_alg, "searcher", None)
     given_scheduler = controller.tunes.scheduler_alg
     seen = {
         trial.trial_id: trial.last_result.get("training_iteration", 0)
         for trial in controller.tunes.get_trials()
     }
-    for note in plan.notes:
+    for note in prepared.plan.notes:
         logger.warning("%s", note)
 
+    session = _open_session(launch, prepared, lease)
+    concluded = {trial.id for trial in experiment.in_order() if trial.was_concluded}
+    roll_back(session, prepared.plan)
+    trials = restore_trials(session, concluded, Changes())
+    session.callbacks.restore(trials, with_states=bool(experiment.callback_snapshots))
+    skip_trials(session, trials)
+    if call.has_resumed:
+        show_later_rows(controller.stopper, experiment, seen)
+    else:
+        restore_stopper(controller.stopper, experiment)
+
+    # The script may look at its own searcher and scheduler afterwards, so those get the restored states.
+    if given_searcher is not None:
+        controller.search_alg.searcher = search.with_state_of(controller.search_alg.searcher, given_searcher)
+    proxy = session.search_state.tap
+    proxy.scheduler = search.with_state_of(proxy.scheduler, given_scheduler)
+    session.state_file_writer.begin(list(trials.values()), lambda: session.replace_tunes_state(None))
+
+
+def _open_session(launch: Launch, prepared: _Prepared, lease: Lease) -> TuneSession:
+    """Record the attempt, take Tune's trials out of the controller, and start the session."""
+    call = launch.call
+    experiment = prepared.experiment
+    record = experiment.record
     attempt = plain_attempt(call, experiment, record.latest)
-    write_attempt(record, fit_to_store(attempt, record.blobs, keys_of(controller.callbacks)))
+    write_attempt(record, fit_to_store(attempt, record.blobs, keys_of(call.controller.callbacks)))
+
     if not call.has_resumed:
         call.use_own_staging()
     call.spec = prepared.spec
-    controller.forget_trials()
-    used = set(experiment.folder.names()) - {trial.trial.folder for trial in plan.trials}
-    session = TuneSession(call, experiment, lease, launch.handlers, Start(used, plan.trials))
+    call.controller.forget_trials()
+    start = Start(other_folders(experiment, prepared.plan.trials), prepared.plan.trials)
+    session = TuneSession(call, experiment, lease, launch.handlers, start)
     session.configs.objects |= prepared.objects
     Supervisor(session)
     with session.contained("Workers get neither the recorded source and names, nor the metric guard"):
         registrations = Registrations.capture() | launch.bundle.registrations
         setup = Setup.of(record.latest, record.blobs, {})
         session.set_workers_up(replace(setup, registrations=registrations), {})
-
-    reopened = [trial.trial.id for trial in plan.trials if trial.runs and trial.trial.was_concluded]
-    roll_back(session, plan)
-    trials = restore_trials_into(session, reopened, Changes())
-    session.callbacks.go_on(trials, with_states=bool(experiment.callback_snapshots))
-    skip_trials(session, trials)
-    if call.has_resumed:
-        show_later_rows(controller.stopper, experiment, seen)
-    else:
-        restore_stopper(controller.stopper, experiment)
-    if given_searcher is not None:
-        controller.search_alg.searcher = search.with_state_of(controller.search_alg.searcher, given_searcher)
-    tap = session.search_state.tap
-    tap.scheduler = search.with_state_of(tap.scheduler, given_scheduler)
-    session.state_file_writer.begin(list(trials.values()), lambda: session.replace_tunes_state(None))
+    return session

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from ray import tune
 
-from tune_resume._environment import variables as environment
+from tune_resume._environment import variables
 from tune_resume._environment.packages import has_met_other_ray, other_ray
 from tune_resume._environment.withholding import secrets_of
 from tune_resume._experiment.catch_up import catch_up
@@ -26,11 +26,10 @@ from tune_resume._record.attempt import Attempt, Requested
 from tune_resume._resume import checks
 from tune_resume._resume.arguments import apply_changes, describe_changes, load_parts
 from tune_resume._resume.code import CurrentCode, RecordedCode
-from tune_resume._resume.other_ray import placeholders
-from tune_resume._resume.other_ray.pickles import verify_pickles
+from tune_resume._resume.other_ray.pickles import launch_placeholders, verify_pickles
 from tune_resume._resume.request import Request
 from tune_resume._resume.script import compare_with_script
-from tune_resume._resume.without_record.takeover import take_over
+from tune_resume._resume.without_record import take_over
 from tune_resume._run.arguments import RunArguments
 from tune_resume._run.recording.attempts import worth_recording
 from tune_resume._run.recording.environment import ResumedEnvironment
@@ -52,12 +51,12 @@ class PreparedResume:
     store: PickleStore  # the same, as pickles for the next attempt
     registrations: Registrations
     code: RecordedCode | CurrentCode
-    surroundings: ResumedEnvironment
-    baseline: str  # its hash, if the trials come from Tune's state
+    environment: ResumedEnvironment
+    baseline: str  # its digest, if the trials come from Tune's state
     requested: Requested
-    concluded: set[str]  # the trials of whose end the search has heard
+    concluded: set[str]  # the trials whose end the search has been told of
     plan: Plan
-    will_run: bool  # any trial
+    will_run: bool  # whether any trial runs
     needs: dict[str, float]  # the most of each resource that a trial needs
     notes: list[str]  # for the user
 
@@ -67,7 +66,7 @@ class PreparedResume:
             Setup.of(attempt, self.store.blobs, sources, resumed_at=time.time()),
             registrations=self.registrations,
             directory=self.last.environment.directory,
-            unset=self.surroundings.unset_in_workers(),
+            unset=self.environment.unset_in_workers(),
         )
 
 
@@ -90,7 +89,7 @@ class _Loaded:
     store: PickleStore
     registrations: Registrations
     code: RecordedCode | CurrentCode
-    surroundings: ResumedEnvironment
+    environment: ResumedEnvironment
     baseline: str
     notes: list[str]
 
@@ -111,7 +110,7 @@ def _read(request: Request) -> _Read:
         raise ResumeError(f"{experiment.folder} cannot be resumed from its path. {run_it_again(experiment)}")
     last = experiment.latest or Attempt()
     supplied = request.supplied(last.unrecorded)
-    chosen = environment.portable(job.variables()) | {name: key for key, name in request.keys.items()}
+    chosen = variables.portable(job.variables()) | {name: key for key, name in request.keys.items()}
     secrets = secrets_of(last, request.folder, chosen)
 
     problems = list(problems_of(experiment, supplied, request.code == "recorded", request.allowed))
@@ -131,33 +130,34 @@ def _load(request: Request, read: _Read, exits: contextlib.ExitStack, dry: bool)
     for name, value in read.supplied.items():
         store.put(name, value)
 
-    surroundings = ResumedEnvironment(read.last)
-    notes = [] if dry else list(surroundings.notes())
-    exits.enter_context(environment.applied(surroundings.for_driver()))
+    environment = ResumedEnvironment(read.last)
+    notes = [] if dry else list(environment.notes())
+    exits.enter_context(variables.applied(environment.for_driver()))
     exits.enter_context(undone_afterwards())
     exits.enter_context(code.active())
     notes += warnings_among(compare_with_script(request, experiment, in_process))
 
     if has_met_other_ray(experiment.record.attempts):
-        exits.enter_context(placeholders.as_at_launch(experiment, store))
+        exits.enter_context(launch_placeholders(experiment, store))
     if releases := other_ray(read.last):
         anew = in_process if request.code == "current" else Registrations()
         anew |= request.bundle.registrations
         notes += verify_pickles(experiment, store, read.supplied, anew.entries, releases[0])
 
-    at_hand = read.supplied
+    supplied = read.supplied
     if code.replaces_imports:
         # Loaded again, what was supplied refers to the recorded modules. But the caller may look at its
         # callbacks and stoppers afterwards, so those are never copies.
         as_given = {*store.unrecorded, *request.changes.replacements()}
-        at_hand = {name: value for name, value in at_hand.items() if name in as_given}
-    parts = load_parts(store, at_hand, dry)
+        supplied = {name: value for name, value in supplied.items() if name in as_given}
+    parts = load_parts(store, supplied, dry)
+
     baseline = ""
     if experiment.tune_state:
         request.bundle.apply_here()
-        parts, baseline, learned = take_over(experiment, experiment.tune_state, store, parts)
+        parts, baseline, takeover_notes = take_over(experiment, experiment.tune_state, store, parts)
         catch_up(experiment)
-        notes += learned
+        notes += takeover_notes
     recorded = Registrations(store.registrations(dry=dry))
     arguments = RunArguments.of(parts)
 
@@ -169,7 +169,7 @@ def _load(request: Request, read: _Read, exits: contextlib.ExitStack, dry: bool)
     name = tune.Experiment.get_trainable_name(arguments.trainable)
     registrations = worth_recording(combined, arguments.trainable, name)
     registrations.apply()
-    return _Loaded(arguments, store, registrations, code, surroundings, baseline, notes)
+    return _Loaded(arguments, store, registrations, code, environment, baseline, notes)
 
 
 def _plan(request: Request, read: _Read, loaded: _Loaded, dry: bool) -> PreparedResume:
@@ -179,6 +179,7 @@ def _plan(request: Request, read: _Read, loaded: _Loaded, dry: bool) -> Prepared
     went_back = request.going_back.take(experiment, bool(changes.config) or request.code == "current")
     if went_back.reopens:
         changes.check_budget(experiment)
+
     changed = describe_changes(changes, loaded.arguments, experiment)
     arguments = apply_changes(changes, loaded.arguments, experiment, loaded.store)
     lines = [*went_back.changes, *map(str, changed)]
@@ -213,7 +214,7 @@ def _plan(request: Request, read: _Read, loaded: _Loaded, dry: bool) -> Prepared
         store=loaded.store,
         registrations=loaded.registrations,
         code=loaded.code,
-        surroundings=loaded.surroundings,
+        environment=loaded.environment,
         baseline=loaded.baseline,
         requested=requested,
         concluded=concluded,
@@ -227,9 +228,12 @@ def _plan(request: Request, read: _Read, loaded: _Loaded, dry: bool) -> Prepared
 def _choose_code(
     request: Request, experiment: Experiment, supplied: Mapping[str, object], in_process: Registrations
 ) -> RecordedCode | CurrentCode:
-    last, blobs, by_hand = experiment.latest, experiment.record.blobs, request.bundle.registrations
+    last = experiment.latest
+    blobs = experiment.record.blobs
     if last is None or request.code == "current":
         return CurrentCode(last or Attempt(), blobs)
+
+    by_hand = request.bundle.registrations
     has_new_names = any(name not in last.names.get(kind, ()) for kind, name in (in_process | by_hand).entries)
     code = RecordedCode(last, blobs, has_new_names or bool(supplied), request.keys)
     passed = {name: value for name, value in supplied.items() if name in ("trainable", "param_space")}

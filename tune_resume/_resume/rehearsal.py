@@ -25,6 +25,7 @@ from tune_resume._record.record import Record
 from tune_resume._results.repeats import repeats_of
 from tune_resume._resume.callbacks import Callbacks
 from tune_resume._resume.changes import Changes
+from tune_resume._resume.checks import shortage
 from tune_resume._resume.execution import Execution
 from tune_resume._resume.preparation import prepare
 from tune_resume._resume.request import Request
@@ -34,9 +35,11 @@ from tune_resume._run.signals.handlers import users_handlers
 from tune_resume._worker.bundle import Bundle
 from tune_resume.errors import ResumeError
 
-STEPS_BEFORE, STEPS_REPEATED = 2, 2
+STEPS_BEFORE = 2
+STEPS_REPEATED = 2
 # A function decides for itself when it saves. This is how long we wait for its first checkpoint.
-MOST_STEPS, MOST_SECONDS = 1000, 30.0
+MOST_STEPS = 1000
+MOST_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,15 @@ def rehearse(trainable: object, config: Mapping[str, object], our_callback: type
     cls = registry.trainable_class(trainable)
     if trainables.has_own(cls, "save_checkpoint") and not trainables.has_own(cls, "load_checkpoint"):
         return _not_rehearsed(f"{cls.__name__} has no load_checkpoint, so it would begin again")
-    config, caveats = _without_clock(cls, config) if registry.is_rllib(cls) else (config, ())
+
+    caveats = []
+    if registry.is_rllib(cls) and (seconds := build_config(cls, config).min_time_s_per_iteration):
+        config = {**config, "min_time_s_per_iteration": 0}
+        caveats.append(
+            f"min_time_s_per_iteration={seconds:g}, which the rehearsal set to 0: "
+            "iterations that end by the clock cannot repeat exactly"
+        )
+
     needs = resources.as_request(cls.default_resource_request(dict(config))).required_resources
     with scratch_run(needs.get("CPU", 0)) as temporary:
         if obstacle := _obstacle(needs):
@@ -90,11 +101,13 @@ class _AfterCheckpoint(tune.Stopper):  # type: ignore[misc]
 
     def __init__(self, experiment: Path) -> None:
         self._experiment = experiment
-        self._steps, self._began = 0, 0.0
-        self._first_saved = 0
+        self._steps = 0
+        self._began = 0.0
+        self._first_saved = 0  # the step at which the first checkpoint was seen
 
     def __call__(self, trial_id: str, result: Mapping[str, object]) -> bool:
-        self._steps, self._began = self._steps + 1, self._began or time.monotonic()
+        self._steps += 1
+        self._began = self._began or time.monotonic()
         if not self._first_saved and any(self._experiment.glob("*/checkpoint_*")):
             self._first_saved = self._steps
         if self._first_saved:
@@ -109,23 +122,10 @@ def _not_rehearsed(reason: str) -> Outcome:
     return Outcome(skipped=(f"the resume, because {reason}",))
 
 
-def _without_clock(cls: Any, config: Mapping[str, object]) -> tuple[Mapping[str, object], tuple[str, ...]]:
-    """Return an RLlib config whose iterations can repeat, and what must be said about the change."""
-    if not (seconds := build_config(cls, config).min_time_s_per_iteration):
-        return config, ()
-    caveat = (
-        f"min_time_s_per_iteration={seconds:g}, which the rehearsal set to 0: "
-        "iterations that end by the clock cannot repeat exactly"
-    )
-    return {**config, "min_time_s_per_iteration": 0}, (caveat,)
-
-
 def _obstacle(needs: Mapping[str, float]) -> str | None:
     """Return why the trial cannot run on this Ray, where Tune would wait for ever or fail to store it."""
-    total = ray.cluster_resources()
-    if short := [name for name in needs if needs[name] > total.get(name, 0)]:
-        lacks = " and ".join(f"{needs[name]:g} {name} (there is {total.get(name, 0):g})" for name in short)
-        return f"a trial needs {lacks}"
+    if lacking := shortage(needs):
+        return f"a trial needs {lacking}"
     if sum(node["Alive"] for node in ray.nodes()) > 1:
         return "the cluster's other nodes cannot reach a temporary folder: rehearse on one machine"
     return None
@@ -138,8 +138,7 @@ def _repeat_last_steps(folder: Folder, our_callback: type[tune.Callback]) -> Out
         _go_back(experiment, first, point)
         _resume(folder, len(first.rows) - point.rows, our_callback)
         experiment, again = _read(folder, f"when it is restored from iteration {point.iteration}")
-        weights = last.weights, _last_manifest(folder, again).weights
-        outcome = _judge(first, again, point, weights)
+        outcome = _compare(first, again, point, (last.weights, _last_manifest(folder, again).weights))
         if outcome.difference:  # the notes tell of a function that ignores its checkpoint
             outcome = replace(outcome, difference=". ".join([outcome.difference, *experiment.notes]))
     else:
@@ -176,7 +175,7 @@ def _point_to_go_back_to(trial: TrialState) -> Point | None:
 
 
 def _why_no_point(trial: TrialState) -> str:
-    steps = f"{len(trial.rows):,} step{'s' * (len(trial.rows) != 1)}"
+    steps = "1 step" if len(trial.rows) == 1 else f"{len(trial.rows):,} steps"
     if trial.points[-1].checkpoint:
         return f"the trial ended after {steps}, with no step after its first checkpoint"
     if trial.reason == BY_ITSELF:
@@ -204,7 +203,7 @@ def _resume(folder: Folder, steps: int, our_callback: type[tune.Callback]) -> No
         Execution(prepared, lease, users_handlers(), exits, callbacks).run(our_callback)
 
 
-def _judge(first: TrialState, again: TrialState, point: Point, weights: tuple[str, str]) -> Outcome:
+def _compare(first: TrialState, again: TrialState, point: Point, weights: tuple[str, str]) -> Outcome:
     """Compare the two runs of the trial. `weights` has the digest of each one's last checkpoint, or ""."""
     repeat = next(iter(repeats_of(again)), None)
     findings = []
@@ -218,13 +217,13 @@ def _judge(first: TrialState, again: TrialState, point: Point, weights: tuple[st
     elif all(weights) and findings:  # tells a timer of the user's from training that went another way
         findings.append(f"The weights at iteration {first.iteration} are identical")
     if findings:
-        return Outcome(False, difference=". ".join(findings))
-    if not repeat:
-        has_gone_on = again.iteration > first.iteration
-        return _not_rehearsed(
-            "the trial went on from state of its own, and repeated no step"
-            if has_gone_on
-            else "the trial reports no metric to compare"
-        )
-    also = ", and so are the weights" * all(weights)
-    return Outcome(True, (f"a resume from iteration {point.iteration} is exact: {repeat}{also}",))
+        return Outcome(exact=False, difference=". ".join(findings))
+
+    if repeat:
+        verdict = f"a resume from iteration {point.iteration} is exact: {repeat}"
+        if all(weights):
+            verdict += ", and so are the weights"
+        return Outcome(exact=True, passed=(verdict,))
+    if again.iteration > first.iteration:
+        return _not_rehearsed("the trial went on from state of its own, and repeated no step")
+    return _not_rehearsed("the trial reports no metric to compare")

@@ -1,4 +1,4 @@
-"""Carry a plan out, under Tune or for a loop: roll the folder back, and give trials their past."""
+"""The steps that Tune and a loop share: roll the folder back, and give trials their results again."""
 
 import base64
 import pickle
@@ -11,10 +11,9 @@ from tune_resume._experiment.trial import TrialState
 from tune_resume._plan.plan import Plan, TrialPlan
 from tune_resume._ray import trials
 from tune_resume._ray.protocols import Trial
-from tune_resume._ray.trials import checkpoint_at
 from tune_resume._record.events import ERROR, Event, Point
 from tune_resume._record.folder import Folder
-from tune_resume._results import encoding as results
+from tune_resume._results.encoding import reported
 from tune_resume._run.session import Session
 from tune_resume._secrets import references
 from tune_resume.errors import ResumeError
@@ -23,9 +22,11 @@ from tune_resume.errors import ResumeError
 def roll_back(session: Session, plan: Plan, more: Sequence[Event] = ()) -> None:
     """Journal the plan and then set files aside, so that after a kill in between the folder plans the same.
 
-    The experiment has taken in the events that it has caught up with, and not yet any `more`.
+    `more` events are journaled with the plan's. So are those in `experiment.caught_up`, which the experiment
+    has applied already.
     """
-    record, events = session.experiment.record, [*plan.rewinds(), *plan.cuts(), *more]
+    record = session.experiment.record
+    events = [*plan.rewinds(), *plan.cuts(), *more]
     for event in (*session.experiment.caught_up, *events):
         session.journal.add(event)
     session.journal.commit()
@@ -34,17 +35,19 @@ def roll_back(session: Session, plan: Plan, more: Sequence[Event] = ()) -> None:
             f"Cannot write to {record.journal}, so nothing was repaired. Resume when it is writable."
         )
     session.experiment.apply(events, record.latest.number)
+
     for trial in plan.trials:
         for name in trial.set_aside:
             set_aside(record, name)
-        for name, size in trial.logs.shortened.items() if trial.logs else ():
-            record.folder.copy_part(f"{trial.trial.folder}/{name}", record.replaced, size)
+        if trial.logs:
+            for name, size in trial.logs.shortened.items():
+                record.folder.copy_part(f"{trial.trial.folder}/{name}", record.replaced, size)
 
 
 def restore_past(experiment: Folder, trial: Trial, plan: TrialPlan) -> None:
     """Give a new `Trial` the last result and the checkpoints that its plan keeps.
 
-    Tune deletes the checkpoints that it finds too many, so call it where that is held back.
+    Tune deletes the checkpoints that it finds too many, so call this where deleting is held back.
     """
     _restore_result(trial, plan.trial)
     _restore_checkpoints(experiment, trial, plan)
@@ -52,7 +55,7 @@ def restore_past(experiment: Folder, trial: Trial, plan: TrialPlan) -> None:
 
 
 def _restore_result(trial: Trial, known: TrialState) -> None:
-    result = trial.run_metadata.last_result or results.reported(known.last_row)  # a loop's has none yet
+    result = trial.run_metadata.last_result or reported(known.last_row)  # a loop's has none yet
     trial.run_metadata.last_result = result
     if known.pickled_result:
         with ignored():  # the row says the same, in JSON's types
@@ -67,10 +70,10 @@ def _restore_result(trial: Trial, known: TrialState) -> None:
 
 def _restore_checkpoints(experiment: Folder, trial: Trial, plan: TrialPlan) -> None:
     def result_at(point: Point) -> object:
-        metrics = results.reported(plan.trial.row_at(point))
+        metrics = reported(plan.trial.row_at(point))
         if point == plan.point:  # Tune makes these the trial's last result
             metrics["config"] = merged(metrics.get("config") or {}, trial.config)
-        return trials.TrainingResult(checkpoint_at(experiment, str(point.checkpoint)), metrics)
+        return trials.TrainingResult(trials.checkpoint_at(experiment, str(point.checkpoint)), metrics)
 
     ranked = [point for point in plan.own_checkpoints if not point.extra]
     trials.register_checkpoints(trial, map(result_at, ranked))

@@ -44,8 +44,11 @@ class Request:
 
     @property
     def keys(self) -> dict[str, str]:
-        """The trackers' keys in the callbacks that the caller brings, each with its variable."""
-        return keys_of(self.changes.callbacks) | dict(self.script.keys if self.script else {})
+        """The trackers' keys in the caller's callbacks, each with its variable."""
+        keys = keys_of(self.changes.callbacks)
+        if self.script:
+            keys |= self.script.keys
+        return keys
 
     @property
     def fallbacks(self) -> Mapping[str, object]:

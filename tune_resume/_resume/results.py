@@ -1,4 +1,7 @@
-"""The results of an experiment that does not run here, as `status` sees it. Tune's own state is older."""
+"""Build the `ResultGrid` of an experiment that is not running here from its journal, as `status` reads it.
+
+Tune's own state file would give older results.
+"""
 
 import pickle
 
@@ -8,7 +11,7 @@ from tune_resume._common.containment import ignored
 from tune_resume._experiment.trial import TrialState
 from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._plan.plan import Choices, TrialPlan, plan_resume
-from tune_resume._ray import contract, space, trials
+from tune_resume._ray import contract, trials
 from tune_resume._ray.analysis import Analysis, storage_to_read, trial_to_read
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.events import ERROR
@@ -25,7 +28,7 @@ def results_so_far(prepared: PreparedResume) -> tune.ResultGrid:
     folder = experiment.folder
     settings = prepared.arguments.settings
     storage = storage_to_read(folder.parent.root, folder.name, folder.filesystem)
-    configs = ConfigPickler(space.resolvers_of(prepared.arguments.param_space), experiment.record.blobs)
+    configs = ConfigPickler.for_space(prepared.arguments.param_space, experiment.record.blobs)
 
     def build(plan: TrialPlan) -> Trial:
         known = plan.trial
@@ -64,6 +67,6 @@ def results_so_far(prepared: PreparedResume) -> tune.ResultGrid:
 
 def _error_of(trial: TrialState, stored: Folder) -> object:
     pickled = stored.read("error.pkl")
-    with ignored():  # it is missing, or its class is
+    with ignored():  # the file may be missing, or its class may not import
         return pickle.loads(pickled or b"")
     return tune.TuneError(trial.failures[-1][1].text if trial.failures else "The trial has failed.")

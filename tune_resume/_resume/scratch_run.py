@@ -1,4 +1,4 @@
-"""Where a rehearsal runs: a temporary folder and a Ray, in silence, and without a trace in this process."""
+"""A temporary folder and a Ray for a trial run, which prints nothing and leaves this process as it was."""
 
 import contextlib
 import logging
@@ -41,18 +41,17 @@ def scratch_run(cpus: float) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _own_ray(cpus: float) -> Iterator[None]:
-    # Ray's CPUs only count actors, so a small machine can rehearse a trial that is meant for a large one.
-    local = {
-        "address": "local",
-        "num_cpus": max(int(cpus) + 1, os.cpu_count() or 1),
-        "include_dashboard": False,
-    }
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):  # Ray drops them as it starts
                 stack.callback(signal.signal, number, signal.getsignal(number) or signal.SIG_DFL)
         stack.enter_context(registry.shutting_down_afterwards())
-        ray.init(log_to_driver=False, **({} if os.environ.get("RAY_ADDRESS") else local))
+        if os.environ.get("RAY_ADDRESS"):
+            ray.init(log_to_driver=False)
+        else:
+            # Ray's CPUs only count actors, so a small machine can rehearse a trial meant for a large one.
+            num_cpus = max(int(cpus) + 1, os.cpu_count() or 1)
+            ray.init(address="local", num_cpus=num_cpus, include_dashboard=False, log_to_driver=False)
         yield
 
 
@@ -64,16 +63,14 @@ def _set_variables(variables: dict[str, str]) -> None:
 
 @contextlib.contextmanager
 def _silence() -> Iterator[None]:
-    out, err = _Muted(sys.stdout), _Muted(sys.stderr)
+    out = _Muted(sys.stdout)
+    err = _Muted(sys.stderr)
     with contextlib.ExitStack() as stack:
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable()
-        for context in (
-            warnings.catch_warnings(),
-            contextlib.redirect_stdout(out),
-            contextlib.redirect_stderr(err),
-        ):
-            stack.enter_context(context)
+        stack.enter_context(warnings.catch_warnings())
+        stack.enter_context(contextlib.redirect_stdout(out))
+        stack.enter_context(contextlib.redirect_stderr(err))
         stack.callback(out.unmute)
         stack.callback(err.unmute)
         yield
@@ -83,7 +80,8 @@ class _Muted:
     """A stream that drops what is written, until it is unmuted: a log handler may keep it for good."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream, self._is_muted = stream, True
+        self._stream = stream
+        self._is_muted = True
 
     def unmute(self) -> None:
         self._is_muted = False

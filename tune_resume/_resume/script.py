@@ -31,9 +31,8 @@ from tune_resume._search.descriptions import describe, describe_space
 from tune_resume._worker.registrations import Registrations
 
 _LOSS = "An edit to the script's functions or settings may be passed over without a word"
-_OF_THE_SEARCH = ("metric", "mode")
 _CHANGEABLE = ("stop", "num_samples", "time_budget_s", "max_concurrent_trials")  # by an option of this name
-_LONGEST = 200
+_LONGEST = 200  # characters of a value in a message
 
 
 def compare_with_script(request: Request, experiment: Experiment, registered: Registrations) -> list[Problem]:
@@ -51,7 +50,11 @@ def compare_with_script(request: Request, experiment: Experiment, registered: Re
 
 
 class _Comparison:
-    """Holds copies of the recorded arguments, apart from any that do not load, which a resume reports."""
+    """Compares this process's arguments and registrations with copies of the recorded ones.
+
+    Those that do not load are left out, since the resume reports them. Each `_of_` method yields the
+    differences in one group of arguments.
+    """
 
     def __init__(
         self, request: Request, experiment: Experiment, last: Attempt, registered: Registrations
@@ -61,6 +64,7 @@ class _Comparison:
         self._last = last
         self._given: dict[str, Any] = dict(request.fallbacks)
         self._script = request.script or Script({}, {}, {}, {}, is_run_again=False)
+
         self._recorded: dict[str, Any] = {}
         blobs = experiment.record.blobs
         for name, digest in last.parts.items():
@@ -68,71 +72,82 @@ class _Comparison:
                 self._recorded[name] = portable.loads_here(blobs.get(digest, name), blobs)
         with ignored():
             self._recorded["tuner"] = TunerFile(self._recorded.pop("tuner"))
+        self._settings = self._recorded.get("settings", {})
+
         self._registered: dict[str, tuple[object, object]] = {}
+        keys = registered.entries.keys() - request.bundle.registrations.entries.keys()
         for entries in self._recorded.pop("registry", ()):
-            for key in (
-                entries.keys() & registered.entries.keys()
-            ) - request.bundle.registrations.entries.keys():
+            for kind, name in entries.keys() & keys:
                 with ignored():
-                    pair = portable.loads_here(entries[key], blobs), pickle.loads(registered.entries[key])
-                    self._registered[f"the {key[0]} {key[1]!r}"] = pair
+                    old = portable.loads_here(entries[kind, name], blobs)
+                    new = pickle.loads(registered.entries[kind, name])
+                    self._registered[f"the {kind} {name!r}"] = old, new
 
     def of_arguments(self) -> Iterator[Problem]:
+        """Yield a problem if the script describes another search, and warnings for its other settings."""
         folder = self._experiment.folder
-        if lines := [*self._of_trainable(), *self._of_space(), *self._of_search()]:
+        lines = (*self._of_trainable(), *self._of_space(), *self._of_search())
+        if lines and self._script.is_run_again:
+            text = "The script is unchanged, but these values differ from the recorded ones, which resume:"
+            yield Problem("warning", "arguments", text, lines)
+        elif lines:
             listing = "\n  ".join(lines)
-            if self._script.is_run_again:
-                text = (
-                    "The script is unchanged, but these values differ from the recorded ones, which resume:"
-                )
-                yield Problem("warning", "arguments", text, tuple(lines))
-            else:
-                text = (
-                    f"{folder} holds another experiment than this script describes:\n  {listing}\n"
-                    "To start a new experiment, give RunConfig another name. To go on with the recorded one, "
-                    f"put these back, or call safe_restore({folder.as_arguments}).fit(). Either takes "
-                    "config= for a value that is to change."
-                )
-                yield Problem("problem", "arguments", text)
+            text = (
+                f"{folder} holds another experiment than this script describes:\n  {listing}\n"
+                "To start a new experiment, give RunConfig another name. To go on with the recorded one, "
+                f"put these back, or call safe_restore({folder.as_arguments}).fit(). Either takes "
+                "config= for a value that is to change."
+            )
+            yield Problem("problem", "arguments", text)
+
         yield from self._of_limits()
-        if not self._script.is_run_again and (lines := [*self._of_other_settings(), *self._of_callbacks()]):
+        if self._script.is_run_again:
+            return
+        if lines := (*self._of_other_settings(), *self._of_callbacks()):
             text = "These recorded settings stay, not this script's. Only a new experiment can have others:"
-            yield Problem("warning", "arguments", text, tuple(lines))
+            yield Problem("warning", "arguments", text, lines)
 
     def of_definitions(self, is_notebook: bool) -> Iterator[Problem]:
         """Yield the code and data that are stored by value, and that this process has another version of."""
+        request = self._request
         pairs = dict(self._registered)
         for name in ("trainable", "param_space", "stop"):
             if name in self._given and name in self._recorded:
                 pairs[name] = self._recorded[name], self._given[name]
-        pairs |= self._namesakes() if is_notebook else {}
-        followed = [item for value in self._request.passed.values() for item in _definitions(value)]
+        if is_notebook:
+            pairs |= self._redefinitions()
+
+        followed = [item for value in request.passed.values() for item in portable.definitions_in(value)]
         edited: list[str] = []
         for name, (old, new) in pairs.items():
-            places = [difference.inside for difference in differences(old, new)]
+            places = differences(old, new)
             if places:
-                registry.protect_from_unpickling(_definitions(new))
-            if name in self._request.passed or any(new is item for item in followed):
+                registry.protect_from_unpickling(portable.definitions_in(new))
+            if name in request.passed or any(new is item for item in followed):
                 continue
             if name in self._registered:
                 edited += (f"{place}, in {name}" if place else name for place in places)
             elif name == "trainable":
                 edited += (place or "the trainable's arguments" for place in places)
-            elif name not in self._request.changes.replacements():
+            elif name not in request.changes.replacements():
                 edited += filter(None, places)  # `of_arguments` has compared the plain data
-        if edited and self._request.code == "recorded" and not self._script.is_run_again:
+
+        if edited and request.code == "recorded" and not self._script.is_run_again:
             text = (
                 "These have changed since they were recorded. The recorded versions run; "
                 f"{option('code', 'current')} uses the new ones, if they are registered or passed again."
             )
             yield Problem("warning", "source", text, tuple(dict.fromkeys(edited)))
 
-    def _namesakes(self) -> dict[str, tuple[object, object]]:
+    def _redefinitions(self) -> dict[str, tuple[object, object]]:
         """Pair the notebook's recorded functions and classes with those that now have their names."""
-        values = [*self._recorded.values(), *(old for old, _ in self._registered.values())]
-        own = (item for value in values for item in _definitions(value) if _is_own_definition(item))
-        named = ((item, _main().get(item.__qualname__)) for item in own)
-        return {f"__main__.{old.__qualname__}": (old, new) for old, new in named if _is_own_definition(new)}
+        pairs = {}
+        for value in (*self._recorded.values(), *(old for old, _ in self._registered.values())):
+            for old in portable.definitions_in(value):
+                new = _main().get(old.__qualname__) if _is_own_definition(old) else None
+                if _is_own_definition(new):
+                    pairs[f"__main__.{old.__qualname__}"] = old, new
+        return pairs
 
     def _of_trainable(self) -> Iterator[str]:
         name = tune.Experiment.get_trainable_name(self._given["trainable"])
@@ -156,22 +171,23 @@ class _Comparison:
                 yield _change(f"param_space[{path}]", self._last.run.space.get(path), described.get(path))
 
     def _of_search(self) -> Iterator[str]:
-        for name in _OF_THE_SEARCH:
-            old = self._recorded.get("settings", {}).get(name)
-            if old and (new := self._script.settings[name]) and old != new:
+        for name in ("metric", "mode"):
+            old = self._settings.get(name)
+            new = self._script.settings[name]
+            if old and new and old != new:
                 yield f"{name}: {old!r} -> {new!r}"
         for name, old, new in self._algorithms():
             if type(old).__name__ != type(new).__name__:
                 yield f"the {name}: {type(old).__name__} -> {type(new).__name__}"
                 continue
-            spaces = [_options_of(each).get("space") for each in (old, new)]
+            spaces = [_options_of(old).get("space"), _options_of(new).get("space")]
             if all(isinstance(space, Mapping) for space in spaces) and differences(*spaces):
                 yield f"the {name}'s own space has other contents"
 
     def _of_limits(self) -> Iterator[Problem]:
-        settings = self._recorded.get("settings", {})
-        limit = settings.get("max_concurrent_trials") or search.concurrency_of(self._recorded.get("searcher"))
-        recorded = {name: describe(value) for name, value in settings.items()}
+        searcher = self._recorded.get("searcher")
+        limit = self._settings.get("max_concurrent_trials") or search.concurrency_of(searcher)
+        recorded = {name: describe(value) for name, value in self._settings.items()}
         recorded |= {"stop": self._last.run.stop, "max_concurrent_trials": describe(limit)}
         given = {**self._script.settings, "stop": self._given["stop"] or None}
         given["max_concurrent_trials"] = search.concurrency_of(self._given["searcher"])
@@ -182,15 +198,14 @@ class _Comparison:
                 yield Problem("warning", "arguments", f"{text} To change it, pass {name}=.")
 
     def _of_other_settings(self) -> Iterator[str]:
-        recorded = self._recorded.get("settings", {})
+        recorded = self._settings
+        given = self._script.settings
         for name in ("max_failures", "fail_fast"):
-            if name in recorded and recorded[name] != self._script.settings[name]:
-                yield _change(name, describe(recorded[name]), describe(self._script.settings[name]))
-        checkpoints = "checkpoint_config", recorded.get("checkpoint_config")
-        for name, old, new in [
-            (*checkpoints, self._script.settings["checkpoint_config"]),
-            *self._algorithms(),
-        ]:
+            if name in recorded and recorded[name] != given[name]:
+                yield _change(name, describe(recorded[name]), describe(given[name]))
+
+        checkpoints = "checkpoint_config", recorded.get("checkpoint_config"), given["checkpoint_config"]
+        for name, old, new in (checkpoints, *self._algorithms()):
             if type(old).__name__ != type(new).__name__:
                 continue
             before = _options_of(old)
@@ -207,7 +222,8 @@ class _Comparison:
             recorded = self._recorded["tuner"].run_config.callbacks
         if recorded is not None and self._request.changes.callbacks is None:
             before = _class_names(recorded)
-            if (now := _class_names(self._script.settings["callbacks"])) != before:
+            now = _class_names(self._script.settings["callbacks"])
+            if now != before:
                 yield f"callbacks: {before} -> {now}, unless you pass callbacks="
 
     def _algorithms(self) -> Iterator[tuple[str, object, object]]:
@@ -232,25 +248,20 @@ def _options_of(value: object) -> dict[str, object]:
 
 
 def _class_names(callbacks: Iterable[object]) -> list[str]:
-    classes = map(type, callbacks)
-    return sorted(cls.__name__ for cls in classes if not cls.__module__.startswith("tune_resume."))
+    return sorted(
+        cls.__name__ for cls in map(type, callbacks) if not cls.__module__.startswith("tune_resume.")
+    )
 
 
 def _is_same_data(old: object, new: object) -> bool:
-    return all(difference.inside for difference in differences(old, new))
+    """Tell whether two values differ at most inside of functions, classes and objects."""
+    return all(differences(old, new))
 
 
 def _change(name: str, old: str | None, new: str | None) -> str:
     if old == new:
         return f"{name}: {old:.{_LONGEST}} has other contents"
     return f"{name}: {old or '(absent)':.{_LONGEST}} -> {new or '(absent)':.{_LONGEST}}"
-
-
-def _definitions(value: object) -> list[Any]:
-    try:
-        return portable.definitions_in(value)
-    except Exception:  # what does not pickle is reported where it is needed
-        return []
 
 
 def _main() -> dict[str, object]:

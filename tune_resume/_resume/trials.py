@@ -9,7 +9,9 @@ from functools import partial
 from ray.tune.search import SearchAlgorithm
 
 from tune_resume._common.progress import counted
-from tune_resume._logs import files as history
+from tune_resume._experiment.experiment import Experiment
+from tune_resume._logs.files import add_rows, stage_error, stage_logs
+from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray import search, space, trials
 from tune_resume._ray.lazy_trials import LazyTrial
@@ -21,45 +23,84 @@ from tune_resume._resume.repair import restore_past
 from tune_resume._run.tune_session import TuneSession
 
 
-def restore_trials_into(session: TuneSession, reopened: list[str], changes: Changes) -> dict[str, Trial]:
-    """Restore the trials of a session's plans, which are rolled back already, and the search around them."""
-    controller, recorder, folder = session.call.controller, session.recorder, session.experiment.folder
-    plans, restored = session.start.plans, dict[str, Trial]()
+def other_folders(experiment: Experiment, plans: Sequence[TrialPlan]) -> set[str]:
+    """Return the names in the experiment's folder that belong to none of the planned trials."""
+    return set(experiment.folder.names()) - {plan.trial.folder for plan in plans}
+
+
+def build_trial(spec: Mapping[str, object], plan: TrialPlan, configs: ConfigPickler) -> Trial:
+    """Return a `Trial` with the id, the name, the config and the folder of a plan, and with no results."""
+    config, unresolved, searched = configs.loads(plan.point.pickled_config)
+    trial = trials.build(
+        spec,
+        plan.trial.name,
+        unresolved,
+        trial_id=plan.trial.id,
+        experiment_tag=plan.point.tag,
+        evaluated_params=searched,
+    )
+    trial.config = config
+    trial.relative_logdir = trial.storage.trial_dir_name = plan.trial.folder
+    return trial
+
+
+def restore_trials(session: TuneSession, concluded: Collection[str], changes: Changes) -> dict[str, Trial]:
+    """Restore the trials of a session's plans, which are rolled back already, and the search around them.
+
+    `concluded` has the trials whose end the search had been told of before that.
+    """
+    search_alg = session.call.controller.search_alg
+    plans = session.start.plans
     session.search_state.tap.is_deaf = True
-    for plan in counted("Restoring the trials", plans):
-        if plan.action == "finished" and not plan.logs:
-            restored[plan.trial.id] = LazyTrial(plan.trial.id, partial(_build_finished, session, plan))
-            controller.add_lazy(restored[plan.trial.id])
-            recorder.count(plan.trial)
-            continue
-        trial = restored[plan.trial.id] = _build(session, plan)
-        controller.add_resolved(trial)
-        recorder.follow(trial, plan.trial, has_new_config=plan.runs and bool(changes.config))
-        if plan.logs:
-            history.stage_logs(trial, plan.logs, folder / plan.trial.folder)
-            history.add_rows(controller.callbacks, trial, plan.trial, plan.logs.rows)
-            if trial.is_finished():
-                recorder.logs_written(trial)
-        if trial.status == ERROR:
-            history.stage_error(trial, plan.trial, folder / plan.trial.folder)
+    restored = {
+        plan.trial.id: _add_trial(session, plan, changes) for plan in counted("Restoring the trials", plans)
+    }
     session.search_state.tap.is_deaf = False
-    lost = _advance_grid(controller.search_alg, plans)
+
+    lost = _advance_grid(search_alg, plans)
     _advance_functions(session, restored.values())
+    running = [plan.trial for plan in plans if plan.runs]
+    reopened = [trial.id for trial in running if trial.id in concluded]
     session.search_state.restore(session.experiment, restored, reopened, changes.resources is not None)
     for ordinal, trial in lost.items():
         session.add_new_trial(trial, ordinal)
     if session.experiment.closed:
-        controller.search_alg.set_finished()
-    session.staged_files.put_back(plan.trial for plan in plans if plan.runs)
+        search_alg.set_finished()
+    session.staged_files.put_back(running)
     return restored
 
 
 def skip_trials(session: TuneSession, restored: Mapping[str, Trial]) -> None:
-    """End the unfinished trials that the user does not want resumed. The callbacks hear of it."""
-    for trial in (restored[plan.trial.id] for plan in session.start.plans if plan.action == "skip"):
-        if not trial.is_finished():
+    """End the unfinished trials that the user does not want resumed. The callbacks are told."""
+    for plan in session.start.plans:
+        trial = restored[plan.trial.id]
+        if plan.action == "skip" and not trial.is_finished():
             session.recorder.will_end(trial, SKIPPED)
             session.call.controller.tunes.stop_trial(trial)
+
+
+def _add_trial(session: TuneSession, plan: TrialPlan, changes: Changes) -> Trial:
+    """Put one trial into the controller. A finished trial with whole logs is built only when it is used."""
+    controller = session.call.controller
+    known = plan.trial
+    if plan.action == "finished" and not plan.logs:
+        lazy = LazyTrial(known.id, partial(_build_finished, session, plan))
+        controller.add_lazy(lazy)
+        session.recorder.count(known)
+        return lazy
+
+    trial = _build_with_results(session, plan)
+    controller.add_resolved(trial)
+    session.recorder.follow(trial, known, has_new_config=plan.runs and bool(changes.config))
+    folder = session.experiment.folder / known.folder
+    if plan.logs:
+        stage_logs(trial, plan.logs, folder)
+        add_rows(controller.callbacks, trial, known, plan.logs.rows)
+        if trial.is_finished():
+            session.recorder.logs_written(trial)
+    if trial.status == ERROR:
+        stage_error(trial, known, folder)
+    return trial
 
 
 def _advance_grid(search_alg: SearchAlgorithm, plans: Sequence[TrialPlan]) -> dict[int, Trial]:
@@ -68,9 +109,10 @@ def _advance_grid(search_alg: SearchAlgorithm, plans: Sequence[TrialPlan]) -> di
         return {}
     ordinals = {plan.trial.ordinal for plan in plans}
     count = max(ordinals, default=-1) + 1
-    to_skip = range(search.variants_made(search_alg), count)  # Ray's own restore has skipped some
-    variants = {n: search.next_variant(search_alg, wanted=n not in ordinals) for n in to_skip}
-    lost = {ordinal: trial for ordinal, trial in variants.items() if trial}
+    lost = {}
+    for ordinal in range(search.variants_made(search_alg), count):  # Ray's own restore has skipped some
+        if trial := search.next_variant(search_alg, wanted=ordinal not in ordinals):
+            lost[ordinal] = trial
     running = {plan.trial.id for plan in plans if plan.runs}
     search.count_as_live(search_alg, running | {trial.trial_id for trial in lost.values()})
     return lost
@@ -86,25 +128,21 @@ def _advance_functions(session: TuneSession, restored: Collection[Trial]) -> Non
 
 
 def _build_finished(session: TuneSession, plan: TrialPlan) -> Trial:
-    trial = _build(session, plan)
+    trial = _build_with_results(session, plan)
     trial.create_placement_group_factory()
     session.recorder.follow(trial, plan.trial)
     return trial
 
 
-def _build(session: TuneSession, plan: TrialPlan) -> Trial:
-    known, point = plan.trial, plan.point
-    config, unresolved, searched = session.configs.loads(point.pickled_config)
-    identity = {"trial_id": known.id, "experiment_tag": point.tag, "evaluated_params": searched}
-    trial = trials.build(session.call.spec, known.name, unresolved, **identity)
-    trial.config = config
-    trial.relative_logdir = trial.storage.trial_dir_name = known.folder
+def _build_with_results(session: TuneSession, plan: TrialPlan) -> Trial:
+    trial = build_trial(session.call.spec, plan, session.configs)
+    status = plan.trial.status
     stays_paused = session.search_state.needs_snapshots  # only a scheduler with its memory would unpause it
-    is_waiting = known.status == RUNNING or (known.status == PAUSED and not stays_paused)
-    trial.status = PENDING if is_waiting else known.status
+    is_waiting = status == RUNNING or (status == PAUSED and not stays_paused)
+    trial.status = PENDING if is_waiting else status
     if plan.runs:
         session.apply_overrides(trial)
-    replay_results(trial, known)
+    replay_results(trial, plan.trial)
     with session.checkpoints.restoring(trial, plan):
         restore_past(session.experiment.folder, trial, plan)
     return trial

@@ -1,4 +1,4 @@
-"""The keys that trackers' callbacks are given, and what those do without them."""
+"""Find the keys in trackers' callbacks, which the record must not hold, and supply them at a resume."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ray.tune import Callback
 
-from tune_resume._integrations.callbacks import tracker_internals as trackers
+from tune_resume._integrations.callbacks.tracker_internals import is_mlflow, is_wandb
 from tune_resume._secrets.recognition import password_in
 from tune_resume._secrets.references import is_reference
 from tune_resume.errors import ResumeError
@@ -25,7 +25,7 @@ _MLFLOW = {
 def keys_of(callbacks: Iterable[Callback] | None) -> dict[str, str]:
     """Return the secrets that callbacks hold, each with the environment variable that can stand for it."""
     keys = {}
-    for callback in filter(trackers.is_wandb, callbacks or ()):
+    for callback in filter(is_wandb, callbacks or ()):
         with contextlib.suppress(OSError, TypeError, ValueError):  # it has no such file
             text = Path(callback.api_key_path).expanduser().read_text()
             keys[text.partition("\n")[0].strip()] = _WANDB["api_key"]
@@ -41,8 +41,8 @@ def is_masked(pickled: bytes) -> bool:
 
 
 def give_keys_back(callbacks: Iterable[Callback], keys: Mapping[str, str]) -> None:
-    """Settle the keys that loading has not filled in, from `keys` or from the environment."""
-    values = {**os.environ, **{variable: key for key, variable in keys.items()}}
+    """Set the keys that loading has not filled in, from `keys` or from the environment."""
+    values = os.environ | {variable: key for key, variable in keys.items()}
     for callback, name, variable, value in _settings(callbacks):
         if value.strip("*") and not is_reference(value):
             continue
@@ -56,8 +56,15 @@ def give_keys_back(callbacks: Iterable[Callback], keys: Mapping[str, str]) -> No
 
 
 def _settings(callbacks: Iterable[Callback] | None) -> Iterator[tuple[Callback, str, str, str]]:
+    """Yield each setting that may be a secret: its callback, its name, its variable and its value."""
     for callback in callbacks or ():
-        known = _WANDB if trackers.is_wandb(callback) else _MLFLOW if trackers.is_mlflow(callback) else {}
-        for name, variable in known.items():
-            if isinstance(value := getattr(callback, name, None), str) and value:
+        if is_wandb(callback):
+            variables = _WANDB
+        elif is_mlflow(callback):
+            variables = _MLFLOW
+        else:
+            continue
+        for name, variable in variables.items():
+            value = getattr(callback, name, None)
+            if isinstance(value, str) and value:
                 yield callback, name, variable, value

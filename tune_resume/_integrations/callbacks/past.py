@@ -1,4 +1,4 @@
-"""What callbacks have already heard of an experiment when an attempt begins."""
+"""What earlier attempts have reported to an experiment's callbacks."""
 
 import itertools
 import json
@@ -10,8 +10,7 @@ from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.rows import Row
 from tune_resume._plan.plan import TrialPlan
 from tune_resume._ray.protocols import Trial
-from tune_resume._results import encoding as results
-from tune_resume._results.encoding import without_config
+from tune_resume._results.encoding import as_json, reported, without_config
 from tune_resume._results.repeats import Difference, comparable, differences
 
 
@@ -31,19 +30,23 @@ class Past:
         # An older release or plain Ray ran it first, and gave its runs no tags.
         self.began_untagged = not self.is_fork and not (attempts[0].uid and attempts[0].kind == "launch")
         self._known = experiment.trials
-        self._first_runs = {p.trial.id: _FirstRuns(p.trial.with_cut) for p in plans if p.runs}
+        self._first_runs = {plan.trial.id: _FirstRuns(plan.trial.with_cut) for plan in plans if plan.runs}
 
-    def run_name(self, trial_id: str) -> str:
-        """Return what a trial's run is known by. It changes where the user has discarded its history."""
-        branch = self._known[trial_id].branch if trial_id in self._known else 0
-        return f"{trial_id}-{branch + 1}" if branch else trial_id
+    def run_name(self, trial: Trial) -> str:
+        """Return the name of a trial's run. It changes where the user has discarded the trial's history."""
+        known = self._known.get(trial.trial_id)
+        return f"{trial.trial_id}-{known.branch + 1}" if known and known.branch else trial.trial_id
+
+    def is_branch(self, trial: Trial) -> bool:
+        """Tell whether a trial was forked or taken back, and so is not expected to have an earlier run."""
+        return self.is_fork or self.run_name(trial) != trial.trial_id
 
     def history(self, trial: Trial, after: float = 0) -> Iterator[dict[str, Any]]:
         """Yield the results that a trial keeps, from after an iteration on."""
         rows = self.plans[trial.trial_id].trial.history if trial.trial_id in self.plans else []
         if after:  # from the end, so that the earlier ones are not read
             rows = [*itertools.takewhile(lambda row: row.iteration > after, reversed(rows))][::-1]
-        return (results.reported(row) for row in rows if row.iteration > after)
+        return (reported(row) for row in rows if row.iteration > after)
 
     def has_history(self, trial: Trial) -> bool:
         return trial.trial_id in self.plans and self.plans[trial.trial_id].trial.has_rows
@@ -55,7 +58,7 @@ class Past:
 
     def last_result(self, trial: Trial) -> dict[str, Any]:
         """Return the last result that a trial keeps, or an empty one."""
-        return results.reported(self.plans[trial.trial_id].trial.last_row) if self.has_history(trial) else {}
+        return reported(self.plans[trial.trial_id].trial.last_row) if self.has_history(trial) else {}
 
     def has_reported(self, trial: Trial, metric: str) -> bool:
         """Tell whether a trial that this resume brings has had a metric, by its flat name, in any result."""
@@ -67,10 +70,10 @@ class Past:
     def first_run(self, trial: Trial, result: Mapping[str, Any]) -> dict[str, Any]:
         """Return the result that the same step had before the interruption, or an empty one."""
         row = self._first_row(trial, result["training_iteration"])
-        return results.reported(row) if row else {}
+        return reported(row) if row else {}
 
     def warn_if_changed(self, listener: str, trial: Trial, result: Mapping[str, Any]) -> None:
-        """Say so if a step that `listener` does not hear of again has come out differently."""
+        """Say so if a step that is not passed to `listener` again has come out differently."""
         kept = f"{listener} keeps the first values of repeated steps"
         if self.is_plain:
             self.contained.warn_once(kept, f"{kept}. Only safe_restore() checks that they are the same.")
@@ -82,15 +85,16 @@ class Past:
     def difference(self, trial: Trial, result: Mapping[str, Any]) -> Difference | None:
         """Return the first metric in which a step differs from its first run, if it had one."""
         iteration = result["training_iteration"]
-        if not (row := self._first_row(trial, iteration)):
+        row = self._first_row(trial, iteration)
+        if not row:
             return None
-        reported = json.loads(results.as_json(without_config(result)))
         first = comparable(row.values, rllib=self.is_rllib)
-        again = comparable(reported, rllib=self.is_rllib)
+        again = comparable(json.loads(as_json(without_config(result))), rllib=self.is_rllib)
         return next(iter(differences(iteration, first, again).values()), None)
 
     def _first_row(self, trial: Trial, iteration: int) -> Row | None:
-        return runs.get(iteration) if (runs := self._first_runs.get(trial.trial_id)) else None
+        runs = self._first_runs.get(trial.trial_id)
+        return runs.get(iteration) if runs else None
 
 
 class _FirstRuns:

@@ -1,4 +1,4 @@
-"""Stand in for the callbacks that a resume would mislead, and keep what they remember in the journal."""
+"""Put proxies in front of the callbacks that a resume would mislead, and journal their states."""
 
 import logging
 import pickle
@@ -12,10 +12,10 @@ import ray
 from ray.tune import Callback
 
 from tune_resume._experiment.experiment import Experiment
-from tune_resume._integrations.callbacks import tracker_internals as trackers
 from tune_resume._integrations.callbacks.past import Past
-from tune_resume._integrations.callbacks.proxy import StandIn
-from tune_resume._integrations.callbacks.stateful import Stateful, is_stateful
+from tune_resume._integrations.callbacks.proxy import CallbackProxy
+from tune_resume._integrations.callbacks.stateful import StatefulProxy, is_stateful
+from tune_resume._integrations.callbacks.tracker_internals import is_mlflow, is_wandb
 from tune_resume._integrations.mlflow.runs import MlflowRuns
 from tune_resume._integrations.wandb.runs import WandbRuns
 from tune_resume._pickles import portable
@@ -31,47 +31,58 @@ _SLOW_SNAPSHOT_S = 1.0
 
 
 class CallbackStates:
-    """The stand-ins of an attempt's callbacks. `is_cut_short` tells whether unfinished trials will go on."""
+    """The proxies of an attempt's callbacks. `is_cut_short` tells whether unfinished trials will go on."""
 
     def __init__(
         self, controller: Controller, experiment: Experiment, past: Past, is_cut_short: Callable[[], bool]
     ) -> None:
-        self._experiment, self._past, self._is_cut_short = experiment, past, is_cut_short
-        self._stand_ins: dict[str, StandIn] = {}
+        self._experiment = experiment
+        self._past = past
+        self._is_cut_short = is_cut_short
+        self._proxies: dict[str, CallbackProxy] = {}  # by the names under which their states are stored
         self._counts = Counter[str]()
         # An empty snapshot is needed only to outdate one of callbacks that have been replaced.
         self._last = None if experiment.callback_snapshots else pickle.dumps({})
-        controller.stand_in_for_callbacks([self._stand_in_for(each) for each in controller.callbacks])
+        controller.stand_in_for_callbacks(list(map(self._proxy_for, controller.callbacks)))
 
     @property
     def stateful(self) -> list[str]:
-        return [name for name, stand_in in self._stand_ins.items() if isinstance(stand_in, Stateful)]
+        """The names of the callbacks that have a `get_state` of their own."""
+        return [name for name, proxy in self._proxies.items() if isinstance(proxy, StatefulProxy)]
 
     def snapshot(self) -> bytes | None:
-        """Return a pickle of what the callbacks remember, or None if the last one still holds."""
-        pickles, record, began = {}, self._experiment.record, time.monotonic()
-        for name, stand_in in self._stand_ins.items():
+        """Return a pickle of the callbacks' states, or None if the last one still holds."""
+        began = time.monotonic()
+        blobs = self._experiment.record.blobs
+        pickles = {}
+        for name, proxy in self._proxies.items():
             with self._past.contained(f"The state of {name} is not saved, so a resume starts it anew"):
-                if (remembered := stand_in.remembered()) is not None:
-                    pickles[name] = portable.dumps(remembered, record.blobs, partial(self._identify, name))
+                state = proxy.state_for_resume()
+                if state is not None:
+                    pickles[name] = portable.dumps(state, blobs, partial(self._identify, name))
         if time.monotonic() - began > _SLOW_SNAPSHOT_S:
             self._past.contained.warn_once(
                 "slow callbacks",
                 f"Saving the state of {' and '.join(self.stateful)} takes over {_SLOW_SNAPSHOT_S:g} s, "
                 "and trials wait for it after each checkpoint. Keep less in get_state().",
             )
-        last, self._last = self._last, pickle.dumps(pickles)
-        return self._last if self._last != last else None
 
-    def go_on(self, trials: Mapping[str, Trial], with_states: bool) -> None:
+        data = pickle.dumps(pickles)
+        if data == self._last:
+            return None
+        self._last = data
+        return data
+
+    def restore(self, trials: Mapping[str, Trial], with_states: bool) -> None:
         """Take up a resume's trials. Callbacks that the user has just replaced go on without states."""
         pickles = self._read()
-        for name, stand_in in self._stand_ins.items():
+        for name, proxy in self._proxies.items():
             with self._past.contained(f"{name} does not go on from where it was"):
-                is_kept = name in pickles and (with_states or not isinstance(stand_in, Stateful))
-                stand_in.go_on(self._load(pickles[name], trials) if is_kept else None, trials)
+                is_kept = name in pickles and (with_states or not isinstance(proxy, StatefulProxy))
+                proxy.on_resume(self._load(pickles[name], trials) if is_kept else None, trials)
 
     def _identify(self, name: str, item: object) -> portable.Id | None:
+        """Return the id of an object in a state that a resume makes anew, or cannot have."""
         if isinstance(item, ray.tune.experiment.Trial):
             return "trial", item.trial_id
         if isinstance(item, Checkpoint) and item.path == self._experiment.folder.path(relative_path(item)):
@@ -99,21 +110,22 @@ class CallbackStates:
             )
         return {}
 
-    def _stand_in_for(self, callback: Callback) -> Callback:
-        kind, outer = type(callback).__name__, callback
+    def _proxy_for(self, callback: Callback) -> Callback:
+        """Return what Tune calls for a callback: one proxy, one proxy inside another, or the callback."""
+        kind = type(callback).__name__
         self._counts[kind] += 1
         name = kind if self._counts[kind] == 1 else f"{kind} {self._counts[kind]}"
+
+        outer = callback
         with self._past.contained(f"The trials' runs in {name} start anew at each resume"):
-            if trackers.is_mlflow(callback):
+            if is_mlflow(callback):
                 contract.require("mlflow")
-                outer = self._stand_ins[f"{name}'s runs"] = MlflowRuns(
-                    callback, self._past, self._is_cut_short
-                )
-            elif trackers.is_wandb(callback):
+                outer = MlflowRuns(callback, self._past, self._is_cut_short)
+            elif is_wandb(callback):
                 contract.require("wandb")
-                outer = self._stand_ins[f"{name}'s runs"] = WandbRuns(
-                    callback, self._past, self._is_cut_short
-                )
+                outer = WandbRuns(callback, self._past, self._is_cut_short)
+        if outer is not callback:
+            self._proxies[f"{name}'s runs"] = outer
         if is_stateful(callback):
-            outer = self._stand_ins[name] = Stateful(outer, self._past, name)
+            outer = self._proxies[name] = StatefulProxy(outer, self._past, name)
         return outer

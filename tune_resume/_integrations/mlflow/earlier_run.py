@@ -27,9 +27,9 @@ class ResumedRun:
         self.params: Mapping[str, str] = run.data.params
         self.iteration: float = run.data.metrics.get("training_iteration", 0)
         self.is_aligned = False
-        self.heard: list[dict[str, Any]] = []  # this attempt's results, while the run may yet be replaced
+        self.results: list[dict[str, Any]] = []  # those of this attempt, while the run may yet be replaced
         self._last_steps = {metric.key: metric.step for metric in run.data.to_proto().metrics}
-        self._ahead: dict[tuple[int, str], Any] = {}  # its newest points after the trial's history
+        self._ahead: dict[tuple[int, str], Any] = {}  # by step and key, the points after the trial's history
         self._abandoned: set[tuple[int, str]] = set()  # those of them that came from results
 
     def align(self, last_kept_step: float, is_from_result: Callable[[str], bool]) -> None:
@@ -44,7 +44,7 @@ class ResumedRun:
         self._abandoned = {(step, key) for step, key in self._ahead if is_from_result(key)}
 
     def has_abandoned_values(self, up_to_step: float = math.inf) -> bool:
-        """Tell whether it holds values that the trial has rolled back, and has not reported again."""
+        """Tell whether the run holds values that the trial has rolled back, and has not reported again."""
         return any(step <= up_to_step for step, _ in self._abandoned)
 
     def log(self, step: int, metrics: dict[str, object]) -> None:
@@ -52,17 +52,17 @@ class ResumedRun:
         from mlflow.entities import Metric
 
         now_ms = int(time.time() * 1000)
-        news = []
+        batch = []
         for key, value in _numbers_in(metrics).items():
             self._abandoned.discard((step, key))
             shown = self._ahead.pop((step, key), None)
             if shown is None:
-                news.append(Metric(key, value, now_ms, step))
+                batch.append(Metric(key, value, now_ms, step))
             elif shown.value != value and not (math.isnan(shown.value) and math.isnan(value)):
                 # The clock of the machine that logged it first may have been ahead.
-                news.append(Metric(key, value, max(now_ms, shown.timestamp + 1), step))
-        if news:
-            self._client.log_batch(self.id, metrics=news)
+                batch.append(Metric(key, value, max(now_ms, shown.timestamp + 1), step))
+        if batch:
+            self._client.log_batch(self.id, metrics=batch)
 
 
 def _numbers_in(metrics: dict[str, object]) -> dict[str, float]:

@@ -10,9 +10,8 @@ from urllib.request import url2pathname
 from ray.tune import Callback
 
 from tune_resume._common.containment import contained
-from tune_resume._integrations.callbacks import tracker_internals as trackers
+from tune_resume._integrations.callbacks.tracker_internals import is_mlflow
 
-_VARIABLE = "MLFLOW_TRACKING_URI"
 _SQLITE = re.compile(r"(?P<scheme>sqlite(\+\w+)?:///)(?P<path>[^?]+)(?P<options>.*)")
 
 
@@ -23,7 +22,7 @@ def stores_of(callbacks: Iterable[Callback]) -> dict[str, str]:
     """
     stores = {}
     with contained("A resume from another folder may log to another MLflow store"):
-        for callback in filter(trackers.is_mlflow, callbacks):
+        for callback in filter(is_mlflow, callbacks):
             import mlflow
 
             store = _absolute(str(callback.tracking_uri or mlflow.get_tracking_uri()))
@@ -37,7 +36,7 @@ def stores_of(callbacks: Iterable[Callback]) -> dict[str, str]:
 
 def point_at_stores(callbacks: Iterable[Callback], stores: Mapping[str, str]) -> None:
     """Give callbacks that are yet to be set up the earlier meaning of their URIs, if this machine has it."""
-    for callback in filter(trackers.is_mlflow, callbacks):
+    for callback in filter(is_mlflow, callbacks):
         if store := stores.get(_given_to(callback)):
             path = _path_of(store)
             if path is None or path.exists():
@@ -45,7 +44,7 @@ def point_at_stores(callbacks: Iterable[Callback], stores: Mapping[str, str]) ->
 
 
 def _given_to(callback: Callback) -> str:
-    return str(callback.tracking_uri or os.environ.get(_VARIABLE, ""))
+    return str(callback.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI", ""))
 
 
 def _path_of(uri: str) -> Path | None:

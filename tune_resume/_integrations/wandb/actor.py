@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from tune_resume._ray.patches import Function, patched
+from tune_resume._ray.patches import Function, around, patched
 from tune_resume._results.repeats import comparable
 
 logger = logging.getLogger(__name__)
@@ -23,13 +23,13 @@ logger = logging.getLogger(__name__)
 OURS = "tune_resume"  # the kind of the items that we put among Ray's
 _ABANDONED = "tune_resume/abandoned"  # in a run's summary
 
-# Its kind and its content. Ray's hold a result, a checkpoint's path, or None for the end.
+# The kind and the content of an item. Ray's hold a result, a checkpoint's path, or None for the end.
 Item = tuple[object, Any]
 
 
 @dataclass(frozen=True)
 class Opening:
-    """The first item of a queue."""
+    """The first item of a queue, with what the actor needs to choose a run."""
 
     attempt: int
     must_exist: bool  # the run with the plain id, unless it was deleted
@@ -55,7 +55,7 @@ def resuming(actor: Any) -> type:
         import wandb
 
         self.queue = inbox = _Inbox(self.queue)
-        with patched(wandb, "init", lambda init: functools.partial(_open_run, inbox, init)):
+        with patched(wandb, "init", around(functools.partial(_open_run, inbox))):
             actor.run(self)
 
     return type(actor.__name__, (actor,), {"run": run})
@@ -82,7 +82,7 @@ class _Inbox:
             if isinstance(content, dict):
                 if content.get("training_iteration", math.inf) <= self.logged_until:
                     continue
-                self.logged_until = 0  # an earlier step is news from now on, as under PBT
+                self.logged_until = 0  # an earlier step is logged from now on, as under PBT
             if kind != OURS:
                 return kind, content
 
@@ -139,7 +139,8 @@ def _last_iteration(summary: Mapping[str, Any]) -> int:
 
 def _agrees(inbox: _Inbox, summary: Mapping[str, object], is_rllib: bool) -> bool:
     """Read ahead to a run's last step, and tell whether the trial has the same results up to there."""
-    if not (last := _last_iteration(summary)):
+    last = _last_iteration(summary)
+    if not last:
         return True
     for content in inbox.look_ahead():
         match content:

@@ -2,20 +2,40 @@
 
 import contextlib
 import pickle
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+import ray
+
+from tune_resume._common.containment import ignored
+from tune_resume._common.wording import listed
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._pickles import portable
+from tune_resume._pickles.configs import ConfigPickler
 from tune_resume._pickles.store import PickleStore
-from tune_resume._ray import registry
+from tune_resume._ray import contract, placeholder_names, registry
 from tune_resume._ray.tuner import TunerFile
 from tune_resume._record.entries import read_snapshot
 from tune_resume._record.events import Snapshot
 from tune_resume._resume.other_ray import shapes
-from tune_resume._resume.other_ray.placeholders import load_configs
-from tune_resume._resume.other_ray.refusal import refuse_over
+from tune_resume.errors import IncompatibleRecord
+
+
+def launch_placeholders(
+    experiment: Experiment, store: PickleStore
+) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which Tune names the objects of `param_space` as the launch's Ray did.
+
+    The recorded configs refer to those objects by name, and releases hash the names differently.
+    """
+    if _configs_load(experiment, store):
+        return contextlib.nullcontext()
+    contract.require("other ray")
+    for algorithm in placeholder_names.ALGORITHMS:
+        with placeholder_names.hashed_with(algorithm):
+            if _configs_load(experiment, store):
+                return placeholder_names.hashed_with(algorithm)
+    return contextlib.nullcontext()  # the fault is another, which is reported where the configs are needed
 
 
 def verify_pickles(
@@ -26,24 +46,35 @@ def verify_pickles(
     recorded: str,
 ) -> list[str]:
     """Refuse what does not load, and return a note for each state that this Ray would ignore."""
-    verdict = _Verdict()
+    loader = _Loader()
     with registry.classes_left_alone():
-        parts = _load_arguments(verdict, store, supplied)
-        _load_registrations(verdict, store, registered_anew)
-        _load_states(verdict, experiment, with_callbacks="callbacks" not in supplied)
+        parts = loader.load_arguments(store, supplied)
+        loader.load_registrations(store, registered_anew)
+        loader.load_states(experiment, with_callbacks="callbacks" not in supplied)
         if "param_space" in parts:
-            with verdict.loading("A trial's config") as values:
-                values += load_configs(experiment, store, parts["param_space"])
-    refuse_over(verdict.faults, recorded)
-    return list(dict.fromkeys(verdict.notes))
+            with loader.loading("A trial's config") as values:
+                values += _load_configs(experiment, store, parts["param_space"])
+    refuse_faults(loader.faults, recorded)
+    return list(dict.fromkeys(loader.notes))
 
 
-@dataclass
-class _Verdict:
-    """What does not load, and what loads but is ignored."""
+def refuse_faults(faults: Iterable[str], recorded: str) -> None:
+    """Raise if there is any fault. `recorded` is the version of Ray that wrote the faulty data."""
+    if distinct := list(dict.fromkeys(faults)):
+        text = f"The experiment does not carry over from Ray {recorded} to Ray {ray.__version__}:"
+        raise IncompatibleRecord(
+            f"{listed(text, distinct)}\n"
+            f"Nothing has changed. Resume under that release: pip install 'ray[tune,rllib]=={recorded}'. "
+            "If another package is the cause, `tune-resume requirements PATH` lists the recorded versions."
+        )
 
-    faults: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+
+class _Loader:
+    """Loads pickles, and collects what does not load and what loads but is ignored."""
+
+    def __init__(self) -> None:
+        self.faults: list[str] = []
+        self.notes: list[str] = []
 
     @contextlib.contextmanager
     def loading(self, what: str) -> Iterator[list[object]]:
@@ -62,37 +93,54 @@ class _Verdict:
             if names := ", ".join(shapes.unused(item)):
                 self.notes.append(f"This Ray's {kind} has no use for {names}, so what that held is ignored.")
 
+    def load_arguments(self, store: PickleStore, supplied: Collection[str]) -> dict[str, Any]:
+        parts = {}
+        for name in sorted(store.digests.keys() - {"registry"}):
+            with self.loading(f"The recorded {'Tuner' if name == 'tuner' else name}") as values:
+                parts[name] = store.get(name, dry=True)
+                if name == "tuner":
+                    if "callbacks" not in (*store.digests, *supplied):
+                        values.append(TunerFile(parts[name]).run_config.callbacks)
+                elif name not in supplied:
+                    values.append(parts[name])
+        return parts
 
-def _load_arguments(verdict: _Verdict, store: PickleStore, supplied: Collection[str]) -> dict[str, Any]:
-    parts = {}
-    for name in sorted(store.digests.keys() - {"registry"}):
-        with verdict.loading(f"The recorded {'Tuner' if name == 'tuner' else name}") as values:
-            parts[name] = store.get(name, dry=True)
-            if name == "tuner":
-                if "callbacks" not in (*store.digests, *supplied):
-                    values.append(TunerFile(parts[name]).run_config.callbacks)
-            elif name not in supplied:
-                values.append(parts[name])
-    return parts
+    def load_registrations(self, store: PickleStore, anew: Collection[tuple[str, str]]) -> None:
+        entries = {}
+        with self.loading("A registration"):
+            entries = store.registrations(dry=True)
+        for (category, name), data in entries.items():
+            if (category, name) not in anew:
+                with self.loading(f"The {category} {name!r}") as values:
+                    values.append(pickle.loads(data))
+
+    def load_states(self, experiment: Experiment, with_callbacks: bool) -> None:
+        newest: list[Snapshot] = [snapshot for _, snapshot in experiment.snapshots[-1:]]
+        newest += experiment.searcher_snapshots[-1:]
+        if with_callbacks:
+            newest += experiment.callback_snapshots[-1:]
+
+        for snapshot in newest:
+            members = {}
+            with self.loading(f"The snapshot {snapshot.name}"):
+                if data := read_snapshot(experiment.record, snapshot):  # any Ray passes a damaged one over
+                    members = pickle.loads(data)
+            for name, member in members.items():
+                if isinstance(member, bytes):
+                    with self.loading(f"The saved state of {name!r}") as values:
+                        values.append(
+                            portable.loads(member, experiment.record.blobs, lambda key: key, dry=True)
+                        )
 
 
-def _load_registrations(verdict: _Verdict, store: PickleStore, anew: Collection[tuple[str, str]]) -> None:
-    entries = {}
-    with verdict.loading("A registration"):
-        entries = store.registrations(dry=True)
-    for (category, name), data in entries.items():
-        with verdict.loading(f"The {category} {name!r}") as values:
-            values += [] if (category, name) in anew else [pickle.loads(data)]
+def _load_configs(experiment: Experiment, store: PickleStore, param_space: dict[str, object]) -> list[object]:
+    pickler = ConfigPickler.for_space(param_space, store.blobs)
+    texts = {trial.points[-1].pickled_config for trial in experiment.in_order()}
+    return [pickler.loads(text, dry=True) for text in texts]
 
 
-def _load_states(verdict: _Verdict, experiment: Experiment, with_callbacks: bool) -> None:
-    newest: list[Snapshot] = [snapshot for _, snapshot in experiment.snapshots[-1:]]
-    newest += experiment.searcher_snapshots[-1:]
-    record = experiment.record
-    for snapshot in (*newest, *(experiment.callback_snapshots[-1:] if with_callbacks else ())):
-        members: dict[str, object] = {}
-        with verdict.loading(f"The snapshot {snapshot.name}"):  # a damaged one is passed over, under any Ray
-            members = pickle.loads(data) if (data := read_snapshot(record, snapshot)) else {}
-        for name, member in ((name, each) for name, each in members.items() if isinstance(each, bytes)):
-            with verdict.loading(f"The saved state of {name!r}") as values:
-                values.append(portable.loads(member, record.blobs, lambda key: key, dry=True))
+def _configs_load(experiment: Experiment, store: PickleStore) -> bool:
+    with ignored():
+        _load_configs(experiment, store, store.get("param_space", dry=True))
+        return True
+    return False

@@ -1,4 +1,4 @@
-"""Whether Tune's objects, unpickled from another release, have the attributes that this release expects.
+"""Tell whether Tune's objects from another release have the attributes that this release expects.
 
 Unpickling runs no constructor, so a new attribute would be missed only in mid-run, and a renamed one never.
 """
@@ -34,15 +34,19 @@ def unused(item: object) -> list[str]:
     if not (type(item).__module__.startswith(_TUNES) and _has_plain_state(item)):
         return []
     known = {word for cls in _tunes_bases(type(item)) for word in _words_of(cls)}
-    is_empty = {
-        name: type(value) in (bool, type(None), list, dict, set) and not value
+    return [
+        name
         for name, value in vars(item).items()
-    }
-    return [name for name in vars(item) if name.rpartition("__")[2] not in known and not is_empty[name]]
+        if name.rpartition("__")[2] not in known and not _is_empty(value)
+    ]
+
+
+def _is_empty(value: object) -> bool:
+    return type(value) in (bool, type(None), list, dict, set) and not value
 
 
 def _has_plain_state(item: object) -> bool:
-    """Tell whether a pickle has all of its attributes. A class that chooses its state knows best."""
+    """Tell whether an object is pickled with all of its attributes, as no class of it chooses its state."""
     return all("__getstate__" not in vars(cls) for cls in type(item).__mro__[:-1])
 
 
@@ -51,8 +55,10 @@ def _tunes_bases(cls: type) -> list[type]:
 
 
 def _always_set(cls: type) -> Iterator[str]:
+    """Yield the attributes that Tune's constructors assign, as far up as each calls its parent's."""
     for base in cls.__mro__:
-        if (constructor := vars(base).get("__init__")) is None:
+        constructor = vars(base).get("__init__")
+        if constructor is None:
             continue
         code = getattr(inspect.unwrap(constructor), "__code__", None)
         if base in _tunes_bases(cls):
@@ -61,10 +67,16 @@ def _always_set(cls: type) -> Iterator[str]:
             return
 
 
+def _constructor_body(cls: type) -> Iterator[ast.stmt]:
+    for node in ast.parse(_source_of(cls)).body:
+        for member in getattr(node, "body", ()):
+            if isinstance(member, ast.FunctionDef) and member.name == "__init__":
+                yield from member.body
+
+
 def _assigned_by(cls: type) -> Iterator[str]:
-    members = (member for node in ast.parse(_source_of(cls)).body for member in getattr(node, "body", ()))
-    constructors = (each for each in members if isinstance(each, ast.FunctionDef) and each.name == "__init__")
-    for statement in (statement for constructor in constructors for statement in constructor.body):
+    """Yield the attributes that a class's own constructor assigns outside of any branch."""
+    for statement in _constructor_body(cls):
         match statement:
             case ast.Assign([ast.Attribute(ast.Name("self"), name)]) | ast.AnnAssign(
                 ast.Attribute(ast.Name("self"), name), _, ast.expr()
