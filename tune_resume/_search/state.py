@@ -25,7 +25,7 @@ from tune_resume._record.entries import read_snapshot
 from tune_resume._record.events import ERROR, PAUSED, PENDING, Snapshot
 from tune_resume._record.record import Record
 from tune_resume._results import encoding as results
-from tune_resume._search.allocations import Allocations
+from tune_resume._search.scheduler_proxy import Allocations
 from tune_resume._search.lost_trials import LostTrials
 from tune_resume._search.searcher_calls import SearcherCalls, make_again
 from tune_resume._search.snapshots import dumps, loads
