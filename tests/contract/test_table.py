@@ -1,6 +1,7 @@
 """The contract table against the installed Ray, and against our own source."""
 
 import ast
+import configparser
 import inspect
 import pkgutil
 import re
@@ -29,6 +30,20 @@ def test_this_ray_has_every_name_that_a_feature_needs(feature):
     faults = [fault for name in names if (fault := name.fault())]
     assert not faults, f"With Ray {ray.__version__}: {names[0].loss}. docs/architecture.md says what to do."
     assert not ray.is_initialized()
+
+
+def test_our_quick_reader_finds_the_rows_that_configparser_does():
+    parser = configparser.ConfigParser(delimiters="=", interpolation=None)
+    parser.optionxform = str
+    parser.read(PACKAGE / "_ray/contract.ini")
+    expected = []
+    for feature in parser.sections():
+        rows = dict(parser[feature])
+        loss = rows.pop("loss")
+        for key, members in rows.items():
+            expected += [(feature, loss, key, name) for name in re.sub(r"\([^)]*\)", "", members).split()]
+    table = contract.table()
+    assert [(n.feature, n.loss, f"{n.owner} {n.releases}".strip(), n.member) for n in table] == expected
 
 
 def is_function(name):

@@ -1,6 +1,5 @@
-"""Our contract with Ray: reads `contract.ini`, and checks the installed release against it."""
+"""This module reads `contract.ini`, and checks the installed release of Ray against it."""
 
-import configparser
 import dis
 import functools
 import inspect
@@ -9,12 +8,13 @@ import re
 import sys
 from collections.abc import Iterator
 from importlib import resources
+from inspect import Parameter
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
 from tune_resume.errors import ResumeError, UnsupportedRay
 
-_MEMBER = re.compile(r"(\w+)(?:\((.*?)\))?", re.DOTALL)
+_MEMBER = re.compile(r"(\w+)(\(.*?\))?")
 _MORE = "..."  # ends a list of parameters after which Ray may have optional ones
 _ANY = ("*",)  # the parameters of a function whose wrapper passes on whatever it gets
 _TRACING = "_ray_trace_ctx"  # a parameter that Ray adds to the signatures of an actor's methods
@@ -70,19 +70,22 @@ class Name(NamedTuple):
 
 @functools.cache
 def table() -> list[Name]:
-    """Return every name in the table."""
-    parser = configparser.ConfigParser(delimiters="=", interpolation=None)
-    parser.optionxform = str  # type: ignore[assignment, method-assign]
-    parser.read_string(resources.files(__package__).joinpath("contract.ini").read_text())
+    """Return every name in the table.
+
+    Every worker reads the table as it starts, and `configparser` would take several times as long.
+    """
+    text = resources.files(__package__).joinpath("contract.ini").read_text()
     names = []
-    for feature in parser.sections():
-        rows = dict(parser[feature])
-        loss = rows.pop("loss")
-        for key, members in rows.items():
+    for line in text.replace("\n ", " ").splitlines():  # an indented line continues a row
+        key, _, value = line.partition(" = ")
+        if line.startswith("["):
+            feature = line.strip("[]")
+        elif key == "loss":
+            loss = value
+        elif not line.startswith("#"):
             owner, _, releases = key.partition(" ")
-            for match in _MEMBER.finditer(members):
-                member, listed = match.groups()
-                parameters = None if listed is None else tuple(listed.replace(",", " ").split())
+            for member, listed in _MEMBER.findall(value):
+                parameters = tuple(listed[1:-1].replace(",", " ").split()) if listed else None
                 names.append(Name(feature, loss, owner, member, releases, parameters))
     return names
 
@@ -100,14 +103,15 @@ def require_member(owner: object, member: str) -> None:
 
 
 def require_row(target: str) -> None:
-    """Raise `UnsupportedRay` if "module:path" has changed, or a function in its row, which it works with."""
+    """Raise `UnsupportedRay` if "module:path" has changed, or another function in its row of the table."""
     named = _named(target)
     row = [name for name in table() if name.owner == named.owner and name.feature == named.feature]
     _require([name for name in row if name.parameters is not None and name.is_present()])
 
 
 def _require(names: list[Name]) -> None:
-    if faults := [fault for name in names if (fault := name.fault())]:
+    faults = list(filter(None, map(Name.fault, names)))
+    if faults:
         raise unsupported(faults)
 
 
@@ -122,7 +126,9 @@ def is_expected(target: str) -> bool:
 
 
 def _named(target: str) -> Name:
-    return next(name for name in table() if str(name) == target.replace(":", "."))
+    """Return the table's entry for "module:path"."""
+    dotted = target.replace(":", ".")
+    return next(name for name in table() if dotted.endswith(name.member) and str(name) == dotted)
 
 
 def has_member(owner: object, member: str) -> bool:
@@ -134,7 +140,7 @@ def has_member(owner: object, member: str) -> bool:
     if inspect.getattr_static(owner, member, owner) is not owner or hasattr(owner, member):
         return True
     return isinstance(owner, type) and any(
-        member in code.co_names and member in _attributes_set_by(code) for code in _methods_of(owner)
+        member in code.co_names and member in attributes_set_by(code) for code in _methods_of(owner)
     )
 
 
@@ -151,10 +157,10 @@ def explained(error: Exception) -> ResumeError:
     if isinstance(error, ResumeError):
         return error
     owner = getattr(error, "obj", None)  # of the attribute that is missing
-    module = getattr(error, "name", None) if isinstance(error, ImportError) else _module_of(owner)
-    is_rays = (module or "").partition(".")[0] == "ray"
+    module = error.name if isinstance(error, ImportError) else _module_of(owner)
     result = ResumeError(f"Recording failed with {error!r}.")
-    result = unsupported([f"something ({error})"]) if is_rays else result
+    if str(module).partition(".")[0] == "ray":
+        result = unsupported([f"something ({error})"])
     result.__cause__ = error
     return result
 
@@ -169,28 +175,32 @@ def _signature(owner: object, member: str) -> inspect.Signature:
     """Return a function's parameters as its callers see them, without annotations."""
     found = list(inspect.signature(getattr(owner, member)).parameters.values())
     is_method = isinstance(owner, type) and isinstance(inspect.getattr_static(owner, member), FunctionType)
-    if is_method and found[0].kind != found[0].VAR_POSITIONAL:
+    if is_method and found[0].kind != Parameter.VAR_POSITIONAL:
         del found[0]
-    own = [one for one in found if one.name != _TRACING]
-    return inspect.Signature([one.replace(annotation=one.empty) for one in own])
+    return inspect.Signature(
+        [parameter.replace(annotation=parameter.empty) for parameter in found if parameter.name != _TRACING]
+    )
 
 
 def _fits(found: inspect.Signature, listed: tuple[str, ...]) -> bool:
     """Tell whether a function takes the listed parameters in their order, and no others unless allowed."""
     wanted = [name for name in listed if name != _MORE]
     given = list(found.parameters.values())
-    if any(one.kind == one.VAR_POSITIONAL for one in given):  # which stands for those that it does not name
-        given = [one for one in given if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-        wanted = wanted[: sum(one.kind != one.KEYWORD_ONLY for one in given)]
-    if [_as_listed(one) for one in given[: len(wanted)]] != wanted:
+    # `*args` stands for the parameters that the function does not name.
+    if any(parameter.kind == Parameter.VAR_POSITIONAL for parameter in given):
+        variadic = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
+        given = [parameter for parameter in given if parameter.kind not in variadic]
+        wanted = wanted[: sum(parameter.kind != parameter.KEYWORD_ONLY for parameter in given)]
+    if list(map(_as_listed, given[: len(wanted)])) != wanted:
         return False
+
     others = given[len(wanted) :]
     if _MORE not in listed:
         return not others
-    return all(one.default is not one.empty or one.kind == one.VAR_KEYWORD for one in others)
+    return all(other.default is not other.empty or other.kind == other.VAR_KEYWORD for other in others)
 
 
-def _as_listed(parameter: inspect.Parameter) -> str:
+def _as_listed(parameter: Parameter) -> str:
     return f"{parameter.name}=" if parameter.kind == parameter.KEYWORD_ONLY else parameter.name
 
 
@@ -201,12 +211,15 @@ def _module_of(owner: object) -> str:
 
 
 def _methods_of(cls: type) -> Iterator[CodeType]:
-    members = (member for base in cls.__mro__ for member in vars(base).values())
-    return (inspect.unwrap(member).__code__ for member in members if isinstance(member, FunctionType))
+    for base in cls.__mro__:
+        for member in vars(base).values():
+            if isinstance(member, FunctionType):
+                yield inspect.unwrap(member).__code__
 
 
 @functools.cache
-def _attributes_set_by(code: CodeType) -> set[str]:
+def attributes_set_by(code: CodeType) -> set[str]:
+    """Return the names of the attributes that a function's code assigns to."""
     return {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}
 
 
