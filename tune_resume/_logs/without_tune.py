@@ -1,4 +1,4 @@
-"""A loop's result.json, progress.csv and TensorBoard events, which Tune's own loggers write."""
+"""This module has Tune's own loggers write the logs of a hand-written loop."""
 
 import shutil
 import tempfile
@@ -22,7 +22,9 @@ class Logs:
     """The logs of one trial. On a disk they are written in place, and otherwise staged and uploaded."""
 
     def __init__(self, trial_folder: Folder, lease: Lease, contained: Containment) -> None:
-        self._stored, self._lease, self._contained = trial_folder, lease, contained
+        self._stored = trial_folder
+        self._lease = lease
+        self._contained = contained
         self.local_path = trial_folder.root if trial_folder.is_local else tempfile.mkdtemp()
         self.loggers: list[LoggerCallback] = []
 
@@ -33,11 +35,12 @@ class Logs:
             stage_logs(trial, cut, self._stored)
         for kind in LOGGERS:
             with self._contained(_LOSS):
-                protect_logs(loggers := [kind()])
+                logger = kind()
+                protect_logs([logger])
                 if known and cut:
-                    add_rows(loggers, trial, known, cut.rows)
-                loggers[0].log_trial_start(trial)
-                self.loggers += loggers
+                    add_rows([logger], trial, known, cut.rows)
+                logger.log_trial_start(trial)
+                self.loggers.append(logger)
         self.upload()
 
     def add(self, trial: Trial, result: dict[str, object]) -> None:

@@ -3,7 +3,7 @@
 import copy
 import tempfile
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import cast
 
 import pandas
 from pyarrow.fs import FileSystem, LocalFileSystem
@@ -25,14 +25,13 @@ def storage_to_read(parent: str, name: str, filesystem: FileSystem) -> StorageCo
 
 def trial_to_read(trainable: str, name: str, storage: StorageContext, **arguments: object) -> protocols.Trial:
     """Return a trial that cannot run, and needs no registered trainable. `arguments` are those of `Trial`."""
-    trial: Any = Trial(trainable, storage=copy.copy(storage), stub=True, **arguments)
+    trial = Trial(trainable, storage=copy.copy(storage), stub=True, **arguments)
     trial.custom_trial_name = name
-    made: protocols.Trial = trial
-    return made
+    return cast(protocols.Trial, trial)
 
 
 class Analysis(tune.ExperimentAnalysis):  # type: ignore[misc]
-    """Takes each trial's history from `rows_of` its id."""
+    """An `ExperimentAnalysis` that gets each trial's history by calling `rows_of` with its id."""
 
     def __init__(
         self,

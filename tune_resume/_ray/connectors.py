@@ -17,6 +17,7 @@ def register(name: str, cls: type) -> None:
 
 
 def reset_to(classes: dict[str, type]) -> None:
+    """Make these the only connectors that the user has registered."""
     for name in custom():
         del sys.modules[_MODULE].ALL_CONNECTORS[name]
     for name, cls in classes.items():

@@ -1,7 +1,6 @@
-"""Tune's controller, which Ray keeps private, and the turns of its loop at which we step in."""
+"""This module adapts Tune's controller, which Ray keeps private, and lists the methods that we wrap."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import ray
@@ -10,12 +9,12 @@ from ray.tune.execution import class_cache
 from ray.tune.execution.tune_controller import TuneController
 from ray.tune.schedulers import TrialScheduler
 
-from tune_resume._ray.patches import Function, patch, patched
+from tune_resume._ray.patches import Function, around, patch, patched
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.space import Resolvers
 
 # A supervisor's method -> the controller's method that it stands in for.
-_TURNS = {
+_WRAPPED = {
     "step": "step",
     "save_state": "checkpoint",
     "write_state": "save_to_dir",
@@ -36,8 +35,21 @@ _TURNS = {
     "stop_trial": "_schedule_trial_stop",
 }
 
+_TRIAL_COLLECTIONS = (
+    "_trials",
+    "_live_trials",
+    "_pending_trials",
+    "_paused_trials",
+    "_stopped_trials",
+    "_failed_trials",
+    "_pending_trials_list",
+    "_resources_to_pending_trials",
+    "_trials_to_cache",
+    "_trial_metadata",
+)
 
-class _Last(Callback):  # type: ignore[misc]
+
+class _LastSetup(Callback):  # type: ignore[misc]
     """Stands at the end of a list of callbacks until its `setup`."""
 
     def __init__(self, callbacks: list[Callback], setup: Callable[[], None]) -> None:
@@ -64,28 +76,30 @@ class Controller:
 
     @property
     def is_supervised(self) -> bool:
-        return _TURNS["process_result"] in vars(self.tunes)
+        return _WRAPPED["process_result"] in vars(self.tunes)
 
     @property
     def is_failing_fast(self) -> bool:
         return bool(self.tunes._fail_fast and self.tunes._has_errored)
 
     def supervise(self, supervisor: Any) -> None:
-        """Have the supervisor's methods called at each turn, with Tune's own method as the first argument."""
-        for turn, name in _TURNS.items():
-            patch(self.tunes, name, partial(partial, getattr(supervisor, turn)))
-        patch(self.tunes._callbacks, "on_trial_result", partial(partial, supervisor.tell_callbacks))
-        patch(self.tunes._actor_manager, "next", partial(partial, supervisor.await_event))
-        ours = {*_TURNS.values(), "__getstate__"}  # Tune saves every attribute
-        patch(
-            self.tunes, "__getstate__", lambda get: lambda: {k: v for k, v in get().items() if k not in ours}
-        )
+        """Have the supervisor's methods called in place of Tune's, which they get as their first argument."""
+
+        def get_state(original: Function) -> dict[str, object]:  # Tune saves every attribute, even a patch
+            patches = {*_WRAPPED.values(), "__getstate__"}
+            return {name: value for name, value in original().items() if name not in patches}
+
+        for ours, name in _WRAPPED.items():
+            patch(self.tunes, name, around(getattr(supervisor, ours)))
+        patch(self.tunes._callbacks, "on_trial_result", around(supervisor.tell_callbacks))
+        patch(self.tunes._actor_manager, "next", around(supervisor.await_event))
+        patch(self.tunes, "__getstate__", around(get_state))
 
     def wrap_scheduler(self, wrapper: TrialScheduler) -> None:
         patch(self.tunes, "_scheduler_alg", lambda _: wrapper)
 
     def stand_in_for_callbacks(self, stand_ins: list[Callback]) -> None:
-        """Have Tune call these. `callbacks` stays as it is, since that list is also the user's."""
+        """Have Tune call `stand_ins`. `callbacks` stays as it is, since that list is also the user's."""
         patch(self.tunes._callbacks, "_callbacks", lambda _: stand_ins)
 
     def for_scheduler(self) -> object:
@@ -104,16 +118,12 @@ class Controller:
 
     def forget_trials(self) -> None:
         """Take out the trials that Tune has restored, of which none has started."""
-        tunes = self.tunes
-        by_status = tunes._pending_trials, tunes._paused_trials, tunes._stopped_trials, tunes._failed_trials
-        queues = tunes._pending_trials_list, tunes._resources_to_pending_trials
-        to_save = tunes._trials_to_cache, tunes._trial_metadata
-        for trials in (tunes._trials, tunes._live_trials, *by_status, *queues, *to_save):
-            trials.clear()
+        for name in _TRIAL_COLLECTIONS:
+            getattr(self.tunes, name).clear()
 
     def after_other_setups(self, setup: Callable[[], None]) -> None:
         """From a callback's `setup`, have this called once the callbacks after it are set up too."""
-        self.callbacks.append(_Last(self.callbacks, setup))
+        self.callbacks.append(_LastSetup(self.callbacks, setup))
 
     def serialize(self, trial: Trial) -> None:
         """Have Tune turn a trial into text now, which it keeps for its state file."""
@@ -158,4 +168,4 @@ class Controller:
             with patched(class_cache, "DEFAULT_ENV_VARS", lambda usual: usual | variables):
                 return get(trainable)
 
-        patch(self.tunes._class_cache, "get", lambda get: partial(get_class, get))
+        patch(self.tunes._class_cache, "get", around(get_class))

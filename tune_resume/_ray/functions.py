@@ -5,18 +5,15 @@ from types import FunctionType
 
 from ray.cloudpickle import cloudpickle_fast
 
-from tune_resume._ray.patches import Function, patch_on_import
+from tune_resume._ray.patches import Function, around, patch_on_import
 
 
 def on_each_loaded(step: Callable[[FunctionType], None]) -> None:
-    """Have `step` see each such function that this process loads from now on, once it has its globals."""
+    """Call `step` with each function that is unpickled by value from now on, once it has its globals."""
 
-    def followed(fill: Function) -> Function:
-        def fill_and_tell(function: FunctionType, state: object) -> None:
-            fill(function, state)
-            step(function)
-
-        return fill_and_tell
+    def fill_and_tell(fill: Function, function: FunctionType, state: object) -> None:
+        fill(function, state)
+        step(function)
 
     module = cloudpickle_fast._function_setstate.__module__  # which differs between releases
-    patch_on_import(f"{module}:_function_setstate", followed)
+    patch_on_import(f"{module}:_function_setstate", around(fill_and_tell))

@@ -31,7 +31,9 @@ def write_at_once(loggers: Iterable[LoggerCallback], trial: Trial) -> bool:
 
     Returns False if a logger has yet to open the trial's file.
     """
-    for logger in (logger for logger in loggers if isinstance(logger, TBXLoggerCallback)):
+    for logger in loggers:
+        if not isinstance(logger, TBXLoggerCallback):
+            continue
         if trial not in logger._trial_writer:
             return False
         writer = logger._trial_writer[trial].file_writer.event_writer
@@ -41,9 +43,12 @@ def write_at_once(loggers: Iterable[LoggerCallback], trial: Trial) -> bool:
 
 def write_log(kind: type[LoggerCallback], trial: Trial, rows: Sequence[dict[str, object]]) -> None:
     """Write results with a new logger of this kind. TensorBoard's events get the results' own times."""
-    logger, is_tensorboard, time = kind(), kind is TBXLoggerCallback, None
+    is_tensorboard = kind is TBXLoggerCallback
+    logger = kind()
     protect_logs([logger])
     logger.log_trial_start(trial)
+
+    time = None  # of the row that is being written
     if is_tensorboard:
         with ignored():  # it is only faster
             write_at_once([logger], trial)
@@ -52,6 +57,7 @@ def write_log(kind: type[LoggerCallback], trial: Trial, rows: Sequence[dict[str,
     for row in counted(f"Writing the logs of trial {trial} with {kind.__name__}", rows):
         time = row.get("timestamp")
         logger.log_trial_result(0, trial, row)
+
     if is_tensorboard and not trial.is_finished():
         logger._trial_result[trial] = {}  # or it writes the summary of a finished trial
     logger.log_trial_end(trial)

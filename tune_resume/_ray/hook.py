@@ -11,10 +11,13 @@ from ray._private.runtime_env import setup_hook
 from ray.experimental import internal_kv as kv
 
 from tune_resume._common.garbage import collected_rarely
-from tune_resume._ray.patches import Function, patch, patch_on_import
+from tune_resume._ray.patches import Function, around, patch, patch_on_import
 
 _VARIABLE = ray._private.ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR
-_for_future_actors: list[Callable[[], dict[str, str]]] = [dict]  # the last gives their variables
+
+# The last of these functions returns the variables of a new actor. The first is `equip_future_actors`'s, or
+# `dict` for none, and each open `giving_actors` block adds one. The list is global, as is the patch of Ray.
+_for_future_actors: list[Callable[[], dict[str, str]]] = [dict]
 
 
 def export(pickled_setup: bytes, is_optional: bool = False, prefix: str = "") -> dict[str, str]:
@@ -24,11 +27,7 @@ def export(pickled_setup: bytes, is_optional: bool = False, prefix: str = "") ->
     """
     # There is one slot, so ours calls the job's own.
     users_hook = ray.get_runtime_context().runtime_env.get("env_vars", {}).get(_VARIABLE)
-    variable, run_hook, claim = (
-        _VARIABLE,
-        setup_hook.load_and_execute_setup_hook,
-        ClusterKV(prefix).key("hook"),
-    )
+    warned_key = ClusterKV(prefix).key("hook")
 
     def tune_resume_setup() -> None:  # pickled by value, so that it can speak where we are not installed
         import importlib.util
@@ -38,8 +37,10 @@ def export(pickled_setup: bytes, is_optional: bool = False, prefix: str = "") ->
         import socket
 
         # Actors inherit it through Ray. A Ray that the trial starts by itself would wait for it in vain.
-        os.environ.pop(variable, None)
-        os.environ.update({variable: users_hook} if users_hook else {})
+        os.environ.pop(_VARIABLE, None)
+        if users_hook:
+            os.environ[_VARIABLE] = users_hook
+
         try:
             if importlib.util.find_spec("tune_resume") is None:
                 raise RuntimeError(
@@ -53,9 +54,10 @@ def export(pickled_setup: bytes, is_optional: bool = False, prefix: str = "") ->
         except Exception as error:
             if not is_optional:
                 raise
-            if not kv._internal_kv_put(claim, b"1", overwrite=False):
+            if not kv._internal_kv_put(warned_key, b"1", overwrite=False):
                 logging.getLogger("tune_resume").warning("Some workers run as under plain Ray: %r", error)
-        if users_hook and (fault := run_hook(users_hook)):
+
+        if users_hook and (fault := setup_hook.load_and_execute_setup_hook(users_hook)):
             raise RuntimeError(fault)
 
     runtime_env = {"worker_process_setup_hook": tune_resume_setup}
@@ -74,9 +76,9 @@ def before_first_task(step: Callable[[], None]) -> None:
             pending.pop()()
             return original(*args, **options)
 
+    manager = ray._private.worker.global_worker.function_actor_manager
     for name in ("load_actor_class", "get_execution_info"):
-        manager = ray._private.worker.global_worker.function_actor_manager
-        patch(manager, name, lambda original: functools.partial(load, original))
+        patch(manager, name, around(load))
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class ClusterKV:
         return f"TuneRegistry:{self.prefix}:tune_resume/{topic}".encode()
 
     def is_first(self, topic: str) -> bool:
-        """Leave a mark, and say whether nobody had."""
+        """Leave a mark, and tell whether no other process had left it before."""
         is_shared = self.prefix and kv._internal_kv_initialized()
         return not (is_shared and kv._internal_kv_put(self.key(topic), b"1", overwrite=False))
 
@@ -106,15 +108,16 @@ class ClusterKV:
 
 def equip_future_actors(pickled_setup: bytes) -> None:
     """Give each new actor the setup. Outside Tune nothing passes a runtime_env to RLlib's actors."""
-    _step_into_actor_creation()
-    _for_future_actors[:1] = [functools.partial(export, pickled_setup)]
+    _wrap_actor_creation()
+    _for_future_actors[0] = functools.partial(export, pickled_setup)
 
 
 @contextlib.contextmanager
 def giving_actors(variables: dict[str, str]) -> Iterator[None]:
-    """Give the actors that are started in a block these variables, in place of that setup."""
-    _step_into_actor_creation()
-    _for_future_actors.append(given := variables.copy)
+    """Give the actors that are started in a block these variables, in place of any other setup."""
+    _wrap_actor_creation()
+    given = variables.copy
+    _for_future_actors.append(given)
     try:
         yield
     finally:
@@ -122,7 +125,7 @@ def giving_actors(variables: dict[str, str]) -> Iterator[None]:
 
 
 @functools.cache
-def _step_into_actor_creation() -> None:
+def _wrap_actor_creation() -> None:
     patch(ray.actor.ActorClass, "_remote", lambda create: functools.partialmethod(_with_hook, create))
 
 
@@ -145,10 +148,11 @@ def use_registry_prefix(prefix: str) -> None:
     """Make this worker look names up under the experiment's prefix first, and the job's second."""
 
     def switch(registry: Any) -> object:
-        jobs, contains = type(registry)(), registry.contains
+        of_job = type(registry)()
+        contains = registry.contains
         registry._prefix = prefix
-        patch(registry, "contains", lambda _: lambda *key: contains(*key) or jobs.contains(*key))
-        patch(registry, "get", lambda get: lambda *key: (get if contains(*key) else jobs.get)(*key))
+        patch(registry, "contains", lambda _: lambda *key: contains(*key) or of_job.contains(*key))
+        patch(registry, "get", lambda get: lambda *key: get(*key) if contains(*key) else of_job.get(*key))
         return registry
 
     patch_on_import("ray.tune.registry:_global_registry", switch)

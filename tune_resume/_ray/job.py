@@ -61,14 +61,12 @@ def variables() -> dict[str, str]:
 
 
 def unrecorded_settings() -> list[str]:
+    """Return the keys of the job's runtime_env that a resume has to be given again."""
     settings = _runtime_env()
-    if _is_under_uv_run() and _UV_RUN.match(str(settings.get("py_executable"))):
+    is_under_uv = "UV_RUN_RECURSION_DEPTH" in os.environ or "UV" in os.environ
+    if is_under_uv and _UV_RUN.match(str(settings.get("py_executable"))):
         del settings["py_executable"]  # Ray's own, which only gives workers the driver's packages
     return [key for key in _UNRECORDED if settings.get(key)]
-
-
-def _is_under_uv_run() -> bool:
-    return "UV_RUN_RECURSION_DEPTH" in os.environ or "UV" in os.environ
 
 
 def inherited_by_workers() -> dict[str, str]:
@@ -95,7 +93,10 @@ def _runtime_env() -> dict[str, dict[str, str]]:
 
 def _raylet_of_cluster() -> psutil.Process | None:
     argument = f"--raylet_socket_name={ray._private.worker._global_node.raylet_socket_name}"
-    return next((p for p in psutil.process_iter(["cmdline"]) if argument in (p.info["cmdline"] or ())), None)
+    for process in psutil.process_iter(["cmdline"]):
+        if argument in (process.info["cmdline"] or ()):
+            return process
+    return None
 
 
 def _own_raylet() -> psutil.Process | None:

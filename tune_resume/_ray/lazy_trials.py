@@ -15,20 +15,20 @@ class LazyTrial(Trial):  # type: ignore[misc]
         self.__dict__.update(trial_id=trial_id, status=Trial.TERMINATED, _build=build)
 
     def __getattr__(self, name: str) -> Any:
-        self.wake()
+        self._become_real()
         return getattr(self, name)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        self.wake()
+        self._become_real()
         return self.__reduce_ex__(protocol)
 
     def __getstate__(self) -> Any:
-        self.wake()
+        self._become_real()
         return self.__getstate__()
 
-    def wake(self) -> None:
-        own = self.__dict__
-        built = own["_build"]()
-        del own["_build"]
-        own.update(vars(built) | own)
+    def _become_real(self) -> None:
+        attributes = self.__dict__  # since a missing attribute would lead back here
+        built = attributes["_build"]()
+        del attributes["_build"]
+        attributes.update(vars(built) | attributes)  # what was set meanwhile stays
         self.__class__ = type(built)

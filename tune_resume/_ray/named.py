@@ -11,15 +11,17 @@ from tune_resume._ray.patches import patched
 
 
 def made_by_this_job(except_for: Collection[object]) -> list[Named]:
-    """Return those that the user's code in this job has made, apart from the ones with these handles."""
-    actor_ids = {each._actor_id.binary() for each in except_for if isinstance(each, ray.actor.ActorHandle)}
-    group_ids = {each.id.hex() for each in except_for if isinstance(each, PlacementGroup)}
+    """Return the named actors and groups that the user has made in this job, except for these handles."""
+    actor_ids = {
+        handle._actor_id.binary() for handle in except_for if isinstance(handle, ray.actor.ActorHandle)
+    }
+    group_ids = {handle.id.hex() for handle in except_for if isinstance(handle, PlacementGroup)}
     found = [*_actors(actor_ids), *_placement_groups(group_ids)]
     return sorted(found, key=lambda thing: thing["name"])
 
 
 def exists(thing: Named) -> bool:
-    """Tell whether this job's trials would find it."""
+    """Tell whether this job's trials would find the actor or the placement group."""
     if thing["kind"] == "placement group":
         return _group_id(thing["name"]) is not None
     namespace = thing["namespace"] or ray.get_runtime_context().namespace

@@ -44,12 +44,16 @@ def patch(owner: object, name: str, change: Callable[[Any], object]) -> None:
 def patched(owner: object, name: str, change: Callable[[Any], object]) -> Iterator[None]:
     """Apply `patch` for the length of a block."""
     with _lock:
-        was_own, before = name in vars(owner), vars(owner).get(name)
+        was_own = name in vars(owner)
+        before = vars(owner).get(name)
         patch(owner, name, change)
         try:
             yield
         finally:
-            setattr(owner, name, before) if was_own else delattr(owner, name)
+            if was_own:
+                setattr(owner, name, before)
+            else:
+                delattr(owner, name)
 
 
 def patch_on_import(target: str, change: Callable[[Any], object]) -> None:
@@ -66,13 +70,14 @@ def patch_on_import(target: str, change: Callable[[Any], object]) -> None:
             owner = functools.reduce(getattr, owners, module)
             original: Any = getattr(owner, name, None)
             patch(owner, name, change)
-            if isinstance(wrapper := getattr(owner, name), FunctionType):
+            wrapper = getattr(owner, name)
+            if isinstance(wrapper, FunctionType):
                 functools.update_wrapper(wrapper, original)  # Ray pickles the methods of actors by name
-            for other in (
-                () if owners or wrapper is original else list(sys.modules.values())
-            ):  # `from` imports
-                if type(other) is ModuleType and vars(other).get(name) is original:
-                    setattr(other, name, wrapper)
+
+            if not owners and wrapper is not original:  # other modules may have it by a `from` import
+                for other in list(sys.modules.values()):
+                    if type(other) is ModuleType and vars(other).get(name) is original:
+                        setattr(other, name, wrapper)
         except Exception as error:
             if loss := contract.loss_without(target):
                 contained.warn_once(loss, f"{loss}, because of {error!r}.")

@@ -7,7 +7,7 @@ replaces the methods of the original with copies that no longer share its global
 import contextlib
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 import ray
 from ray import cloudpickle
@@ -15,7 +15,7 @@ from ray.experimental import internal_kv as kv
 from ray.tune import registry as tune_registry
 from ray.tune.trainable import Trainable, wrap_function
 
-from tune_resume._ray.patches import patched
+from tune_resume._ray.patches import Function, around, patched
 
 Entries = dict[tuple[str, str], bytes]  # (category, name) -> pickle
 
@@ -61,15 +61,21 @@ def rllib_algorithms() -> list[str]:
     return [*ALGORITHMS, "__fake", "__sigmoid_fake_data", "__parameter_tuning"]
 
 
-def write(entries: Mapping[tuple[str, str], bytes]) -> None:
+def write(entries: Entries) -> None:
+    """Register these pickles."""
     follow_current_job()
-    _registry._to_flush.update({(CATEGORIES[kind], name): data for (kind, name), data in entries.items()})
+    _registry._to_flush.update(_under_tunes_categories(entries))
     if kv._internal_kv_initialized():
         _registry.flush_values()
 
 
+def _under_tunes_categories(entries: Entries) -> Entries:
+    return {(CATEGORIES[category], name): data for (category, name), data in entries.items()}
+
+
 @contextlib.contextmanager
 def restored_afterwards() -> Iterator[None]:
+    """Undo, after a block, what the block has registered."""
     before = read()
     try:
         yield
@@ -86,11 +92,15 @@ def shutting_down_afterwards() -> Iterator[None]:
 
     As it starts, Ray moves the registered names and the arguments of `with_parameters` into its stores.
     """
-    owners = (getattr(hook, "__self__", None) for hook in ray._private.worker._post_init_hooks)
-    arguments = [
-        (o, dict(o.to_flush), dict(o.references)) for o in owners if isinstance(o, ParameterRegistry)
-    ]
-    waiting, prefix, added = dict(_registry._to_flush), _registry._prefix, Entries()
+    arguments = []
+    for hook in ray._private.worker._post_init_hooks:
+        owner = getattr(hook, "__self__", None)
+        if isinstance(owner, ParameterRegistry):
+            arguments.append((owner, dict(owner.to_flush), dict(owner.references)))
+    waiting = dict(_registry._to_flush)
+    prefix = _registry._prefix
+
+    added = {}
     follow_current_job()
     try:
         yield
@@ -102,7 +112,8 @@ def shutting_down_afterwards() -> Iterator[None]:
         _registry._to_flush.update(waiting)
         _registry._prefix = prefix
         for owner, values, references in arguments:
-            owner.to_flush, owner.references = values, references
+            owner.to_flush = values
+            owner.references = references
 
 
 @contextlib.contextmanager
@@ -111,7 +122,8 @@ def classes_left_alone() -> Iterator[None]:
 
     The original's methods would be replaced by copies that refer to the block's objects in Ray's store.
     """
-    module, copies = sys.modules["ray.cloudpickle.cloudpickle"], dict[str, object]()
+    module = sys.modules["ray.cloudpickle.cloudpickle"]
+    copies: dict[str, object] = {}
 
     def track(tracker_id: str | None, cls: object) -> object:
         if tracker_id is not None:  # with the same id, a worker takes the copy and the original for one class
@@ -126,7 +138,9 @@ def classes_left_alone() -> Iterator[None]:
 def protect_from_unpickling(definitions: Iterable[object]) -> None:
     """Keep older pickles of these classes from being loaded over them, which would undo an edit."""
     module = sys.modules["ray.cloudpickle.cloudpickle"]
-    for cls in (definition for definition in definitions if isinstance(definition, type)):
+    for cls in definitions:
+        if not isinstance(cls, type):
+            continue
         if tracker_id := module._DYNAMIC_CLASS_TRACKER_BY_CLASS.pop(cls, None):
             module._DYNAMIC_CLASS_TRACKER_BY_ID.pop(tracker_id, None)
 
@@ -136,16 +150,12 @@ def follow_current_job() -> None:
     hooks = ray._private.worker._post_init_hooks
     if _forget_job not in hooks:
         hooks.insert(0, _forget_job)
-    if _is_stale():
+
+    is_driver = ray.is_initialized() and ray._private.worker.global_worker.mode == ray.SCRIPT_MODE
+    if is_driver and _registry._prefix not in (None, ray.get_runtime_context().get_job_id()):
         carried = read()
         _forget_job()
         write(carried)
-
-
-def _is_stale() -> bool:
-    if not ray.is_initialized() or ray._private.worker.global_worker.mode != ray.SCRIPT_MODE:
-        return False
-    return _registry._prefix not in (None, ray.get_runtime_context().get_job_id())
 
 
 def _forget_job() -> None:
@@ -155,22 +165,21 @@ def _forget_job() -> None:
 def registered_by(function: Callable[[], object]) -> Entries:
     """Call `function`, and return what it registered."""
     entries: Entries = {}
-    register = _registry.register
 
-    def note(category: str, key: str, value: object) -> None:
+    def note(register: Function, category: str, key: str, value: object) -> None:
         register(category, key, value)
         if category in _OUR_NAMES:
             entries[_OUR_NAMES[category], key] = cloudpickle.dumps(value)
 
-    with patched(_registry, "register", lambda _: note):
+    with patched(_registry, "register", around(note)):
         function()
     return entries
 
 
 @contextlib.contextmanager
 def overlaid(entries: Entries) -> Iterator[None]:
-    """Show this process alone `entries`, and whatever it registers, over the job's, for a block."""
-    own = {(CATEGORIES[category], name): data for (category, name), data in entries.items()}
+    """For a block, lay `entries` and what the block registers over the job's, in this process only."""
+    own = _under_tunes_categories(entries)
 
     def register(category: str, key: str, value: object) -> None:
         own[category, key] = cloudpickle.dumps(value)
@@ -203,6 +212,7 @@ def trainable_class(trainable: object) -> Trainable:
 
 
 def is_rllib(trainable: object) -> bool:
+    """Tell whether a trainable, or the one with this name, is an RLlib algorithm."""
     if isinstance(trainable, str):
         if ("trainable", trainable) not in read():
             return trainable in rllib_algorithms()

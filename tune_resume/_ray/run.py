@@ -19,8 +19,15 @@ from tune_resume._ray.controller import Controller
 from tune_resume._ray.history import LOGGERS
 
 _FROM_SPEC = (
-    *("time_budget_s", "num_samples", "checkpoint_config", "max_failures", "resources_per_trial"),
-    *("trial_name_creator", "trial_dirname_creator", "export_formats", "restore"),
+    "time_budget_s",
+    "num_samples",
+    "checkpoint_config",
+    "max_failures",
+    "resources_per_trial",
+    "trial_name_creator",
+    "trial_dirname_creator",
+    "export_formats",
+    "restore",
 )
 _FROM_CALL = ("metric", "mode", "verbose", "log_to_file", "sync_config", "fail_fast", "reuse_actors")
 
@@ -30,11 +37,15 @@ class TuneCall:
 
     def __init__(self) -> None:
         contract.require("recording")
-        frames = (f for f in _frames(sys._getframe()) if f.f_globals.get("__name__") == "ray.tune.tune")
-        self._frame = next((frame for frame in frames if frame.f_code.co_name == "run"), None)
-        if not self._frame:
+        for frame in _frames(sys._getframe()):
+            if frame.f_globals.get("__name__") == "ray.tune.tune" and frame.f_code.co_name == "run":
+                break
+        else:
             raise contract.unsupported(["a call of tune.run around this callback"])
-        self._thread, self._locals = threading.get_ident(), dict(self._frame.f_locals)
+
+        self._frame = frame
+        self._thread = threading.get_ident()
+        self._locals = dict(frame.f_locals)
         self._experiment = self._locals["experiments"][0]
         self.controller = Controller(self._locals["runner"])
         self.interrupt: threading.Event = self._locals["experiment_interrupted_event"]  # ends Tune's loop
@@ -43,13 +54,12 @@ class TuneCall:
         self.location = self._storage.experiment_fs_path, self._storage.storage_filesystem
         self.was_asked_to_resume = bool(self._locals.get("resume") or self._locals.get("resume_config"))
         self.has_resumed: bool = self.controller.tunes.resumed
-        self.is_from_tuner = self._frame.f_back is not None and (
-            self._frame.f_back.f_globals.get("__name__") == "ray.tune.impl.tuner_internal"
-        )
+        caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
+        self.is_from_tuner = caller == "ray.tune.impl.tuner_internal"
 
     def is_active(self) -> bool:
         """Tell whether the call is still on its stack. Tune tells nobody when another `setup` raises."""
-        return any(frame is self._frame for frame in _frames(sys._current_frames().get(self._thread)))
+        return self._frame in _frames(sys._current_frames().get(self._thread))
 
     @property
     def limitation(self) -> str | None:
@@ -58,14 +68,16 @@ class TuneCall:
             return "it runs several experiments at once"
         if not isinstance(self.spec["run"], str):
             return "its trainable is itself searched"
-        is_supported = search.is_supported(self.controller.search_alg)
-        return None if is_supported else "it has a SearchAlgorithm of its own"
+        if not search.is_supported(self.controller.search_alg):
+            return "it has a SearchAlgorithm of its own"
+        return None
 
     @property
     def resume_choices(self) -> tuple[bool, bool, bool] | None:
         """What Tune was asked to resume, as `Tuner.restore`'s three flags. None if they cannot say it."""
         if config := self._locals.get("resume_config"):
-            unfinished, errored = config.unfinished.value, config.errored.value
+            unfinished = config.unfinished.value
+            errored = config.errored.value
             if config.finished.value != "skip" or unfinished == "restart":
                 return None
             return unfinished == "resume", errored == "resume", errored == "restart"
@@ -85,16 +97,19 @@ class TuneCall:
         return not hasattr(type(self._storage), "experiment_driver_staging_path")
 
     def arguments(self) -> dict[str, Any]:
-        """Return enough to call `tune.run` again."""
-        given, reporter = self._locals["run_or_experiment"], self._locals.get("progress_reporter")
-        is_experiment = isinstance(given, tune.Experiment | list)
+        """Return the arguments that are needed to call `tune.run` again."""
+        trainable = self._locals["run_or_experiment"]
+        stopper = None
+        if isinstance(trainable, tune.Experiment | list):
+            trainable = self.spec["run"]
+            stopper = self._experiment.stopper
+
+        reporter = self._locals.get("progress_reporter")
         objects = space.objects_of(self.controller.resolvers)
         return {
-            "trainable": self.spec["run"] if is_experiment else given,
+            "trainable": trainable,
             "param_space": space.filled(self.spec["config"], objects.__getitem__),
-            "stop": self.spec["stop"]
-            or self._locals["stop"]
-            or (self._experiment.stopper if is_experiment else None),
+            "stop": self.spec["stop"] or self._locals["stop"] or stopper,
             "searcher": search.pristine(self.controller.search_alg),
             "scheduler": self.controller.tunes.scheduler_alg,
             "random": search.random_state(),

@@ -25,6 +25,7 @@ def decode(value: object, faults: list[Exception] | None = None) -> Any:
 
 
 def holds_object_references(trial_state: str) -> bool:
+    """Tell whether a saved trial refers to objects in the store of a Ray that is gone."""
     return b"object_ref_deserializer".hex() in trial_state
 
 

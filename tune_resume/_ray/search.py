@@ -3,6 +3,7 @@
 import copy
 import random
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy
@@ -22,6 +23,7 @@ def is_supported(search_alg: SearchAlgorithm) -> bool:
 
 
 def suggests(search_alg: SearchAlgorithm) -> bool:
+    """Tell whether the search has a `Searcher`, and is not Tune's grid and random variants."""
     return isinstance(search_alg, SearchGenerator)
 
 
@@ -30,20 +32,26 @@ def pristine(search_alg: SearchAlgorithm) -> SearchAlgorithm:
     if suggests(search_alg):
         return SearchGenerator(search_alg.searcher)
     fresh = copy.copy(search_alg)
-    fresh._trial_generator, fresh._iterators, fresh._trial_iter = [], [], None
-    fresh._total_samples, fresh._finished, fresh._live_trials = 0, False, set()
+    fresh._trial_generator = []
+    fresh._iterators = []
+    fresh._trial_iter = None
+    fresh._total_samples = 0
+    fresh._finished = False
+    fresh._live_trials = set()
     return fresh
 
 
 def as_tune_builds(given: object, max_concurrent: int | None) -> SearchAlgorithm:
     """Return the search that `tune.run` makes of these arguments."""
-    given = tune.create_searcher(given) if isinstance(given, str) else given
+    if isinstance(given, str):
+        given = tune.create_searcher(given)
     if not given:
         return BasicVariantGenerator(max_concurrent=max_concurrent or 0)
     if is_supported(given):
         return given
-    needs_limiter = max_concurrent and not isinstance(given, ConcurrencyLimiter)
-    return SearchGenerator(ConcurrencyLimiter(given, max_concurrent) if needs_limiter else given)
+    if max_concurrent and not isinstance(given, ConcurrencyLimiter):
+        given = ConcurrencyLimiter(given, max_concurrent)
+    return SearchGenerator(given)
 
 
 def random_state() -> RandomState:
@@ -57,16 +65,15 @@ def set_random_state(state: RandomState | None) -> None:
     random.setstate(state[1] if state else random.Random().getstate())
 
 
-def limiter_of(search_alg: SearchAlgorithm) -> ConcurrencyLimiter | None:
-    searcher = getattr(search_alg, "searcher", None)
-    while searcher is not None and not isinstance(searcher, ConcurrencyLimiter):
+def _layers(searcher: object) -> Iterator[Any]:
+    """Yield a search, then its searcher, and then each searcher that the one before wraps."""
+    while searcher is not None:
+        yield searcher
         searcher = getattr(searcher, "searcher", None)
-    return searcher
 
 
-def metric_of(search_alg: SearchGenerator) -> Any:
-    """Return the innermost searcher's metric, since a wrapper copies it before Tune has set it."""
-    return innermost(search_alg).metric
+def limiter_of(search_alg: SearchAlgorithm) -> ConcurrencyLimiter | None:
+    return next((layer for layer in _layers(search_alg) if isinstance(layer, ConcurrencyLimiter)), None)
 
 
 def limits_itself(search_alg: SearchAlgorithm) -> bool:
@@ -93,20 +100,14 @@ def take_place(search_alg: SearchAlgorithm, trial_id: str) -> None:
 
 def innermost(search_alg: SearchAlgorithm) -> Any:
     """Return the searcher without the wrappers that limit or repeat it, or else the grid."""
-    searcher = search_alg
-    while getattr(searcher, "searcher", None) is not None:
-        searcher = searcher.searcher
-    return searcher
+    return list(_layers(search_alg))[-1]
 
 
 def takes_late_results(search_alg: SearchGenerator) -> bool:
     """Tell whether results may follow a trial's end. BOHB would count the trial as running for ever."""
     from ray.tune.search.bohb import TuneBOHB  # only now: it imports its library, if that is installed
 
-    searcher = search_alg
-    while searcher is not None and not isinstance(searcher, TuneBOHB):
-        searcher = getattr(searcher, "searcher", None)
-    return searcher is None
+    return not any(isinstance(layer, TuneBOHB) for layer in _layers(search_alg))
 
 
 def concurrency_of(search_alg: SearchAlgorithm) -> int | None:
@@ -115,6 +116,7 @@ def concurrency_of(search_alg: SearchAlgorithm) -> int | None:
 
 
 def set_concurrency(search_alg: SearchAlgorithm, limit: int, live: set[str]) -> None:
+    """Limit how many trials run at once. A new limiter counts the `live` trials as running."""
     if not suggests(search_alg):
         search_alg.max_concurrent = limit
     elif limiter := limiter_of(search_alg):
@@ -122,10 +124,12 @@ def set_concurrency(search_alg: SearchAlgorithm, limit: int, live: set[str]) -> 
         limiter._set_searcher_max_concurrency()
     else:
         search_alg.searcher = limiter = ConcurrencyLimiter(search_alg.searcher, limit)
-        limiter.live_trials, limiter.num_unfinished_live_trials = set(live), len(live)
+        limiter.live_trials = set(live)
+        limiter.num_unfinished_live_trials = len(live)
 
 
 def count_trials(search_alg: SearchAlgorithm, param_space: dict[str, object], num_samples: int) -> int:
+    """Return how many trials the search makes of this space in all."""
     if num_samples == -1:
         return sys.maxsize
     if suggests(search_alg):
@@ -173,7 +177,8 @@ def count_as_live(grid: BasicVariantGenerator, trial_ids: set[str]) -> None:
 
 def set_searcher(search_alg: SearchGenerator, searcher: object, suggested: int) -> None:
     """Put a searcher in place that has made this many suggestions."""
-    search_alg.searcher, search_alg._counter = searcher, suggested
+    search_alg.searcher = searcher
+    search_alg._counter = suggested
 
 
 def suggestions_of(search_alg: SearchGenerator) -> int:
@@ -186,26 +191,34 @@ def keys_read_by_optuna(search_alg: SearchAlgorithm) -> list[str]:
     That rules out subclasses, a space that is a function, a database, and samplers that we have not checked.
     """
     searcher: Any = getattr(search_alg, "searcher", None)
-    searcher = searcher.searcher if type(searcher) is ConcurrencyLimiter else searcher
+    if type(searcher) is ConcurrencyLimiter:
+        searcher = searcher.searcher
     if f"{type(searcher).__module__}.{type(searcher).__name__}" != _OPTUNA:
         return []
-    optuna, members = sys.modules["optuna"], vars(searcher)
-    study, metric = members.get("_ot_study"), members.get("_metric")
+
+    optuna = sys.modules["optuna"]
+    members = vars(searcher)
+    study = members.get("_ot_study")
     repeats = (
         type(getattr(study, "sampler", None)) in (optuna.samplers.TPESampler, optuna.samplers.RandomSampler)
         and type(getattr(study, "_storage", None)) is optuna.storages.InMemoryStorage
         and isinstance(members.get("_space"), dict)
     )
-    return ["training_iteration", *(metric if isinstance(metric, list) else [metric])] if repeats else []
+    if not repeats:
+        return []
+    metric: Any = members.get("_metric")
+    return ["training_iteration", *(metric if isinstance(metric, list) else [metric])]
 
 
 def load_saved(search_alg: SearchAlgorithm, folder: str) -> dict[str, Any]:
     """Take over the search that Tune saved in a local folder, and return its experiment's spec."""
-    saved = search_alg if suggests(search_alg) else BasicVariantGenerator()
-    saved.restore_from_dir(folder)
     if suggests(search_alg):
-        return dict(saved._experiment.spec)
-    search_alg._uuid_prefix, search_alg.max_concurrent = saved._uuid_prefix, saved.max_concurrent
+        search_alg.restore_from_dir(folder)
+        return dict(search_alg._experiment.spec)
+    saved = BasicVariantGenerator()
+    saved.restore_from_dir(folder)
+    search_alg._uuid_prefix = saved._uuid_prefix
+    search_alg.max_concurrent = saved.max_concurrent
     return dict(saved._iterators[0].unresolved_spec)
 
 

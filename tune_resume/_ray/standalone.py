@@ -33,16 +33,16 @@ class StandaloneTrial(Trial):  # type: ignore[misc]
         log_folder: str,
         **checkpoints: int | None,
     ) -> None:
-        keeping = _CheckpointConfig(**checkpoints)
         super().__init__(
             cls.__name__,
             config=config,
             trial_id=trial_id,
             storage=storage,
-            checkpoint_config=keeping,
+            checkpoint_config=_CheckpointConfig(**checkpoints),
             stub=True,
         )
-        self._cls, self._log_folder = cls, log_folder
+        self._cls = cls
+        self._log_folder = log_folder
         self.custom_trial_name = self.relative_logdir = self.storage.trial_dir_name = folder
 
     @property

@@ -6,6 +6,7 @@ from ray.tune.stopper import CombinedStopper, NoopStopper, Stopper, TimeoutStopp
 
 
 def rules_in(stopper: Stopper) -> list[Stopper]:
+    """Return the user's own stoppers among those that Tune has combined."""
     return [part for part in _parts(stopper) if not isinstance(part, TimeoutStopper | NoopStopper)]
 
 

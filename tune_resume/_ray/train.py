@@ -9,19 +9,23 @@ from types import SimpleNamespace
 from typing import Any
 
 _SESSION = "ray.train._internal.session"
-RESET, REPORT = f"{_SESSION}:_TrainSession.reset", f"{_SESSION}:_TrainSession.report"
+RESET = f"{_SESSION}:_TrainSession.reset"
+REPORT = f"{_SESSION}:_TrainSession.report"
 LOADED_CHECKPOINT = f"{_SESSION}:_TrainSession.loaded_checkpoint"
 NEXT_RESULT = f"{_SESSION}:_TrainSession.get_next"
 _FUNCTION = "ray.tune.trainable.function_trainable:FunctionTrainable"
-STEP, LOAD_CHECKPOINT = f"{_FUNCTION}.step", f"{_FUNCTION}.load_checkpoint"
+STEP = f"{_FUNCTION}.step"
+LOAD_CHECKPOINT = f"{_FUNCTION}.load_checkpoint"
 RETURNED = "__duplicate__"  # the key of a result that is no row, and that Tune's actor does not count
 PERSIST_CHECKPOINT = "ray.train._internal.storage:StorageContext.persist_current_checkpoint"
 
 # Ray Train v2. `fit` runs in the trial's actor, the manager in Train's controller, the context in a worker.
 FIT = "ray.train.v2.api.data_parallel_trainer:DataParallelTrainer.fit"
 _MANAGER = "ray.train.v2._internal.execution.checkpoint.checkpoint_manager:CheckpointManager"
-TAKE_REPORT, WRITE_SNAPSHOT = f"{_MANAGER}.after_report", f"{_MANAGER}._write_state_to_storage"
-DUMP_SNAPSHOT, LOAD_SNAPSHOT = f"{_MANAGER}._save_state", f"{_MANAGER}._load_state"
+TAKE_REPORT = f"{_MANAGER}.after_report"
+WRITE_SNAPSHOT = f"{_MANAGER}._write_state_to_storage"
+DUMP_SNAPSHOT = f"{_MANAGER}._save_state"
+LOAD_SNAPSHOT = f"{_MANAGER}._load_state"
 _CONTEXT = "ray.train.v2._internal.execution.context"
 CHECKPOINT_GETTERS = (
     f"{_CONTEXT}:TrainContext.get_checkpoint",
@@ -92,11 +96,14 @@ def storage_of(manager: Any) -> Any:
 
 
 def snapshot_of(manager: Any) -> str:
+    """Return the JSON in which Train's checkpoint manager lists its checkpoints."""
     return str(manager._save_state())
 
 
 def move_run(run_config: Any, storage_path: str, filesystem: object) -> None:
-    run_config.storage_path, run_config.storage_filesystem = storage_path, filesystem
+    """Have a Train run that has not begun store its files elsewhere."""
+    run_config.storage_path = storage_path
+    run_config.storage_filesystem = filesystem
     vars(run_config).pop("storage_context", None)  # a cached property
 
 

@@ -1,9 +1,10 @@
 """A class trainable in its actor: where Tune stores its checkpoints, and which of its calls are Tune's."""
 
-import dis
 import functools
 import inspect
 from typing import TYPE_CHECKING, Any
+
+from tune_resume._ray.contract import attributes_set_by
 
 if TYPE_CHECKING:  # it imports numpy, which must wait until Ray has limited the worker's threads
     from pyarrow.fs import FileSystem
@@ -45,10 +46,10 @@ def tunes_attributes() -> frozenset[str]:
     """Return the attributes that `Trainable`'s own methods set, and the methods that we replace."""
     from ray.tune import Trainable
 
-    methods = (inspect.unwrap(member) for member in vars(Trainable).values() if inspect.isfunction(member))
-    steps = (step for method in methods for step in dis.get_instructions(method))
-    names = {step.argval for step in steps if step.opname == "STORE_ATTR"}
-    return frozenset({*names, "save_checkpoint", "load_checkpoint"})
+    names = {"save_checkpoint", "load_checkpoint"}
+    for method in filter(inspect.isfunction, vars(Trainable).values()):
+        names |= attributes_set_by(inspect.unwrap(method).__code__)
+    return frozenset(names)
 
 
 def trial_id_in(config: Any) -> str:

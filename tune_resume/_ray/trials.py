@@ -2,10 +2,9 @@
 
 import bisect
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, cast
 
 from pyarrow.fs import FileSystem
 from ray import train, tune
@@ -15,22 +14,21 @@ from ray.tune.experiment import Trial
 from ray.tune.experiment.config_parser import _create_trial_from_spec, _make_parser
 
 from tune_resume._ray import protocols
-from tune_resume._ray.patches import Function, patched
+from tune_resume._ray.patches import Function, around, patched
 from tune_resume._record.folder import Folder
 
 Checkpoint = getattr(tune, "Checkpoint", None) or train.Checkpoint  # it moved to ray.tune after 2.8
 TrainingResult = _TrainingResult
-_parser = functools.cache(_make_parser)
+_parser = cache(_make_parser)
 
 
 def build(spec: Mapping[str, object], name: str, unresolved: object, **identity: object) -> protocols.Trial:
     """Make a trial of an experiment without calling the user's functions that name it and its folder."""
     plain = {**spec, "config": {}, "trial_name_creator": None, "trial_dirname_creator": None}
-    trial: Trial = _create_trial_from_spec(plain, _parser(), **identity)
+    trial = _create_trial_from_spec(plain, _parser(), **identity)
     trial.custom_trial_name = name if spec["trial_name_creator"] else None
     trial._Trial__unresolved_config = unresolved
-    built: protocols.Trial = trial
-    return built
+    return cast(protocols.Trial, trial)
 
 
 def from_tunes_state(state: str, metadata: str) -> Trial:
@@ -67,11 +65,11 @@ def wait_for_upload(trial: Trial) -> None:
 def tracked_checkpoints(trial: Trial) -> list[protocols.TrainingResult]:
     """Return the checkpoints that Tune keeps of a trial, with the latest one last."""
     manager = trial.run_metadata.checkpoint_manager
-    return [r for r in (*manager._checkpoint_results, manager.latest_checkpoint_result) if r]
+    return list(filter(None, [*manager._checkpoint_results, manager.latest_checkpoint_result]))
 
 
 def save_after_each_result(trial: Trial) -> None:
-    """`tune.run` refuses this for a function, which under plain Ray cannot save when it is asked to."""
+    """Set a checkpoint frequency of 1, which `tune.run` itself refuses for a function."""
     trial.run_metadata.checkpoint_manager.checkpoint_config.checkpoint_frequency = 1
 
 
@@ -82,19 +80,20 @@ def checkpoint_score(trial: Trial) -> tuple[str, str]:
 
 
 def register_checkpoints(trial: Trial, results: Iterable[object]) -> None:
-    """Register each in turn. To place one by its score, Tune would work out all the other scores again."""
+    """Register checkpoints in turn. Their scores are cached, since Tune would work all out again for each."""
     scores: list[Any] = []
 
-    def insert(tunes: Function, ranked: list[object], item: object, key: Function, **more: object) -> None:
-        if more or len(scores) != len(ranked):  # it has dropped one, so few are kept
+    def insert(original: Function, ranked: list[object], item: object, key: Function, **more: object) -> None:
+        if more or len(scores) != len(ranked):  # Tune has dropped one, so few are kept
             scores.clear()
-            tunes(ranked, item, key=key, **more)
+            original(ranked, item, key=key, **more)
         else:
-            at = bisect.bisect_right(scores, score := key(item))
-            scores.insert(at, score)
-            ranked.insert(at, item)
+            score = key(item)
+            index = bisect.bisect_right(scores, score)
+            scores.insert(index, score)
+            ranked.insert(index, item)
 
-    with patched(checkpoint_manager, "_insert_into_sorted_list", partial(partial, insert)):
+    with patched(checkpoint_manager, "_insert_into_sorted_list", around(insert)):
         for result in results:
             trial.run_metadata.checkpoint_manager.register_checkpoint(result)
 
@@ -107,7 +106,8 @@ def set_latest_checkpoint(trial: Trial, result: object) -> None:
 @contextlib.contextmanager
 def registering(trial: Trial, is_ranked: bool, delete: Callable[[FileSystem, str], None]) -> Iterator[None]:
     """Change how Tune registers checkpoints for a block. Old ones go to `delete(fs, fs_path)`."""
-    manager, unranked = trial.run_metadata.checkpoint_manager, partial(set_latest_checkpoint, trial)
+    manager = trial.run_metadata.checkpoint_manager
+    unranked = partial(set_latest_checkpoint, trial)
     with (
         patched(checkpoint_manager, "_delete_fs_path", lambda _: delete),
         patched(manager, "register_checkpoint", lambda ranked: ranked if is_ranked else unranked),
@@ -121,4 +121,5 @@ def relative_path(checkpoint: protocols.Checkpoint) -> str:
 
 
 def checkpoint_at(experiment: Folder, path: str) -> object:
+    """Return Tune's `Checkpoint` for a path within an experiment."""
     return Checkpoint(experiment.path(path), filesystem=experiment.filesystem)

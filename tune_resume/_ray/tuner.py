@@ -21,10 +21,8 @@ FailureConfig = getattr(tune, "FailureConfig", None) or train.FailureConfig
 def param_space_being_saved() -> object:
     """Return the `param_space` of the `Tuner` that is pickling its callbacks up the stack, if any."""
     for frame, _ in traceback.walk_stack(None):
-        if (
-            frame.f_globals.get("__name__") == "ray.tune.impl.tuner_internal"
-            and "param_space" in frame.f_locals
-        ):
+        is_tuners = frame.f_globals.get("__name__") == "ray.tune.impl.tuner_internal"
+        if is_tuners and "param_space" in frame.f_locals:
             return frame.f_locals["self"].param_space
     return None
 
@@ -34,7 +32,8 @@ class TunerFile:
 
     def __init__(self, data: bytes) -> None:
         self._state = pickle.loads(data)
-        self.run_config, self.tune_config = self._state["_run_config"], self._state["_tune_config"]
+        self.run_config = self._state["_run_config"]
+        self.tune_config = self._state["_tune_config"]
 
     def other_keys(self, param_space: object) -> list[str]:
         """Return the keys that only one of this space and the launch's has. Tune refuses over any."""
@@ -44,6 +43,7 @@ class TunerFile:
         return sorted(map(str, flatten_dict(param_space).keys() ^ set(launched)))
 
     def with_callbacks(self, callbacks: list[tune.Callback]) -> bytes:
+        """Return the contents of the file with these callbacks in place of its own."""
         self.run_config.callbacks = callbacks
         return bytes(cloudpickle.dumps(self._state))
 
@@ -54,12 +54,13 @@ class TunerView:
     def __init__(self, tuner: tune.Tuner) -> None:
         self._tuner = tuner._local_tuner
         self._run_config = config = self._tuner._run_config
-        self.name, self.filesystem = str(config.name), config.storage_filesystem
+        self.name = str(config.name)
+        self.filesystem = config.storage_filesystem
         self.callbacks: list[tune.Callback] = list(config.callbacks or [])
 
     @property
     def is_named(self) -> bool:
-        """Whether the user named it. Newer releases make up a name that ends with the time."""
+        """Whether the user named the experiment. Newer releases make up a name with the time."""
         trainable = re.escape(str(self._tuner.__getstate__()["__trainable_name"]))
         is_made_up = re.fullmatch(trainable + r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d", self.name)
         return bool(self._run_config.name) and not is_made_up
@@ -76,6 +77,7 @@ class TunerView:
         return getattr(self._tuner, "_local_experiment_dir", None)
 
     def arguments(self) -> dict[str, Any]:
+        """Return the arguments that define the search, under the names that the record has for them."""
         config = self._tuner._tune_config
         arguments = {
             "trainable": self._tuner.converted_trainable,
@@ -83,7 +85,9 @@ class TunerView:
             "stop": self._run_config.stop,
             "searcher": search.as_tune_builds(config.search_alg, config.max_concurrent_trials),
         }
-        return arguments | ({"scheduler": config.scheduler} if config.scheduler else {})
+        if config.scheduler:
+            arguments["scheduler"] = config.scheduler
+        return arguments
 
     def settings(self) -> dict[str, Any]:
         """Return the other settings that decide what runs, under the names that `tune.run` has for them."""

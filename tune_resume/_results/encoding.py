@@ -1,4 +1,4 @@
-"""Results on their way through the journal.
+"""This module encodes results for the journal, and decodes them.
 
 A row is JSON, which `status` can read without unpickling. The values that JSON would alter are also pickled
 beside it, so that a resume hands Tune exactly what the trial reported.
@@ -17,7 +17,7 @@ from typing import Any
 import numpy
 from ray.tune.logger.json import SafeFallbackEncoder
 
-from tune_resume._common.containment import contained
+from tune_resume._common.containment import contained, ignored
 from tune_resume._experiment.rows import Row
 from tune_resume._pickles import portable
 from tune_resume._secrets import references
@@ -54,44 +54,51 @@ def exact_metrics(result: dict[str, object]) -> str:
     """Return what JSON would alter in a result, apart from its config, as text for the journal."""
     leaves = list(_altered(result | {"config": None} if "config" in result else result, ()))
     types = tuple((path, _SCALARS[type(value)]) for path, value in leaves if type(value) in _SCALARS)
-    pickles, failed = _pickled([leaf for leaf in leaves if type(leaf[1]) not in _SCALARS], None)
+    failed: list[_Leaf] = []
+    pickles = _pickled([leaf for leaf in leaves if type(leaf[1]) not in _SCALARS], None, failed)
     if failed:
         names = ", ".join("/".join(path) for path, _ in failed)
         contained.warn_once(
             "exact", f"These results cannot be pickled, so a resume has them only as text: {names}."
         )
-    return f"{_types_as_text(types)} {_as_text(pickles)}".strip()
+    return f"{_types_as_text(types)} {pickles}".strip()
 
 
 def exact_config(result: dict[str, object]) -> str:
-    return _as_text(_pickled(list(_altered(result.get("config"), ("config",))), LARGEST_CONFIG_VALUE)[0])
+    """Return what JSON would alter in a result's config, as text for the journal."""
+    return _pickled(list(_altered(result.get("config"), ("config",))), LARGEST_CONFIG_VALUE, failed=[])
 
 
 def reported(row: Row) -> dict[str, Any]:
     """Return the result as the trial reported it. The caller may change the dict."""
-    mend = row.exact is None
+    mend = row.exact is None  # as for a row that was read from result.json
     result = dict(_filled(row.values))
-    for key in (key for key, value in row.values.items() if type(value) is dict or mend):
-        result[key] = _decoded(result[key], mend and key != "config")
-    exact = row.exact or ""
-    types, _, pickles = exact.partition(" ") if exact.startswith(_TYPES) else ("", "", exact)
-    for (*groups, key), kind in _types_in(types):
-        with contextlib.suppress(KeyError, TypeError, ValueError):
-            holder = functools.reduce(dict.__getitem__, groups, result)
-            holder[key] = kind(holder[key])
+    for key, value in row.values.items():
+        if mend or type(value) is dict:
+            result[key] = _decoded(result[key], mend and key != "config")
+
+    pickles = row.exact or ""
+    if pickles.startswith(_TYPES):
+        types, _, pickles = pickles.partition(" ")
+        for (*groups, key), kind in _types_in(types):
+            with contextlib.suppress(KeyError, TypeError, ValueError):
+                holder = functools.reduce(dict.__getitem__, groups, result)
+                holder[key] = kind(holder[key])
+
     for path, value in (*_leaves_in(pickles), *_config_leaves_in(row.exact_config)):
         if path:
             with contextlib.suppress(KeyError, TypeError):
                 functools.reduce(dict.__getitem__, path[:-1], result)[path[-1]] = value
-        else:
+        else:  # the result was pickled whole, since it has a key that is no text
             result = value | {key: result[key] for key in ("config",) if key in result}
+
     if row.values.get("done") is False and result.get("done"):  # a resume has reopened the trial
         result["done"] = False
     return result
 
 
 def _filled(values: dict[str, Any]) -> dict[str, Any]:
-    """Return a row's values with their keys. Only an experiment that has hidden some is searched."""
+    """Return a row's values with their secrets put back, if the experiment has hidden any."""
     secrets = references.current()
     has_references = secrets.keys.hides_any and references.has_references(as_json(values).encode())
     return dict(secrets.fill_texts(values)) if has_references else values
@@ -99,21 +106,22 @@ def _filled(values: dict[str, Any]) -> dict[str, Any]:
 
 def packed(value: object) -> str:
     """Return a compressed pickle as text."""
-    return _as_text([portable.dumps_alone(value, None)])
+    return _as_text(portable.dumps_alone(value, None))
 
 
 def unpacked(text: str) -> Any:
-    return pickle.loads(references.current().fill(zlib.decompress(base64.b64decode(text))))
+    """Load what `packed` returned."""
+    return pickle.loads(references.current().fill(_from_text(text)))
 
 
 @functools.lru_cache(maxsize=8)  # it is the same from row to row, and so takes no room in a pack
 def _types_as_text(types: tuple[tuple[tuple[str, ...], str], ...]) -> str:
-    return _TYPES + _as_text([json.dumps(types).encode()]) if types else ""
+    return _TYPES + _as_text(json.dumps(types).encode()) if types else ""
 
 
 @functools.lru_cache(maxsize=8)
 def _types_in(text: str) -> list[tuple[list[str], type]]:
-    types = json.loads(zlib.decompress(base64.b64decode(text.removeprefix(_TYPES)))) if text else []
+    types = json.loads(_from_text(text.removeprefix(_TYPES)))
     return [(path, getattr(numpy, kind)) for path, kind in types if kind in _KINDS]
 
 
@@ -127,19 +135,25 @@ def _altered(value: object, path: tuple[str, ...]) -> Iterator[_Leaf]:
         yield path, value
 
 
-def _pickled(leaves: list[_Leaf], limit: int | None) -> tuple[list[bytes], list[_Leaf]]:
-    """Pickle the leaves, together if that works. Also returns those that cannot be pickled at all."""
-    try:
-        return [portable.dumps_alone(leaves, limit)] if leaves else [], []
-    except Exception:
-        if len(leaves) == 1:
-            return [], leaves
-    each = [_pickled([leaf], limit) for leaf in leaves]
-    return [data for pickles, _ in each for data in pickles], [leaf for _, failed in each for leaf in failed]
+def _pickled(leaves: list[_Leaf], limit: int | None, failed: list[_Leaf]) -> str:
+    """Pickle the leaves as text, together if that works. Those that cannot be pickled go into `failed`."""
+    if not leaves:
+        return ""
+    with ignored():
+        return _as_text(portable.dumps_alone(leaves, limit))
+    if len(leaves) == 1:
+        failed += leaves
+        return ""
+    texts = [_pickled([leaf], limit, failed) for leaf in leaves]
+    return " ".join(filter(None, texts))
 
 
-def _as_text(pickles: list[bytes]) -> str:
-    return " ".join(base64.b64encode(zlib.compress(data, 1)).decode() for data in pickles)
+def _as_text(data: bytes) -> str:
+    return base64.b64encode(zlib.compress(data, 1)).decode()
+
+
+def _from_text(text: str) -> bytes:
+    return zlib.decompress(base64.b64decode(text))
 
 
 def _leaves_in(text: str) -> list[_Leaf]:
@@ -160,15 +174,20 @@ def _decoded(value: object, mend: bool) -> Any:
     if isinstance(value, dict):
         if _ARRAY in value:
             return numpy.array(value[_ARRAY], dtype=value["dtype"])
-        return {k: _decoded(v, mend) if mend or type(v) is dict else v for k, v in value.items()}
-    if mend and isinstance(value, list):
+        return {
+            key: _decoded(item, mend) if mend or type(item) is dict else item for key, item in value.items()
+        }
+    if not mend:
+        return value
+    if isinstance(value, list):
         return [_decoded(item, mend) for item in value]
-    if mend and value == "null":
+    if value == "null":
         return numpy.float32("nan")  # the width for which the encoder writes the same again
-    if mend and isinstance(value, str) and (tensor := _TENSOR.fullmatch(value)):
+    if isinstance(value, str) and (tensor := _TENSOR.fullmatch(value)):
         return float(tensor[1])
     return value
 
 
 def without_config(metrics: Mapping[str, object]) -> dict[str, object]:
+    """Return a result without its config, whether that is nested or flattened."""
     return {key: value for key, value in metrics.items() if str(key).partition("/")[0] != "config"}

@@ -2,15 +2,14 @@
 
 import json
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tune_resume._common.ray_metrics import is_incidental
+from tune_resume._common.wording import without_addresses
 from tune_resume._experiment.trial import TrialState
 from tune_resume._record.events import StepRepeated
 
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _LONGEST_VALUE = 80
 _ABSENT = object()
 
@@ -110,7 +109,7 @@ def _values(value: object, name: str) -> Iterator[tuple[str, object]]:
         for index, item in enumerate(value):
             yield from _values(item, f"{name}[{index}]")
     else:
-        yield name, _ADDRESS.sub("", value) if isinstance(value, str) else value
+        yield name, without_addresses(value) if isinstance(value, str) else value
 
 
 def _is_same(old: object, new: object) -> bool:
@@ -130,4 +129,4 @@ def _as_text(value: object) -> str:
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -1,4 +1,4 @@
-"""Search spaces and stopping rules as text, so that two launches can be compared without unpickling."""
+"""This module describes search spaces and stopping rules as text, to compare them without unpickling."""
 
 import inspect
 import re
@@ -39,8 +39,8 @@ class Change:
 
 def differences(old: Mapping[str, str], new: Mapping[str, str], absent: str = "(absent)") -> list[Change]:
     """Compare two described spaces. `absent` describes the value of a path that one of them lacks."""
-    pairs = (Change(path, old.get(path, absent), new.get(path, absent)) for path in {**old, **new})
-    return [pair for pair in pairs if not agrees(pair.old, pair.new)]
+    changes = (Change(path, old.get(path, absent), new.get(path, absent)) for path in {**old, **new})
+    return [change for change in changes if not agrees(change.old, change.new)]
 
 
 def describe(value: Any) -> str:
@@ -55,13 +55,15 @@ def describe(value: Any) -> str:
         sampler = value.get_sampler()
         details = [getattr(value, "lower", None), getattr(value, "upper", None), getattr(sampler, "q", None)]
         kind = str(getattr(sampler, "sampler", sampler))
-        return f"{type(value).__name__}.{kind}({', '.join(repr(d) for d in details if d is not None)})"
+        arguments = ", ".join(repr(detail) for detail in details if detail is not None)
+        return f"{type(value).__name__}.{kind}({arguments})"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key!r}: {describe(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(describe, value))}]"
     if value is None or isinstance(value, str | int | float):
         return re.sub(r"(?<=://)[^/\s]*@", "", repr(value))  # without a URI's credentials
+
     # Asking an unknown object for its name can raise, or add the name to it.
     is_named = issubclass(type(value), type | FunctionType | BuiltinFunctionType | MethodType | ModuleType)
     name = value.__name__ if is_named else inspect.getattr_static(value, "__name__", None)

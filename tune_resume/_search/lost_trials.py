@@ -4,12 +4,11 @@ Tune reports such a trial as failed, and a searcher then forgets it for good.
 """
 
 import contextlib
-import functools
 from collections.abc import Callable
 
 from tune_resume._ray import search
 from tune_resume._ray.controller import Controller
-from tune_resume._ray.patches import Function, patch, patched
+from tune_resume._ray.patches import Function, around, patch, patched
 
 
 class LostTrials:
@@ -21,7 +20,9 @@ class LostTrials:
         self._on_change = on_change
         self._ids: list[str] = []
         self._is_watching = False
-        self.on_telling: Callable[[str], None] = lambda trial_id: None
+        self.on_telling: Callable[[str], None] = lambda trial_id: (
+            None
+        )  # called if the searcher is told after all
 
     @property
     def can_wait(self) -> bool:
@@ -29,18 +30,19 @@ class LostTrials:
         return search.suggests(self._search) and not search.limits_itself(self._search)
 
     def withholding(self) -> contextlib.AbstractContextManager[None]:
-        """Catch the news of a trial's failure for a block."""
+        """Keep a trial's failure from the searcher for a block, and count the trial as lost."""
         return patched(self._search, "on_trial_complete", lambda _: self._withhold)
 
     def add(self, trial_id: str) -> None:
+        """Count a trial as lost, and let another take its place under a concurrency limit."""
         self._ids.append(trial_id)
         search.free_place(self._search, trial_id)
         self._on_change()
         if not self._is_watching:
             self._is_watching = True
-            patch(self._search, "next_trial", functools.partial(functools.partial, self._next_trial))
+            patch(self._search, "next_trial", around(self._next_trial))
 
-    def _withhold(self, trial_id: str, *args: object, **news: object) -> None:
+    def _withhold(self, trial_id: str, *args: object, **options: object) -> None:
         self.add(trial_id)
 
     def _next_trial(self, next_trial: Function) -> object:
@@ -50,6 +52,7 @@ class LostTrials:
             return trial
         if not all(live.is_finished() for live in self._controller.tunes.get_live_trials()):
             return None
+
         while self._ids:
             trial_id = self._ids.pop()
             search.take_place(self._search, trial_id)

@@ -4,9 +4,9 @@ Its pickle holds every trial. So that is made only now and then, and the snapsho
 since, which a resume makes again. Only samplers are taken whose draws follow from their own state.
 """
 
-import functools
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from ray.tune.search import SearchAlgorithm, Searcher
@@ -14,7 +14,7 @@ from ray.tune.utils import flatten_dict
 
 from tune_resume._common.progress import counted
 from tune_resume._ray import search
-from tune_resume._ray.patches import patch
+from tune_resume._ray.patches import around, patch
 from tune_resume._ray.protocols import Trial
 
 logger = logging.getLogger(__name__)
@@ -33,20 +33,23 @@ class SearcherCalls:
         self.calls: list[Call] = []
         self._suggestions = 0
         self._keys = search.keys_read_by_optuna(search_alg)
-        for method in ("on_trial_result", "on_trial_complete") if self._keys else ():
-            patch(search_alg, method, functools.partial(functools.partial, self._tell, method))
-
-    @property
-    def is_worthwhile(self) -> bool:
-        return bool(self._keys) and search.suggestions_of(self._search) >= 2 * TRIALS_PER_SUGGESTION
+        if self._keys:
+            for method in ("on_trial_result", "on_trial_complete"):
+                patch(search_alg, method, around(partial(self._tell, method)))
 
     @property
     def needs_base(self) -> bool:
+        """Whether the searcher is large enough for its calls to be listed, and a whole pickle is due."""
+        if not self._keys:
+            return False
         most = search.suggestions_of(self._search) // TRIALS_PER_SUGGESTION
-        return not self.base or self._suggestions >= most
+        return most >= 2 and (not self.base or self._suggestions >= most)
 
     def start_from(self, base: str) -> None:
-        self.base, self.calls, self._suggestions = base, [], 0
+        """List the calls from here on. With an empty `base`, none are listed until the next whole pickle."""
+        self.base = base
+        self.calls = []
+        self._suggestions = 0
 
     def note_suggestion(self, trial: Trial) -> None:
         if self.base:

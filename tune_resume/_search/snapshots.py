@@ -1,4 +1,4 @@
-"""Pickles of searchers and schedulers, in which trials and checkpoints stand as their names."""
+"""This module pickles searchers and schedulers, with their trials and checkpoints replaced by names."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,10 +1,9 @@
-"""What searchers, schedulers and stoppers remember. Tune saves only searchers, and not with its trials."""
+"""This module takes snapshots of the searcher and the scheduler, and restores both at a resume."""
 
 import contextlib
-import functools
 import logging
 import pickle
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ray import tune
@@ -18,15 +17,15 @@ from tune_resume._experiment.rows import Row
 from tune_resume._experiment.trial import TrialState
 from tune_resume._ray import schedulers, search
 from tune_resume._ray.controller import Controller
-from tune_resume._ray.patches import Function, patch
+from tune_resume._ray.patches import Function, around, patch
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.blobs import digest_of
 from tune_resume._record.entries import read_snapshot
 from tune_resume._record.events import ERROR, PAUSED, PENDING, Snapshot
 from tune_resume._record.record import Record
-from tune_resume._results import encoding as results
-from tune_resume._search.scheduler_proxy import Allocations
+from tune_resume._results.encoding import reported
 from tune_resume._search.lost_trials import LostTrials
+from tune_resume._search.scheduler_proxy import SchedulerProxy
 from tune_resume._search.searcher_calls import SearcherCalls, make_again
 from tune_resume._search.snapshots import dumps, loads
 
@@ -36,38 +35,16 @@ logger = logging.getLogger(__name__)
 _REPLAYED = (FIFOScheduler, ASHAScheduler, tune.schedulers.MedianStoppingRule)
 
 
-class SchedulerTap:
-    """Stands between the controller and its scheduler, to see what that is asked."""
-
-    def __init__(self, scheduler: TrialScheduler) -> None:
-        self.scheduler = scheduler
-        self.allocations = Allocations()
-        self.was_asked = False
-        self.is_deaf = False  # while trials that it may know already are put back
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(object.__getattribute__(self, "scheduler"), name)
-
-    def on_trial_add(self, controller: object, trial: Trial) -> None:
-        self.allocations.note_request(trial)
-        if not self.is_deaf:
-            self.scheduler.on_trial_add(controller, trial)
-
-    def on_trial_result(self, controller: object, trial: Trial, result: object) -> object:
-        self.was_asked = True
-        return self.scheduler.on_trial_result(controller, trial, result)
-
-
 class SearchState:
-    """What the searcher and the scheduler have learned: its snapshots, and bringing it back at a resume."""
+    """Saves and restores what a controller's searcher and scheduler have learned."""
 
     def __init__(self, controller: Controller, record: Record) -> None:
         self._controller = controller
         self._record = record
         self._search = controller.search_alg
-        self.tap = SchedulerTap(controller.tunes.scheduler_alg)
+        self.tap = SchedulerProxy(controller.tunes.scheduler_alg)
         controller.wrap_scheduler(self.tap)
-        self._unpicklable: set[str] = set(record.latest.unrecorded)
+        self._unpicklable = set(record.latest.unrecorded)
         self._warnings = Containment()
         self._has_suggested = False
         self._calls = SearcherCalls(self._search)
@@ -75,6 +52,7 @@ class SearchState:
 
     @property
     def needs_snapshots(self) -> bool:
+        """Whether the scheduler has memory that only a snapshot can restore."""
         return type(self.tap.scheduler) not in _REPLAYED and "scheduler" not in self._unpicklable
 
     def note_suggestion(self, trial: Trial) -> None:
@@ -91,7 +69,7 @@ class SearchState:
 
     def whole_searcher(self) -> bytes | None:
         """Return a pickle of a searcher whose snapshots only list its calls, if a new one is due."""
-        if not (self._has_suggested and self._calls.is_worthwhile and self._calls.needs_base):
+        if not (self._has_suggested and self._calls.needs_base):
             return None
         data = self._pickled("searcher", self._search.searcher)
         whole = data and pickle.dumps({"searcher": data})
@@ -100,20 +78,24 @@ class SearchState:
 
     def snapshot(self) -> bytes | None:
         """Return a pickle of the state, or None if the last one still holds."""
-        has_suggested, self._has_suggested = self._has_suggested, False
-        if not (has_suggested or self.needs_snapshots):
+        if not (self._has_suggested or self.needs_snapshots):
             return None
+        self._has_suggested = False
+
         members: dict[str, object] = {}
         if self._calls.base:
             members["calls"] = self._calls.base, self._calls.calls
         elif search.suggests(self._search):
             members["searcher"] = self._search.searcher
         if self.needs_snapshots:
-            members |= {"scheduler": self.tap.scheduler, "allocations": self.tap.allocations.changed()}
-        pickles = {name: self._pickled(name, member) for name, member in members.items()}
-        return pickle.dumps(
-            {**{name: data for name, data in pickles.items() if data}, "random": search.random_state()}
-        )
+            members["scheduler"] = self.tap.scheduler
+            members["allocations"] = self.tap.allocations()
+
+        pickles = {}
+        for name, member in members.items():
+            if data := self._pickled(name, member):
+                pickles[name] = data
+        return pickle.dumps({**pickles, "random": search.random_state()})
 
     def _pickled(self, name: str, member: object) -> bytes | None:
         if name in self._unpicklable:
@@ -133,12 +115,15 @@ class SearchState:
         reopened: Collection[str],
         has_new_resources: bool,
     ) -> None:
-        """Bring the state back. `trials` are already in the controller, and unknown to the scheduler."""
-        readable = ((clock, self._read(snapshot)) for clock, snapshot in reversed(experiment.snapshots))
-        snapshots = [(clock, members) for clock, members in readable if members]
+        """Restore the state. `trials` are already in the controller, and unknown to the scheduler."""
+        snapshots = []  # those that can be read, with the newest first
+        for clock, snapshot in reversed(experiment.snapshots):
+            if members := self._read(snapshot):
+                snapshots.append((clock, members))
         known = [trial for trial in experiment.in_order() if trial.id in trials]
         if search.suggests(self._search):
             self._restore_searcher(experiment, known, snapshots, trials)
+
         # An older snapshot could keep trials paused for ever, or repeat random draws.
         newest = snapshots[0][1] if snapshots and snapshots[0][0] == experiment.snapshots[-1][0] else {}
         if type(self.tap.scheduler) in _REPLAYED:
@@ -149,9 +134,10 @@ class SearchState:
                 schedulers.forget_base_resources(saved)
             self._restore_scheduler(saved, trials, reopened)
             if not has_new_resources:
-                self.tap.allocations.restore(self._load(newest, "allocations", trials) or {}, trials)
+                self.tap.restore_allocations(self._load(newest, "allocations", trials) or {}, trials)
             if saved is not None:
-                self._conclude([t for t in known if t.ended > experiment.snapshots[-1][0]], trials)
+                self._conclude([trial for trial in known if trial.ended > snapshots[0][0]], trials)
+
         if known:
             search.set_random_state(newest.get("random"))
         self._has_suggested = True
@@ -171,9 +157,12 @@ class SearchState:
 
     def _load_searcher(self, experiment: Experiment, members: Mapping[str, bytes]) -> Any:
         base, calls = self._load(members, "calls", {}) or ("", [])
-        if whole := next((one for one in experiment.searcher_snapshots if one.digest == base), None):
-            members = self._read(whole)
-        if (searcher := self._load(members, "searcher", {})) is not None:
+        for whole in experiment.searcher_snapshots:
+            if whole.digest == base:
+                members = self._read(whole)
+                break
+        searcher = self._load(members, "searcher", {})
+        if searcher is not None:
             make_again(searcher, calls)
         return searcher
 
@@ -184,52 +173,78 @@ class SearchState:
         snapshots: list[tuple[int, dict[str, bytes]]],
         trials: Mapping[str, Trial],
     ) -> None:
-        loaded = ((clock, self._load_searcher(experiment, members)) for clock, members in snapshots)
-        recorded = 0 if "searcher" in self._unpicklable else experiment.baseline_clock, self._search.searcher
-        since, searcher = next((pair for pair in loaded if pair[1] is not None), recorded)
-        events = [(t.created, "suggest", t) for t in known] + [(t.told, "tell", t) for t in known]
-        for clock, event, trial in sorted(events, key=lambda event: event[0]):
-            if clock > since and event == "suggest":
+        """Load the newest searcher that loads, and tell it of the trials since its snapshot."""
+        searcher = self._search.searcher
+        since = 0 if "searcher" in self._unpicklable else experiment.baseline_clock
+        for clock, members in snapshots:
+            loaded = self._load_searcher(experiment, members)
+            if loaded is not None:
+                searcher = loaded
+                since = clock
+                break
+
+        events = [(trial.created, "suggest", trial) for trial in known if trial.created > since]
+        events += [(trial.told, "tell", trial) for trial in known if trial.told > since]
+        for _, event, trial in sorted(events, key=lambda event: event[0]):
+            if event == "suggest":
                 searcher.suggest(trial.id)
-            elif clock > since:
-                has_failed = trial.was_told_as_failed
-                result = None if has_failed else _flat(trial.last_row) or None
-                searcher.on_trial_complete(trial.id, result=result, error=has_failed)
+            elif trial.was_told_as_failed:
+                searcher.on_trial_complete(trial.id, result=None, error=True)
+            else:
+                searcher.on_trial_complete(trial.id, result=_flat(trial.last_row) or None, error=False)
         search.set_searcher(self._search, searcher, len(known))
+
         if limiter := search.limiter_of(self._search):  # a trial that the journal lost must not hold a place
             limiter.live_trials &= {trial.id for trial in known}
-        for trial in (trial for trial in known if not trial.told):
+        for trial in known:
+            if trial.told:
+                continue
             if trial.status == ERROR:
                 self.lost_trials.add(trial.id)
             elif not trial.has_finished:
                 search.take_place(self._search, trial.id)
+        self._filter_late_calls(known, trials)
+
+    def _filter_late_calls(self, known: list[TrialState], trials: Mapping[str, Trial]) -> None:
+        """Keep calls from the searcher about trials that it was told have ended, and may have forgotten."""
         told = {trial.id for trial in known if trial.told}
         failed = {trial.id for trial in known if trial.failures}  # Tune's own restore passes their results on
-        heard = failed if search.takes_late_results(self._search) else set()
-        patch(self._search, "on_trial_result", lambda tell: functools.partial(_pass_on, told, heard, tell))
+        takes_late_results = search.takes_late_results(self._search)
         without_value = {trial.id: trials[trial.id] for trial in known if trial.was_told_as_failed}
 
-        def complete(tell: Function, trial_id: str, result: Any = None, **news: object) -> None:
+        def on_result(tell: Function, trial_id: str, *args: object, **options: object) -> None:
             if trial_id not in told:
-                tell(trial_id, result, **news)
+                tell(trial_id, *args, **options)
+            elif takes_late_results and trial_id in failed:
+                loss = "The searcher does not take the results of a trial that is resumed after a failure"
+                with contained(loss):
+                    tell(trial_id, *args, **options)
+
+        def on_complete(tell: Function, trial_id: str, result: Any = None, **options: object) -> None:
+            if trial_id not in told:
+                tell(trial_id, result, **options)
             elif trial_id in without_value and result:
                 self._add_point(without_value.pop(trial_id), result)
 
-        patch(self._search, "on_trial_complete", lambda tell: functools.partial(complete, tell))
+        patch(self._search, "on_trial_result", around(on_result))
+        patch(self._search, "on_trial_complete", around(on_complete))
 
     def _add_point(self, trial: Trial, result: Mapping[str, object]) -> None:
         """Give the final result of a trial that the searcher takes for failed as that of a new point."""
-        searcher = self._search.searcher
         loss = "The searcher does not learn how a trial ends that is resumed after a failure"
         with contained(loss), contextlib.suppress(NotImplementedError):
-            searcher.add_evaluated_point(dict(trial.evaluated_params), result[search.metric_of(self._search)])
+            metric = search.innermost(self._search).metric  # a wrapper copies it before Tune has set it
+            self._search.searcher.add_evaluated_point(dict(trial.evaluated_params), result[metric])
             self._save_whole_next()
 
     def _replay_scheduler(self, known: list[TrialState], trials: Mapping[str, Trial]) -> None:
-        scheduler, controller = self.tap.scheduler, self._controller.for_scheduler()
+        """Show a new scheduler the trials, their results and their ends, in the order of the journal."""
+        scheduler = self.tap.scheduler
         if type(scheduler) is FIFOScheduler:
             return
+        controller = self._controller.for_scheduler()
         is_asha = type(scheduler) is ASHAScheduler
+
         events: list[tuple[int, TrialState, Row | None]] = []
         for trial in known:
             scheduler.on_trial_add(controller, trials[trial.id])
@@ -240,9 +255,9 @@ class SearchState:
             events += [(row.clock, trial, row) for row in (*trial.history, *undone)]
             if trial.has_finished and trial.was_concluded and trial.rows:
                 events.append((trial.ended, trial, None))
-        for _, trial, row in counted(
-            "Showing the scheduler the results", sorted(events, key=lambda event: event[0])
-        ):
+
+        events.sort(key=lambda event: event[0])
+        for _, trial, row in counted("Showing the scheduler the results", events):
             if row is None:
                 scheduler.on_trial_complete(controller, trials[trial.id], _flat(trial.last_row))
             elif row.judged:  # only now, so that rows are read in the journal's order
@@ -251,16 +266,22 @@ class SearchState:
     def _restore_scheduler(
         self, saved: TrialScheduler | None, trials: Mapping[str, Trial], reopened: Collection[str]
     ) -> None:
+        """Put the `saved` scheduler in place, if any, and add the trials that the scheduler lacks."""
         if saved is not None:
             self.tap.scheduler = saved
-            unfinished = (trial for trial in trials.values() if not trial.is_finished())
-            new = [t for t in unfinished if schedulers.has_forgotten(saved, t, t.trial_id in reopened)]
+            new = [
+                trial
+                for trial in trials.values()
+                if not trial.is_finished()
+                and schedulers.has_forgotten(saved, trial, trial.trial_id in reopened)
+            ]
         else:
             if any(trial.run_metadata.last_result for trial in trials.values()):
                 name = type(self.tap.scheduler).__name__
                 logger.warning("The scheduler %s starts without its memory: none was saved.", name)
             waits_for_all = isinstance(self.tap.scheduler, HyperBandScheduler)
             new = [trial for trial in trials.values() if not (waits_for_all and trial.is_finished())]
+
         for trial in new:
             if trial.status == PAUSED:
                 self._controller.set_status(trial, PENDING)
@@ -268,7 +289,8 @@ class SearchState:
 
     def _conclude(self, ended: list[TrialState], trials: Mapping[str, Trial]) -> None:
         """Tell the scheduler of the trials that have ended since its snapshot."""
-        scheduler, controller = self.tap.scheduler, self._controller.for_scheduler()
+        scheduler = self.tap.scheduler
+        controller = self._controller.for_scheduler()
         for trial in ended:
             if trial.has_finished and trial.was_concluded:
                 scheduler.on_trial_complete(controller, trials[trial.id], _flat(trial.last_row))
@@ -277,20 +299,4 @@ class SearchState:
 
 
 def _flat(row: Row) -> dict[str, object]:
-    return dict(flatten_dict(results.reported(row)))
-
-
-def _pass_on(
-    told: set[str],
-    still_heard: Collection[str],
-    tell: Callable[..., None],
-    trial_id: str,
-    *args: object,
-    **news: object,
-) -> None:
-    """Pass news to a searcher, which may have forgotten a trial that it was told has ended."""
-    if trial_id not in told:
-        tell(trial_id, *args, **news)
-    elif trial_id in still_heard:
-        with contained("The searcher does not take the results of a trial that is resumed after a failure"):
-            tell(trial_id, *args, **news)
+    return dict(flatten_dict(reported(row)))

@@ -1,4 +1,4 @@
-"""Keys of a stopping rule that no result has, on which Tune would run for ever."""
+"""This module finds the keys of a stopping rule that no result has, on which Tune would run for ever."""
 
 import difflib
 import logging
@@ -33,21 +33,24 @@ class StopKeys:
 
     def check(self, trial: Trial, result: dict[str, object]) -> None:
         """Compare a trial's rule with its first result."""
-        rule, reported = trial.stopping_criterion, (flatten_dict(result) | {"trial_id": 0}).keys()
+        rule = trial.stopping_criterion
+        reported = (flatten_dict(result) | {"trial_id": 0}).keys()
         can_end = bool(result.get("done") or reported & rule.keys()) or self._can_end_otherwise(trial)
-        for key in (key for key in rule if key not in reported and isinstance(key, str)):
+        for key in rule:
+            if key in reported or not isinstance(key, str):
+                continue
             near = difflib.get_close_matches(key.lower(), COUNTERS, n=1, cutoff=0.87)
             if near and key not in COUNTERS and not can_end:
                 fixed = {near[0] if name == key else name: limit for name, limit in rule.items()}
-                arguments = self._folder.as_arguments
                 typo = ResumeError(
                     f"The stopping rule has the key {key!r}, which no result has, "
                     f"so trials would never stop. Did you mean {near[0]!r}?\n"
-                    f"Go on with safe_restore({arguments}, stop={fixed!r})."
+                    f"Go on with safe_restore({self._folder.as_arguments}, stop={fixed!r})."
                 )
                 self._stop(typo)
                 # Ray 2.8 would fail the trial over it.
-                trial.stopping_criterion = {k: v for k, v in trial.stopping_criterion.items() if k != key}
+                trial.stopping_criterion = dict(trial.stopping_criterion)
+                del trial.stopping_criterion[key]
             elif key not in self._warned:
                 self._warned.add(key)
                 logger.warning(
@@ -70,7 +73,9 @@ class StopKeys:
 def _near_matches(key: str, reported: Collection[str]) -> str:
     """Suggest other keys, also by their last parts: RLlib has renamed keys and moved them into groups."""
     keys = [name for name in reported if not name.startswith("config/")]
-    last_parts = {name.rpartition("/")[2] for name in keys}
-    tails = difflib.get_close_matches(key.rpartition("/")[2], last_parts, n=2, cutoff=0.7)
-    by_tail = [min((n for n in keys if n.rpartition("/")[2] == tail), key=len) for tail in tails]
+    shortest: dict[str, str] = {}  # by its last part
+    for name in sorted(keys, key=len):
+        shortest.setdefault(name.rpartition("/")[2], name)
+    tails = difflib.get_close_matches(key.rpartition("/")[2], shortest, n=2, cutoff=0.7)
+    by_tail = [shortest[tail] for tail in tails]
     return f" Did you mean {' or '.join(map(repr, by_tail))}?" if by_tail else did_you_mean(key, keys)

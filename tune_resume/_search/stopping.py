@@ -1,4 +1,4 @@
-"""Stopping rules at a resume: which trials a new rule lets go on, and what a rule has seen so far."""
+"""This module tells which trials a new stopping rule lets go on, and shows a stopper the earlier results."""
 
 import copy
 import math
@@ -17,6 +17,7 @@ StopRule = Mapping[str, float] | Callable[..., bool] | Sequence[Callable[..., bo
 
 
 def is_rule(stop: object) -> bool:
+    """Tell whether `tune.run` takes this value as its `stop`."""
     if isinstance(stop, list):
         return all(isinstance(item, Stopper) for item in stop)
     return isinstance(stop, dict | Stopper) or (callable(stop) and FunctionStopper.is_valid_function(stop))
@@ -31,11 +32,19 @@ def iteration_limit(stop: StopRule | None) -> int:
 def stopped_by(stop: StopRule, experiment: Experiment) -> set[str]:
     """Return the trials that the rule would have stopped by now."""
     if isinstance(stop, dict):
-        results = ((t.id, flatten_dict(reported(t.last_row))) for t in experiment.trials.values())
-        return {id_ for id_, last in results if any(key in last and last[key] >= stop[key] for key in stop)}
-    stop = copy.deepcopy(stop)  # many count what they see
-    stopper = CombinedStopper(*stop) if isinstance(stop, list) else stop
-    verdicts = _replay(stopper if isinstance(stopper, Stopper) else FunctionStopper(stopper), experiment, {})
+        stopped = set()
+        for trial in experiment.trials.values():
+            last = flatten_dict(reported(trial.last_row))
+            if any(key in last and last[key] >= stop[key] for key in stop):
+                stopped.add(trial.id)
+        return stopped
+
+    stopper = copy.deepcopy(stop)  # many count what they see
+    if isinstance(stopper, list):
+        stopper = CombinedStopper(*stopper)
+    elif not isinstance(stopper, Stopper):
+        stopper = FunctionStopper(stopper)
+    verdicts = _replay(stopper, experiment, {})
     return {trial_id for trial_id, is_stopped in verdicts.items() if is_stopped}
 
 
@@ -46,18 +55,18 @@ def restore_stopper(stopper: Stopper, experiment: Experiment) -> None:
 
 
 def show_later_rows(stopper: Stopper, experiment: Experiment, seen: Mapping[str, int]) -> None:
-    """Show a stopper that remembers the rows after the iteration that it has `seen` of each trial."""
+    """Show a stopper the rows after the iteration that it has `seen` of each trial, if it has memory."""
     if any(type(rule) is not FunctionStopper for rule in stoppers.rules_in(stopper)):
         _replay(stopper, experiment, seen)
 
 
 def _replay(stopper: Stopper, experiment: Experiment, seen: Mapping[str, int]) -> dict[str, bool]:
-    rows = [
-        (row, trial.id)
-        for trial in experiment.trials.values()
-        for row in trial.history
-        if trial.id not in seen or row.iteration > seen[trial.id]
-    ]
+    """Show a stopper the rows in the order of the journal, and return its last verdict on each trial."""
+    rows = []
+    for trial in experiment.trials.values():
+        for row in trial.history:
+            if trial.id not in seen or row.iteration > seen[trial.id]:
+                rows.append((row, trial.id))
     rows.sort(key=lambda pair: pair[0].clock)
     shown = counted("Showing the stopping rule the results", rows)
-    return {id_: bool(stopper(id_, reported(row) | {"done": False})) for row, id_ in shown}
+    return {trial_id: bool(stopper(trial_id, reported(row) | {"done": False})) for row, trial_id in shown}
