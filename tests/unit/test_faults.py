@@ -10,7 +10,7 @@ from tune_resume._experiment.summary import read_journal
 from tune_resume._experiment.trial import TrialState
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
-from tune_resume._run.faults import RestoreMarks
+from tune_resume._run.marks import RestoreMarks
 
 FAILURE, SAVE = failed("a", "boom")[0], point("a", step=2) | {"checksums": {}}
 

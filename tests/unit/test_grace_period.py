@@ -24,7 +24,7 @@ from tune_resume._run.signals.unsaved import UnsavedWork
         *(({key: 2.5}, {"SIGTERM": 2.5}) for key in ("SIGTERM", "TERM", "sigterm", 15, "15")),
     ],
 )
-def test_patience_is_taken_as_people_type_it(given, stored):
+def test_a_grace_period_is_taken_as_people_type_it(given, stored):
     problems = []
     assert json.loads(json.dumps(seconds_by_signal(given, problems))) == stored
     assert not problems
@@ -40,7 +40,7 @@ def test_patience_is_taken_as_people_type_it(given, stored):
         ({"TERM": 5, 15: 6}, "two values for SIGTERM"),
     ],
 )
-def test_a_patience_that_cannot_be_used_is_named(given, text):
+def test_a_grace_period_that_cannot_be_used_is_named(given, text):
     problems = []
     seconds_by_signal(given, problems)
     assert len(problems) == 1 and text in problems[0]
@@ -54,8 +54,12 @@ def stopped_by(*names, **save_within_s):
 
 
 def test_of_two_signals_the_earlier_deadline_counts():
-    assert stopped_by("SIGUSR1").patience_s == 100
-    assert stopped_by("SIGUSR1", "SIGTERM").patience_s == stopped_by("SIGTERM", "SIGUSR1").patience_s == 20
+    assert stopped_by("SIGUSR1").grace_period_s == 100
+    assert (
+        stopped_by("SIGUSR1", "SIGTERM").grace_period_s
+        == stopped_by("SIGTERM", "SIGUSR1").grace_period_s
+        == 20
+    )
     assert stopped_by("SIGUSR1", "SIGTERM", SIGUSR1=0).is_overdue
 
 

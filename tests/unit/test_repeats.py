@@ -85,7 +85,7 @@ def resumed(path, trials="a", **metrics):
     write(path, facts + rows)
     experiment, journaled = read_journal(Record.read(Folder.at(path))), []
     plans = [TrialPlan(trial, "resume", trial.points[-1], ()) for trial in experiment.in_order()]
-    recorder = SimpleNamespace(repeated=journaled.append, noted=journaled.append)
+    recorder = SimpleNamespace(add=journaled.append, noted=journaled.append)
     self_check = SelfCheck(experiment.record, plans, recorder)
     experiment.apply([TrialRewound(plan.trial.id, plan.point) for plan in plans], 1)
     return experiment, self_check, journaled

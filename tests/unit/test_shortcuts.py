@@ -33,7 +33,7 @@ def new_trial(**keeping):
 
 
 @pytest.mark.parametrize("count", [3, DUMP_EVERY, 2 * DUMP_EVERY + 7])
-def test_tunes_extremes_and_averages_come_back_from_the_last_tally(tmp_path, count):
+def test_tunes_extremes_and_averages_come_back_from_their_last_dump(tmp_path, count):
     record, live, rng = Record.read(Folder.at(write(tmp_path, [point("a")]))), new_trial(), random.Random(0)
     record.add(Attempt(2, first_entry=2))
     journal = JournalWriter(record, 0, lambda: True)

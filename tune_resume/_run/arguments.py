@@ -1,4 +1,4 @@
-"""What the user gave to Tune. Each field of `RunArguments` is one of the pickles in the record."""
+"""The arguments that the user gave to Tune. Each field of `RunArguments` is a pickle in the record."""
 
 import datetime
 from collections.abc import Callable, Mapping, Sequence
@@ -42,7 +42,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class RunArguments:
-    """Enough to call `tune.run` again."""
+    """The arguments that are needed to call `tune.run` again."""
 
     trainable: Trainable
     param_space: dict[str, object]
@@ -58,5 +58,5 @@ class RunArguments:
 
     @classmethod
     def of(cls, parts: Mapping[str, Any]) -> "RunArguments":
-        """Build it from the values that the record holds."""
+        """Build the arguments from the values that the record holds."""
         return from_known_fields(cls, {**parts, "settings": from_known_fields(Settings, parts["settings"])})

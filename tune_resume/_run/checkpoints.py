@@ -1,4 +1,4 @@
-"""A trial's checkpoints: where they are, the extra ones that we take, and when old ones are deleted."""
+"""This module decides when a trial saves an extra checkpoint, and when its old checkpoints are deleted."""
 
 import contextlib
 import logging
@@ -30,27 +30,25 @@ EXTRAS_KEPT = 2
 TRIES_BEFORE_A_STOP = 4
 
 
-def _has_room_beside(checkpoint: Folder) -> bool:
-    """Tell whether the next save fits while a checkpoint is spared. Tune writes one, and then copies it."""
-    return free_bytes(checkpoint.parent) > 2 * sum(checkpoint.sizes().values())
-
-
 def _numbers_in(folder: str, paths: Iterable[str]) -> set[int]:
     return {index_of(path) for path in paths if path.startswith(f"{folder}/")}
 
 
 def _best_checkpoints(trial: Trial, score: tuple[str, str]) -> Iterator[str]:
-    """Yield the best by the experiment's metric and by the checkpoints' own. With neither, by the return."""
+    """Yield the paths of the best checkpoints by the experiment's metric and by `CheckpointConfig`'s.
+
+    If neither names a metric, the episode return is used.
+    """
     scores = [pair for pair in (score, trials.checkpoint_score(trial)) if all(pair)]
-    results = trials.tracked_checkpoints(trial)
     for metric, mode in scores or [(name, "max") for name in RETURNS]:
-        sign = 1 if mode == "max" else -1
-        values = [(number_at(result.metrics or {}, metric), result.checkpoint) for result in results]
-        ranked = [
-            (sign * value, checkpoint) for value, checkpoint in values if value is not None and checkpoint
-        ]
-        if ranked:
-            yield relative_path(max(ranked, key=lambda pair: pair[0])[1])
+        scored = []
+        for result in trials.tracked_checkpoints(trial):
+            value = number_at(result.metrics or {}, metric)
+            if value is not None and result.checkpoint:
+                scored.append((value, result.checkpoint))
+        if scored:
+            best = max if mode == "max" else min
+            yield relative_path(best(scored, key=lambda pair: pair[0])[1])
 
 
 class CheckpointRetention:
@@ -69,13 +67,12 @@ class CheckpointRetention:
         self._extras: dict[str, list[str]] = defaultdict(list)
         self._can_save: dict[str, bool] = {}
         self._outdated: list[Folder] = []
-        self._grown: list[str] = []  # the folders of the trials that have saved since the last commit
-        self._doomed = deque[tuple[int, partial[None]]]()  # each deletion with the entry that it waits for
+        self._saved_folders: list[str] = []  # of the trials that have saved since the last commit
+        self._deletions = deque[tuple[int, partial[None]]]()  # each with the entry that it waits for
         self._spared = defaultdict[str, list[Folder]](list)  # by trial: outdated, but the last whole one
         self._protected: dict[str, list[int]] = {}  # by trial, the checkpoints that keep their large parts
         self._has_large_parts = False
-        self.in_use: Callable[[], Iterable[Checkpoint]] = tuple  # those that some trial may yet restore
-        self.saving_extra: set[str] = set()
+        self.in_use: Callable[[], Iterable[Checkpoint]] = tuple  # checkpoints that a trial may yet restore
         self.resumable: set[str] = set()  # the trials whose function has begun a loop around `resumable`
 
     def can_save(self, trial: Trial) -> bool:
@@ -89,7 +86,7 @@ class CheckpointRetention:
         self._last_save[trial.trial_id] = time.monotonic()
 
     def is_due(self, trial: Trial) -> bool:
-        """Tell whether a save is due by the clock. One that has failed is due again after a pause."""
+        """Tell whether a save is due by the clock. A failed save is due again after a pause."""
         has_own_times = trial.checkpoint_freq or trial.trial_id in self.resumable
         wait_s = math.inf if self._every_s is None or has_own_times else self._every_s
         if failures := self._failures[trial.trial_id]:
@@ -119,7 +116,7 @@ class CheckpointRetention:
     def registering(self, trial: Trial, is_extra: bool = False) -> contextlib.AbstractContextManager[None]:
         """Hold the deletions that Ray makes as it registers a checkpoint, until the journal has the new one.
 
-        An extra one is not ranked, so `num_to_keep` and the best checkpoint are as they would be without it.
+        An extra checkpoint is not ranked, so it affects neither `num_to_keep` nor the best checkpoint.
         """
         self._outdated += self._spared.pop(trials.folder_of(trial), [])
         return trials.registering(trial, not is_extra, self._hold)
@@ -139,11 +136,11 @@ class CheckpointRetention:
         self._outdated.append(Folder(fs, fs_path))
 
     def note_registered(self, trial: Trial) -> None:
-        """Have a trial's pieces looked at, once the journal has its new checkpoint."""
+        """Have a trial's pieces kept within their limit, once the journal has its new checkpoint."""
         self._has_large_parts = self._has_large_parts or piece_marks.has_pieces(self._kv)
         if self._has_large_parts:
             self._protect(trial)
-            self._grown.append(trials.folder_of(trial))
+            self._saved_folders.append(trials.folder_of(trial))
 
     def _protect(self, trial: Trial) -> None:
         folder = trials.folder_of(trial)
@@ -154,26 +151,32 @@ class CheckpointRetention:
             piece_marks.protect(self._kv, folder, numbers)
 
     def delete_outdated(self, journal: JournalWriter) -> None:
-        """Delete what the journal has stored the successors of. Call it after a commit."""
+        """Delete the checkpoints whose successors the journal has stored. Call this after a commit."""
         steps = [partial(self._delete, folder) for folder in self._outdated]
-        steps += [partial(self._keep_in_limit, folder) for folder in self._grown if not self._keeps_all]
-        self._doomed += ((journal.next_entry - 1, step) for step in steps)
+        if not self._keeps_all:
+            steps += [partial(self._keep_in_limit, folder) for folder in self._saved_folders]
+        self._deletions += ((journal.next_entry - 1, step) for step in steps)
         self._outdated.clear()
-        self._grown.clear()
-        while self._doomed and journal.has_stored(self._doomed[0][0]):
-            _, step = self._doomed.popleft()
+        self._saved_folders.clear()
+
+        while self._deletions and journal.has_stored(self._deletions[0][0]):
+            _, step = self._deletions.popleft()
             try:
                 step(journal)
             except Exception as error:  # a custom filesystem may raise anything
                 logger.warning("Cannot delete the old checkpoint %s: %s", *step.args, error)
 
     def _delete(self, checkpoint: Folder, journal: JournalWriter) -> None:
-        pieces = TrialPieces(checkpoint.parent) if self._carries_state else None
+        trial = checkpoint.parent
+        pieces = TrialPieces(trial) if self._carries_state else None
         number = index_of(checkpoint.name)
-        if pieces and pieces.is_last_before_partial(number) and _has_room_beside(checkpoint):
-            self._spared[checkpoint.parent.name].append(checkpoint)
+        is_last_whole = pieces and pieces.is_last_before_partial(number)
+        # The next save needs twice its size, since Tune writes a checkpoint and then copies it.
+        if is_last_whole and free_bytes(trial) > 2 * sum(checkpoint.sizes().values()):
+            self._spared[trial.name].append(checkpoint)
             return
-        self._flush(checkpoint.parent, but=checkpoint.name)
+
+        self._flush(trial, excluded=checkpoint.name)
         journal.flush()
         checkpoint.delete_tree()
         if pieces:
@@ -190,16 +193,16 @@ class CheckpointRetention:
             journal.flush()
             pieces.give_up(numbers)
 
-    def _flush(self, trial: Folder, but: str = "") -> None:
+    def _flush(self, trial: Folder, excluded: str = "") -> None:
         """Flush the checkpoints and pieces that stay, so that a power cut cannot take them too."""
         if not trial.is_local:
             return
-        staying = [name for name in trial.names() if index_of(name) >= 0 and name != but]
-        sizes = {
-            f"{trial.name}/{folder}/{name}": size
-            for folder in (*staying, PIECES)
-            for name, size in (trial / folder).sizes().items()
-        }
+        staying = [name for name in trial.names() if index_of(name) >= 0 and name != excluded]
+        sizes = {}
+        for folder in (*staying, PIECES):
+            for name, size in (trial / folder).sizes().items():
+                sizes[f"{trial.name}/{folder}/{name}"] = size
+
         before = self._flushed.get(trial.name, {})
         trial.parent.flush(name for name in sizes if sizes[name] != before.get(name))
         self._flushed[trial.name] = sizes

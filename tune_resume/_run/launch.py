@@ -1,4 +1,4 @@
-"""What `RegistryCallback` does at a launch, and under Ray's own restore."""
+"""This module records a call of `tune.run` and starts its session, at a launch or in Ray's own restore."""
 
 import contextlib
 import logging
@@ -42,6 +42,8 @@ from tune_resume.errors import ResumeError
 
 logger = logging.getLogger(__name__)
 
+_NO_SETUP = "Workers get neither the recorded source and names, nor the metric guard"
+# The fields that the attempt of Ray's own restore takes from the last attempt.
 _CARRIED_OVER = (
     "names",
     "unresolved",
@@ -71,12 +73,14 @@ class Launch:
             raise ResumeError(f"{folder} cannot be recorded, because {self.call.limitation}.")
         if self.call.was_asked_to_resume and not self.call.has_resumed:
             _refuse_silent_restart(folder)
+
         registry.follow_current_job()
         self.bundle.apply_here()
         with storage_errors(folder):
             lease = Lease(folder, self.call.is_active)
             try:
-                record = (self.call.has_resumed and Record.read(folder)) or Record.new(folder)
+                resumed = Record.read(folder) if self.call.has_resumed else None
+                record = resumed or Record.new(folder)
                 with references.using(secrets_of(record.latest if record.attempts else Attempt(), folder)):
                     self._begin(record, lease)
             except BaseException:
@@ -85,17 +89,22 @@ class Launch:
 
     def _begin(self, record: Record, lease: Lease) -> None:
         folder = record.folder
-        call, tuner_file, source = self.call, self._tuner_file(folder), None
+        call = self.call
+        tuner_file = self._tuner_file(folder)
         experiment = read_journal(record) if record.attempts else Experiment(record)
+
+        source = None
         with refusing_obstacles(self.is_strict):
             registrations = Registrations.capture() | self.bundle.registrations
             if experiment.latest:
-                attempt, sources = plain_attempt(call, experiment, experiment.latest), {}
+                attempt = plain_attempt(call, experiment, experiment.latest)
+                sources = {}
             else:
                 attempt, source = self._first_attempt(experiment, registrations, tuner_file)
                 sources = dict.fromkeys(attempt.sources, True)
+
         if call.has_resumed:
-            attempt = replace(attempt, kind="plain", baseline=_adopt_tunes_trials(call, experiment))
+            attempt = replace(attempt, kind="plain", baseline=_adopt_restored_trials(call, experiment))
             attempt = fit_to_store(attempt, record.blobs, keys_of(call.controller.callbacks))
         elif record.other_launches or attempt.superseded:
             _say_it_starts_afresh(folder)
@@ -106,19 +115,22 @@ class Launch:
 
         session = TuneSession(call, experiment, lease, self.handlers, start)
         Supervisor(session)
-        with contextlib.ExitStack() as on_refusal, refusing_obstacles(self.is_strict):
-            on_refusal.push(lambda kind, *_: session.close() if kind else None)
-            with session.contained("Workers get neither the recorded source and names, nor the metric guard"):
-                setup = Setup.of(attempt, record.blobs, sources)
-                launched = attempt.sources[-1] if source else ""
-                session.set_workers_up(replace(setup, registrations=registrations, launched=launched), {})
-            if call.has_resumed:
-                with session.contained("The trials that Tune has restored are not journaled"):
-                    _follow_tunes_trials(session)
-            else:
-                with session.contained("Files of an earlier experiment may be mixed with this one's"):
-                    call.use_own_staging()
-                    session.retire_old_state(tuner_file)
+        try:
+            with refusing_obstacles(self.is_strict):
+                with session.contained(_NO_SETUP):
+                    setup = Setup.of(attempt, record.blobs, sources)
+                    launched = attempt.sources[-1] if source else ""
+                    session.set_workers_up(replace(setup, registrations=registrations, launched=launched), {})
+                if call.has_resumed:
+                    with session.contained("The trials that Tune has restored are not journaled"):
+                        _follow_restored_trials(session)
+                else:
+                    with session.contained("Files of an earlier experiment may be mixed with this one's"):
+                        call.use_own_staging()
+                        session.retire_old_state(tuner_file)
+        except BaseException:
+            session.close()
+            raise
 
     def _tuner_file(self, folder: Folder) -> bytes | None:
         if not self.call.is_from_tuner:
@@ -131,32 +143,41 @@ class Launch:
     ) -> tuple[Attempt, Source | None]:
         store = PickleStore(experiment.record.blobs)
         arguments = self.call.arguments()
-        arguments |= {"tuner": tuner_file} if tuner_file else {"callbacks": self.call.users_callbacks()}
+        if tuner_file:
+            arguments["tuner"] = tuner_file
+        else:
+            arguments["callbacks"] = self.call.users_callbacks()
         for name, value in arguments.items():
             store.put(name, value)
-        attempt = replace(describe_attempt(self.call, experiment, store), options=self.options)
-        attempt = replace(attempt, named=named_at_launch(registrations))
-        trainable, param_space = arguments["trainable"], arguments["param_space"]
+
+        attempt = describe_attempt(self.call, experiment, store)
+        attempt = replace(attempt, options=self.options, named=named_at_launch(registrations))
         keys = keys_of(self.call.controller.callbacks)
-        return with_this_process(attempt, store, trainable, param_space, registrations, self.bundle, keys)
+        return with_this_process(
+            attempt, store, arguments["trainable"], arguments["param_space"], registrations, self.bundle, keys
+        )
 
 
 def _say_it_starts_afresh(folder: Folder) -> None:
     text = f"{folder} holds an earlier experiment. This one starts afresh, and the earlier one is kept."
     with contextlib.suppress(ResumeError):  # a damaged record does not concern this launch
-        if (earlier := Record.read(folder)) and not earlier.latest.loop:
+        earlier = Record.read(folder)
+        if earlier and not earlier.latest.loop:
             command = f"tune-resume resume {quoted(str(folder))} --launch {earlier.generation}"
             text += f" To go on with that instead, stop this one and run:\n  {command}"
     logger.warning("%s", text)
 
 
 def _refuse_silent_restart(folder: Folder) -> None:
-    has_state = any(map(is_state_file, folder.names()))
-    if has_state or ((record := Record.read(folder)) and read_journal(record).trials):
-        raise Refusal(
-            f"Tune could not restore {folder} (its error is above), and was about to start it over. "
-            f"Nothing has changed. Resume it with tune_resume.safe_restore({folder.as_arguments})."
-        )
+    """Raise `Refusal` if the folder holds trials, which Tune has failed to restore."""
+    if not any(map(is_state_file, folder.names())):
+        record = Record.read(folder)
+        if not record or not read_journal(record).trials:
+            return
+    raise Refusal(
+        f"Tune could not restore {folder} (its error is above), and was about to start it over. "
+        f"Nothing has changed. Resume it with tune_resume.safe_restore({folder.as_arguments})."
+    )
 
 
 def plain_attempt(call: TuneCall, experiment: Experiment, last: Attempt) -> Attempt:
@@ -172,14 +193,18 @@ def plain_attempt(call: TuneCall, experiment: Experiment, last: Attempt) -> Atte
     return replace(attempt, kind="plain", run=run, **kept)
 
 
-def _adopt_tunes_trials(call: TuneCall, experiment: Experiment) -> str:
-    tunes, configs = call.controller.tunes, ConfigPickler(call.controller.resolvers, experiment.record.blobs)
-    for trial in tunes.get_trials():
+def _adopt_restored_trials(call: TuneCall, experiment: Experiment) -> str:
+    """Make the trials that Tune has restored the experiment's, and return the digest of their events."""
+    controller = call.controller.tunes
+    configs = ConfigPickler(call.controller.resolvers, experiment.record.blobs)
+    trials = controller.get_trials()
+    for trial in trials:
         trial.init_local_path()
-    return store_baseline(experiment, tunes.get_trials(), configs, tunes.scheduler_alg, look_ahead=False)
+    return store_baseline(experiment, trials, configs, controller.scheduler_alg, look_ahead=False)
 
 
-def _follow_tunes_trials(session: TuneSession) -> None:
+def _follow_restored_trials(session: TuneSession) -> None:
+    """Rewind the journal to the checkpoints of the trials that Tune has restored, and go on from there."""
     experiment = session.experiment
     rewinds = make_plan(experiment, experiment.folder.sizes(), Choices()).rewinds()
     experiment.apply(rewinds, experiment.record.latest.number)

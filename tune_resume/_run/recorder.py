@@ -1,15 +1,20 @@
-"""Write what happens to trials into the journal."""
+"""This module writes what happens to trials into the journal.
 
-from __future__ import annotations
+Events are collected and committed as one entry between two of Tune's events. A checkpoint, a failure or the
+end of a trial is committed at once. Results wait a little, so that many share an entry.
+"""
 
+import base64
 import functools
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, TypeVar, cast
+
+from ray import cloudpickle
 
 from tune_resume._checkpoints.names import index_of
-from tune_resume._common.containment import Containment
+from tune_resume._common.containment import Containment, ignored
 from tune_resume._common.wording import without_addresses
 from tune_resume._experiment.trial import TrialState
 from tune_resume._logs.files import logs_written
@@ -20,11 +25,9 @@ from tune_resume._record.attempt import utc_now
 from tune_resume._record.events import BY_SCHEDULER, ERROR, NODE_LOST, PAUSED, TERMINATED, LogMarks, Point
 from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
-from tune_resume._results import encoding as results
-from tune_resume._results.encoding import without_config
+from tune_resume._results import encoding
 from tune_resume._results.metric_analysis import DUMP_EVERY, dump_metric_analysis
-from tune_resume._run.faults import is_lost_node
-from tune_resume._run.trial_events import point_reached, status_changed
+from tune_resume._run.marks import is_lost_node
 from tune_resume._search.state import SearchState
 from tune_resume._worker import uploads
 
@@ -35,7 +38,7 @@ COMMIT_BYTES = 1 << 18
 
 
 @dataclass(slots=True)
-class _Track:
+class _Journaled:
     """What the journal already says about a trial."""
 
     ordinal: int
@@ -45,26 +48,25 @@ class _Track:
     iteration: int = 0
     config: object = None
     latest: TrainingResult | None = None  # Ray's object for the checkpoint to restore
-    row_config: int | None = None
+    row_config: int | None = None  # the hash of the last row's config
     reason: str | None = None
     is_extra: bool = False
-    entry: int = 0  # that has its last point
-    tallied: int = 0  # how many rows its last tally in this attempt had
+    entry: int = 0  # the journal's entry that has the last point
+    analysis_rows: int = 0  # how many rows the last dump of Tune's metric analysis in this attempt covered
 
 
-_Arguments = ParamSpec("_Arguments")
-_LOSS = "Some of what happens is not journaled, so a resume may have to repeat it"
+_Method = TypeVar("_Method", bound=Callable[..., None])
 
 
-def _harmless(
-    method: Callable[Concatenate[Recorder, _Arguments], None],
-) -> Callable[Concatenate[Recorder, _Arguments], None]:
+def _never_raises(method: _Method) -> _Method:
+    """Turn an error in a method of `Recorder` into a warning."""
+
     @functools.wraps(method)
-    def contained(recorder: Recorder, /, *args: _Arguments.args, **options: _Arguments.kwargs) -> None:
-        with recorder._contained(_LOSS):
+    def contained(recorder: "Recorder", *args: object, **options: object) -> None:
+        with recorder._contained("Some of what happens is not journaled, so a resume may have to repeat it"):
             method(recorder, *args, **options)
 
-    return contained
+    return cast(_Method, contained)
 
 
 class Recorder:
@@ -78,13 +80,16 @@ class Recorder:
         search_state: SearchState | None,
         contained: Containment,
     ) -> None:
-        self._record, self._journal, self._dump_config = record, journal, dump_config
-        self._search_state, self._contained = search_state, contained
+        self._record = record
+        self._journal = journal
+        self._dump_config = dump_config
+        self._search_state = search_state
+        self._contained = contained
         self._snapshots: list[tuple[type[events.Snapshot], Callable[[], bytes | None], str]] = []
         self._rows_wait_s = 0.0
-        self._tracks: dict[str, _Track] = {}
-        self._touched: dict[Trial, None] = {}
-        self._unjournaled: dict[Trial, None] = {}  # their last point has failed, and is tried again
+        self._trials: dict[str, _Journaled] = {}
+        self._touched: dict[Trial, None] = {}  # since the last commit, as an ordered set
+        self._lacking_point: dict[Trial, None] = {}  # their last point has failed, and is tried again
         self._next_ordinal = 0
         self._is_urgent = False
         self._committed_at = time.monotonic()
@@ -94,13 +99,13 @@ class Recorder:
         self._snapshots.append((kind, take, f"{of} are not saved, so a resume has an older state of them"))
 
     def count(self, known: TrialState) -> None:
-        """Number new trials after one that the journal has."""
+        """Have new trials numbered after this trial of the journal."""
         self._next_ordinal = max(self._next_ordinal, known.ordinal + 1)
 
     def follow(self, trial: Trial, known: TrialState, has_new_config: bool = False) -> None:
-        """Go on with a trial that the journal has."""
+        """Go on recording a trial that the journal has."""
         self.count(known)
-        self._tracks[trial.trial_id] = _Track(
+        self._trials[trial.trial_id] = _Journaled(
             known.ordinal,
             known.status,
             serial=known.points[-1].serial + 1,
@@ -111,63 +116,74 @@ class Recorder:
             is_extra=known.points[-1].extra,
         )
 
-    @_harmless
+    @_never_raises
     def created(self, trial: Trial, ordinal: int | None = None) -> None:
         ordinal = self._next_ordinal if ordinal is None else ordinal
         self._next_ordinal = max(self._next_ordinal, ordinal + 1)
-        self._tracks[trial.trial_id] = _Track(ordinal, trial.status, latest=trial.latest_checkpoint_result)
+        self._trials[trial.trial_id] = _Journaled(
+            ordinal, trial.status, latest=trial.latest_checkpoint_result
+        )
         self._add_point(trial, None)
 
-    @_harmless
+    @_never_raises
     def reported(
         self, trial: Trial, row: dict[str, object], judged: bool, logs: LogMarks | None = None
     ) -> None:
-        track = self._tracks[trial.trial_id]
-        position, config_before = track.rows, track.row_config
-        track.rows, track.row_config, track.iteration = position + 1, None, _iteration(row)
+        """Journal a result. `judged` says whether the scheduler was asked about it."""
+        journaled = self._trials[trial.trial_id]
+        position = journaled.rows
+        config_before = journaled.row_config
+        journaled.iteration = _iteration(row)
+        journaled.rows += 1
+        journaled.row_config = None  # until this row is in the journal
         self._touched[trial] = None
-        config = hash(without_addresses(results.as_json(row.get("config"))))  # each row has its own copies
+
+        config = hash(without_addresses(encoding.as_json(row.get("config"))))  # each row has its own copies
         same_config = "config" in row and config == config_before
-        values = row | {"config": None} if same_config else row
-        exact = results.exact_metrics(row), "" if same_config else results.exact_config(row)
         event = events.ResultReported(
-            trial.trial_id, position, values, judged, same_config, *exact, logs=logs
+            trial.trial_id,
+            position,
+            row | {"config": None} if same_config else row,
+            judged,
+            same_config,
+            encoding.exact_metrics(row),
+            "" if same_config else encoding.exact_config(row),
+            logs=logs,
         )
-        if track.rows >= track.tallied + DUMP_EVERY and not row.get("done"):  # a resume may undo `done`
-            track.tallied = track.rows
+
+        # A resume may undo `done`.
+        if journaled.rows >= journaled.analysis_rows + DUMP_EVERY and not row.get("done"):
+            journaled.analysis_rows = journaled.rows
             with self._contained("A resume shows Tune all of a trial's results again"):
                 event = replace(event, tally=dump_metric_analysis(trial))
-        self._journal.add(event, results.Encoder)
-        track.row_config = config
+        self._journal.add(event, encoding.Encoder)
+        journaled.row_config = config
 
-    @_harmless
+    @_never_raises
     def realigned(self, trial: Trial, known: TrialState, event: events.TrialRealigned) -> None:
-        track = self._tracks[trial.trial_id]
-        track.rows, track.iteration, track.row_config = event.rows, known.iteration, None
-        track.tallied = 0
+        journaled = self._trials[trial.trial_id]
+        journaled.rows = event.rows
+        journaled.iteration = known.iteration
+        journaled.row_config = None
+        journaled.analysis_rows = 0
         self._journal.add(event)
         self._journal.add(events.LogsCut(event.trial, 0, {}))
         self._is_urgent = True
 
-    @_harmless
-    def repeated(self, event: events.StepRepeated) -> None:
+    @_never_raises
+    def add(self, event: events.Event, is_urgent: bool = False) -> None:
+        """Journal an event. An urgent one makes a commit due."""
         self._journal.add(event)
+        self._is_urgent |= is_urgent
 
-    @_harmless
-    def staged(self, event: events.FilesStaged) -> None:
-        self._journal.add(event)
-
-    @_harmless
     def searcher_told(self, trial_id: str) -> None:
-        self._journal.add(events.SearcherTold(trial_id))
-        self._is_urgent = True
+        self.add(events.SearcherTold(trial_id), is_urgent=True)
 
-    @_harmless
     def noted(self, text: str) -> None:
         """Journal a note for `status`, `doctor` and the next resume to repeat."""
-        self._journal.add(events.NoteTaken(text))
+        self.add(events.NoteTaken(text))
 
-    @_harmless
+    @_never_raises
     def aborted(self, error: Exception, trial: Trial | None = None) -> None:
         """Journal the exception that ends the run: the failure of `trial`, or one in the driver.
 
@@ -176,20 +192,21 @@ class Recorder:
         self._journal.drop_uncommitted()
         if trial:
             self.failed(trial, error)
-            reason = self._tracks[trial.trial_id].reason
+            reason = self._trials[trial.trial_id].reason
             self._journal.add(events.StatusChanged(trial.trial_id, ERROR, reason))
         else:
             last_line = str(error).strip().rpartition("\n")[2][:300]
             self.noted(f"An error in the driver ended the last attempt: {type(error).__name__}: {last_line}")
         self._journal.commit()
 
-    @_harmless
+    @_never_raises
     def saved(self, trial: Trial, result: TrainingResult, is_extra: bool) -> None:
-        track = self._tracks[trial.trial_id]
-        track.latest, track.is_extra = trial.latest_checkpoint_result, is_extra
+        journaled = self._trials[trial.trial_id]
+        journaled.latest = trial.latest_checkpoint_result
+        journaled.is_extra = is_extra
         self._add_point(trial, result)
 
-    @_harmless
+    @_never_raises
     def failed(self, trial: Trial, error: Exception, is_withheld: bool = False) -> None:
         node_lost = is_lost_node(error)
         text = str(error) or repr(error)
@@ -197,78 +214,94 @@ class Recorder:
         self.will_end(trial, NODE_LOST if node_lost else None)
         self._is_urgent = True
 
-    @_harmless
+    @_never_raises
     def will_end(self, trial: Trial, reason: str | None) -> None:
-        self._tracks[trial.trial_id].reason = reason
+        """Note the reason to give if the trial's next status ends it."""
+        self._trials[trial.trial_id].reason = reason
 
     def status_changed(self, trial: Trial) -> None:
         self._touched[trial] = None
         self._is_urgent |= trial.status in (PAUSED, TERMINATED, ERROR)
 
-    @_harmless
-    def closed(self, reason: str | None) -> None:
-        self._journal.add(events.SearchClosed(reason))
-        self._is_urgent = True
-
     @property
     def is_due(self) -> bool:
+        """Whether it is time to commit."""
         is_waiting = bool(self._touched) or self._journal.has_uncommitted
         is_late = is_waiting and time.monotonic() - self._committed_at > self._rows_wait_s
         return self._is_urgent or is_late or self._journal.uncommitted_bytes > COMMIT_BYTES
 
     @property
     def lacks_points(self) -> bool:
-        return bool(self._unjournaled)
+        """Whether a trial has a checkpoint that could not be journaled yet."""
+        return bool(self._lacking_point)
 
     def entry_of(self, trial: Trial) -> int:
         """Return the number of the entry that has, or will have, a trial's last point."""
-        return track.entry if (track := self._tracks.get(trial.trial_id)) else 0
+        journaled = self._trials.get(trial.trial_id)
+        return journaled.entry if journaled else 0
 
-    @_harmless
+    @_never_raises
     def commit(
         self, live_trials: Iterable[Trial], left_out: Collection[Trial] = (), in_background: bool = False
     ) -> None:
         """Write an entry. Call it between Tune's events, when the trials and the search agree."""
-        began, search = time.monotonic(), self._search_state
+        began = time.monotonic()
         # A scheduler can give any trial a new config or checkpoint, and tells no one.
-        others = live_trials if search and search.needs_snapshots else ()
-        for trial in [*self._touched, *self._unjournaled, *others]:
+        others = live_trials if self._search_state and self._search_state.needs_snapshots else ()
+        for trial in [*self._touched, *self._lacking_point, *others]:
             if trial not in left_out:
                 self._add_changes(trial)
         self._touched.clear()
+
         for kind, take, loss in self._snapshots:
             with self._contained(loss):
                 if snapshot := take():
                     self._journal.add_snapshot(kind, snapshot)
-        self._is_urgent, self._committed_at = False, began
+
+        self._is_urgent = False
+        self._committed_at = began
         self._journal.commit(in_background=in_background)
         taken_s = max(time.monotonic() - began, self._journal.write_s)
         self._rows_wait_s = min(ROWS_WAIT_FACTOR * taken_s, COMMIT_ROWS_EVERY_S)
 
-    @_harmless
+    @_never_raises
     def _add_changes(self, trial: Trial) -> None:
-        track = self._tracks[trial.trial_id]
-        has_changed = trial.config is not track.config or trial.latest_checkpoint_result is not track.latest
-        if has_changed or trial in self._unjournaled:
-            track.latest = trial.latest_checkpoint_result
-            self._add_point(trial, track.latest, is_new=False)
-        if trial.status != track.status:
-            track.status = trial.status
-            reason = track.reason or (BY_SCHEDULER if trial.status == TERMINATED else None)
-            self._journal.add(status_changed(trial, reason if trial.is_finished() else None))
-            track.reason = None if not trial.is_finished() else track.reason
-            if trial.is_finished():
-                self.logs_written(trial)
+        """Journal a trial's config, checkpoint and status where they differ from the journal's."""
+        journaled = self._trials[trial.trial_id]
+        latest = trial.latest_checkpoint_result
+        if (
+            trial.config is not journaled.config
+            or latest is not journaled.latest
+            or trial in self._lacking_point
+        ):
+            journaled.latest = latest
+            self._add_point(trial, latest, is_new=False)
 
-    @_harmless
+        if trial.status == journaled.status:
+            return
+        journaled.status = trial.status
+        if trial.is_finished():
+            default = BY_SCHEDULER if trial.status == TERMINATED else None
+            self._journal.add(status_changed(trial, journaled.reason or default))
+            self.logs_written(trial)
+        else:
+            self._journal.add(status_changed(trial, None))
+            journaled.reason = None
+
+    @_never_raises
     def logs_written(self, trial: Trial) -> None:
         self._journal.add(logs_written(trial))
 
-    @_harmless
+    @_never_raises
     def _add_point(self, trial: Trial, result: TrainingResult | None, is_new: bool = True) -> None:
-        track, checksums = self._tracks[trial.trial_id], None
-        self._unjournaled.pop(trial, None)
-        point = Point(track.serial, trial.experiment_tag, self._dump_config(trial), extra=track.is_extra)
+        """Journal a point that the trial can resume from: its config, and the checkpoint of `result`."""
+        journaled = self._trials[trial.trial_id]
+        self._lacking_point.pop(trial, None)
+        point = Point(
+            journaled.serial, trial.experiment_tag, self._dump_config(trial), extra=journaled.is_extra
+        )
+
+        checksums = None
         if result and result.checkpoint:
             upload = uploads.take_description(result.checkpoint)
             path = relative_path(result.checkpoint)
@@ -276,32 +309,63 @@ class Recorder:
                 point = self._at_checkpoint(point, trial, path, result.metrics, upload)
             except OSError as error:
                 if not isinstance(error, FileNotFoundError):  # the storage may recover
-                    self._unjournaled[trial] = None
+                    self._lacking_point[trial] = None
                 raise
-            if not is_new or point.iteration != track.iteration:
-                point = replace(point, metrics=without_config(result.metrics))
+            if not is_new or point.iteration != journaled.iteration:
+                point = replace(point, metrics=encoding.without_config(result.metrics))
             if is_new:  # a callback may have rewritten a file since
-                same = (name for name in upload.checksums if point.files.get(name) == upload.sizes.get(name))
-                checksums = {name: upload.checksums[name] for name in same}
-        event = replace(point_reached(trial, track.ordinal, point), checksums=checksums)
-        if trial.config is not track.config:
+                checksums = {
+                    name: checksum
+                    for name, checksum in upload.checksums.items()
+                    if point.files.get(name) == upload.sizes.get(name)
+                }
+
+        event = replace(point_reached(trial, journaled.ordinal, point), checksums=checksums)
+        if trial.config is not journaled.config:
             bracket = self._search_state.bracket_of(trial) if self._search_state else None
             event = replace(event, config=trial.config, bracket=bracket)
-        self._journal.add(event, results.Encoder)
-        track.serial, track.config, self._is_urgent = track.serial + 1, trial.config, True
-        track.entry = self._journal.next_entry
+        self._journal.add(event, encoding.Encoder)
+
+        journaled.serial += 1
+        journaled.config = trial.config
+        self._is_urgent = True
+        journaled.entry = self._journal.next_entry
 
     def _at_checkpoint(
         self, point: Point, trial: Trial, path: str, metrics: Mapping[str, object], upload: uploads.Upload
     ) -> Point:
-        track, folder = self._tracks[trial.trial_id], self._record.folder / path
+        """Return `point` with the files of the checkpoint at `path`, and its place among the rows."""
+        folder = self._record.folder / path
         files = upload.sizes if upload.sizes and not folder.is_local else folder.sizes()
         if not files and not folder.exists():
             raise FileNotFoundError(path)
-        iteration, is_own = _iteration(metrics, track.iteration), path.startswith(f"{trial.relative_logdir}/")
-        index = index_of(path) if is_own else trial.storage.current_checkpoint_index
-        rows = max(track.rows - (max(track.iteration - iteration, 0) if is_own else 0), 0)
+
+        journaled = self._trials[trial.trial_id]
+        iteration = _iteration(metrics, journaled.iteration)
+        rows = journaled.rows
+        if path.startswith(f"{trial.relative_logdir}/"):
+            index = index_of(path)
+            rows_since = max(journaled.iteration - iteration, 0)
+            rows = max(rows - rows_since, 0)
+        else:  # PBT has given it another trial's checkpoint
+            index = trial.storage.current_checkpoint_index
         return replace(point, checkpoint=path, files=files, index=index, rows=rows, iteration=iteration)
+
+
+def point_reached(trial: Trial, ordinal: int, point: Point) -> events.PointReached:
+    """Return the event for a point of a trial."""
+    exact = encoding.exact_metrics(point.metrics) if point.metrics else None
+    return events.PointReached(trial.trial_id, str(trial), trial.relative_logdir, ordinal, point, exact=exact)
+
+
+def status_changed(trial: Trial, reason: str | None) -> events.StatusChanged:
+    """Return the event for a trial's present status, with the final result if the trial has ended."""
+    result = None
+    if trial.is_finished():  # JSON would turn the arrays and objects in a final result into lists and text
+        with ignored():
+            data = cloudpickle.dumps(encoding.without_config(trial.run_metadata.last_result))
+            result = base64.b64encode(data).decode()
+    return events.StatusChanged(trial.trial_id, trial.status, reason, result)
 
 
 def _iteration(metrics: Mapping[str, Any], default: int = 0) -> int:

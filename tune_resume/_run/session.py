@@ -1,4 +1,4 @@
-"""An attempt while it runs, whether Tune or a hand-written loop runs it."""
+"""This module holds what an attempt needs while it runs, under Tune or in a hand-written loop."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ from tune_resume._ray.trials import relative_path
 from tune_resume._record.journal import PACK_BYTES, JournalWriter
 from tune_resume._record.lease import Lease
 from tune_resume._run.checkpoints import CheckpointRetention
-from tune_resume._run.faults import RestoreMarks
+from tune_resume._run.marks import RestoreMarks
 from tune_resume._run.recorder import Recorder
 from tune_resume._run.self_check import SelfCheck
 from tune_resume._run.signals.handlers import Handlers, StopRequest
@@ -41,10 +41,10 @@ class Start:
     """What an attempt starts from, beyond its record. The defaults are for a launch into a new folder."""
 
     used_folders: Collection[str] = ()  # what an earlier experiment has left there
-    plans: Sequence[TrialPlan] = ()  # of the trials that a resume brings
+    plans: Sequence[TrialPlan] = ()  # of the trials that a resume restores
     config: Mapping[str, object] = field(default_factory=dict)  # overrides for every trial that runs
     resources: object = None  # what each trial reserves, in place of its own request
-    max_running: int | None = None  # if a resume brings more trials than the search would let run
+    max_running: int | None = None  # if a resume restores more trials than the search would let run
 
 
 class Session:
@@ -63,19 +63,25 @@ class Session:
         search_state: SearchState | None = None,
     ) -> None:
         record = experiment.record
-        self.experiment, self.lease, self.start = experiment, lease, start
+        self.experiment = experiment
+        self.lease = lease
+        self.start = start
         self.stop = StopRequest(handlers, record.latest.options["save_within_s"], self._before_forced_exit)
-        self.contained, self.unsaved = Containment(), UnsavedWork()
+        self.contained = Containment()
+        self.unsaved = UnsavedWork()
+        self.log_marker = LogMarker(())
+
         self._right_to_write = threading.RLock()
         summarizer = functools.partial(summarize, record)
         self.journal = JournalWriter(record, experiment.elapsed_s, self._may_write, summarizer)
         if experiment.unsummarized > 2 * PACK_BYTES:
             self.journal.summarize_earlier_attempts()
-        self.log_marker = LogMarker(())
+
         self._exits = contextlib.ExitStack()
         self._exits.enter_context(references.using(references.current()))
         for step in (lease.release, self.stop.put_back, self.journal.close):
             self._exits.callback(step)
+
         self.kv = hook.ClusterKV(f"tune_resume-{uuid.uuid4().hex[:12]}")
         self.marks = RestoreMarks(self.kv, experiment.trials.values(), self.contained)
         self.recorder = Recorder(record, self.journal, dump_config, search_state, self.contained)
@@ -85,18 +91,8 @@ class Session:
 
     def variables_for_workers(self, setup: Setup) -> dict[str, str]:
         """Return the environment variables that make an actor install `setup`."""
-        return variables_for_actors(
-            setup,
-            self.experiment.record,
-            self._trainables_options(),
-            self.start.config,
-            self._exits,
-            lambda: self.stop.is_requested,
-        )
-
-    def _trainables_options(self) -> Options:
         record = self.experiment.record
-        return Options(
+        options = Options(
             self.kv,
             is_on=record.latest.options["state"] != "off",
             code=" ".join(sorted(record.latest.sources)),
@@ -106,9 +102,12 @@ class Session:
             every_s=record.latest.options["checkpoint_every_s"],
             takes_boundaries=True,
         )
+        return variables_for_actors(
+            setup, record, options, self.start.config, self._exits, lambda: self.stop.is_requested
+        )
 
     def expect_result(self, trial: Trial) -> None:
-        """Call this before the loggers get a result."""
+        """Prepare the marks of the logs. Call this before the loggers get a result."""
         with self.contained(_NO_MARKS):
             self.log_marker.before_result(trial)
 
@@ -117,7 +116,8 @@ class Session:
         self.unsaved.finish_step(trial)
         marks = None
         with self.contained(_NO_MARKS):
-            marks = None if row.get("done") else self.log_marker.marks(trial)  # a resume may undo `done`
+            if not row.get("done"):  # a resume may undo `done`
+                marks = self.log_marker.marks(trial)
         self.recorder.reported(trial, row, judged, marks)
         with self.contained("Steps that run again are not compared with their first run"):
             self.self_check.see_result(trial.trial_id, row)
@@ -134,7 +134,7 @@ class Session:
             self.checkpoints.note_registered(trial)
 
     def delete_outdated_checkpoints(self) -> None:
-        """Call this after a commit."""
+        """Delete the checkpoints that the journal no longer needs. Call this after a commit."""
         if self.lease.is_ours() and not self.recorder.lacks_points:
             self.checkpoints.delete_outdated(self.journal)
 

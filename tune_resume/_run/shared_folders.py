@@ -17,7 +17,9 @@ class SharedFolders:
 
     def __init__(self, record: Record) -> None:
         self._record = record
-        self._folder = Folder(record.folder.filesystem, record.folder.root)  # as it really is
+        self._folder = Folder(
+            record.folder.filesystem, record.folder.root
+        )  # as it is stored, whichever launch owns its files
 
     def clear(self, trial: str) -> int:
         """Clear a trial's folder of Tune's files. Returns the number after which its checkpoints come."""
@@ -31,6 +33,7 @@ class SharedFolders:
             for name in (*small, *(f"{trial}/{name}" for name in checkpoints)):
                 set_aside(self._record, name)
             return last_kept_in_place(files, checkpoints)
+
         owner = self._owners.get(trial)
         saved = [f"{trial}/{name}" for name in names if index_of(name) >= 0 or name == PIECES]
         for name in (*saved, *small):
@@ -38,7 +41,7 @@ class SharedFolders:
         return -1
 
     def take_back(self) -> None:
-        """Put this launch's files back where another one has displaced them."""
+        """Put this launch's files back where another launch has displaced them."""
         displaced = self._record.displaced
         for trial in displaced.names():
             if trial in self._owners:

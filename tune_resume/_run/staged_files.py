@@ -23,7 +23,7 @@ _ERRORS = ("error.txt", "error.pkl")
 
 
 class StagedFiles:
-    """Copies those files between the staging folder of a call and its experiment's folder."""
+    """Copies such files between the staging folder of a call and its experiment's folder."""
 
     def __init__(self, call: TuneCall, experiment: Folder, recorder: Recorder) -> None:
         self._call = call
@@ -39,24 +39,28 @@ class StagedFiles:
     def store(self, with_policies: bool) -> None:
         """Store what has changed. Call it before a commit."""
         staging = self._call.staging
-        if self._is_the_storage(staging):
+        if self._stages_in_storage():
             return
         if with_policies:
             self._store(file.name for file in staging.glob("pbt_*.txt"))
+
         for trial in list(self._due):
             folder = trial.relative_logdir
-            names = [name for name in _files_in(staging / folder) if not name.startswith(_FROM_THE_JOURNAL)]
+            files = (staging / folder).glob("*")
+            names = [
+                file.name for file in files if file.is_file() and not file.name.startswith(_FROM_THE_JOURNAL)
+            ]
             if self._call.shares_staging_with_trials:  # the others may be a trial's own, and large
                 names = [name for name in names if name in _ERRORS]
             new = [name for name in names if name not in _ERRORS and f"{folder}/{name}" not in self._stored]
             self._store(f"{folder}/{name}" for name in names)
             if new:
-                self._recorder.staged(FilesStaged(trial.trial_id, new))
+                self._recorder.add(FilesStaged(trial.trial_id, new))
             del self._due[trial]
 
     def put_back(self, trials: Iterable[TrialState]) -> None:
         """Stage the files that will be appended to, or the next upload would replace them with their ends."""
-        if self._is_the_storage(self._call.staging):
+        if self._stages_in_storage():
             return
         names = self._experiment.shallow_names()
         policies = [name for name in names if name.startswith("pbt_") and name.endswith(".txt")]
@@ -65,8 +69,11 @@ class StagedFiles:
             if self._experiment.exists(name):
                 self._experiment.copy_part(name, Folder.at(self._call.staging), 0)
 
-    def _is_the_storage(self, staging: Path) -> bool:
-        return self._experiment.is_local and staging.resolve() == Path(self._experiment.root).resolve()
+    def _stages_in_storage(self) -> bool:
+        return (
+            self._experiment.is_local
+            and self._call.staging.resolve() == Path(self._experiment.root).resolve()
+        )
 
     def _store(self, names: Iterable[str]) -> None:
         staging = Folder.at(self._call.staging)
@@ -76,7 +83,3 @@ class StagedFiles:
             if self._stored.get(name) != version:
                 staging.copy_part(name, self._experiment, 0)
                 self._stored[name] = version
-
-
-def _files_in(folder: Path) -> list[str]:
-    return [file.name for file in folder.glob("*") if file.is_file()]

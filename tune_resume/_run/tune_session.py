@@ -1,4 +1,4 @@
-"""An attempt that Tune runs, from the callback's `setup` until `tune.run` ends."""
+"""This module holds the session of an attempt that Tune runs, from the callback's `setup` to the end."""
 
 import copy
 import logging
@@ -20,12 +20,12 @@ from tune_resume._ray.run import TuneCall
 from tune_resume._record.events import CallbacksSaved, SearcherSaved, SnapshotSaved
 from tune_resume._record.lease import Lease
 from tune_resume._run.lazy_trials import StateFileWriter
+from tune_resume._run.marks import TrainableMarks
 from tune_resume._run.realignment import Realignment
 from tune_resume._run.session import Session, Start
 from tune_resume._run.shared_folders import SharedFolders
 from tune_resume._run.signals.handlers import Handlers
 from tune_resume._run.staged_files import StagedFiles
-from tune_resume._run.trainable_marks import TrainableMarks
 from tune_resume._search.state import SearchState
 from tune_resume._secrets import references
 from tune_resume._worker.setup import Setup
@@ -39,11 +39,14 @@ class TuneSession(Session):
     def __init__(
         self, call: TuneCall, experiment: Experiment, lease: Lease, handlers: Handlers, start: Start
     ) -> None:
-        record, controller = experiment.record, call.controller
-        self.call, self.search_state = call, SearchState(controller, record)
+        record = experiment.record
+        controller = call.controller
+        self.call = call
+        self.search_state = SearchState(controller, record)
         self.configs = ConfigPickler(controller.resolvers, record.blobs)
         super().__init__(experiment, lease, handlers, start, self.configs.dumps, self.search_state)
         self._exits.callback(self._say_how_to_go_on)
+
         past = Past(experiment, start.plans, self.contained)
         self.callbacks = CallbackStates(controller, experiment, past, self._is_cut_short)
         self.recorder.keep_snapshots(SearcherSaved, self.search_state.whole_searcher, "The searcher's trials")
@@ -51,11 +54,13 @@ class TuneSession(Session):
             SnapshotSaved, self.search_state.snapshot, "The searcher and the scheduler"
         )
         self.recorder.keep_snapshots(CallbacksSaved, self.callbacks.snapshot, "The callbacks")
-        plans = () if record.latest.run.rllib else start.plans  # RLlib's state is in Tune's checkpoints alone
+
         if start.plans or not call.has_resumed:  # Tune's own trials start from the uploaded logs
             with self.contained("The logs of a trial that is paused may lose rows, as under plain Ray"):
                 protect_logs(controller.callbacks)
                 self.log_marker = LogMarker(controller.callbacks)
+
+        plans = () if record.latest.run.rllib else start.plans  # RLlib's state is in Tune's checkpoints alone
         self.realignment = Realignment(controller, self, plans)
         self.trainable_marks = TrainableMarks(self.kv, record.latest, self.contained)
         self.state_file_writer = StateFileWriter(controller)
@@ -78,6 +83,7 @@ class TuneSession(Session):
         self.apply_overrides(trial)
         if self.call.has_resumed:  # a search that Tune has restored still has the last run's places
             trial.storage = copy.copy(self.call.spec["storage"])
+
         self.call.controller.add_resolved(trial)
         trial.init_local_path()  # names its folder
         if trial.relative_logdir in self.start.used_folders:
@@ -86,8 +92,10 @@ class TuneSession(Session):
         self.recorder.created(trial, ordinal)
 
     def apply_overrides(self, trial: Trial) -> None:
+        """Give a trial the config and the resources that a resume has asked for."""
         if self.start.config:
-            trial.config, values = merged(trial.config, self.start.config), flattened(self.start.config)
+            trial.config = merged(trial.config, self.start.config)
+            values = flattened(self.start.config)
             trial.evaluated_params = {
                 key: values.get(key, old) for key, old in trial.evaluated_params.items()
             }
@@ -95,7 +103,7 @@ class TuneSession(Session):
             resources.force(trial, self.start.resources)
 
     def replace_tunes_state(self, tuner_file: bytes | None) -> None:
-        """Have Tune save the trials that a resume has brought, and retire its earlier files."""
+        """Have Tune save the trials that a resume has restored, and retire its earlier files."""
         if self.start.plans:  # first, so that Tune's files are valid at every instant
             self.call.controller.tunes.checkpoint(force=True, wait=True)
         with self.contained("Ray's own restore may take an earlier attempt's state for this one's"):
@@ -103,10 +111,15 @@ class TuneSession(Session):
 
     def retire_old_state(self, tuner_file: bytes | None) -> None:
         """Set aside the files of earlier attempts that Tune could take for this one's."""
-        folder, record = self.experiment.folder, self.experiment.record
+        folder = self.experiment.folder
+        record = self.experiment.record
         for name in misleading_state(folder.names(), record.latest.state_file):
             record.set_aside(name)
-        if tuner_file and (present := folder.read("tuner.pkl")) != tuner_file:
+
+        if not tuner_file:
+            return
+        present = folder.read("tuner.pkl")
+        if present != tuner_file:
             has_secrets = references.current().occur_in(tuner_file + (present or b""))
             if not has_secrets:  # an earlier launch's has them too, if perhaps with other values
                 record.set_aside("tuner.pkl")

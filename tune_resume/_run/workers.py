@@ -34,6 +34,7 @@ def variables_for_actors(
     late_steps = setup.late_steps
     if overrides and attempt.run.rllib:
         late_steps = (functools.partial(pin_overrides, cloudpickle.dumps(overrides)), *late_steps)
+
     setup = dataclasses.replace(
         setup,
         registry_prefix=prefix,
@@ -45,7 +46,7 @@ def variables_for_actors(
 
 
 def _hash_seed(record: Record) -> dict[str, str]:
-    """Return the variable that gives all of an experiment's actors one order of sets, unless the user has.
+    """Return the variable that gives all of an experiment's actors one order of sets, unless it is set.
 
     RLlib batches agents in that order, mapping functions hash the ids of episodes, and a set-up may number
     its labels in the order of a set.

@@ -7,7 +7,7 @@ never loads its checkpoint begins again though Tune has one.
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tune_resume._results.repeats import comparable
 
@@ -29,15 +29,19 @@ class Position(NamedTuple):
 
 def position_of(new: Mapping[str, object], earlier: Sequence[Mapping[str, object]]) -> Position | None:
     """Place a result by a counter, an exact repeat or a trend. Return None if there is no such sign."""
-    now, before = _numbers(new), [_numbers(row) for row in earlier]
+    now = _numbers(new)
+    before = [_numbers(row) for row in earlier]
     series = {key: [row[key] for row in before] for key in now if all(key in row for row in before)}
-    counted = (_by_counter(key, now[key], values) for key, values in series.items())
-    if by_counters := [position for position in counted if position is not None]:
-        return min(by_counters)
-    repeated = [at for at, row in enumerate(before) if row == now]
+
+    by_counters = [_by_counter(key, now[key], values) for key, values in series.items()]
+    if any(by_counters):
+        return min(filter(None, by_counters))
+
+    repeated = [index for index, row in enumerate(before) if row == now]
     if now and len(repeated) == 1:
         # One coarse number, such as an accuracy, can equal a later one by chance.
         return Position(repeated[0], is_certain=repeated == [0] or len(now) > 1)
+
     trends = [(now[key], values) for key, values in series.items() if _has_trend(values)]
     if not trends:
         return None
@@ -47,18 +51,23 @@ def position_of(new: Mapping[str, object], earlier: Sequence[Mapping[str, object
 
 def _numbers(row: Mapping[str, object]) -> dict[str, float]:
     """Return the numbers that the trainable itself reported, except NaN and times of day."""
-    own = comparable(row, rllib=False)
-    return {key: n for key, n in own.items() if (type(n) is int or type(n) is float) and abs(n) < _CLOCK}
+    metrics: dict[str, Any] = comparable(row, rllib=False)
+    return {
+        key: value for key, value in metrics.items() if type(value) in (int, float) and abs(value) < _CLOCK
+    }
 
 
 def _by_counter(key: str, value: float, values: list[float]) -> Position | None:
     """Place a value if the earlier ones are a counter: whole, rising, and even or named like one."""
-    strides = {after - before for before, after in itertools.pairwise(values)} or {max(values[0], 1)}
+    strides = {after - before for before, after in itertools.pairwise(values)}
+    if not strides:  # there is one earlier value
+        strides = {max(values[0], 1)}
     if any(number != int(number) for number in (*values, value)) or min(strides) <= 0:
         return None
     is_even = len(strides) == 1 and (value - values[0]) % min(strides) == 0
     if sum([is_even, bool(_COUNTER.search(key)), len(values) > 2]) < 2:  # any one of these can be chance
         return None
+
     stride = (values[-1] - values[0]) / (len(values) - 1) if len(strides) > 1 else min(strides)
     rows = sum(earlier + stride / 2 <= value for earlier in values)
     return Position(rows, max(round((value - values[-1]) / stride) - 1, 0))
@@ -70,5 +79,6 @@ def _has_trend(values: list[float]) -> bool:
         return False
     if len(values) < 3 * _LEAST_FOR_A_TREND:
         return len(set(values)) == len(values) and sorted(values) in (values, values[::-1])
-    early, late = values[:_LEAST_FOR_A_TREND], values[-_LEAST_FOR_A_TREND:]
+    early = values[:_LEAST_FOR_A_TREND]
+    late = values[-_LEAST_FOR_A_TREND:]
     return max(early) < min(late) or min(early) > max(late)

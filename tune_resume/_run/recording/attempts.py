@@ -1,4 +1,4 @@
-"""What a launch and a resume both put into the record before any trial runs."""
+"""This module fills in the parts of an attempt that a launch and a resume both record."""
 
 import platform
 import sys
@@ -25,7 +25,8 @@ from tune_resume._search.descriptions import describe, describe_space
 from tune_resume._search.stopping import iteration_limit
 from tune_resume._worker.registrations import Registrations
 
-made_here: set[str] = set()  # the `uid` of each attempt of this process
+# The `uid` of each attempt of this process. It is global because it must outlive their sessions.
+made_here: set[str] = set()
 
 
 def next_attempt(experiment: Experiment, store: PickleStore) -> Attempt:
@@ -90,12 +91,14 @@ def _summary_of(call: TuneCall) -> RunSummary:
 
 def worth_recording(registrations: Registrations, trainable: object, name: str) -> Registrations:
     """Leave out the trainables that Tune itself has registered, for this experiment and for earlier ones."""
-
-    def is_left_over(key: str, data: bytes) -> bool:
-        return not isinstance(trainable, str) if key == name else may_hold_references(data)
-
-    entries = registrations.entries.items()
-    return Registrations({k: v for k, v in entries if k[0] != "trainable" or not is_left_over(k[1], v)})
+    kept = {}
+    for (category, key), data in registrations.entries.items():
+        if category == "trainable":
+            is_tunes = not isinstance(trainable, str) if key == name else may_hold_references(data)
+            if is_tunes:
+                continue
+        kept[category, key] = data
+    return Registrations(kept)
 
 
 def store_artifacts(store: PickleStore, last: Attempt) -> tuple[dict[str, str], dict[str, str]]:
@@ -109,6 +112,7 @@ def store_artifacts(store: PickleStore, last: Attempt) -> tuple[dict[str, str], 
             obstacle(
                 f"{artifacts.handles[digest]!r} is not stored, so a resume needs it in its place: {error}"
             )
+
     new = {place: digest for place, digest in artifacts.places.items() if digest in stored}
     modules = {place.partition(":")[0] for place in new}  # they were imported anew, so older places are void
     stored = {digest: "" if place.partition(":")[0] in modules else place for digest, place in stored.items()}
@@ -117,4 +121,5 @@ def store_artifacts(store: PickleStore, last: Attempt) -> tuple[dict[str, str], 
 
 def artifact_origins(stored: Mapping[str, str]) -> list[Path]:
     """Return the paths of stored artifacts, which the source need not hold again."""
-    return [Path(getattr(artifacts.handles[d], "origin", "")) for d in stored if d in artifacts.handles]
+    handles = artifacts.handles
+    return [Path(getattr(handles[digest], "origin", "")) for digest in stored if digest in handles]

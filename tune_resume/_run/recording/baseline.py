@@ -1,4 +1,7 @@
-"""The events that a journal would hold of trials that only Tune knows."""
+"""This module turns trials that only Tune knows into the events that a journal would hold of them.
+
+Those events are the baseline of an experiment that had no record, or that Ray's own restore has resumed.
+"""
 
 import functools
 import re
@@ -23,9 +26,8 @@ from tune_resume._ray.trials import folder_of, relative_path, tracked_checkpoint
 from tune_resume._record import events
 from tune_resume._record.events import BY_ITSELF, BY_RULE, BY_SCHEDULER, ERROR, TERMINATED, Event, Point
 from tune_resume._record.folder import Folder
-from tune_resume._results import encoding as results
-from tune_resume._results.encoding import without_config
-from tune_resume._run.trial_events import point_reached, status_changed
+from tune_resume._results.encoding import as_json, without_config
+from tune_resume._run.recorder import point_reached, status_changed
 
 
 def store_baseline(
@@ -39,24 +41,31 @@ def store_baseline(
 
     With `look_ahead`, checkpoints that are newer than Tune's state count, if they are surely whole.
     """
-    files, has_scheduler = by_folder(experiment.folder.sizes()), type(scheduler) is not FIFOScheduler
-    starts, rows, ends = list[Event](), list[events.ResultReported](), list[Event]()
+    files = by_folder(experiment.folder.sizes())
+    has_scheduler = type(scheduler) is not FIFOScheduler
+    starts = []
+    rows: list[events.ResultReported] = []
+    ends: list[Event] = []
     for ordinal, trial in enumerate(sorted(trials, key=_number_of)):
         trial.relative_logdir = folder_of(trial)
-        folder, known = experiment.folder / trial.relative_logdir, experiment.trials.get(trial.trial_id)
+        folder = experiment.folder / trial.relative_logdir
+        known = experiment.trials.get(trial.trial_id)
         history = _history(read_rows(folder), known.history if known else [], look_ahead)
         found = _TunesTrial(trial, folder, history, files, has_scheduler)
+
         start = Point(0, trial.experiment_tag, configs.dumps(trial))
         branch = known.branch if known else 0
         starts.append(replace(point_reached(trial, ordinal, start), config=trial.config, branch=branch))
         rows += found.results()
+
         points = list(found.points(start, look_ahead))
         ends += [point_reached(trial, ordinal, point) for point in points]
         if known and trial.status != ERROR and _has_failed_after(known, points):
             ends.append(replace(known.failures[-1][1], time="", node_lost=False))
         ends += found.ending()
+
     rows.sort(key=lambda event: event.values.get("timestamp") or 0)
-    text = results.as_json([events.to_json(event) for event in (*starts, *rows, *ends)])
+    text = as_json([events.to_json(event) for event in (*starts, *rows, *ends)])
     digest = experiment.record.blobs.add(text.encode())
     experiment.rebase(digest, experiment.record.next_number())
     return digest
@@ -65,10 +74,14 @@ def store_baseline(
 def _history(logged: list[dict[str, object]], journaled: list[Row], look_ahead: bool) -> list[Row]:
     """Return the log's rows, in their own types where the journal has them, and those not yet uploaded."""
     positions = {identity_of(row.values): position for position, row in enumerate(journaled)}
-    found = [positions.get(identity_of(line)) for line in logged]
-    rows = [Row(0, logged[n], False) if at is None else journaled[at] for n, at in enumerate(found)]
-    last = found[-1] if found else -1
-    return rows + journaled[last + 1 :] if look_ahead and last is not None else rows
+    rows = []
+    position: int | None = -1
+    for line in logged:
+        position = positions.get(identity_of(line))
+        rows.append(Row(0, line, False) if position is None else journaled[position])
+    if look_ahead and position is not None:
+        rows += journaled[position + 1 :]
+    return rows
 
 
 def _has_failed_after(known: TrialState, points: Sequence[Point]) -> bool:
@@ -99,8 +112,9 @@ class _TunesTrial:
         by_scheduler = self._why_it_ended() == BY_SCHEDULER
         for position, row in enumerate(self.rows):
             judged = by_scheduler or not row.values.get("done")
-            exact = row.exact, row.exact_config
-            yield events.ResultReported(self.trial.trial_id, position, row.values, judged, False, *exact)
+            yield events.ResultReported(
+                self.trial.trial_id, position, row.values, judged, False, row.exact, row.exact_config
+            )
 
     def ending(self) -> Iterator[Event]:
         if self.trial.status == ERROR:
@@ -110,15 +124,21 @@ class _TunesTrial:
         yield events.LogsWritten(self.trial.trial_id, {})  # its logs are all that we know, so they are whole
 
     def points(self, start: Point, look_ahead: bool) -> Iterator[Point]:
-        saves = tracked_checkpoints(self.trial)
-        tracked = [(relative_path(save.checkpoint), save.metrics) for save in saves if save.checkpoint]
-        metrics, latest = dict(tracked), tracked[-1][0] if tracked else None
-        borrowed = latest if latest and not latest.startswith(f"{self.folder.name}/") else None
+        """Yield a point for each checkpoint. One that PBT has borrowed from another trial comes last."""
+        metrics = {}  # by the checkpoint's path
+        latest = ""
+        for save in tracked_checkpoints(self.trial):
+            if save.checkpoint:
+                latest = relative_path(save.checkpoint)
+                metrics[latest] = save.metrics
+        borrowed = "" if latest.startswith(f"{self.folder.name}/") else latest
         if look_ahead and not borrowed and self.trial.status != TERMINATED:
             metrics = self._named_in_rows() | self._saved_by_frequency(latest) | metrics
-        last_rows = {row.get("training_iteration"): position + 1 for position, row in enumerate(self.history)}
+
+        last_rows = {row.get("training_iteration"): count for count, row in enumerate(self.history, 1)}
         for serial, path in enumerate(sorted(metrics, key=lambda path: (path == borrowed, path)), 1):
-            iteration, is_own = metrics[path].get("training_iteration", 0), path != borrowed
+            iteration = metrics[path].get("training_iteration", 0)
+            is_own = path != borrowed
             yield Point(
                 serial,
                 start.tag,
@@ -126,7 +146,7 @@ class _TunesTrial:
                 path,
                 self._files_of(path) or {"(deleted)": 0},
                 index_of(path) if is_own else self.trial.storage.current_checkpoint_index,
-                last_rows.get(iteration, len(self.history)) if is_own else len(self.history),
+                last_rows.get(iteration, len(self.rows)) if is_own else len(self.rows),
                 iteration,
                 without_config(metrics[path]),
             )
@@ -135,17 +155,18 @@ class _TunesTrial:
         """Return the checkpoints that a function's rows name, which they do only once those are whole."""
         return {self._path_of(index): dict(row) for index, row in named_in(self.history).items()}
 
-    def _saved_by_frequency(self, latest: str | None) -> dict[str, dict[str, object]]:
+    def _saved_by_frequency(self, latest: str) -> dict[str, dict[str, object]]:
         """Return a class's whole checkpoints: a later one is begun, or the one before has been deleted."""
         if self.has_scheduler or self.trial.restore_path:
             return {}
-        own = self.files[self.folder.name]
-        newest = index_of(latest or "")
+        files = self.files[self.folder.name]
+        newest = index_of(latest)
         result = self.trial.latest_checkpoint_result
         known = {newest: result.metrics.get("training_iteration", 0)} if latest and result else {}
-        present = {index_of(name.partition("/")[0]) for name in own}
-        last_kept = last_kept_in_place(own)
+        present = {index_of(name.partition("/")[0]) for name in files}
+        last_kept = last_kept_in_place(files)
         rows = {row.get("training_iteration"): row for row in self.history}
+
         found = {}
         for index in present:
             is_whole = index + 1 in present or (index > 0 and index - 1 not in present)
@@ -165,9 +186,12 @@ class _TunesTrial:
     def _why_it_ended(self) -> str | None:
         if self.trial.status != TERMINATED:
             return None
-        result, rule = flatten_dict(self.trial.run_metadata.last_result), self.trial.stopping_criterion
+        result = flatten_dict(self.trial.run_metadata.last_result)
+        rule = self.trial.stopping_criterion
         if any(key in result and result[key] >= limit for key, limit in rule.items()):
             return BY_RULE
         if not self.history or not self.history[-1].get("done"):  # a function returned
             return BY_ITSELF
-        return BY_SCHEDULER if self.has_scheduler else BY_ITSELF if rule else BY_RULE
+        if self.has_scheduler:
+            return BY_SCHEDULER
+        return BY_ITSELF if rule else BY_RULE

@@ -41,35 +41,43 @@ def with_this_process(
 ) -> tuple[Attempt, Source | None]:
     """Complete an attempt whose arguments are in `store`. Also returns the project's source, if any.
 
-    `keys` are the trackers', as `keys_of` gives them.
+    `keys` are the API keys of the trackers, as `keys_of` returns them.
     """
-    blobs, options = store.blobs, attempt.options
+    blobs = store.blobs
     registrations = worth_recording(registrations, trainable, attempt.run.trainable)
     store.put_registrations(registrations.entries)
-    contained, missing, source = Containment(), [], None
+
+    contained = Containment()
+    missing = []
     with contained("The names in the config are not checked"):
         missing = names.missing(trainable, [config], may_import=False)
         store.warnings += map(names.explain, missing)
     for warning in store.warnings:
         obstacle(warning)
+
     stored, places = store_artifacts(store, Attempt())
+    source = None
     with contained("The project's source is not recorded, so a resume needs it importable"):
-        patterns = options["include"], options["exclude"]
-        given = [*keys, *(each.value for each in credentials_of(blobs.folder))]
+        patterns = attempt.options["include"], attempt.options["exclude"]
+        given = [*keys, *(credential.value for credential in credentials_of(blobs.folder))]
         source = capture_project(blobs, *patterns, skip=artifact_origins(stored), keys=given)
-    loaded = bundle.copy_sources(blobs)
+    sources = bundle.copy_sources(blobs)
+    if source:
+        sources.append(blobs.add(source.to_json()))
+
     attempt = replace(
         attempt,
         parts=store.digests,
         unrecorded=store.unrecorded,
         names=registrations.names(),
         unresolved=list(map(str, missing)),
-        sources=[*loaded, blobs.add(source.to_json())] if source else loaded,
+        sources=sources,
         artifacts=stored,
         places=places,
     )
     with contained("The environment variables are not recorded, so a resume needs them set"):
         attempt = with_environment(attempt, blobs)
+
     attempt = fit_to_store(attempt, blobs, keys)
     for digest, data in list(blobs.unsaved.items()):  # the data of an argument that could not be recorded
         if is_pickle(data) and references.current().hide(data) != data:
@@ -86,6 +94,7 @@ def fit_to_store(attempt: Attempt, blobs: Blobs, keys: Mapping[str, str]) -> Att
 
 
 def say_what_is_recorded(source: Source, folder: Folder) -> None:
+    """Log how many of the project's files are recorded, and how many are left out."""
     reasons = list((source.left_out or {}).values())
     secret = sum(map(reasons.count, (Reason.SECRET, Reason.KEY, Reason.IGNORED_KEY, Reason.PRIVATE)))
     logger.warning(  # the one level that a script which configures no logging shows
@@ -98,6 +107,7 @@ def say_what_is_recorded(source: Source, folder: Folder) -> None:
 
 
 def write_attempt(record: Record, attempt: Attempt) -> None:
+    """Add the attempt to the record, and try again if the storage fails."""
     for _ in range(_WRITE_TRIES - 1):
         with contextlib.suppress(OSError):
             return record.add(attempt)

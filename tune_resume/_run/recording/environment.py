@@ -1,14 +1,14 @@
-"""What surrounded the launch's code and comes back with it: environment variables, the workers' folder."""
+"""This module records a launch's environment variables and its workers' folder, and brings them back."""
 
-import dataclasses
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import TypeVar
 
 from tune_resume._code.usage import variables_of_trials
 from tune_resume._common.containment import obstacle
-from tune_resume._environment import variables as environment
-from tune_resume._environment.variables import SourceText
+from tune_resume._environment import variables
 from tune_resume._environment.withholding import secrets_of
 from tune_resume._plan.problems import Problem, unset_variables
 from tune_resume._ray import job
@@ -18,24 +18,29 @@ from tune_resume._secrets.recognition import is_path, is_secret_name
 
 logger = logging.getLogger(__name__)
 
+_Value = TypeVar("_Value")
+
 
 def with_environment(attempt: Attempt, blobs: Blobs) -> Attempt:
-    """Return the first attempt of a record, with what surrounds this process."""
-    text = SourceText.of(attempt.sources, blobs)
+    """Return the first attempt of a record, with the environment of this process."""
+    text = variables.SourceText.of(attempt.sources, blobs)
     read, possibly_read = variables_of_trials(attempt, blobs)
-    at_start = environment.at_start()
-    of_job = environment.portable(job.variables())
+    at_start = variables.at_start()
+    of_job = variables.portable(job.variables())
     of_ray = job.inherited_by_workers()
-    by_script = environment.set_by_script()
-    from_shell = environment.portable({n: os.environ[n] for n in possibly_read if n in os.environ})
+    by_script = variables.set_by_script()
+    from_shell = variables.portable({name: os.environ[name] for name in possibly_read if name in os.environ})
 
     # A submitted job's driver starts with the job's variables.
-    of_driver = from_shell | {n: v for n, v in of_job.items() if os.environ.get(n) == v} | by_script
-    of_workers = {name: value for name, value in from_shell.items() if of_ray.get(name) == value}
+    of_driver = from_shell | _also_in(of_job, os.environ) | by_script
+    of_workers = _also_in(from_shell, of_ray)
     absent = set()
     if job.is_local_instance():  # on a cluster, each node may have variables of its own
-        of_workers |= {n: of_ray[n] for n in by_script if of_ray.get(n, at_start.get(n)) != at_start.get(n)}
+        for name in by_script:
+            if name in of_ray and of_ray[name] != at_start.get(name):
+                of_workers[name] = of_ray[name]
         absent = possibly_read - {*os.environ, *of_ray, *of_job}
+
     driver = text.storable(of_driver, read)
     workers = text.storable(of_workers | of_job, read)
     for name in from_shell.keys() - {*read, *by_script, *of_job}:  # too vague a use to warn of
@@ -54,7 +59,8 @@ def with_environment(attempt: Attempt, blobs: Blobs) -> Attempt:
         directory="" if directory is None else directory or os.getcwd(),
         runtime_env=job.unrecorded_settings(),
     )
-    recorded = dataclasses.replace(recorded, needed_variables=sorted(read & set(recorded.withheld_variables)))
+    recorded = replace(recorded, needed_variables=sorted(read & set(recorded.withheld_variables)))
+
     if recorded.withheld_variables:
         logger.warning(
             "The values of these environment variables may be secrets, so only their names are recorded: %s. "
@@ -66,7 +72,7 @@ def with_environment(attempt: Attempt, blobs: Blobs) -> Attempt:
             f"The job's runtime_env has {' and '.join(recorded.runtime_env)}, which cannot be recorded. "
             "Give a resume the same."
         )
-    return dataclasses.replace(attempt, environment=recorded)
+    return replace(attempt, environment=recorded)
 
 
 class ResumedEnvironment:
@@ -77,13 +83,12 @@ class ResumedEnvironment:
 
     def __init__(self, last: Attempt) -> None:
         self._last = last.environment
-        self._by_script = environment.chosen()
-        self._of_job = environment.portable(job.variables())
+        self._by_script = variables.chosen()
+        self._of_job = variables.portable(job.variables())
         self._present = dict(os.environ)
         found = secrets_of(last, chosen=self._of_job).values
-        self._withheld = self._present | {
-            n: found[n] for n in last.environment.withheld_variables if n in found
-        }
+        self._withheld = self._present | _among(found, self._last.withheld_variables)
+        self._chosen = self._by_script | self._of_job
 
     def for_driver(self) -> dict[str, str | None]:
         """Return what to set in this process. None unsets a variable."""
@@ -93,47 +98,53 @@ class ResumedEnvironment:
 
     def for_new_ray(self) -> dict[str, str | None]:
         """Return the part of `for_driver` that the launch had set by the time that it started Ray."""
-        early = {*self._last.worker_variables, *self._unset()}
-        return {name: value for name, value in self.for_driver().items() if name in early}
+        return _among(self.for_driver(), {*self._last.worker_variables, *self._unset()})
 
     def for_workers(self) -> dict[str, str]:
+        """Return the variables to give the actors."""
         names = {*self._last.worker_variables, *self._last.absent_variables}
-        chosen = {name: value for name, value in self._chosen().items() if name in names}
-        return self._values(self._last.worker_variables) | chosen
+        return self._values(self._last.worker_variables) | _among(self._chosen, names)
 
     def unset_in_workers(self) -> tuple[str, ...]:
-        return tuple(name for name in self._unset() if name not in self._chosen())
+        return tuple(name for name in self._unset() if name not in self._chosen)
 
     def notes(self) -> Iterator[str]:
         """Yield what differs from the launch. Call it once Ray runs, whose job may bring variables."""
-        last, chosen = self._last, self._chosen()
+        last = self._last
         recorded = last.driver_variables | last.worker_variables
-        wanted = [*last.withheld_variables, *(n for n in last.inherited_variables if n not in recorded)]
-        yield from (p.text for p in unset_variables(wanted, self._withheld.keys() | self._of_job.keys()))
+        wanted = [
+            *last.withheld_variables,
+            *(name for name in last.inherited_variables if name not in recorded),
+        ]
+        for problem in unset_variables(wanted, {*self._withheld, *self._of_job}):
+            yield problem.text
+
         for name, value in recorded.items():
-            if value is None or (self._present | chosen).get(name, value) == value:
+            if value is None or (self._present | self._chosen).get(name, value) == value:
                 continue
-            if name in chosen:
+            if name in self._chosen:
                 yield f"The environment variable {name} was {value!r}, and is changed on purpose."
             elif self._has_moved(name, value):
                 yield f"The environment variable {name} was {value!r}, which is gone, so it changes."
             else:
                 yield _overruled(name, repr(value))
         for name in last.absent_variables:
-            if name in self._present and name not in chosen:
+            if name in self._present and name not in self._chosen:
                 yield _overruled(name, "unset")
+
         if lacking := [key for key in last.runtime_env if key not in job.unrecorded_settings()]:
             yield f"The launch's runtime_env had {' and '.join(lacking)}, and this job's has not."
 
     def carried_into(self, attempt: Attempt, blobs: Blobs) -> Attempt:
-        """Return the next attempt with these surroundings, so that changes stay in force."""
-        last, chosen = self._last, self._chosen()
+        """Return the next attempt with this environment, so that changes stay in force."""
+        last = self._last
+        chosen = self._chosen
         added = dict.fromkeys(chosen.keys() & set(last.absent_variables))
         driver = last.driver_variables | added
         workers = last.worker_variables | added
-        changed = {name: value for name, value in chosen.items() if name in driver | workers}
-        stored = SourceText.of(attempt.sources, blobs).storable(changed, changed) if changed else {}
-        carried = dataclasses.replace(
+        changed = _among(chosen, driver | workers)
+        stored = variables.SourceText.of(attempt.sources, blobs).storable(changed, changed) if changed else {}
+        carried = replace(
             last,
             driver_variables={name: stored.get(name, value) for name, value in driver.items()},
             worker_variables={name: stored.get(name, value) for name, value in workers.items()},
@@ -143,9 +154,10 @@ class ResumedEnvironment:
                 name for name in {*last.needed_variables, *added} if stored.get(name) is None
             ),
         )
-        return dataclasses.replace(attempt, environment=carried)
+        return replace(attempt, environment=carried)
 
-    def _values(self, recorded: environment.Variables) -> dict[str, str]:
+    def _values(self, recorded: variables.Variables) -> dict[str, str]:
+        """Return the recorded values, with this process's in place of secrets and of paths that are gone."""
         values = {}
         for name, value in recorded.items():
             if value is None or self._has_moved(name, value):
@@ -164,9 +176,6 @@ class ResumedEnvironment:
         inherited = (name for name in self._last.absent_variables if name in self._present)
         return [*self._last.removed_variables, *inherited]
 
-    def _chosen(self) -> dict[str, str]:
-        return self._by_script | self._of_job
-
 
 def changed_by_the_shell(last: Attempt, blobs: Blobs) -> Iterator[Problem]:
     """Yield the variables that a loop has inherited with other values than at its last run.
@@ -182,13 +191,21 @@ def changed_by_the_shell(last: Attempt, blobs: Blobs) -> Iterator[Problem]:
                 was = repr(value)
             text = (
                 f"The environment variable {name} was {was} at the loop's last run, and its code reads it. "
-                f"Start the script with it as it was. {environment.how_to_change(name)}"
+                f"Start the script with it as it was. {variables.how_to_change(name)}"
             )
             yield Problem("problem", "environment", text)
+
+
+def _among(values: Mapping[str, _Value], names: Collection[str]) -> dict[str, _Value]:
+    return {name: value for name, value in values.items() if name in names}
+
+
+def _also_in(values: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in values.items() if other.get(name) == value}
 
 
 def _overruled(name: str, value: str) -> str:
     return (
         f"The environment variable {name} is {value} as at the launch, and not as this process "
-        f"inherited it. {environment.how_to_change(name)}"
+        f"inherited it. {variables.how_to_change(name)}"
     )

@@ -10,7 +10,7 @@ from tune_resume.errors import ResumeError
 
 
 def named_at_launch(registrations: Registrations) -> list[Named]:
-    """Return those that a resume has to be given, and tell the user of them."""
+    """Return the named actors and placement groups that a resume has to be given, and warn of them."""
     found = []
     with contained("A named actor that a resume will lack goes unnoticed"):
         contract.require("named actors")
@@ -21,8 +21,9 @@ def named_at_launch(registrations: Registrations) -> list[Named]:
 
 
 def still_needed(recorded: list[Named], allowed_missing: Collection[str], will_run: bool) -> list[Named]:
-    """Return what a resume's attempt lists. Raises `ResumeError` if its trials would miss any of that."""
+    """Return those of the `recorded` that a resume needs. Raises `ResumeError` if its trials lack any."""
     needed = [thing for thing in recorded if thing["name"] not in allowed_missing]
-    if will_run and (missing := [thing for thing in needed if not named.exists(thing)]):
+    missing = [thing for thing in needed if will_run and not named.exists(thing)]
+    if missing:
         raise ResumeError(f"The launch had {described(missing)}, which this job lacks. {how_to_make()}")
     return needed

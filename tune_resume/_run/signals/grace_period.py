@@ -1,4 +1,4 @@
-"""How long trials have to save after each signal: the option `save_within_s`."""
+"""This module checks the option `save_within_s`, which is how long trials have to save after a signal."""
 
 import contextlib
 import math
@@ -31,9 +31,11 @@ def seconds_by_signal(given: GracePeriod, problems: list[str]) -> dict[str, floa
             f"save_within_s={given!r} is no duration. Pass seconds, or a dict such as {{'SIGUSR1': 280}}."
         )
         return {}
+
     chosen: dict[str, float] = {}
     for key, value in given.items():
-        name, seconds = _name(key), _seconds(value)
+        name = _name(key)
+        seconds = _seconds(value)
         if name not in DEFAULTS:
             problems.append(
                 f"save_within_s names {key!r}, which is not a signal that trials save on."
@@ -54,7 +56,9 @@ def _name(key: object) -> str:
 
 
 def _seconds(value: object) -> float | None:
-    value = value.total_seconds() if isinstance(value, timedelta) else value
+    """Return a duration in seconds, or None if the value is no duration."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         return None
     return float(value) if 0 <= float(value) < math.inf else None

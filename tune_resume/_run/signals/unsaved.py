@@ -1,4 +1,4 @@
-"""The work that trials have done since their last checkpoint, and what to say if a signal costs it."""
+"""This module counts the steps since each trial's last checkpoint, to say what a signal has cost."""
 
 from tune_resume._common.wording import in_short
 from tune_resume._ray.protocols import Trial
@@ -25,16 +25,19 @@ class UnsavedWork:
         self._finished_steps.pop(trial, None)
 
     def give_up(self, stop: StopRequest) -> str | None:
-        """Forget it all, and return a note on the saves that a signal has asked for in vain, if any."""
-        work, self._finished_steps = dict(self._finished_steps), {}
+        """Forget all trials, and return a note on the saves that a signal has asked for in vain, if any."""
+        work = dict(self._finished_steps)
+        self._finished_steps = {}
         lost = in_short(
             f"{trial} ({_in_words(steps)})" for trial, steps in work.items() if steps or stop.is_overdue
         )
         if not lost or not stop.signal_name:
             return None
-        when, option = "after", ""
+
+        when = "after"
+        option = ""
         if stop.is_overdue:  # as it also is when Ray has died, and can no longer tell us that trials have
-            when = f"within {stop.patience_s:g} s of"
+            when = f"within {stop.grace_period_s:g} s of"
             option = f" If the job gets more notice than that, raise save_within_s for {stop.signal_name}."
         note = f"Not saved {when} {stop.signal_name}, and so to be run again: {lost}.{option}"
         if stop.signal_name == "SIGINT":  # which Ray's processes block
@@ -46,4 +49,6 @@ class UnsavedWork:
 
 
 def _in_words(steps: int) -> str:
-    return f"{steps} finished step{'s' * (steps > 1)}" if steps else "the step in flight"
+    if steps > 1:
+        return f"{steps} finished steps"
+    return "1 finished step" if steps else "the step in flight"
