@@ -8,8 +8,7 @@ import pyarrow.fs
 import pytest
 
 from tests.lab import PROJECTS
-from tune_resume._environment import variables as environment
-from tune_resume._environment.variables import SourceText
+from tune_resume._environment.variables import SourceText, applied, names_read, portable, set_by_script
 from tune_resume._ray import job
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
@@ -52,19 +51,19 @@ def test_the_machines_variables_and_the_caches_of_libraries_are_not_recorded():
     variables = dict.fromkeys(
         ["CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "https_proxy", "TUNE_RESULT_BUFFER_LENGTH"], "1"
     )
-    assert environment.portable(variables) == {"TUNE_RESULT_BUFFER_LENGTH": "1"}
+    assert portable(variables) == {"TUNE_RESULT_BUFFER_LENGTH": "1"}
     assert SourceText([SOURCE]).storable({"SOME_CACHE_DIR": "/tmp/x"}) == {}
     assert SourceText([SOURCE]).names_used() == {"MODE", "DEMO_TOKEN", "DATA_DIR"}
 
 
 def test_the_audio_driver_is_recorded_only_if_the_user_chose_it_and_not_gymnasium():
-    assert environment.portable({"SDL_AUDIODRIVER": "dsp"}) == {}
-    assert environment.portable({"SDL_AUDIODRIVER": "dummy"}) == {"SDL_AUDIODRIVER": "dummy"}
+    assert portable({"SDL_AUDIODRIVER": "dsp"}) == {}
+    assert portable({"SDL_AUDIODRIVER": "dummy"}) == {"SDL_AUDIODRIVER": "dummy"}
 
 
 def test_the_backend_that_jupyter_sets_is_not_recorded():
-    assert environment.portable({"MPLBACKEND": "module://matplotlib_inline.backend_inline"}) == {}
-    assert environment.portable({"MPLBACKEND": "Agg"}) == {"MPLBACKEND": "Agg"}
+    assert portable({"MPLBACKEND": "module://matplotlib_inline.backend_inline"}) == {}
+    assert portable({"MPLBACKEND": "Agg"}) == {"MPLBACKEND": "Agg"}
 
 
 @pytest.mark.parametrize(
@@ -79,8 +78,8 @@ def test_the_executable_that_ray_sets_under_uv_run_is_no_obstacle(monkeypatch, e
 
 def test_a_name_counts_as_read_however_it_reaches_the_environment():
     helper = b"def setting(name): return os.environ[name]"
-    assert environment.names_read([helper, b"setting('SCALE'), 'HOME'"], {"LEVEL", "x"}) == {"SCALE", "LEVEL"}
-    assert environment.names_read([b"print('SCALE')"], {"LEVEL"}) == set()
+    assert names_read([helper, b"setting('SCALE'), 'HOME'"], {"LEVEL", "x"}) == {"SCALE", "LEVEL"}
+    assert names_read([b"print('SCALE')"], {"LEVEL"}) == set()
 
 
 def test_on_windows_the_scripts_variables_are_told_by_pythons_first_copy_in_any_letter_case(monkeypatch):
@@ -88,7 +87,7 @@ def test_on_windows_the_scripts_variables_are_told_by_pythons_first_copy_in_any_
         windows.setitem(sys.modules, "nt", SimpleNamespace(environ={**os.environ, "Kept": "1"}))
         windows.setenv("KEPT", "1")
         windows.setenv("NEW", "1")
-        new = {name for name in environment.set_by_script() if name.isupper()}
+        new = {name for name in set_by_script() if name.isupper()}
         used = SourceText([b"os.getenv('Scale')"]).names_used()
     assert (new, used) == ({"NEW"}, {"SCALE"})
 
@@ -100,7 +99,7 @@ def test_what_the_script_set_is_told_from_what_it_inherited(lab):
 
 def test_applied_variables_are_put_back(monkeypatch):
     monkeypatch.setenv("GONE", "1")
-    with environment.applied({"GONE": None, "ADDED": "2"}):
+    with applied({"GONE": None, "ADDED": "2"}):
         assert (os.getenv("GONE"), os.getenv("ADDED")) == (None, "2")
     assert (os.getenv("GONE"), os.getenv("ADDED")) == ("1", None)
 
@@ -113,7 +112,7 @@ def test_the_recorded_value_wins_over_the_shells_unless_the_user_lists_it_or_its
     shell = {"SCALE": "5", "LEVEL": "2", "DATA": str(tmp_path), "OUT": "/", "EXTRA": "1"}
     for name, value in (shell | {"TUNE_RESUME_CHANGED": "LEVEL, OTHER"}).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(environment, "at_start", os.environ.copy)
+    monkeypatch.setattr("tune_resume._environment.variables.at_start", os.environ.copy)
     surroundings = ResumedEnvironment(last)
     assert surroundings.for_workers() == recorded | {"LEVEL": "2", "DATA": str(tmp_path)}
     assert surroundings.unset_in_workers() == ("EXTRA",)

@@ -15,9 +15,9 @@ import pytest
 from tests import s3
 from tests.lab import wait_for
 from tune_resume._code.edits import changed_files, output_of
-from tune_resume._code.output import watcher as output
 from tune_resume._code.output.driver import keeping_output
 from tune_resume._code.output.put_back import put_back_in_edited
+from tune_resume._code.output.watcher import OutputWatcher
 from tune_resume._code.recorded import Code
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
@@ -59,17 +59,17 @@ class Run:
         return Code(pickle.dumps(self.blobs), sources, {}, resumed_at=time.time(), output=known)
 
     def attempt(self, machine="one", is_new_attempt=True):
-        """Return the folder that the code sees, and the keeper."""
+        """Return the folder that the code sees, and the watcher."""
         [tree] = self.code(machine, is_new_attempt).trees
-        keeper = output.OutputWatcher([tree], self.last.number)
-        return type(self.project)(tree.shown(".")), keeper
+        watcher = OutputWatcher([tree], self.last.number)
+        return type(self.project)(tree.shown(".")), watcher
 
     def write(self, files, machine="one", is_new_attempt=True):
-        folder, keeper = self.attempt(machine, is_new_attempt)
+        folder, watcher = self.attempt(machine, is_new_attempt)
         for name, text in files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(text)
-        keeper.store()
+        watcher.store()
         return folder
 
     def edits(self):
@@ -98,11 +98,11 @@ def test_a_rewritten_file_is_read_as_it_is_and_an_edit_after_the_kill_as_recorde
 
 
 def test_a_write_by_another_process_is_stored_without_being_asked_for(run):
-    folder, keeper = run.attempt()
-    keeper.go_on_in_background()
+    folder, watcher = run.attempt()
+    watcher.start_thread()
     subprocess.run("printf 90 > new && mv new best.txt", shell=True, cwd=folder, check=True)
     wait_for(lambda: run.kept("*/best.txt") == ["90"], timeout=20)
-    keeper.close()
+    watcher.close()
     assert run.edits() == []
 
 
@@ -188,22 +188,22 @@ def test_two_nodes_that_write_one_name_each_keep_their_version(run):
 
 
 def test_a_file_that_the_run_has_deleted_stays_deleted(run):
-    folder, keeper = run.attempt()
+    folder, watcher = run.attempt()
     (folder / "best.txt").unlink()
-    keeper.store()
+    watcher.store()
     assert run.edits() == []
     run.lab.delete_project()
     assert not (run.attempt("two")[0] / "best.txt").exists()
 
 
 def test_a_project_that_is_touched_or_deleted_under_the_run_has_no_output(run):
-    folder, keeper = run.attempt()
+    folder, watcher = run.attempt()
     os.utime(folder / "best.txt", (0, 0))
     (folder / "toy.py").write_text("edited = True")
     (folder / "unrecorded.txt").write_text("the user's")
-    keeper.store()
+    watcher.store()
     run.lab.delete_project()
-    keeper.store()
+    watcher.store()
     assert run.stored.newest() == {}
 
 
@@ -236,7 +236,7 @@ def test_a_resume_keeps_what_others_wrote_before_a_trial_replaces_it_and_names_t
 
 def test_a_file_with_a_key_or_over_the_limit_is_output_without_a_copy(run, monkeypatch, caplog):
     monkeypatch.setenv("WANDB_API_KEY", "0123456789abcdef")
-    monkeypatch.setattr(output, "LARGEST_KEPT", 100)
+    monkeypatch.setattr("tune_resume._code.output.watcher.LARGEST_KEPT", 100)
     run.write({"best.txt": "9" * 101, "conf/input.txt": "key: 0123456789abcdef"})
     assert (run.edits(), run.kept("**/*.txt")) == ([], [])
     run.lab.delete_project()
@@ -246,21 +246,21 @@ def test_a_file_with_a_key_or_over_the_limit_is_output_without_a_copy(run, monke
 
 def test_odd_names_and_links_do_not_keep_other_output_from_being_stored(run):
     run.lab.delete_project()
-    folder, keeper = run.attempt()
+    folder, watcher = run.attempt()
     for name in ("c:x", os.fsdecode(b"\xff"), "model.txt"):
         (folder / name).write_text("trained")
     (folder / "data").symlink_to(run.lab.root)
-    keeper.store()
+    watcher.store()
     assert (run.attempt("two")[0] / "model.txt").read_text() == "trained"
 
 
 def test_storing_a_database_does_not_cost_this_process_its_lock(run):
     run.lab.delete_project()
-    folder, keeper = run.attempt()
+    folder, watcher = run.attempt()
     database = sqlite3.connect(folder / "scores.db", isolation_level=None)
     database.execute("create table scores (value)")
     database.execute("begin exclusive")
-    keeper.store()
+    watcher.store()
     rival = "import sqlite3; sqlite3.connect('scores.db', timeout=0).execute('begin exclusive')"
     assert b"locked" in subprocess.run([sys.executable, "-c", rival], cwd=folder, capture_output=True).stderr
     assert run.stored.newest()["scores.db"].state == "stored"

@@ -23,7 +23,7 @@ from tests.leaks import holders
 from tests.synthetic import point, row, run, write
 from tune_resume import fork
 from tune_resume._code.withheld_modules import importable_in_place
-from tune_resume._environment.withholding import credentials_of, find_secrets, holders_of_keys
+from tune_resume._environment.withholding import credentials_of, files_with_keys, find_secrets
 from tune_resume._experiment.reading import read_experiment
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
@@ -42,7 +42,7 @@ CAPTURE = "from capturing import capture\nanswer(capture())"
 
 def secrets(**variables):
     known = references.Secrets()
-    finding.take_in(known, finding.in_variables(variables, variables), lambda _: False, is_late=False)
+    finding.add_found(known, finding.in_variables(variables, variables), lambda _: False, is_late=False)
     return known
 
 
@@ -131,7 +131,7 @@ def test_values_are_read_from_each_kind_of_file(tmp_path, name, text):
 def test_a_key_may_change_in_its_file_and_a_setting_only_on_purpose(tmp_path):
     file, known = tmp_path / ".env", references.Secrets()
     file.write_text(f"API_KEY={KEY}\nMODEL=bert-base-uncased\n")
-    finding.take_in(known, finding.in_file(file, is_secret=True), lambda _: False, is_late=False)
+    finding.add_found(known, finding.in_file(file, is_secret=True), lambda _: False, is_late=False)
     assert finding.look_up(known.places, {"MODEL": "another"}, {}).values == known.values
     file.write_text("API_KEY=rotated\nMODEL=another\n")
     assert finding.look_up(known.places, {}, {}).values == {"API_KEY": "rotated"}
@@ -211,7 +211,7 @@ def test_a_file_that_holds_a_key_is_found_unless_it_publishes_it_or_it_is_a_plac
     }
     for name, text in texts.items():
         (tmp_path / name).write_text(text)
-    found = holders_of_keys([tmp_path / name for name in (*texts, "gone.py")], {}, ["g" * 40, "test"])
+    found = files_with_keys([tmp_path / name for name in (*texts, "gone.py")], {}, ["g" * 40, "test"])
     assert {file.name for file in found} == {"given.py", "set.sh", "run.sh", "login.txt"}
 
 

@@ -68,8 +68,8 @@ def test_pythons_own_folders_on_the_import_path_are_no_part_of_the_project(tmp_p
 def test_an_edited_script_that_runs_again_keeps_its_arguments_and_its_status():
     child = [sys.executable, "-c", "import sys; print(sys.argv[1:]); sys.exit(7)", 'two "words"']
     code = (
-        "import os, sys; from tune_resume._code.recorded import _become\n"
-        "del os.execv; sys.platform = 'win32'; _become(sys.argv[1:])"
+        "import os, sys; from tune_resume._code.recorded import _replace_process\n"
+        "del os.execv; sys.platform = 'win32'; _replace_process(sys.argv[1:])"
     )
     ended = subprocess.run([sys.executable, "-c", code, *child], capture_output=True, text=True)
     assert (ended.returncode, ended.stdout.strip()) == (7, str(['two "words"']))

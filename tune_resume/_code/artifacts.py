@@ -1,4 +1,4 @@
-"""This module tracks the artifacts that this process knows of, and the experiments that store them.
+"""The artifacts that this process knows of, and the experiments that store them.
 
 A module calls `artifact()` again at each import, perhaps on a machine that lacks the file. So the record
 notes the *place* of each such call, as "module:path", and a resume supplies the artifact stored for it.
@@ -13,14 +13,14 @@ from pathlib import Path
 
 from tune_resume._code.cache import cached
 from tune_resume._common.wording import option
-from tune_resume._record import artifacts
 from tune_resume._record.blobs import Blobs
 from tune_resume.errors import ResumeError
 
-handles: dict[str, os.PathLike[str]] = {}
-indexes: dict[str, bytes] = {}
+# These belong to the process, as a module makes its handles on import and every experiment may use them.
+handles: dict[str, os.PathLike[str]] = {}  # by hash
+indexes: dict[str, bytes] = {}  # by hash
 places: dict[str, str] = {}  # place -> hash, of the handles that this process has made from files
-_suppliers: dict[str, Callable[[], Blobs]] = {}
+_suppliers: dict[str, Callable[[], Blobs]] = {}  # hash -> the record that stores the artifact
 _recorded: list["_RecordedPlaces"] = []
 
 
@@ -37,8 +37,9 @@ class _RecordedPlaces:
         own = {place: Path(place.removeprefix(prefix)) for place in self._digests if place.startswith(prefix)}
         if not self._is_same_code and path.exists():  # an edited module may well mean another file
             own = {place: recorded for place, recorded in own.items() if recorded == path}
+
         scores = {place: _common_ending(recorded, path) for place, recorded in own.items()}
-        best = [place for place, score in scores.items() if score == max(scores.values()) and score]
+        best = [place for place, score in scores.items() if score and score == max(scores.values())]
         for place in best:  # equally good ones go in the order of the calls
             if self._taken_for.setdefault(place, path) == path:
                 return self._digests[place]
@@ -50,8 +51,10 @@ class _RecordedPlaces:
         return None
 
 
-def _common_ending(one: Path, other: Path) -> int:
-    return sum(itertools.takewhile(bool, map(operator.eq, reversed(one.parts), reversed(other.parts))))
+def _common_ending(recorded: Path, path: Path) -> int:
+    """Return how many parts two paths share at their ends."""
+    matches = map(operator.eq, reversed(recorded.parts), reversed(path.parts))
+    return sum(itertools.takewhile(bool, matches))
 
 
 @contextlib.contextmanager
@@ -63,7 +66,8 @@ def supplied(
 ) -> Iterator[None]:
     """Let handles resolve to an experiment's stored artifacts, and match its places during the block."""
     _suppliers.update(dict.fromkeys(stored, blobs))  # these stay, as handles outlive a run in its results
-    _recorded.append(own := _RecordedPlaces(recorded_places or {}, is_same_code))
+    own = _RecordedPlaces(recorded_places or {}, is_same_code)
+    _recorded.append(own)
     try:
         yield
     finally:
@@ -76,9 +80,12 @@ def stored_for(module: str, path: Path) -> str | None:
 
 
 def local_copy(digest: str) -> Path | None:
+    """Return the cache's folder with a stored artifact, or None if no known experiment stores it."""
+    from tune_resume._record.artifacts import fetch  # only now, as most workers use no artifact
+
     if digest not in _suppliers:
         return None
-    return cached("artifacts", digest, lambda new: artifacts.fetch(digest, _suppliers[digest](), new))
+    return cached("artifacts", digest, lambda new: fetch(digest, _suppliers[digest](), new))
 
 
 def used_by(pickles: Iterable[bytes]) -> set[str]:
@@ -89,5 +96,8 @@ def used_by(pickles: Iterable[bytes]) -> set[str]:
 
 
 def store(digest: str, blobs: Blobs) -> None:
+    """Copy the artifact of one of this process's handles into a record."""
+    from tune_resume._record import artifacts
+
     path = Path(handles[digest])
     artifacts.store(path, indexes.get(digest) or artifacts.index_of(path), blobs)

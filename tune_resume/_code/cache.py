@@ -22,9 +22,10 @@ def cached(
     fill: Callable[[Path], object],
     is_fixed: Callable[[Path], bool] = lambda file: True,
 ) -> Path:
-    """Return a folder with the files that `fill` writes. It is filled once, and again if a fixed one changes.
+    """Return a folder with the files that `fill` writes.
 
-    Code that runs from the folder may write there, so nothing in it is ever deleted.
+    The folder is filled once, and again if a file that `is_fixed` has changed. Code that runs from the
+    folder may write there, so nothing in it is ever deleted.
     """
     faults = []
     for cache in _cache_roots():
@@ -39,7 +40,7 @@ def cached(
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keep this machine's other processes out of a block, where the cache has locks and for a while."""
+    """Keep this machine's other processes out of a block. If the lock cannot be had, the block still runs."""
     from tune_resume._record.locks import lock_at  # only now, so that a warm cache costs no import
 
     with contextlib.ExitStack() as exits:
@@ -55,6 +56,7 @@ def _cache_roots() -> Iterator[Path]:
         yield Path(chosen).absolute()
     elif usual.is_absolute():  # a container's user may have no home
         yield usual
+
     import getpass  # only now, as is the search for a temporary folder, which writes a file
 
     user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
@@ -75,24 +77,29 @@ def _filled(folder: Path, fill: Callable[[Path], object], is_fixed: Callable[[Pa
     stamps = folder.with_suffix(".json")
     if _is_untouched(folder, stamps):
         return folder
+
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder), tempfile.TemporaryDirectory(dir=folder.parent, prefix="filling-") as scratch:
         if _is_untouched(folder, stamps):
             return folder
-        fresh, fresh_stamps = Path(scratch, "files"), Path(scratch, "stamps")
+        fresh = Path(scratch, "files")
         fresh.mkdir()
         fill(fresh)
+
         names = _names_in(fresh)
         fixed = {name for name in names if is_fixed(fresh / name)}
         for name in names:
             if name in fixed or not os.path.lexists(folder / name):
                 _move_in(fresh / name, folder / name)
+
+        fresh_stamps = Path(scratch, "stamps")
         fresh_stamps.write_text(json.dumps({name: _stamp(folder / name) for name in fixed}), "utf-8")
         fresh_stamps.replace(stamps)
     return folder
 
 
 def _move_in(fresh: Path, target: Path) -> None:
+    """Move a file to `target`. Another version that is there is kept under a new name."""
     target.parent.mkdir(parents=True, exist_ok=True)
     if target.is_file() and filecmp.cmp(fresh, target, shallow=False):
         return
@@ -107,7 +114,7 @@ def _move_in(fresh: Path, target: Path) -> None:
 
 
 def _names_in(folder: Path) -> list[str]:
-    return [str(Path(at, name).relative_to(folder)) for at, _, names in os.walk(folder) for name in names]
+    return [str(Path(top, name).relative_to(folder)) for top, _, names in os.walk(folder) for name in names]
 
 
 def _stamp(path: str | Path) -> list[int]:
@@ -117,7 +124,7 @@ def _stamp(path: str | Path) -> list[int]:
 
 def _is_untouched(folder: Path, stamps: Path) -> bool:
     try:
-        expected, prefix = json.loads(stamps.read_bytes()), f"{folder}{os.sep}"
-        return all(_stamp(prefix + name) == stamp for name, stamp in expected.items())
+        expected = json.loads(stamps.read_bytes())
+        return all(_stamp(f"{folder}{os.sep}{name}") == stamp for name, stamp in expected.items())
     except (OSError, ValueError):
         return False

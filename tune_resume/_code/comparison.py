@@ -1,4 +1,4 @@
-"""`tune-resume diff` uses these functions to compare recorded source and to export it."""
+"""Compare recorded source and export it, for `tune-resume diff`."""
 
 import difflib
 import io
@@ -30,7 +30,10 @@ class Difference:
 
 
 def compare(record: Record, old: Attempt, new: Attempt | None, project: Path | None) -> list[Difference]:
-    """Compare an attempt's source with another's, or else with the disk, where it may be in `project` now."""
+    """Compare an attempt's source with that of `new`, or else with the files on disk.
+
+    `project` is the project's folder, if it has moved.
+    """
     before = _recorded(record, old)
     after = _recorded(record, new) if new else _on_disk(record, old, before, project)
     names = sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
@@ -47,13 +50,16 @@ def _on_disk(record: Record, attempt: Attempt, old: Contents, project: Path | No
                 f"The project is not in {origin}. Name its folder with --project, "
                 "or write the recorded source out with --export."
             )
-        for name in {*present, *(_new_code(source, origin, attempt) if present else ())}:
+        if present:
+            present += _modules_on_disk(source, origin, attempt)
+        for name in set(present):
             with (origin / name).open("rb") as file:  # enough to tell that it has grown
                 new[prefix + name] = file.read(max(len(old.get(prefix + name, b"")), _LARGEST_SHOWN) + 1)
     return new
 
 
 def export(record: Record, attempt: Attempt, destination: Path) -> list[str]:
+    """Write an attempt's source into a folder, and return the names of the files."""
     # Only an empty folder is sure to hold no link that leads elsewhere, and no work to overwrite.
     if destination.exists() and any(destination.iterdir()):
         raise ResumeError(f"{destination} is not empty. Export to a new folder, or to an empty one.")
@@ -77,11 +83,14 @@ def _sources(record: Record, attempt: Attempt) -> dict[str, Source]:
 
 
 def _recorded(record: Record, attempt: Attempt) -> Contents:
-    sources = _sources(record, attempt).items()
-    return {prefix + name: data for prefix, s in sources for name, data, _ in s.contents(record.blobs)}
+    return {
+        prefix + name: data
+        for prefix, source in _sources(record, attempt).items()
+        for name, data, _ in source.contents(record.blobs)
+    }
 
 
-def _new_code(source: Source, origin: Path, attempt: Attempt) -> Iterator[str]:
+def _modules_on_disk(source: Source, origin: Path, attempt: Attempt) -> Iterator[str]:
     """Yield the modules on disk. Unrecorded data is skipped, as it may be too large or a trial's output."""
     if source.home != ".":
         check_stays_inside(source.home)
@@ -95,11 +104,19 @@ def _new_code(source: Source, origin: Path, attempt: Attempt) -> Iterator[str]:
 
 
 def _difference(name: str, old: bytes | None, new: bytes | None) -> Difference:
-    change = "added" if old is None else "removed" if new is None else "changed"
+    change = "changed"
+    old_label = f"a/{name}"
+    new_label = f"b/{name}"
+    if old is None:
+        change = "added"
+        old_label = "/dev/null"
+    elif new is None:
+        change = "removed"
+        new_label = "/dev/null"
+
     if any(data and (len(data) > _LARGEST_SHOWN or b"\0" in data) for data in (old, new)):
         return Difference(name, change, None)
-    labels = "/dev/null" if old is None else f"a/{name}", "/dev/null" if new is None else f"b/{name}"
-    lines = difflib.unified_diff(_lines(old), _lines(new), *labels)
+    lines = difflib.unified_diff(_lines(old), _lines(new), old_label, new_label)
     ended = (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
     return Difference(name, change, "".join(ended))
 

@@ -1,4 +1,4 @@
-"""This module serves the recorded metadata of editable installs to `importlib.metadata`."""
+"""Serve the recorded metadata of editable installs to `importlib.metadata`."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +13,8 @@ class RecordedDistribution(Distribution):
     """An editable install's metadata, as it was recorded."""
 
     def __init__(self, tree: Tree, files: Mapping[str, str]) -> None:
-        self._tree, self._files = tree, files
+        self._tree = tree
+        self._files = files
 
     def read_text(self, filename: str) -> str | None:
         return self._files.get(filename)

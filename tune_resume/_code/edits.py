@@ -1,6 +1,7 @@
-"""These functions find the recorded files that have since changed, and tell edits from the run's output."""
+"""Find the recorded files that have since changed, and tell the user's edits from the run's output."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from tune_resume._code.tree import Output
@@ -14,7 +15,7 @@ _MAY_BE_NEEDED = (Reason.SECRET, Reason.PRIVATE, Reason.DATA_SET, Reason.TOO_LAR
 
 
 def output_of(attempt: Attempt, blobs: Blobs) -> Output | None:
-    """Return what a process must know of the output. A loop has none: it always runs the project as it is."""
+    """Return where an attempt's output is. A loop has none, as it always runs the project as it is."""
     if attempt.loop:
         return None
     rewritten = {}
@@ -26,11 +27,15 @@ def output_of(attempt: Attempt, blobs: Blobs) -> Output | None:
 
 def changed_files(attempt: Attempt, blobs: Blobs) -> list[Path]:
     """Return the recorded files that were edited or removed. A project that is absent has none."""
-    edits = _edits(attempt, blobs).values()
-    return [path for source, paths in edits if source.is_at_origin() for path in paths]
+    changed = []
+    for _, source, paths in _edits(attempt, blobs):
+        if source.is_at_origin():
+            changed += paths
+    return changed
 
 
 def changed_files_text(changed: list[Path]) -> str:
+    """Return the warning that stands above the list of changed files."""
     text = (
         f"These files have changed. The recorded versions run; {option('code', 'current')} uses the new ones."
     )
@@ -44,25 +49,25 @@ def changed_files_text(changed: list[Path]) -> str:
 
 def sources_for_loading(attempt: Attempt, blobs: Blobs) -> dict[str, bool]:
     """Return for each source's hash whether its original folder still has the recorded data files."""
-    return {digest: all(map(is_code, paths)) for digest, (_, paths) in _edits(attempt, blobs).items()}
+    return {digest: all(map(is_code, paths)) for digest, _, paths in _edits(attempt, blobs)}
 
 
-def _edits(attempt: Attempt, blobs: Blobs) -> dict[str, tuple[Source, list[Path]]]:
-    """Return each source with the files that have changed, apart from those that the run has changed."""
+def _edits(attempt: Attempt, blobs: Blobs) -> Iterator[tuple[str, Source, list[Path]]]:
+    """Yield each source's hash, the source, and its changed files apart from those that the run rewrote."""
     output = output_of(attempt, blobs) or Output()
-    edits = {}
-    for digest in attempt.sources:
+    for digest in dict.fromkeys(attempt.sources):
         source = Source.read(digest, blobs)
         rewritten = {Path(source.origin, name) for name in output.rewritten.get(digest, ())}
-        edits[digest] = source, [path for path in source.changed_files() if path not in rewritten]
-    return edits
+        yield digest, source, [path for path in source.changed_files() if path not in rewritten]
 
 
 def lacking_files(attempt: Attempt, blobs: Blobs) -> list[str]:
     """Return the files that were not recorded and are no longer in their place, with the reasons."""
-    return [
-        f"{os.path.join(source.origin, name)} ({why})"
-        for source in (Source.read(digest, blobs) for digest in attempt.sources)
-        for name, why in (source.left_out or {}).items()
-        if why in _MAY_BE_NEEDED and not os.path.lexists(os.path.join(source.origin, name.partition("**")[0]))
-    ]
+    lacking = []
+    for digest in attempt.sources:
+        source = Source.read(digest, blobs)
+        for name, why in (source.left_out or {}).items():
+            place = os.path.join(source.origin, name.partition("**")[0])  # a data set may be a pattern
+            if why in _MAY_BE_NEEDED and not os.path.lexists(place):
+                lacking.append(f"{os.path.join(source.origin, name)} ({why})")
+    return lacking

@@ -1,4 +1,7 @@
-"""These import hooks load the user's modules from recorded source."""
+"""The import hooks that load the user's modules from recorded source.
+
+A *place* is a module's path within the source, without a suffix, such as "app/models".
+"""
 
 import contextlib
 import itertools
@@ -7,21 +10,22 @@ import pkgutil
 import posixpath
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from tune_resume._code import modules, specs
+from tune_resume._code import specs
+from tune_resume._code.modules import NEVER_RECORDED, loaded, top_level
 from tune_resume._code.tree import Tree
 from tune_resume._common.containment import contained
 from tune_resume._common.users_code import attributes_of, file_of
 
 
 class _Candidate(NamedTuple):
-    """A candidate is one location in which a module may be found."""
+    """A location in which a module may be found."""
 
     entry: str | None  # of the import path; None if only the record says so
     place: str | None  # in the record; None if the entry is not a recorded folder
@@ -31,28 +35,35 @@ class Finder:
     """Imports the recorded version of each module, wherever the process would have found another."""
 
     def __init__(self, trees: Sequence[Tree], usual_path: Collection[str] | None = None) -> None:
+        # For each top-level module, the first tree that has it.
         self.trees = {name: tree for tree in reversed(trees) for name in tree.source.modules}
         # `sys.path` before the user's code runs. What that code puts in front of it, as `torch.hub` does,
         # comes first, as it did at the launch.
         self.usual_path = usual_path
         self._all = trees
         self._namesakes: set[str] = set()  # modules that only share a name with recorded ones
-        self._listed: list[str] = []
+        self._listed: list[str] = []  # folders that have a `RecordedListing`
         self._search = threading.local()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         trees = [tree for tree in self._all if name.rpartition(".")[2] in tree.stems]
-        if not trees or name in sys.builtin_module_names or name.partition(".")[0] in modules.NEVER_RECORDED:
+        if not trees or name in sys.builtin_module_names or top_level(name) in NEVER_RECORDED:
             return None
         if getattr(self._search, "is_on", False):  # fetching the copy imports modules too
             return None
         self._search.is_on = True
         try:
-            return next(filter(None, (self._find_in(tree, name, path) for tree in trees)), None)
+            for tree in trees:
+                if spec := self._find_in(tree, name, path):
+                    return spec
+            return None
         finally:
             self._search.is_on = False
 
     def find_distributions(self, context: object = None) -> Iterable[object]:
+        """Give `importlib.metadata` the recorded metadata of editable installs."""
+        if not any(tree.source.distributions for tree in self._all):
+            return ()
         from tune_resume._code.distributions import recorded_distributions  # slow to import
 
         return recorded_distributions(self._all, getattr(context, "name", None))
@@ -61,11 +72,14 @@ class Finder:
         """Do nothing. `importlib.metadata` calls this on whatever finds distributions."""
 
     def imported(self) -> dict[str, ModuleType]:
-        return {n: module for n, module in modules.loaded().items() if n.partition(".")[0] in self.trees}
+        """Return the modules in `sys.modules` that have recorded names, in whatever version."""
+        return {name: module for name, module in loaded().items() if top_level(name) in self.trees}
 
     def conflicts(self) -> bool:
         """Tell whether this process has imported another version of any of the modules."""
-        return not all(holds(self.trees[n.partition(".")[0]], n, m) for n, m in self.imported().items())
+        return not all(
+            holds(self.trees[top_level(name)], name, module) for name, module in self.imported().items()
+        )
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -82,7 +96,9 @@ class Finder:
         candidates = self._candidates(tree, name, entries)
         if not any(place in tree.folders or tree.module_file(place) for _, place in candidates if place):
             return None
-        portions, is_settled = [], False
+
+        portions = []  # of a namespace package
+        is_settled = False  # once the record says that it was one, no later module takes its name
         for entry, place in candidates:
             if place and (file := tree.module_file(place)):
                 if file.startswith(f"{place}/"):
@@ -94,16 +110,21 @@ class Finder:
             if place and place in tree.folders:
                 portions.append(place)
                 is_settled |= entry is None
+
         for place in portions:
             self._list_as_recorded(tree, place)
         return specs.namespace_spec(tree, name, portions, entries)
 
     def _candidates(self, tree: Tree, name: str, entries: list[str]) -> list[_Candidate]:
-        top, tail = name.partition(".")[0], name.rpartition(".")[2]
-        on_path = [
-            _Candidate(entry, posixpath.normpath(f"{folder}/{tail}") if folder in tree.folders else None)
-            for entry, folder in zip(entries, map(tree.name_of, entries), strict=True)
-        ]
+        """Return the import path, with the places that the launch imported the module from put into it."""
+        top = top_level(name)
+        tail = name.rpartition(".")[2]
+        on_path = []
+        for entry in entries:
+            folder = tree.name_of(entry)
+            place = posixpath.normpath(f"{folder}/{tail}") if folder in tree.folders else None
+            on_path.append(_Candidate(entry, place))
+
         if top == name:
             self._namesakes.discard(name)
             usual = entries if self.usual_path is None else self.usual_path
@@ -115,8 +136,9 @@ class Finder:
 
     def _list_as_recorded(self, tree: Tree, folder: str) -> None:
         if specs.RecordedListing.is_needed(tree, folder):
-            self._listed.append(tree.original(folder))
-            sys.path_importer_cache[tree.original(folder)] = specs.RecordedListing(tree, folder)
+            original = tree.original(folder)
+            self._listed.append(original)
+            sys.path_importer_cache[original] = specs.RecordedListing(tree, folder)
 
 
 class LaunchFinder(Finder):
@@ -132,16 +154,19 @@ class LaunchFinder(Finder):
             plain = next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
             file = tree.name_of(plain.origin) if plain and plain.has_location and plain.origin else None
             if plain and file not in tree.source.files:
-                self._namesakes.update([name] if plain.origin else [])
+                if plain.origin:
+                    self._namesakes.add(name)
                 return None
-            if (file and tree.is_intact(file)) or not (spec := super()._find_in(tree, name, path)):
+            if file and tree.is_intact(file):
                 return None
-            self._on_recorded_import()
-            return spec
+
+            if spec := super()._find_in(tree, name, path):
+                self._on_recorded_import()
+                return spec
         return None
 
     def _list_as_recorded(self, tree: Tree, folder: str) -> None:
-        pass
+        """Do nothing, as a launch lists a package's modules as they are on disk."""
 
 
 def _has_module(entry: str, name: str) -> bool:
@@ -154,26 +179,27 @@ def holds(tree: Tree, name: str, module: ModuleType) -> bool:
     loader = attributes_of(module).get("__loader__")
     file = loader.recorded if type(loader) is specs.RecordedLoader else file_of(module)
     recorded = filter(None, map(tree.module_file, tree.places_of(name)))
-    return file is None or any(tree.source.matches(each, Path(file)) for each in recorded)
+    return file is None or any(tree.source.matches(version, Path(file)) for version in recorded)
 
 
-# Importing a module twice repeats its side effects, so each version's modules are kept for its next turn.
-_set_aside: dict[tuple[tuple[str, bool], ...], dict[str, ModuleType]] = {}
+# Importing a module twice repeats its side effects, so the process keeps each version's modules for reuse.
+_set_aside: dict[Hashable, dict[str, ModuleType]] = {}
 
 
 @contextlib.contextmanager
 def importing_from(trees: Sequence[Tree]) -> Iterator[Finder]:
     """Import from the trees during the block. Other versions of their modules are set aside meanwhile."""
-    finder, key = Finder(trees, set(sys.path)), _key(trees)
+    finder = Finder(trees, set(sys.path))
+    key = _key(trees)
     before = finder.imported()
-    shared = {} if finder.conflicts() else before
-    if not shared:
+    is_swapped = not before or finder.conflicts()
+    if is_swapped:
         _swap_modules(before, _set_aside.get(key, {}))
     try:
         with finder.installed():
             yield finder
     finally:
-        if not shared:
+        if is_swapped:
             _set_aside[key] = finder.imported()
         _swap_modules(finder.imported(), before)
 
@@ -182,20 +208,23 @@ class _LastResort(Finder):
     """A finder that serves only the packages that were recorded by name."""
 
     def _find_in(self, tree: Tree, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-        return super()._find_in(tree, name, path) if name.partition(".")[0] in self.trees else None
+        return super()._find_in(tree, name, path) if top_level(name) in self.trees else None
 
 
 def keep_as_last_resort(trees: Sequence[Tree]) -> None:
     """Let loaded objects import recorded modules later on, unless this process has its own of that name."""
     finder = _LastResort(trees)
-    finder.trees = {n: tree for n, tree in finder.trees.items() if n not in sys.modules and not find_spec(n)}
+    finder.trees = {
+        name: tree for name, tree in finder.trees.items() if name not in sys.modules and not find_spec(name)
+    }
     if finder.trees:
-        set_aside = _set_aside.get(_key(trees), {})
-        sys.modules.update({n: m for n, m in set_aside.items() if n.partition(".")[0] in finder.trees})
+        for name, module in _set_aside.get(_key(trees), {}).items():
+            if top_level(name) in finder.trees:
+                sys.modules[name] = module
         sys.meta_path.append(finder)
 
 
-def _key(trees: Sequence[Tree]) -> tuple[tuple[str, bool], ...]:
+def _key(trees: Sequence[Tree]) -> Hashable:
     return tuple((tree.digest, tree.at_origin) for tree in trees)
 
 

@@ -1,16 +1,15 @@
-"""Tell whether this process is an earlier run of a script over again, as a job that is requeued is."""
+"""Tell whether this process repeats an earlier run of a script, as a requeued job does."""
 
-import contextlib
 import os
 import re
 import sys
 from pathlib import Path
 
-from tune_resume._code import modules
 from tune_resume._code.edits import output_of
+from tune_resume._code.modules import imported_modules
 from tune_resume._code.tree import Output
 from tune_resume._common.users_code import file_of, is_users
-from tune_resume._environment import variables as environment
+from tune_resume._environment.variables import at_start, portable
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs, digest_of
 from tune_resume._record.source import Source
@@ -28,9 +27,9 @@ def invocation() -> str:
     """Return a digest of the script, its arguments and the shell's variables that the user's code names."""
     script = script_file()
     program = _text_of(script) if script else os.fsencode(" ".join(sys.orig_argv[1:]))
-    code = b"\n".join([program, *map(_text_of, modules.imported_modules().values())])
+    code = b"\n".join([program, *map(_text_of, imported_modules().values())])
     named = {name.decode() for name in re.findall(rb"""["'](\w+)(?=["'])""", code)}
-    shell = environment.portable(environment.at_start())
+    shell = portable(at_start())
     variables = sorted((name, shell[name]) for name in named & shell.keys())
     return digest_of(program + ascii([sys.argv[1:], variables]).encode())[:_DIGITS]
 
@@ -42,18 +41,21 @@ def is_run_again(launch: Attempt, blobs: Blobs) -> bool:
         return False
     if launch.invocation not in ("", invocation()):
         return False
+
     output = output_of(launch, blobs) or Output()
-    for digest in launch.sources[-1:]:
-        source = Source.read(digest, blobs)
-        project = Path(source.origin)
-        if script and not script.is_relative_to(project):  # it has moved, as with each of Ray's jobs
-            project = Path(os.path.normpath(script.parent / os.path.relpath(project, project / source.home)))
-        inputs = source.files.keys() - set(output.rewritten.get(digest, ()))
-        return all(source.matches(name, project / name) for name in inputs)
-    return True
+    if not launch.sources:
+        return True
+    digest = launch.sources[-1]
+    source = Source.read(digest, blobs)
+    project = Path(source.origin)
+    if script and not script.is_relative_to(project):  # it has moved, as with each of Ray's jobs
+        project = Path(os.path.normpath(script.parent / os.path.relpath(project, project / source.home)))
+    inputs = source.files.keys() - output.rewritten.get(digest, ())
+    return all(source.matches(name, project / name) for name in inputs)
 
 
 def _text_of(file: Path) -> bytes:
-    with contextlib.suppress(OSError):
+    try:
         return file.read_bytes() if file.suffix == ".py" else b""
-    return b""
+    except OSError:
+        return b""

@@ -1,4 +1,4 @@
-"""These functions locate the user's modules without running any of the user's code."""
+"""Locate the user's modules without running any of the user's code."""
 
 import os
 import sys
@@ -7,25 +7,30 @@ from pathlib import Path
 from types import ModuleType
 
 from tune_resume._common.containment import ignored
-from tune_resume._common.users_code import (
-    attributes_of,
-    file_of,
-    is_users,
-)
+from tune_resume._common.users_code import attributes_of, file_of, is_users
 from tune_resume._record.source import CODE_SUFFIXES
 
 NEVER_RECORDED = ("tune_resume", "ray", "__main__", "__mp_main__")
 
 
+def top_level(name: str) -> str:
+    """Return the first part of a dotted name."""
+    return name.partition(".")[0]
+
+
 def loaded() -> dict[str, ModuleType]:
+    """Return a copy of `sys.modules`, without the odd keys that some packages put there."""
     return {name: module for name, module in sys.modules.copy().items() if type(name) is str}
 
 
 def imported_modules() -> dict[str, Path]:
     """Return the files of the user's own modules that this process has imported."""
-    files = {name: file_of(m) for name, m in loaded().items() if name.partition(".")[0] not in NEVER_RECORDED}
-    code = {name: file for name, file in files.items() if file and file.endswith(CODE_SUFFIXES)}
-    return {name: Path(os.path.abspath(file)) for name, file in code.items() if is_users(file)}
+    files = {}
+    for name, module in loaded().items():
+        file = file_of(module) or ""
+        if top_level(name) not in NEVER_RECORDED and file.endswith(CODE_SUFFIXES) and is_users(file):
+            files[name] = Path(os.path.abspath(file))
+    return files
 
 
 def mapped_modules() -> list[str]:
@@ -39,6 +44,7 @@ def find(name: str, is_editable: bool = False) -> ModuleSpec | None:
     spec: ModuleSpec | None = attributes_of(sys.modules.get(name)).get("__spec__")
     if issubclass(type(spec), ModuleSpec):
         return spec if spec and spec.name == name else None  # the name is only an alias
+
     standard = (BuiltinImporter, FrozenImporter, PathFinder)
     finders = [finder for finder in sys.meta_path if "." not in name or finder not in standard]
     for finder in finders if is_editable else standard:
@@ -50,8 +56,9 @@ def find(name: str, is_editable: bool = False) -> ModuleSpec | None:
 
 def locations_of(name: str, is_editable: bool = False) -> list[Path]:
     """Return the user's file or folders from which a module is imported."""
-    spec = None if name.partition(".")[0] in NEVER_RECORDED else find(name, is_editable)
+    spec = None if top_level(name) in NEVER_RECORDED else find(name, is_editable)
     if spec is None:
         return []
-    places = spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else [])
+    own_file = [spec.origin] if spec.has_location and spec.origin else []
+    places = spec.submodule_search_locations or own_file
     return [Path(os.path.abspath(place)) for place in places if is_users(str(place))]

@@ -4,7 +4,8 @@ Recorded modules keep the paths of the originals, so that what they write lands 
 reads are redirected to the copy, and only those that go through Python: native libraries see the disk.
 
 The launch script is stored by value, so it has the paths of the originals even if the project is gone.
-Those that a worker has not pointed to the working copy, such as a path in a config, are led there here.
+A worker points its global paths to the working copy. Any other, such as a path in a config, is redirected
+to that copy by this module.
 """
 
 import contextlib
@@ -17,17 +18,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import Any
 
 from tune_resume._code.specs import RecordedLoader
-from tune_resume._code.tree import Tree
+from tune_resume._code.tree import Tree, real_stat
 
-real_stat = os.stat
+_Function = Callable[..., object]
 _OPENERS = ("builtins:open", "io:open", "io:open_code", "tokenize:_builtin_open")
 
 
 class RecordedReads:
-    """Redirects reads. The run's output is left alone: what it had rewritten, and what changes `since`."""
+    """Redirects reads to the recorded files.
+
+    The run's output is left alone: the files that it had rewritten, and those that change after `since`.
+    """
 
     def __init__(self, since: float) -> None:
         self._since = since
@@ -40,13 +43,17 @@ class RecordedReads:
 
     @contextlib.contextmanager
     def installed(self, trees: Sequence[Tree]) -> Iterator[None]:
+        """Redirect the reads of the trees' files during the block."""
         self._trees = trees
         names = (os.path.normcase(name) for tree in trees for name in tree.source.files)
         self._file_names = set(map(os.path.basename, names))
         absent = (tree.source.origin for tree in trees if not tree.at_origin)
         self._absent_origins = tuple(map(os.path.normcase, absent))
-        data = (tree.original(name) for tree in trees if tree.at_origin for name in tree.data_files)
-        self._present = set(filter(os.path.lexists, data))
+        self._present = set()
+        for tree in trees:
+            if tree.at_origin:
+                self._present.update(filter(os.path.lexists, map(tree.original, tree.data_files)))
+
         wrappers = dict.fromkeys(_OPENERS, self._open) | {"os:stat": self._stat}
         if self._absent_origins:
             wrappers |= dict.fromkeys(("os:replace", "os:rename", "os:remove", "os:unlink"), self._change)
@@ -70,9 +77,9 @@ class RecordedReads:
         self._search.is_on = True  # finding it opens files too
         try:
             for tree in self._trees:
-                if tree.is_in_origin(text) and (
-                    copy := self._copy_in(tree, str(tree.name_of(text)), is_read)
-                ):
+                if not tree.is_in_origin(text):
+                    continue
+                if copy := self._copy_in(tree, str(tree.name_of(text)), is_read):
                     return str(copy)
             return None
         finally:
@@ -99,44 +106,44 @@ class RecordedReads:
             self._is_edited[key] = not tree.is_intact(name)
         return self._is_edited[key]
 
-    def _open(self, original: Callable[..., object], *args: Any, **options: object) -> object:
-        mode = args[1] if len(args) > 1 else options.get("mode", "r")
-        is_read = not set(str(mode)) & set("wax+")
-        if args and (copy := self.copy_for(args[0], is_read)):
+    def _open(self, original: _Function, *args: object, **options: object) -> object:
+        if args and (copy := self.copy_for(args[0], _is_read(*args[1:], **options))):
             return original(copy, *args[1:], **options)
         return original(*args, **options)
 
-    def _open_path(self, original: Callable[..., object], path: Path, *args: object, **kw: object) -> object:
-        def open_path(file: str | Path, *args: object, **kw: object) -> object:
-            return original(path if file is path else Path(file), *args, **kw)
+    def _open_path(self, original: _Function, path: Path, *args: object, **options: object) -> object:
+        copy = self.copy_for(path, _is_read(*args, **options))
+        return original(Path(copy) if copy else path, *args, **options)
 
-        return self._open(open_path, path, *args, **kw)
-
-    def _stat(self, original: Callable[..., object], *args: object, **options: object) -> object:
+    def _stat(self, original: _Function, *args: object, **options: object) -> object:
         copy = self.copy_for(args[0]) if args and options.get("dir_fd") is None else None
         return original(copy, *args[1:], **options) if copy else original(*args, **options)
 
-    def _change(self, original: Callable[..., object], *paths: object, **options: object) -> object:
+    def _change(self, original: _Function, *paths: object, **options: object) -> object:
         if options:  # the paths are relative to an open folder
             return original(*paths, **options)
         return original(*(self.copy_for(path, is_read=False) or path for path in paths))
 
-    def _get_code(self, original: Callable[..., object], loader: SourceFileLoader, name: str) -> object:
+    def _get_code(self, original: _Function, loader: SourceFileLoader, name: str) -> object:
         """Serve the modules that are loaded by their path, past every finder."""
         if copy := self.copy_for(loader.path):
             return RecordedLoader(name, loader.path, Path(copy)).get_code(name)
         return original(loader, name)
 
 
+def _is_read(mode: object = "r", *args: object, **options: object) -> bool:
+    """Tell whether `open` only reads, given its arguments after the file."""
+    return set(str(mode)).isdisjoint("wax+")
+
+
 def _in_working_copy(tree: Tree, name: str) -> Path | None:
-    """Return the working copy's file for one of a project that is gone, unless the disk serves as well."""
+    """Return the working copy's file in place of an absent project's, or None if the disk serves as well."""
     original = tree.original(name)
     if os.path.lexists(original):
         return None
     file = tree.working_copy() / name
-    lacks_folder = (posixpath.dirname(name) or ".") in tree.folders and not os.path.isdir(
-        Path(original).parent
-    )
+    folder = posixpath.dirname(name) or "."
+    lacks_folder = folder in tree.folders and not os.path.isdir(Path(original).parent)
     if file.is_file() or (lacks_folder and not file.exists()):
         return file
     return None
@@ -145,10 +152,11 @@ def _in_working_copy(tree: Tree, name: str) -> Path | None:
 class _StandIn:
     """Replaces a built-in function. Like one, it is pickled by name and does not bind as a method."""
 
-    def __init__(self, target: str, wrapper: Callable[..., object]) -> None:
-        original = pkgutil.resolve_name(target)
-        functools.update_wrapper(self, original, updated=())
-        self._target, self._original, self._wrapper = target, original, wrapper
+    def __init__(self, target: str, wrapper: _Function) -> None:
+        self._target = target
+        self._wrapper = wrapper
+        self._original = pkgutil.resolve_name(target)
+        functools.update_wrapper(self, self._original, updated=())
 
     def __call__(self, *args: object, **options: object) -> object:
         return self._wrapper(self._original, *args, **options)
@@ -164,9 +172,9 @@ class _StandIn:
         return _replacing(pkgutil.resolve_name(module), name, self)
 
 
-def _wrapping_method(owner: type, name: str, wrapper: Callable[..., object]) -> AbstractContextManager[None]:
+def _wrapping_method(owner: type, name: str, wrapper: _Function) -> AbstractContextManager[None]:
     original = getattr(owner, name)
-    method = functools.wraps(original)(lambda *args, **kw: wrapper(original, *args, **kw))
+    method = functools.wraps(original)(lambda *args, **options: wrapper(original, *args, **options))
     return _replacing(owner, name, method)
 
 

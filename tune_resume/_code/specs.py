@@ -1,4 +1,4 @@
-"""This module builds specs for recorded modules that look like those of the files on disk."""
+"""Build import specs that run recorded modules, and that look like the specs of the files on disk."""
 
 import linecache
 import os
@@ -35,7 +35,8 @@ class RecordedLoader(SourceFileLoader):
 def file_spec(tree: Tree, module: str, name: str) -> ModuleSpec | None:
     """Return the spec of a module or a package whose recorded file is `name`."""
     folder, file = posixpath.split(name)
-    path, loader = os.path.join(tree.shown(folder or "."), file), None
+    path = os.path.join(tree.shown(folder or "."), file)
+    loader = None
     if path == tree.original(name) and not tree.is_intact(name):
         if file.endswith(".py"):
             loader = RecordedLoader(module, path, tree.copy() / name)
@@ -56,23 +57,27 @@ def namespace_spec(tree: Tree, module: str, places: list[str], path: list[str]) 
     return whole if whole and not whole.loader else PathFinder.find_spec(module, parents)
 
 
+def _modules_in(folder: str | Path) -> dict[str, bool]:
+    """Return the names of a folder's modules, and whether each is a package."""
+    return {module.name: module.ispkg for module in pkgutil.iter_modules([str(folder)])}
+
+
 class RecordedListing:
     """Makes `pkgutil` list a package's folder with the modules that it had when it was recorded."""
 
     def __init__(self, tree: Tree, folder: str) -> None:
-        self._tree, self._folder = tree, folder
+        self._tree = tree
+        self._folder = folder
         sys.path_importer_cache.pop(tree.original(folder), None)
         self._on_disk = pkgutil.get_importer(tree.original(folder))
 
     @staticmethod
     def is_needed(tree: Tree, folder: str) -> bool:
-        if tree.shown(folder) != tree.original(folder):
+        """Tell whether code sees the original folder, and that has gained or lost modules."""
+        original = tree.original(folder)
+        if tree.shown(folder) != original:
             return False
-        on_disk, recorded = (
-            {module.name for module in pkgutil.iter_modules([path])}
-            for path in (tree.original(folder), str(tree.copy() / folder))
-        )
-        return on_disk != recorded
+        return _modules_in(original).keys() != _modules_in(tree.copy() / folder).keys()
 
     def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
         if name := self._tree.module_file(f"{self._folder}/{fullname.rpartition('.')[2]}"):
@@ -80,14 +85,16 @@ class RecordedListing:
         return self._on_disk.find_spec(fullname, target) if self._on_disk else None
 
     def invalidate_caches(self) -> None:
-        getattr(self._on_disk, "invalidate_caches", lambda: None)()
+        if invalidate := getattr(self._on_disk, "invalidate_caches", None):
+            invalidate()
 
     def iter_modules(self, prefix: str = "") -> Iterator[tuple[str, bool]]:
-        found = {m.name: m.ispkg for m in pkgutil.iter_modules([str(self._tree.copy() / self._folder)])}
+        found = _modules_in(self._tree.copy() / self._folder)
         on_disk = pkgutil.iter_importer_modules(self._on_disk)  # type: ignore[attr-defined]
         found |= {name: is_package for name, is_package in on_disk if self._was_left_out(name)}
         return ((prefix + name, found[name]) for name in sorted(found))
 
     def _was_left_out(self, module: str) -> bool:
-        left_out, place = self._tree.source.left_out, f"{self._folder}/{module}"
+        left_out = self._tree.source.left_out
+        place = f"{self._folder}/{module}"
         return left_out is None or any(name == place or name.startswith(f"{place}.") for name in left_out)

@@ -24,6 +24,8 @@ _COPY = "parent/project"  # with a folder above it, for links to what lies besid
 _SUFFIXES = (*machinery.EXTENSION_SUFFIXES, *machinery.SOURCE_SUFFIXES)  # in the order that Python tries
 UNPACKED_NS = 10**18  # the modification time of a working copy's file until the run writes to it
 
+real_stat = os.stat  # taken before a resume redirects it
+
 
 @dataclass(frozen=True)
 class Output:
@@ -68,6 +70,7 @@ class Tree:
 
     @functools.cached_property
     def folders(self) -> set[str]:
+        """The folders that have recorded files at any depth. The origin itself is named by a dot."""
         found = {"."}
         for name in self.source.files:
             while (name := posixpath.dirname(name)) and name not in found:
@@ -76,13 +79,14 @@ class Tree:
 
     @functools.cached_property
     def stems(self) -> set[str]:
-        """Return the last parts of all the module names that can be imported from it."""
+        """The last parts of all the module names that can be imported from the source."""
         paths = (*self.source.files, *self.folders)
         stems = {path.rpartition("/")[2].partition(".")[0] for path in paths}
         return stems | {name.rpartition(".")[2] for name in self.source.placed}
 
     @functools.cached_property
     def _spellings(self) -> dict[str, str]:
+        """The recorded names, by the form in which this system compares paths."""
         return {os.path.normcase(name): name for name in (*self.source.files, *self.folders)}
 
     @functools.cached_property
@@ -91,11 +95,12 @@ class Tree:
 
     @functools.cached_property
     def output(self) -> StoredOutput:
+        """What the run has written into this source, as the record keeps it."""
         return StoredOutput(self._blobs(), self._output.recording, self.digest)
 
     @property
     def working_name(self) -> str:
-        """The name of the working copy. Code that is only loaded, and sees other data, has one of its own."""
+        """The working copy's name. Code that is only loaded, and sees other data, has a copy of its own."""
         key = self._output.experiment, self._output.recording, self.digest, self._may_use_origin
         return digest_of(ascii(key).encode())[:16]
 
@@ -128,6 +133,7 @@ class Tree:
         return self._working_copy
 
     def original(self, name: str) -> str:
+        """Return the path that a file or a folder had at the launch."""
         return os.path.normpath(os.path.join(self.source.origin, name))
 
     def shown(self, folder: str) -> str:
@@ -147,6 +153,7 @@ class Tree:
         return self._prefix_of(os.path.join(os.path.abspath(path), "")) in self._in_origin
 
     def is_intact(self, name: str) -> bool:
+        """Tell whether the original file is as it was recorded."""
         return self.source.matches(name, Path(self.original(name)))
 
     def places_of(self, module: str) -> list[str]:
@@ -159,9 +166,11 @@ class Tree:
         return [posixpath.normpath(posixpath.join(root, *parts)) for root in roots]
 
     def module_file(self, place: str) -> str | None:
+        """Return the recorded file that Python would import from a place, if there is one."""
+        if place.endswith(_SUFFIXES) and place in self.source.files:  # a module that is `placed`
+            return place
         names = (place + middle + suffix for middle in ("/__init__", "") for suffix in _SUFFIXES)
-        is_module = place.endswith(_SUFFIXES) and place in self.source.files  # one that is `placed`
-        return place if is_module else next((name for name in names if name in self.source.files), None)
+        return next((name for name in names if name in self.source.files), None)
 
     def _prefix_of(self, path: str) -> str:
         """Return the innermost location that has the path. Windows spells a path in any case."""
@@ -178,7 +187,8 @@ class Tree:
     def _link_unrecorded(self, copy: Path) -> None:
         """Link unrecorded files into the copy, because code finds its data through `__file__`."""
         origin = Path(self.source.origin)
-        for theirs, ours in [*((origin / f, copy / f) for f in self.folders), (origin.parent, copy.parent)]:
+        pairs = [(origin / folder, copy / folder) for folder in self.folders]
+        for theirs, ours in [*pairs, (origin.parent, copy.parent)]:
             with contextlib.suppress(OSError):  # Windows may forbid links, and workers race to make them
                 for name in set(os.listdir(theirs)) - set(os.listdir(ours)) - {"__pycache__"}:
                     with contextlib.suppress(FileExistsError):

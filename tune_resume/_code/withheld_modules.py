@@ -13,29 +13,29 @@ from tune_resume._record.source import Reason, Source
 
 
 def withheld_modules(sources: Iterable[Source]) -> list[Path]:
-    """Return the files of such modules, as they were at the launch."""
-    return [
-        Path(source.origin, name)
-        for source in sources
-        for name, why in (source.left_out or {}).items()
-        if why in (Reason.KEY, Reason.IGNORED_KEY) and name.endswith(".py")
-    ]
+    """Return the paths that the modules which hold a key had at the launch."""
+    files = []
+    for source in sources:
+        for name, why in (source.left_out or {}).items():
+            if why in (Reason.KEY, Reason.IGNORED_KEY) and name.endswith(".py"):
+                files.append(Path(source.origin, name))
+    return files
 
 
 def is_lacking(module: Path, imported: Iterable[str], code: Iterable[bytes]) -> bool:
-    """Tell whether a module is not to be had here, though it is `imported` or some `code` imports it."""
-    statement = re.compile(
-        rb"^\s*(from|import)\s.*\b%s\b" % re.escape(os.fsencode(module.stem)), re.MULTILINE
-    )
-    if module.exists() or not (module.stem in imported or any(map(statement.search, code))):
+    """Tell whether a module cannot be imported here, though it is `imported` or some `code` imports it."""
+    statement = re.compile(rb"(?m)^\s*(from|import)\s.*\b%s\b" % re.escape(os.fsencode(module.stem)))
+    is_needed = module.stem in imported or any(map(statement.search, code))
+    if module.exists() or not is_needed:
         return False
-    with contextlib.suppress(ImportError, ValueError):
+    try:
         return not importlib.util.find_spec(module.stem)
-    return True
+    except (ImportError, ValueError):
+        return True
 
 
 class _Finder:
-    """Finds top-level modules that nothing else does. A package finds its own in its original folder."""
+    """Finds the withheld top-level modules. A package finds its own modules in its original folder."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         self._files = {file.stem: file for file in files if not file.with_name("__init__.py").exists()}
@@ -49,9 +49,10 @@ class _Finder:
 def importable_in_place(sources: Iterable[Source]) -> Iterator[None]:
     """Let the withheld modules be imported from where they were, for a block."""
     files = withheld_modules(sources)
-    finders = [_Finder(files)] if files else []
-    sys.meta_path += finders
+    finder = _Finder(files)
+    if files:
+        sys.meta_path.append(finder)
     try:
         yield
     finally:
-        sys.meta_path[:] = [finder for finder in sys.meta_path if finder not in finders]
+        sys.meta_path[:] = [other for other in sys.meta_path if other is not finder]

@@ -1,13 +1,16 @@
 """Where an installed package came from, in a form that holds neither credentials nor local paths."""
 
-import contextlib
 import re
 import urllib.parse
 from collections.abc import Mapping
 from typing import Any
 
 # An origin is one of these, a URL, or "" for a package index.
-EDITABLE, LOCAL, PRIVATE, CONDA, SYSTEM = "editable", "local", "private", "conda", "system"
+EDITABLE = "editable"
+LOCAL = "local"
+PRIVATE = "private"
+CONDA = "conda"
+SYSTEM = "system"
 
 # Narrow on purpose: in a requirements file a space begins an option, and "${" reads a variable.
 _URL = re.compile(
@@ -28,11 +31,12 @@ def origin_of(installer: str, direct_url: Mapping[str, Any], folder: str) -> str
         return CONDA
     if not direct_url:
         return SYSTEM if installer in ("debian", "rpm") or "/lib/python3/dist-packages" in folder else ""
-    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+    try:
         if direct_url.get("dir_info", {}).get("editable"):
             return EDITABLE
         return _without_secrets(direct_url)
-    return PRIVATE
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return PRIVATE
 
 
 def _without_secrets(direct_url: Mapping[str, Any]) -> str:
@@ -44,5 +48,5 @@ def _without_secrets(direct_url: Mapping[str, Any]) -> str:
     if vcs := direct_url.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     if subdirectory := direct_url.get("subdirectory"):
-        url = f"{url}#subdirectory={subdirectory}"
+        url += f"#subdirectory={subdirectory}"
     return url if is_url(url) and not parts.query else PRIVATE  # a signed link is useless without its query

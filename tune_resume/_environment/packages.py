@@ -1,4 +1,9 @@
-"""These functions list the installed packages, and compare their versions and Python's with the record."""
+"""List the installed packages, and compare their versions and Python's with the record.
+
+Every launch reads the metadata of all packages, so this module reads the files itself. `importlib.metadata`
+takes about four times as long, raises on a file that is not UTF-8, and under Python 3.10 finds a package's
+modules only in `top_level.txt`, which many wheels lack.
+"""
 
 import contextlib
 import importlib.metadata
@@ -16,6 +21,7 @@ from tune_resume._record.attempt import Attempt
 from tune_resume.errors import IncompatibleRecord
 
 _METADATA_FILES = ("METADATA", "PKG-INFO", "entry_points.txt", "top_level.txt")
+_METADATA_FOLDER = re.compile(r"\w.*-.+\.(dist|egg)-info")  # a project's own has no version in its name
 _HEADER = re.compile(r"^(Name|Version): *(\S+)", re.MULTILINE)
 _HEADERS_SIZE = 2000  # the name and the version come first, and a whole README may follow
 _TOP_OF_FILE = re.compile(r"^(\w+)(?:/[^,\n]*|(?:\.[^,/\n]*)?)\.(?:py|so|pyd),", re.MULTILINE)
@@ -23,7 +29,7 @@ _TOP_OF_FILE = re.compile(r"^(\w+)(?:/[^,\n]*|(?:\.[^,/\n]*)?)\.(?:py|so|pyd),",
 
 @dataclass(frozen=True)
 class Package:
-    """An installed package. `importlib.metadata` would take most of a second to read them all."""
+    """An installed package."""
 
     name: str
     version: str
@@ -32,13 +38,14 @@ class Package:
     @property
     def modules(self) -> list[str]:
         """The top-level modules that it provides."""
-        declared = _text_of(self.folder / "top_level.txt").split()
-        is_listed = not declared and self.origin != EDITABLE  # an editable's RECORD has only its loader
-        found = _TOP_OF_FILE.findall(_text_of(self.folder / "RECORD")) if is_listed else declared
+        found = _text_of(self.folder / "top_level.txt").split()
+        if not found and self.origin != EDITABLE:  # an editable's RECORD has only its loader
+            found = _TOP_OF_FILE.findall(_text_of(self.folder / "RECORD"))
         return sorted(set(found)) or [self.name.replace("-", "_")]
 
     @property
     def origin(self) -> str:
+        """Where the package was installed from, as `origin_of` names it."""
         direct_url = {}
         with contextlib.suppress(ValueError):
             direct_url = json.loads(_text_of(self.folder / "direct_url.json") or "{}")
@@ -52,9 +59,8 @@ def installed() -> dict[str, Package]:
         if str(entry).endswith(("thirdparty_files", "_vendor")):  # bundled with Ray or setuptools
             continue
         with contextlib.suppress(OSError, TypeError):
-            # A project's own `.egg-info` has no version in its name.
-            names = (n for n in os.listdir(entry or ".") if re.fullmatch(r"\w.*-.+\.(dist|egg)-info", n))
-            for package in (_package_at(Path(entry, name)) for name in sorted(names)):
+            for name in sorted(filter(_METADATA_FOLDER.fullmatch, os.listdir(entry or "."))):
+                package = _package_at(Path(entry, name))
                 found.setdefault(package.name, package)
     return dict(sorted(found.items()))
 
@@ -79,6 +85,7 @@ def _editable() -> list[Package]:
 
 
 def editable_modules() -> list[str]:
+    """Return the top-level modules of all editable installs."""
     return [module for package in _editable() for module in package.modules]
 
 
@@ -95,34 +102,36 @@ def editable_metadata(roots: Iterable[Path]) -> dict[str, dict[str, str]]:
 
 
 def canonical(name: str) -> str:
+    """Return a package's name as an index spells it."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def changed_packages(attempt: Attempt) -> dict[str, tuple[str, str | None]]:
     """Return the recorded and the installed version of each package for which they differ."""
-    now: dict[str, str | None] = {name: package.version for name, package in installed().items()}
-    for name in attempt.software.packages.keys() - now.keys():
+    recorded = attempt.software.packages
+    now = {name: package.version for name, package in installed().items()}
+    for name in recorded.keys() - now:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError, ValueError):
             now[name] = importlib.metadata.version(name)
-    return {
-        name: (old, now.get(name)) for name, old in attempt.software.packages.items() if now.get(name) != old
-    }
+    return {name: (old, now.get(name)) for name, old in recorded.items() if now.get(name) != old}
 
 
 def other_python(attempt: Attempt) -> str | None:
     """Return the refusal of an attempt that ran under another minor release of Python."""
-    python = platform.python_version()
-    if _minor(attempt.software.python) == _minor(python):
+    old = attempt.software.python
+    new = platform.python_version()
+    if _minor(old) == _minor(new):
         return None
     return (
-        f"The experiment was recorded under Python {attempt.software.python}, and this is Python {python}. "
-        f"Pickled code does not carry over: resume under Python {_minor(attempt.software.python)}."
+        f"The experiment was recorded under Python {old}, and this is Python {new}. "
+        f"Pickled code does not carry over: resume under Python {_minor(old)}."
     )
 
 
 def other_ray(attempt: Attempt) -> tuple[str, str] | None:
     """Return the recorded and the installed version of Ray, if they are different minor releases."""
-    old, new = attempt.software.packages.get("ray"), "none"
+    old = attempt.software.packages.get("ray")
+    new = "none"
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         new = importlib.metadata.version("ray")
     return (old, new) if old and _minor(old) != _minor(new) else None
@@ -130,12 +139,12 @@ def other_ray(attempt: Attempt) -> tuple[str, str] | None:
 
 def has_met_other_ray(attempts: Iterable[Attempt]) -> bool:
     """Tell whether any of the attempts ran under another minor release of Ray than this one."""
-    return any(
-        map(other_ray, {attempt.software.packages.get("ray"): attempt for attempt in attempts}.values())
-    )
+    by_version = {attempt.software.packages.get("ray"): attempt for attempt in attempts}
+    return any(map(other_ray, by_version.values()))
 
 
 def refusal_of_ray(old: str, new: str) -> str:
+    """Return the refusal of an attempt that ran under Ray `old`, for a process that has Ray `new`."""
     return (
         f"The experiment was recorded under Ray {old}, and this is Ray {new}. Ray's checkpoints and "
         f"pickles may not carry over between releases: pip install 'ray[tune,rllib]=={old}'."
@@ -144,8 +153,12 @@ def refusal_of_ray(old: str, new: str) -> str:
 
 def check_compatible(attempt: Attempt) -> None:
     """Raise `IncompatibleRecord` if the attempt ran under another minor release of Python or Ray."""
-    versions = other_ray(attempt)
-    if problems := list(filter(None, [other_python(attempt), versions and refusal_of_ray(*versions)])):
+    problems = []
+    if refusal := other_python(attempt):
+        problems.append(refusal)
+    if versions := other_ray(attempt):
+        problems.append(refusal_of_ray(*versions))
+    if problems:
         raise IncompatibleRecord(*problems)
 
 

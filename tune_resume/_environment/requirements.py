@@ -8,7 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from tune_resume._environment import origins
 from tune_resume._environment.packages import canonical
-from tune_resume._record.attempt import Attempt
+from tune_resume._record.attempt import Attempt, Software
 
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 # An index may have a stranger's package under the name of any of these.
@@ -22,10 +22,11 @@ _CONDAS_OWN = ("conda", "conda-*", "anaconda-*", "*mamba", "libmambapy", "menuin
 
 def requirements_of(attempt: Attempt) -> Iterator[str]:
     """Yield the file's lines. A package that cannot be installed as it was gets only a comment."""
-    yield f"# Python {_version(attempt.software.python) or 'of an unknown version'}"
-    if not attempt.software.package_modules:
+    software = attempt.software
+    yield f"# Python {_version(software.python) or 'of an unknown version'}"
+    if not software.package_modules:
         yield "# This record has only the packages that were imported, and not where they came from."
-    lines = [_line(name, attempt) for name in sorted(attempt.software.packages) if name != "pip"]
+    lines = [_line(name, software) for name in sorted(software.packages) if name != "pip"]
     yield from filter(None, lines)
     if malformed := lines.count(None):
         yield f"# Left out, because the name or the version is not valid: {malformed}"
@@ -33,15 +34,14 @@ def requirements_of(attempt: Attempt) -> Iterator[str]:
 
 def pin_of(name: str, attempt: Attempt) -> str | None:
     """Return what pip takes to install a recorded package from an index, if it came from one."""
-    requirement = (_line(name, attempt) or "").partition("#")[0].strip()
+    requirement = (_line(name, attempt.software) or "").partition("#")[0].strip()
     return requirement if "==" in requirement else None
 
 
-def _line(recorded_name: str, attempt: Attempt) -> str | None:
-    version, origin = (
-        _version(attempt.software.packages[recorded_name]),
-        attempt.software.package_origins.get(recorded_name),
-    )
+def _line(recorded_name: str, software: Software) -> str | None:
+    """Return a package's line, or None if its recorded name or version is malformed."""
+    version = _version(software.packages[recorded_name])
+    origin = software.package_origins.get(recorded_name)
     if not (version and _NAME.fullmatch(recorded_name)):
         return None
     name = canonical(recorded_name)
@@ -49,11 +49,16 @@ def _line(recorded_name: str, attempt: Attempt) -> str | None:
         return f"{name} @ {origin}"
     if reason := _why_not_from_an_index(name, version, str(origin or "")):
         return f"# {name} {version} {reason}."
-    if name == "ray" and not attempt.software.package_modules:  # what the extras bring is not all listed
+
+    if name == "ray" and not software.package_modules:  # such a record lacks what the extras install
         name = "ray[tune,rllib]"
-    notes = [f"the build was {version}"] * bool(version.local)  # which only its maker's own index has
-    notes += ["conda installed it"] * (origin == origins.CONDA)
-    return f"{name}=={version.public}" + (f"  # {', and '.join(notes)}" if notes else "")
+    notes = []
+    if version.local:  # which only its maker's own index has
+        notes.append(f"the build was {version}")
+    if origin == origins.CONDA:
+        notes.append("conda installed it")
+    pin = f"{name}=={version.public}"
+    return f"{pin}  # {', and '.join(notes)}" if notes else pin
 
 
 def _why_not_from_an_index(name: str, version: Version, origin: str) -> str | None:

@@ -1,4 +1,4 @@
-"""The environment variables that a script sets are recorded, without values that may be secrets."""
+"""Tell which environment variables belong to an experiment, and which values may be stored."""
 
 import contextlib
 import fnmatch
@@ -46,12 +46,16 @@ _MOST_MATCHES = 100
 _ACCESS = re.compile(rb"""(?:environ(?:\.\w+)?[\[(]|getenv\()\s*["'](\w+)["']""")
 _CAPITALS = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
 _CHANGED = "TUNE_RESUME_CHANGED"
-_READERS = ("environ", "getenv")
+_READER = re.compile(rb"environ|getenv")
 
 
 def portable(variables: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that describe the experiment, and not the machine that it runs on."""
-    return {n: v for n, v in variables.items() if not _NOT_PORTABLE.match(n) and (n, v) not in _SET_BY_TOOLS}
+    return {
+        name: value
+        for name, value in variables.items()
+        if not _NOT_PORTABLE.match(name) and (name, value) not in _SET_BY_TOOLS
+    }
 
 
 def at_start() -> dict[str, str]:
@@ -65,6 +69,7 @@ def at_start() -> dict[str, str]:
 
 
 def set_by_script() -> dict[str, str]:
+    """Return the experiment's variables that this process has set or changed since its start."""
     inherited = at_start()
     return portable({name: value for name, value in os.environ.items() if inherited.get(name) != value})
 
@@ -76,6 +81,7 @@ def chosen() -> dict[str, str]:
 
 
 def how_to_change(name: str) -> str:
+    """Return the advice for a variable whose value differs from the recorded one."""
     return f"To change it on purpose, also set {_CHANGED}={name}."
 
 
@@ -85,9 +91,9 @@ def names_read(code: Iterable[bytes], texts: Collection[str] = ()) -> set[str]:
     A name can reach `os.environ` by any way, so every text in capitals counts once something reads there.
     """
     code = list(code)
-    if not any(reader in texts or any(reader.encode() in data for data in code) for reader in _READERS):
+    if not ("environ" in texts or "getenv" in texts or any(map(_READER.search, code))):
         return set()
-    names = {name.decode() for data in code for name in (*_ACCESS.findall(data), *_CAPITALS.findall(data))}
+    names = {name.decode() for data in code for name in _ACCESS.findall(data) + _CAPITALS.findall(data)}
     names.update(text for text in texts if _CAPITALS.fullmatch(repr(text).encode(errors="replace")))
     return as_in_environ(names)
 
@@ -111,6 +117,7 @@ class SourceText:
         return cls([*archives, os.fsencode(blobs.folder.root)])
 
     def has(self, text: str) -> bool:
+        """Tell whether a text stands in the source, and not only as part of a longer word."""
         return bool(self._lines_with(text))
 
     def names_used(self) -> set[str]:
@@ -136,6 +143,7 @@ class SourceText:
         return bool(_NUMBER.fullmatch(value)) or is_path(value) or self.has(value) or self.has(place)
 
     def _lines_with(self, text: str) -> list[bytes]:
+        """Return the lines that have a text, each from its start to the end of that text."""
         encoded = re.escape(os.fsencode(text))
         whole = re.compile(rb"%s(?!\w)(?<!\w%s)" % (encoded, encoded))
         return [

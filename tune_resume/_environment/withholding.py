@@ -12,8 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tune_resume._common.containment import ignored
-from tune_resume._environment import variables as environment
-from tune_resume._environment.variables import SourceText
+from tune_resume._environment import variables
 from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
@@ -27,8 +26,8 @@ from tune_resume._secrets.recognition import (
     LONG,
     SETTINGS_SUFFIXES,
     Secrecy,
-    is_called_secret,
-    looks_drawn,
+    has_secret_word,
+    looks_random,
     password_in,
 )
 from tune_resume._secrets.references import Secrets, names_in
@@ -49,8 +48,11 @@ def secrets_of(
     The variables that this script sets win, and those that are `chosen` win over them.
     """
     credentials = credentials_of(folder) if folder and attempt.secrets else []
-    variables = {each.name: each.value for each in credentials} | dict(os.environ)
-    return finding.look_up(attempt.secrets, variables, {**environment.chosen(), **(chosen or {})})
+    at_hand = {secret.name: secret.value for secret in credentials}
+    at_hand |= os.environ
+    winners = variables.chosen()
+    winners |= chosen or {}
+    return finding.look_up(attempt.secrets, at_hand, winners)
 
 
 def credentials_of(folder: Folder) -> list[Found]:
@@ -68,7 +70,7 @@ class _SettingsPickler(pickle.Pickler):
         return 0 if isinstance(value, type | types.FunctionType) else None
 
 
-def in_left_out(left_out: Mapping[Path, str], home: Path | None = None) -> Iterator[Found]:
+def _in_left_out(left_out: Mapping[Path, str], home: Path | None = None) -> Iterator[Found]:
     """Yield the secrets in files that are not recorded. `home` is the script's folder."""
     for reason in (*_WITHHELD, *_UNWANTED):
         paths = [path for path, why in left_out.items() if why == reason]
@@ -82,30 +84,30 @@ def in_left_out(left_out: Mapping[Path, str], home: Path | None = None) -> Itera
             yield from finding.in_file(path, reason is Reason.SECRET, relative)
 
 
-def holders_of_keys(files: Collection[Path], left_out: Mapping[Path, str], given: Iterable[str]) -> set[Path]:
+def files_with_keys(files: Collection[Path], left_out: Mapping[Path, str], given: Iterable[str]) -> set[Path]:
     """Return the files in which a key is written: one that is `given`, a variable's or a withheld file's.
 
-    A module that assigns a key to its variable publishes it on purpose. That is not so for a `given` one.
+    A module that assigns a key to its variable publishes it on purpose, unless the key is a `given` one.
     """
     of_variables = list(finding.in_variables(os.environ))
     withheld = {path: why for path, why in left_out.items() if why in _WITHHELD}
-    found = [*of_variables, *in_left_out(withheld)]
-    keys = {each.value: each.name for each in found if each.secrecy is Secrecy.CERTAIN}
-    keys |= {password: "" for key in keys if looks_drawn(password := password_in(key))}
+    found = [*of_variables, *_in_left_out(withheld)]
+    # Each key has the name of the variable that code may assign it to, or "".
+    keys = {secret.value: secret.name for secret in found if secret.secrecy is Secrecy.CERTAIN}
+    keys |= dict.fromkeys(filter(looks_random, map(password_in, keys)), "")
     keys |= dict.fromkeys([*given, *(os.environ.get(name, "") for name in _TRACKERS_VARIABLES)], "")
-    for_data = {each.value: "" for each in of_variables if is_called_secret(each.name)} | keys
+    for_data = {secret.value: "" for secret in of_variables if has_secret_word(secret.name)} | keys
 
     holders = set()
     key_files = set()
     for file in files:
-        wanted = {
-            key: name for key, name in (keys if is_code(file) else for_data).items() if len(key) >= LONG
-        }
+        known = keys if is_code(file) else for_data
+        wanted = [key for key in known if len(key) >= LONG]
         with contextlib.suppress(OSError):  # it is left out as unreadable
             data = file.read_bytes() if wanted or file.suffix == ".py" else b""
             key_files |= {os.path.basename(os.fsdecode(path)) for path in _KEY_FILE.findall(data)}
             held = (key for key in wanted if key.encode(errors="replace") in data)
-            if any(not (is_code(file) and _is_assigned(key, wanted[key], data)) for key in held):
+            if not all(is_code(file) and _is_assigned(key, known[key], data) for key in held):
                 holders.add(file)
     return holders | {file for file in files if file.name in key_files}
 
@@ -118,23 +120,26 @@ def _is_assigned(key: str, name: str, code: bytes) -> bool:
 def find_secrets(
     attempt: Attempt, blobs: Blobs, secrets: Secrets, first: Iterable[Found] = (), last: Iterable[Found] = ()
 ) -> None:
-    """Add those in this process's variables and an attempt's left-out files. Earlier ones give the names."""
-    sources = [Source.read(digest, blobs) for digest in attempt.sources]
+    """Add to `secrets` those in this process's variables and in an attempt's left-out files.
+
+    `first` and `last` are further ones. Of several with one value, the earliest gives the reference its name.
+    """
     found = [*first, *finding.in_variables(os.environ, attempt.environment.withheld_variables)]
-    for source in sources:
+    for digest in attempt.sources:
+        source = Source.read(digest, blobs)
         left_out = {Path(source.origin, name): why for name, why in (source.left_out or {}).items()}
-        found += in_left_out(left_out, Path(source.origin, source.home))
+        found += _in_left_out(left_out, Path(source.origin, source.home))
     found += last
-    code = SourceText.of(attempt.sources, blobs)
+
+    code = variables.SourceText.of(attempt.sources, blobs)
     # Ray's own files show these, as does `status`.
-    shown = SourceText(
-        [json.dumps([attempt.run.space, attempt.run.metric, attempt.run.stop, attempt.names]).encode()]
-    )
+    run = attempt.run
+    shown = variables.SourceText([json.dumps([run.space, run.metric, run.stop, attempt.names]).encode()])
 
-    def is_public(each: Found) -> bool:
-        return code.has(each.value) or (each.secrecy < Secrecy.KEY and shown.has(each.value))
+    def is_public(secret: Found) -> bool:
+        return code.has(secret.value) or (secret.secrecy < Secrecy.KEY and shown.has(secret.value))
 
-    finding.take_in(secrets, found, is_public, is_late=attempt.kind != "launch")
+    finding.add_found(secrets, found, is_public, is_late=attempt.kind != "launch")
 
 
 class Hider:
@@ -147,17 +152,20 @@ class Hider:
         self._blobs = blobs
         self._secrets = secrets
         self._stored = stored
-        self._successors: dict[str, str] = {}
+        self._new_digests: dict[str, str] = {}
 
     @property
     def replaced(self) -> list[str]:
-        return [digest for digest, successor in self._successors.items() if successor != digest]
+        """The hashes of the blobs that held a secret, and that have a new version."""
+        return [digest for digest, new in self._new_digests.items() if new != digest]
 
     def attempt(self, attempt: Attempt) -> Attempt:
+        """Return an attempt with references in its texts and its parts."""
         secrets = self._secrets
         attempt = replace(attempt, secrets=secrets.places)
         if not secrets.hides_any:
             return attempt
+
         baseline = attempt.baseline
         if baseline in self._blobs.unsaved:
             baseline = self._blobs.add(self.baseline(self._blobs.unsaved.pop(baseline)))
@@ -171,36 +179,40 @@ class Hider:
             environment=replace(attempt.environment, absent_variables=absent),
             requested=replace(attempt.requested, changes=hide(attempt.requested.changes)),
             unrecorded=hide(attempt.unrecorded),
-            parts={name: self._successor(digest) for name, digest in attempt.parts.items()},
+            parts={name: self._new_digest(digest) for name, digest in attempt.parts.items()},
             baseline=baseline,
         )
 
     def baseline(self, data: bytes) -> bytes:
+        """Return a baseline, which is a JSON list of events, with references in it."""
         if not self._secrets.hides_any:
             return data
         events = (with_hidden_pickles(event, self.pickle) for event in json.loads(data))
         return json.dumps([with_hidden_texts(event, self._secrets) for event in events]).encode()
 
     def pickle(self, data: bytes) -> bytes:
-        renamed = _DIGEST.sub(lambda match: self._successor(match[0].decode()).encode(), data)
+        """Return a pickle with references, and with the new hashes of the blobs that it names."""
+        renamed = _DIGEST.sub(lambda match: self._new_digest(match[0].decode()).encode(), data)
         return self._secrets.hide(renamed)
 
-    def _successor(self, digest: str) -> str:
+    def _new_digest(self, digest: str) -> str:
+        """Hide the secrets in a blob, once, and return the hash that it has then."""
         is_blob = digest in self._blobs.unsaved or digest in self._stored
-        if is_blob and digest not in self._successors:
+        if is_blob and digest not in self._new_digests:
             data = self._blobs.get(digest, "a part of the experiment")
             hidden = self.pickle(data) if is_pickle(data) else data
-            self._successors[digest] = digest
+            self._new_digests[digest] = digest
             if hidden != data:
                 self._blobs.unsaved.pop(digest, None)
-                self._successors[digest] = self._blobs.add(hidden)
-        return self._successors.get(digest, digest)
+                self._new_digests[digest] = self._blobs.add(hidden)
+        return self._new_digests.get(digest, digest)
 
 
 def secrets_named_in(data: bytes, blobs: Blobs, stored: Collection[str]) -> set[str]:
     """Return the secrets that a pickle refers to, and those of the pickles among the blobs that it names."""
     names = names_in(data)
-    for digest in {match[0].decode() for match in _DIGEST.finditer(data)}.intersection(stored):
-        if is_pickle(inner := blobs.get(digest, "a part of the experiment")):
+    for digest in set(map(bytes.decode, _DIGEST.findall(data))).intersection(stored):
+        inner = blobs.get(digest, "a part of the experiment")
+        if is_pickle(inner):
             names |= secrets_named_in(inner, blobs, stored)
     return names

@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 _LARGEST = 1 << 17
@@ -19,7 +19,7 @@ _Entries = Iterator[tuple[str, str]]
 
 
 def entries_in(file: Path) -> dict[str, str]:
-    """Return a file's values by name. One without a name has "", and a name that comes again has a number."""
+    """Return a file's values by name. A value without a name has "", and a repeated name gets a number."""
     try:
         if not file.is_file() or file.stat().st_size > _LARGEST:
             return {}
@@ -43,7 +43,7 @@ def files_under(path: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in sorted(names))
 
 
-def _numbered(entries: Iterable[tuple[str, str]]) -> dict[str, str]:
+def _numbered(entries: _Entries) -> dict[str, str]:
     numbered = {}
     counts = Counter[str]()
     for name, value in entries:
@@ -94,6 +94,7 @@ def _unquoted(text: str) -> str:
 
 
 def _in_module(text: str) -> _Entries:
+    """Yield a module's string constants, each with the name of the variable or the key that it goes to."""
     nodes = list(ast.walk(ast.parse(text)))
     names: dict[ast.AST | None, str] = {}
     for node in nodes:
@@ -108,6 +109,7 @@ def _in_module(text: str) -> _Entries:
             names.update(zip(node.values, keys, strict=True))
         elif isinstance(node, ast.Call) and len(node.args) == 2:  # such as os.getenv(name, default)
             names[node.args[1]] = names.get(node) or str(getattr(node.args[0], "value", ""))
+
     for node in nodes:
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             is_prose = len(node.value.split()) > 2 and not node.value.startswith("-----BEGIN")

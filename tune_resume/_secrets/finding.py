@@ -15,9 +15,9 @@ from tune_resume._secrets.recognition import (
     SHORTEST,
     Secrecy,
     can_be_replaced,
-    is_called_secret,
+    has_secret_word,
     is_secret_name,
-    looks_drawn,
+    looks_random,
     password_in,
     secrecy_of,
 )
@@ -55,28 +55,29 @@ def in_variables(variables: Mapping[str, str], withheld: Collection[str] = ()) -
 
 
 def in_file(file: Path, is_secret: bool, other_paths: Iterable[str] = ()) -> Iterator[Found]:
-    """Yield all the values of a file that `is_secret`, and of any other those that are named like keys."""
+    """Yield all the values of a file that `is_secret`, and of any other file those named like keys."""
     files = [str(file), *other_paths]
+    default_name = "secret" if is_secret else file.stem
     found = []
     for entry, value in entries_in(file).items():
         name = own_name(entry)
-        secrecy = secrecy_of(name or ("secret" if is_secret else file.stem), value)
-        is_drawn_constant = secrecy is Secrecy.KEY and file.suffix == ".py" and name.isupper()
-        is_named = secrecy > Secrecy.NONE and is_called_secret(name)
+        secrecy = secrecy_of(name or default_name, value)
+        is_random_constant = secrecy is Secrecy.KEY and file.suffix == ".py" and name.isupper()
+        is_named = secrecy > Secrecy.NONE and has_secret_word(name)
         is_key = secrecy is Secrecy.CERTAIN or (secrecy is Secrecy.KEY and is_secret_name(name))
         is_value = is_secret and (secrecy > Secrecy.NONE or name.isupper())  # .env can supply a variable
-        if is_value or is_key or is_named or is_drawn_constant:
+        if is_value or is_key or is_named or is_random_constant:
             variable = name if re.fullmatch(r"[A-Z][A-Z0-9_]*", name) else _as_variable(file.name, entry)
             found.append(Found(variable, value, secrecy, Place(files=files, entry=entry)))
-    yield from sorted(found, key=lambda each: -each.secrecy)[:_MOST_IN_A_FILE]
+    yield from sorted(found, key=lambda secret: -secret.secrecy)[:_MOST_IN_A_FILE]
 
 
 def has_key(module: Path) -> bool:
-    """Tell whether a key is written in a module. That of a package's version may have a commit's hash."""
+    """Tell whether a key is written in a module. A version module's commit hash does not count."""
+    found = in_file(module, is_secret=False)
     if module.name in _VERSION_MODULES:
-        return any(each.secrecy is Secrecy.CERTAIN for each in in_file(module, is_secret=False))
-    has_drawn = any(map(looks_drawn, entries_in(module).values()))
-    return any(in_file(module, is_secret=False)) or has_drawn
+        return any(secret.secrecy is Secrecy.CERTAIN for secret in found)
+    return any(found) or any(map(looks_random, entries_in(module).values()))
 
 
 def in_filesystem(pickled: bytes) -> Iterator[Found]:
@@ -91,7 +92,7 @@ def in_tuner_file(pickled: bytes) -> Iterator[Found]:
 
 
 def in_trackers(keys: Mapping[str, str]) -> Iterator[Found]:
-    """Yield the keys that `keys_of` has given. A tracker can do without a key, but not without its URI."""
+    """Yield the trackers' keys, given with their variables. A tracker needs its URI, but not its key."""
     for key, variable in keys.items():
         if len(key) >= SHORTEST:
             yield Found(variable, key, Secrecy.CERTAIN, Place(is_optional=not password_in(key)))
@@ -111,38 +112,44 @@ def _as_variable(*words: str) -> str:
     return "_".join(re.findall(r"[A-Za-z0-9]+", " ".join(words))).upper()
 
 
-def take_in(
+def add_found(
     secrets: Secrets, found: Iterable[Found], is_public: Callable[[Found], bool], is_late: bool
 ) -> None:
-    """Add what was found to an experiment's secrets. One that `is_public` anyway is not hidden."""
-    for each in found:
-        name = _free_name(secrets, each)
+    """Add what was found to an experiment's secrets. A value that `is_public` anyway is not hidden."""
+    for secret in found:
+        name = _free_name(secrets, secret)
         place = secrets.places.get(name, Place())
-        if name != each.name and not each.place.get("files"):
-            place.setdefault("same_as", [each.name])  # the variable that can supply it
+        if name != secret.name and not secret.place.get("files"):
+            place.setdefault("same_as", [secret.name])  # the variable that can supply it
         if not place.get("is_hidden"):
-            place["is_hidden"] = each.secrecy > Secrecy.NONE and not is_public(each)
+            place["is_hidden"] = secret.secrecy > Secrecy.NONE and not is_public(secret)
             place["is_late"] = is_late
-            is_short_password = each.secrecy is Secrecy.NONE and is_called_secret(name)
-            may_change = each.secrecy >= Secrecy.KEY or is_short_password
-            place["check"] = "" if may_change else check_of(name, each.value)
-        secrets.add(name, each.value, place | each.place)
-    hidden = {name: value for name, value in secrets.values.items() if secrets.places[name].get("is_hidden")}
+            is_short_password = secret.secrecy is Secrecy.NONE and has_secret_word(name)
+            may_change = secret.secrecy >= Secrecy.KEY or is_short_password
+            place["check"] = "" if may_change else _check_of(name, secret.value)
+        secrets.add(name, secret.value, place | secret.place)
+
+    # Secrets with one value share a reference, so each can supply the others.
+    hidden = secrets.hidden_values
     for name, value in hidden.items():
         place = secrets.places[name]
         same = [other for other in hidden if other != name and hidden[other] == value]
         place["same_as"] = list(dict.fromkeys([*place.get("same_as", ()), *same]))
-        place["is_optional"] = any(secrets.places[each].get("is_optional") for each in (name, *same))
+        place["is_optional"] = any(secrets.places[other].get("is_optional") for other in (name, *same))
 
 
 def _free_name(secrets: Secrets, found: Found) -> str:
     """Return the name of a value. Two files may each have their own under one name."""
-    names = itertools.chain([found.name], (f"{found.name}_{number}" for number in itertools.count(2)))
-    return next(n for n in names if n not in secrets.places or secrets.values.get(n) == found.value)
+    name = found.name
+    number = 1
+    while name in secrets.places and secrets.values.get(name) != found.value:
+        number += 1
+        name = f"{found.name}_{number}"
+    return name
 
 
 @functools.lru_cache(maxsize=1024)
-def check_of(name: str, value: str) -> str:
+def _check_of(name: str, value: str) -> str:
     """Return a digest that shows a change, and is too short to tell which of many guesses is the value."""
     data = value.encode(errors="surrogatepass")
     return hashlib.pbkdf2_hmac("sha256", data, os.fsencode(name), 10_000, dklen=2).hex()
@@ -164,13 +171,13 @@ def look_up(places: Mapping[str, Place], variables: Mapping[str, str], chosen: M
     secrets = Secrets({name: place.copy() for name, place in places.items()})
     for name, place in secrets.places.items():
         names = (name, *place.get("same_as", ()))
-        if picked := [chosen[each] for each in names if each in chosen]:
+        if picked := [chosen[variable] for variable in names if variable in chosen]:
             secrets.values[name] = picked[0]
             if place.get("check"):
-                place["check"] = check_of(name, picked[0])
+                place["check"] = _check_of(name, picked[0])
             continue
         for value in itertools.chain.from_iterable(map(candidates, names)):
-            if value is not None and (not place.get("check") or place["check"] == check_of(name, value)):
+            if value is not None and (not place.get("check") or place["check"] == _check_of(name, value)):
                 secrets.values[name] = value
                 break
     return secrets

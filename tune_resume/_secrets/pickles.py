@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import pickle
-import pickletools
 from collections.abc import Callable, Iterator
 
 _STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -20,6 +19,7 @@ _STRINGS = {
 
 
 def is_pickle(data: bytes) -> bool:
+    """Tell whether bytes begin and end as a pickle does."""
     return data.startswith(_STARTS) and data.endswith(pickle.STOP)
 
 
@@ -33,6 +33,7 @@ def rewritten(data: bytes, change: Callable[[bytes], bytes], is_affected: Callab
     opcodes = _opcodes(data)
     if not opcodes:
         return change(data)
+
     parts = []
     is_changed = False
     for (name, start), (_, end) in itertools.pairwise([*opcodes, ("", len(data))]):
@@ -51,6 +52,8 @@ def rewritten(data: bytes, change: Callable[[bytes], bytes], is_affected: Callab
 
 def texts_in(data: bytes) -> Iterator[str | None]:
     """Yield the values that a pickle and those inside it push: a text as it is, and None for any other."""
+    import pickletools  # only now, as most workers have no secret to hide
+
     memo: list[str | None] = []
     last = None
     with contextlib.suppress(ValueError, IndexError):
@@ -68,6 +71,8 @@ def texts_in(data: bytes) -> Iterator[str | None]:
 
 def _opcodes(data: bytes) -> list[tuple[str, int]]:
     """Return the name and the position of each opcode, or nothing unless the bytes are exactly one pickle."""
+    import pickletools
+
     if not is_pickle(data):
         return []
     try:

@@ -1,7 +1,11 @@
-"""These functions tell whether a file, a name or a value looks like a secret."""
+"""Tell whether a file, a name or a value looks like a secret.
+
+Every worker imports this module and few call it, so its patterns are compiled on first use.
+"""
 
 import enum
 import fnmatch
+import functools
 import os
 import re
 from pathlib import PurePath
@@ -18,17 +22,16 @@ _FILES = """
     id_rsa* id_dsa* id_ecdsa* id_ed25519* *service[-_]account*.json *kubeconfig* rclone.conf kaggle.json
     .ssh .aws .gnupg .kube
 """
-_FILE = re.compile("|".join(map(fnmatch.translate, _FILES.split())))
-_ANYWHERE = re.compile(
+_SECRET_WORD = (
     r"\b(secrets?|passwords?|passwd|passphrase|credentials?|creds|(api|access|private|ssh) ?keys?)\b"
 )
 # These words are also those of language models and games, so they count only as the last of a name.
-_LAST = re.compile(r"\b(token|key|pass|pwd|pin|auth)$")
+_LAST_WORD = r"\b(token|key|pass|pwd|pin|auth)$"
 SETTINGS_SUFFIXES = ("", ".txt", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf")
 # SQLAlchemy takes more in a password than `urlsplit` does.
-_PASSWORD = re.compile(r"://[^/:@]*:([^@]+)@|[?&]password=([^&]+)")
-_WORDS_ONLY = re.compile(r"[A-Za-z_./]+")
-_AMOUNT = re.compile(r"[-+]?\d{0,10}(\.\d*)?(e[-+]?\d+)?", re.IGNORECASE)
+_PASSWORD = r"://[^/:@]*:([^@]+)@|[?&]password=([^&]+)"
+_WORDS_ONLY = r"[A-Za-z_./]+"
+_AMOUNT = r"[-+]?\d{0,10}(\.\d*)?([eE][-+]?\d+)?"
 
 
 class Secrecy(enum.IntEnum):
@@ -46,18 +49,19 @@ def is_secret_file(name: str) -> bool:
     suffix = path.suffix.lower()
     if suffix == ".py":
         return False
-    is_named = _FILE.match(name.lower()) or _ANYWHERE.search(_words(name))
-    return bool(is_named or (suffix in SETTINGS_SUFFIXES and _LAST.search(_words(path.stem))))
+    if _file_pattern().match(name.lower()) or has_secret_word(name):
+        return True
+    return suffix in SETTINGS_SUFFIXES and _has_words(path.stem, _LAST_WORD)
 
 
-def is_called_secret(name: str) -> bool:
+def has_secret_word(name: str) -> bool:
     """Tell whether a name has a word that means nothing but a secret."""
-    return bool(_ANYWHERE.search(_words(name)))
+    return _has_words(name, _SECRET_WORD)
 
 
 def is_secret_name(name: str) -> bool:
     """Tell whether a variable or a setting is named like a secret."""
-    return is_called_secret(name) or bool(_LAST.search(_words(name)))
+    return has_secret_word(name) or _has_words(name, _LAST_WORD)
 
 
 def secrecy_of(name: str, value: str) -> Secrecy:
@@ -65,15 +69,15 @@ def secrecy_of(name: str, value: str) -> Secrecy:
     if not can_be_replaced(value):
         return Secrecy.NONE
     is_named = is_secret_name(name)
-    is_drawn = looks_drawn(value)
+    is_random = looks_random(value)
     password = password_in(value)
-    if (is_named and is_drawn) or secrecy_of("password", password) >= Secrecy.KEY:
+    if (is_named and is_random) or secrecy_of("password", password) >= Secrecy.KEY:
         return Secrecy.CERTAIN
-    if password or is_drawn or (is_named and not _WORDS_ONLY.fullmatch(value)):
+    if password or is_random or (is_named and not re.fullmatch(_WORDS_ONLY, value)):
         return Secrecy.KEY
-    if is_called_secret(name) and len(value) >= LONG:
+    if has_secret_word(name) and len(value) >= LONG:
         return Secrecy.KEY
-    if len(value) >= _PHRASE or (is_called_secret(name) and value.lower() not in name.lower()):
+    if len(value) >= _PHRASE or (has_secret_word(name) and value.lower() not in name.lower()):
         return Secrecy.PRIVATE
     return Secrecy.NONE
 
@@ -81,7 +85,7 @@ def secrecy_of(name: str, value: str) -> Secrecy:
 def can_be_replaced(value: str) -> bool:
     """Tell whether a value is distinct enough from data, and is neither an amount nor a path."""
     is_distinct = len(value) >= SHORTEST and len(set(value)) > 3
-    return is_distinct and not _AMOUNT.fullmatch(value) and not is_path(value)
+    return is_distinct and not re.fullmatch(_AMOUNT, value) and not is_path(value)
 
 
 def is_path(value: str) -> bool:
@@ -91,7 +95,7 @@ def is_path(value: str) -> bool:
     return os.path.exists(value) or (is_below_root and os.path.isdir(folder))
 
 
-def looks_drawn(value: str) -> bool:
+def looks_random(value: str) -> bool:
     """Tell whether a value has a long run in which letters and digits mix, as no word or name does."""
     runs = re.findall(rf"[A-Za-z0-9]{{{LONG},}}", value)
     return any(len(re.findall(r"\d+|\D+", run)) > 3 for run in runs)
@@ -99,9 +103,17 @@ def looks_drawn(value: str) -> bool:
 
 def password_in(uri: str) -> str:
     """Return the password in a URI, or "" if it has none."""
-    match = _PASSWORD.search(uri)
+    match = re.search(_PASSWORD, uri)
     return unquote(match[1] or match[2]) if match else ""
 
 
-def _words(name: str) -> str:
-    return " ".join(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name).lower()))
+def _has_words(name: str, pattern: str) -> bool:
+    """Search a name in the form of plain words, in which "myApiKey" and "MY_API_KEY" are "my api key"."""
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name)
+    words = re.findall(r"[a-z]+", spaced.lower())
+    return bool(re.search(pattern, " ".join(words)))
+
+
+@functools.cache
+def _file_pattern() -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, _FILES.split())))

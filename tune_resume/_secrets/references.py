@@ -47,6 +47,7 @@ class Secrets:
     used: set[str] = field(default_factory=set)  # those that have been hidden or filled in
 
     def add(self, name: str, value: str, place: Place) -> None:
+        """Add or replace one secret."""
         self.places[name] = place
         self.values[name] = value
         for cached in ("_references", "_pattern", "keys", "keys_of_launch"):
@@ -54,7 +55,7 @@ class Secrets:
 
     @functools.cached_property
     def keys(self) -> "Secrets":
-        """Those that are no settings. Only they are hidden in what `status` shows."""
+        """The secrets that cannot be settings. Only these are hidden in what `status` shows."""
         return self._only(lambda place: not place.get("check"))
 
     @functools.cached_property
@@ -63,20 +64,27 @@ class Secrets:
         return self.keys._only(lambda place: not place.get("is_late"))
 
     @property
+    def hidden_values(self) -> dict[str, str]:
+        """The values that references stand for, by name."""
+        return {name: value for name, value in self.values.items() if self.places[name].get("is_hidden")}
+
+    @property
     def hides_any(self) -> bool:
         return bool(self._references)
 
     @property
     def references_used(self) -> str:
+        """The references of all the secrets that have been used, as one text."""
         return "".join(f"{_MARK}{name}>" for name in sorted(self.used))
 
     def for_workers(self) -> "Secrets":
         """Return a copy without the keys that only the driver's shell has, which need not reach a cluster."""
-        names = (n for n, place in self.places.items() if place.get("files") or place.get("check"))
+        names = (name for name, place in self.places.items() if place.get("files") or place.get("check"))
         wanted = self.values.keys() & {*names, *self.used}
         return Secrets(self.places, {name: self.values[name] for name in wanted})
 
     def occur_in(self, data: bytes) -> bool:
+        """Tell whether some bytes hold a hidden secret, in any spelling."""
         return any(spelling in data for spelling in self._references)
 
     def hide(self, data: bytes) -> bytes:
@@ -88,17 +96,17 @@ class Secrets:
         return pickles.rewritten(data, functools.partial(_REFERENCE_BYTES.sub, self._value), has_references)
 
     def hide_texts(self, value: Any) -> Any:
-        """Return what JSON can hold with references in its texts."""
+        """Return a JSON value with references in place of the secrets in its texts."""
         return _with_texts(value, self.hide) if self.hides_any else value
 
     def fill_texts(self, value: Any) -> Any:
+        """Undo `hide_texts`, with today's values."""
         return _with_texts(value, self.fill) if self.hides_any else value
 
     def _only(self, is_wanted: Callable[[Place], bool]) -> "Secrets":
         places = {name: place for name, place in self.places.items() if is_wanted(place)}
-        return Secrets(
-            places, {name: value for name, value in self.values.items() if name in places}, self.used
-        )
+        values = {name: value for name, value in self.values.items() if name in places}
+        return Secrets(places, values, self.used)
 
     @functools.cached_property
     def _references(self) -> Mapping[bytes, bytes]:
@@ -146,11 +154,12 @@ def names_in(data: bytes) -> set[str]:
 
 
 def is_reference(text: str) -> bool:
+    """Tell whether a text is one reference and nothing else."""
     return bool(re.fullmatch(_REFERENCE, text))
 
 
 def agrees(stored: str, text: str) -> bool:
-    """Tell whether a text is the stored one, with any keys in the place of that one's references."""
+    """Tell whether `text` equals `stored`, in which each reference may stand for any key."""
     if _MARK not in stored:
         return stored == text
     between = re.split(_REFERENCE, stored)[::3]
@@ -171,34 +180,35 @@ def _with_texts(value: Any, change: Callable[[bytes], bytes]) -> Any:
     return value
 
 
-class _OfThisThread(threading.local):
-    """Threads may each run an experiment, and a run may load from another experiment."""
+class _InUse(threading.local):
+    """The secrets in use. Threads may each run an experiment, and a run may load from another one."""
+
+    of_worker = Secrets()  # on the class, so that all threads share them
 
     def __init__(self) -> None:
         self.stack: list[Secrets] = []
 
 
-_of_thread = _OfThisThread()
-_of_worker = [Secrets()]
+_in_use = _InUse()
 
 
 def current() -> Secrets:
     """Return the secrets of the experiment that this thread works on."""
-    return (_of_thread.stack or _of_worker)[-1]
+    return _in_use.stack[-1] if _in_use.stack else _InUse.of_worker
 
 
 @contextlib.contextmanager
 def using(secrets: Secrets) -> Iterator[Secrets]:
     """Make these the current secrets for a block. Blocks need not end in the order in which they began."""
-    stack = _of_thread.stack
+    stack = _in_use.stack
     stack.append(secrets)
     try:
         yield secrets
     finally:
-        del stack[max(at for at, each in enumerate(stack) if each is secrets)]
+        del stack[max(index for index, entry in enumerate(stack) if entry is secrets)]
 
 
 def use_in_worker(secrets: Secrets) -> None:
     """Make these the current secrets of all threads, for good. The worker's own variables complete them."""
     own = {name: os.environ[name] for name in secrets.places if name in os.environ}
-    _of_worker[0] = Secrets(secrets.places, own | secrets.values)
+    _InUse.of_worker = Secrets(secrets.places, own | secrets.values)

@@ -1,4 +1,4 @@
-"""The driver's part in keeping what a run writes into its project, and what it tells the user of that."""
+"""The driver's part in keeping a run's output, and its warnings about that output."""
 
 import contextlib
 import logging
@@ -21,34 +21,36 @@ _MOST_NAMED = 15
 @contextlib.contextmanager
 def keeping_output(code: Code) -> Iterator[None]:
     """Put earlier output in its place, and store the new output until the block ends."""
-    keeper = None
+    watcher = None
     with contained(LOSS):
         if code.output:
             for tree in code.trees:
                 _prepare(tree, is_as_recorded=code.sources[tree.digest])
-            keeper = OutputWatcher(code.trees, code.output.attempt)
-            keeper.go_on_in_background()
+            watcher = OutputWatcher(code.trees, code.output.attempt)
+            watcher.start_thread()
     try:
         yield
     finally:
-        if keeper:
-            keeper.close()
+        if watcher:
+            watcher.close()
             with contained(LOSS):
                 for tree in code.trees:
                     _say_where_output_is(tree)
 
 
 def _prepare(tree: Tree, is_as_recorded: bool) -> None:
-    if tree.rewritten:
-        text = (
-            "These files changed while the experiment ran, so they count as its output and keep their last "
-            "version. If you edited one and the run should not see that, put it back and pass "
-            f"{option('code', 'current')}."
-        )
-        logger.warning("%s", listed(text, sorted(map(tree.original, tree.rewritten)), _MOST_NAMED))
+    _warn_of(
+        "These files changed while the experiment ran, so they count as its output and keep their last "
+        "version. If you edited one and the run should not see that, put it back and pass "
+        f"{option('code', 'current')}.",
+        sorted(map(tree.original, tree.rewritten)),
+    )
     if not tree.at_origin:
-        tree.working_copy()  # so that the keeper sees what this machine's workers write there
-        _warn_of_unstored(tree)
+        tree.working_copy()  # so that the watcher sees what this machine's workers write there
+        unstored = sorted(
+            name for name, version in tree.output.newest().items() if version.state == "changed"
+        )
+        _warn_of("The run had rewritten these files, and the record lacks their last version:", unstored)
     elif not is_as_recorded:
         _keep_edits(tree)
 
@@ -56,17 +58,9 @@ def _prepare(tree: Tree, is_as_recorded: bool) -> None:
 def _keep_edits(tree: Tree) -> None:
     """Store the data files that others have written, since a trial may replace them unread."""
     for name in tree.data_files - tree.rewritten:
-        file = Path(os.path.realpath(tree.original(name)))
-        if not os.path.lexists(file) or os.lstat(file).st_size > LARGEST_KEPT or tree.is_intact(name):
-            continue
-        keep_displaced(Path(tree.source.origin), name, tree.output)
-
-
-def _warn_of_unstored(tree: Tree) -> None:
-    versions = tree.output.newest()
-    if names := sorted(name for name, version in versions.items() if version.state == "changed"):
-        text = "The run had rewritten these files, and the record lacks their last version:"
-        logger.warning("%s", listed(text, names, _MOST_NAMED))
+        file = os.path.realpath(tree.original(name))
+        if os.path.lexists(file) and os.lstat(file).st_size <= LARGEST_KEPT and not tree.is_intact(name):
+            keep_displaced(Path(tree.source.origin), name, tree.output)
 
 
 def _say_where_output_is(tree: Tree) -> None:
@@ -77,6 +71,11 @@ def _say_where_output_is(tree: Tree) -> None:
         for name, version in sorted(tree.output.newest().items())
         if version.state == "stored" and is_behind(project, tree.source, name, version)
     ]
+    _warn_of(
+        f"Trials wrote these into a copy of the project, and they are kept in {tree.output.folder}:", names
+    )
+
+
+def _warn_of(text: str, names: list[str]) -> None:
     if names:
-        text = f"Trials wrote these into a copy of the project, and they are kept in {tree.output.folder}:"
         logger.warning("%s", listed(text, names, _MOST_NAMED))

@@ -19,10 +19,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tune_resume._code.cache import cached, locked
-from tune_resume._code.output.copying import copy_out
-from tune_resume._code.output.put_back import LARGEST_KEPT, is_as_recorded, put_back
-from tune_resume._code.reads import real_stat
-from tune_resume._code.tree import UNPACKED_NS, Tree
+from tune_resume._code.output.put_back import LARGEST_KEPT, copy_out, is_as_recorded, put_back
+from tune_resume._code.tree import UNPACKED_NS, Tree, real_stat
 from tune_resume._common.containment import contained
 from tune_resume._record.output import Stamp, Version, Versions, newest_of, writer_name
 from tune_resume._record.paths import stays_inside
@@ -33,7 +31,7 @@ logger = logging.getLogger(__name__)
 LOSS = "Files that the run writes into its project may not be kept in the record"
 _SHORTEST_PAUSE_S = 0.02
 _PAUSE_AFTER_FAILURE_S = 2.0
-_PAUSE_PER_SCAN = 50  # so a large project, or a slow disk, is looked at less often
+_PAUSE_PER_SCAN = 50  # so a large project, or a slow disk, is scanned less often
 _PAUSE_PER_UPLOAD = 4
 # Windows cannot replace a file that is open, so reading one at an arbitrary time could fail a trial.
 _READS_AT_ANY_TIME = sys.platform != "win32"
@@ -49,11 +47,11 @@ class Watch:
         self._folder = folder
         self._writer = writer
         self._is_copy = folder != Path(tree.source.origin)
-        self._noted = set(versions)
+        self._noted = set(versions)  # the files that the record knows to be output
         self._followed = {*tree.data_files, *versions}
-        self._seen: Changes = {}
-        self._settled: Changes = {}
-        self._known: Changes = {}
+        self._seen: Changes = {}  # by the last scan
+        self._settled: Changes = {}  # the same in the last two scans
+        self._known: Changes = {}  # the stamps with which files need no storing
         if self._is_copy:
             self._known |= {name: (tree.source.files[name][0], UNPACKED_NS) for name in tree.data_files}
         else:
@@ -63,13 +61,15 @@ class Watch:
                 self._known[name] = version.stamp
 
     def __bool__(self) -> bool:
+        """Tell whether the folder has any file to follow."""
         return self._is_copy or bool(self._followed)
 
-    def look(self) -> Changes:
+    def scan(self) -> Changes:
         """Return the files that differ from what is known of them."""
         now = self._stamps()
-        changes = {name: now.get(name) for name in {*now, *self._known}}
-        changes = {name: stamp for name, stamp in changes.items() if stamp != self._known.get(name)}
+        changes = {
+            name: now.get(name) for name in {*now, *self._known} if now.get(name) != self._known.get(name)
+        }
         if None in changes.values() and not self._is_in_place():  # it was moved or deleted as a whole
             changes = {}
         self._settled = dict(changes.items() & self._seen.items())
@@ -77,14 +77,15 @@ class Watch:
         return changes
 
     def store_settled(self) -> None:
-        """Note the changes of the last look, and store those that have stood still since the one before."""
+        """Note the last scan's changes in the record, and store the files that have stopped changing."""
         self.store(self._settled if _READS_AT_ANY_TIME else {})
 
     def store(self, changes: Changes) -> None:
-        """Note the changes of the last look, and store these."""
+        """Note the last scan's changes in the record, and store the files in `changes`."""
         unnoted = {name for name in self._tree.data_files - self._noted if self._seen.get(name)}
         if not (unnoted or changes):
             return
+
         stored = self._tree.output
         home = cached("output", self._tree.working_name, lambda folder: None)
         with locked(home.with_name(f"{home.name}-writer")), tempfile.TemporaryDirectory(dir=home) as path:
@@ -92,29 +93,31 @@ class Watch:
             notes = stored.notes()
             newest = newest_of(notes)
             own = notes.pop(self._writer, {})
+
             # The note comes first, since a kill may follow at once and a file may take long to store.
             if first := unnoted - newest.keys():
                 own |= {name: Version("changed", self._writer, time.time_ns()) for name in first}
                 stored.write_note(self._writer, own, scratch)
             self._noted |= unnoted
+
             done = {name for name in changes if name in newest and newest[name].stamp == changes[name]}
             if due := {name: stamp for name, stamp in changes.items() if name not in done}:
                 done |= self._store_due(due, own, newest_of(notes), scratch)
         self._known |= {name: changes[name] for name in done}
 
     def _store_due(self, due: Changes, own: Versions, others: Versions, scratch: Path) -> set[str]:
-        """Store files and this writer's note. Returns the names of those that did not change meanwhile."""
+        """Store files and this writer's note. Return the names of the files that did not change meanwhile."""
         stored = self._tree.output
         copies = scratch / "files"
         storable = [name for name, stamp in due.items() if self._is_storable(name, stamp)]
         copy_out(storable, self._folder, copies)
+
         were_stored = _stored_names(own)
         stats = {name: _stat(self._folder / name) for name in due}
         done = {name for name in due if _stamp(stats[name]) == due[name]}
         for name in done:
             stat = stats[name]
-            is_unknown = name not in others and name not in self._tree.data_files
-            if stat is None and is_unknown:
+            if stat is None and name not in others and name not in self._tree.data_files:  # came and went
                 own.pop(name, None)
             elif stat is None:
                 own[name] = Version("deleted", self._writer, time.time_ns())
@@ -123,6 +126,7 @@ class Watch:
                 self._noted.discard(name)
             else:
                 own[name] = self._store_file(name, stat, copies / name)
+
         stored.write_note(self._writer, own, scratch)
         for name in were_stored - _stored_names(own):
             stored.folder.delete(f"{self._writer}/{name}")
@@ -172,29 +176,30 @@ class OutputWatcher:
         self._trees = trees
         self._attempt = attempt
         self._writer = writer_name(attempt)
-        self._in_projects = [
-            watch for tree in trees if tree.at_origin and (watch := self._watch_project(tree))
-        ]
+        watches = (self._watch_project(tree) for tree in trees if tree.at_origin)
+        self._in_projects = list(filter(None, watches))
         self._in_copies: dict[Tree, Watch] = {}
         self._secrets = references.current()  # each thread has its own
         self._mutex = threading.Lock()
         self._closed = threading.Event()
 
-    def go_on_in_background(self) -> None:
+    def start_thread(self) -> None:
+        """Keep storing in the background until `close`, if there is anything to follow."""
         if self._in_projects or not all(tree.at_origin for tree in self._trees):
-            threading.Thread(target=self._keep_storing, name="tune_resume-output", daemon=True).start()
+            threading.Thread(target=self._run_thread, name="tune_resume-output", daemon=True).start()
 
     def store(self) -> None:
         """Store all that has changed, before returning."""
         with contained(LOSS), self._mutex, references.using(self._secrets):
             for watch in self._watches():
-                watch.store(watch.look())
+                watch.store(watch.scan())
 
     def close(self) -> None:
         self._closed.set()
         self.store()
 
     def _watch_project(self, tree: Tree) -> Watch:
+        """Put the output of earlier attempts into the project, and begin to follow its files."""
         project = Path(tree.source.origin)
         versions = tree.output.newest() if tree.has_output else {}
         earlier = {name: version for name, version in versions.items() if version.attempt < self._attempt}
@@ -208,26 +213,26 @@ class OutputWatcher:
                 self._in_copies[tree] = Watch(tree, tree.working_copy(), tree.output.newest(), self._writer)
         return [*self._in_projects, *self._in_copies.values()]
 
-    def _keep_storing(self) -> None:
+    def _run_thread(self) -> None:
         pause_s = _SHORTEST_PAUSE_S
         while not self._closed.wait(pause_s):
             try:
-                pause_s = max(self._take_turn(), _SHORTEST_PAUSE_S)
+                pause_s = max(self._scan_and_store(), _SHORTEST_PAUSE_S)
             except Exception as error:  # `store` warns of what is still wrong when it counts
                 logger.debug("Storing the output failed: %s", error)
                 pause_s = _PAUSE_AFTER_FAILURE_S
 
-    def _take_turn(self) -> float:
-        """Look once and store what has settled. Returns how long to pause."""
+    def _scan_and_store(self) -> float:
+        """Store the files that have stopped changing, and return how long to pause."""
         with self._mutex, references.using(self._secrets):
             watches = self._watches()
             began = time.perf_counter()
             for watch in watches:
-                watch.look()
-            looked = time.perf_counter()
+                watch.scan()
+            scanned = time.perf_counter()
             for watch in watches:
                 watch.store_settled()
-            return _PAUSE_PER_SCAN * (looked - began) + _PAUSE_PER_UPLOAD * (time.perf_counter() - looked)
+            return _PAUSE_PER_SCAN * (scanned - began) + _PAUSE_PER_UPLOAD * (time.perf_counter() - scanned)
 
 
 def _stored_names(versions: Versions) -> set[str]:

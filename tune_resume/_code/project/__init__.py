@@ -1,18 +1,24 @@
-"""This module finds the user's project from the imports of this process, and packs it for the record."""
+"""Find the user's project from the imports of this process, and pack it for the record.
+
+Nobody declares a project. It is the script's folder, the user's folders on the import path, and the
+packages that are imported from elsewhere or installed as editable. `selection` picks the files in those
+folders, and `ignores` tells it what git ignores.
+"""
 
 import dataclasses
 import os
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tune_resume._code import modules
+from tune_resume._code.invocation import script_file
 from tune_resume._code.project.selection import MOST_DATA_FILES, Depth, Files, Selection, is_shared, top_of
 from tune_resume._common.containment import obstacle
-from tune_resume._common.users_code import attributes_of, file_of, is_users
+from tune_resume._common.users_code import attributes_of, is_users
 from tune_resume._common.wording import listed
 from tune_resume._environment.packages import editable_metadata, editable_modules
-from tune_resume._environment.withholding import holders_of_keys
+from tune_resume._environment.withholding import files_with_keys
 from tune_resume._record.blobs import Blobs
 from tune_resume._record.paths import stays_inside
 from tune_resume._record.source import Reason, Source, is_code
@@ -30,26 +36,39 @@ def capture_project(
     home: Path | None = None,
     keys: Collection[str] = (),
 ) -> Source | None:
-    """Pack the project's files, without the data under `skip`. Return None if all modules are `known`."""
-    imported, editable = modules.imported_modules(), {*editable_modules(), *modules.mapped_modules()}
+    """Pack the project's files into `blobs`. Return None if it has none, or all its modules are `known`.
+
+    Data under the `skip` folders is left out, and so is a file that holds one of the `keys`. `home` stands
+    in for the script's folder.
+    """
+    imported = modules.imported_modules()
+    editable = {*editable_modules(), *modules.mapped_modules()}
     roots = _roots(home or _script_folder())
     if home:  # the project is elsewhere, so what merely surrounds this process is no part of it
         for root in {Path.cwd(), _script_folder()} - {home}:
             if root in roots and not _holds_any(root, imported.values()):
                 del roots[root]
-    names = sorted({*editable, *(name.partition(".")[0] for name in imported)})
+    names = sorted({*editable, *map(modules.top_level, imported)})
     located = {name: modules.locations_of(name, name in editable) for name in names}
+
     selection = Selection(include, exclude)
     files = _select(selection, roots, [place for places in located.values() for place in places])
     files |= selection.imported(imported.values(), roots)
-    files = {p: size for p, size in files.items() if selection.left_out.get(p) is not Reason.IGNORED_KEY}
-    files = {p: size for p, size in files.items() if is_code(p) or not any(map(p.is_relative_to, skip))}
+    for path in list(files):
+        is_skipped = not is_code(path) and any(map(path.is_relative_to, skip))
+        if is_skipped or selection.left_out.get(path) is Reason.IGNORED_KEY:
+            del files[path]
+
     too_large = _over_size_limit(files)
-    passed_over = ((path, why) for path, why in selection.left_out.items() if path not in files)
-    left_out = {path: why for path, why in passed_over if not any(map(path.is_relative_to, skip))}
+    left_out = {
+        path: why
+        for path, why in selection.left_out.items()
+        if path not in files and not any(map(path.is_relative_to, skip))
+    }
     left_out |= dict.fromkeys(too_large, Reason.TOO_LARGE)
-    left_out |= dict.fromkeys(holders_of_keys(files.keys() - too_large.keys(), left_out, keys), Reason.KEY)
-    source = _pack(files.keys() - left_out.keys(), left_out, roots, located, known, blobs)
+    left_out |= dict.fromkeys(files_with_keys(files.keys() - too_large, left_out, keys), Reason.KEY)
+
+    source = _pack(files.keys() - left_out, left_out, roots, located, known, blobs)
     if source or not known:
         _warn_of(left_out, too_large, imported.values())
     return source
@@ -84,15 +103,19 @@ def _pack(
         return path.relative_to(origin).as_posix()
 
     importable = _importable_modules(roots, files, located, origin)
-    placed = {name: at[0] for name, at in located.items() if at and _is_renamed(name, at[0], origin)}
+    placed = {
+        name: paths[0] for name, paths in located.items() if paths and _is_renamed(name, paths[0], origin)
+    }
     importable |= {name: [relative(path.parent)] for name, path in placed.items() if "." not in name}
-    importable = {name: at for name, at in importable.items() if name not in known}
+    importable = {name: folders for name, folders in importable.items() if name not in known}
     if known and not importable:
         return None
-    homes = (r for r, depth in roots.items() if depth is Depth.EVERYTHING and r.is_relative_to(origin))
+
+    homes = (root for root in roots if roots[root] is Depth.EVERYTHING and root.is_relative_to(origin))
     names = {relative(path) for path in files if path.is_relative_to(origin)}
     home = relative(next(homes, origin))
     source = Source.pack(origin, list(filter(stays_inside, names)), importable, blobs, home)
+
     reasons = {relative(path): why for path, why in left_out.items() if path.is_relative_to(origin)}
     reasons |= dict.fromkeys(names - source.files.keys(), Reason.UNREADABLE)
     return dataclasses.replace(
@@ -104,26 +127,31 @@ def _pack(
 
 
 def _is_renamed(name: str, location: Path, origin: Path) -> bool:
-    is_found_by_name = "." not in name and location.name.partition(".")[0] == name
+    """Tell whether a module lies in the project under a path that its name would not lead to."""
+    is_found_by_name = "." not in name and modules.top_level(location.name) == name
     return not is_found_by_name and location != origin and location.is_relative_to(origin)
 
 
 def _left_out_notes(reasons: Mapping[str, Reason], source: Source) -> dict[str, str]:
     """Return why each name is left out. A folder that one walk skipped and another entered is not listed."""
-    entered = {name[:at] for name in source.files for at, char in enumerate(name) if char == "/"}
+    entered = set()
+    for name in source.files:
+        while name := name.rpartition("/")[0]:
+            entered.add(name)
+
     noted: dict[str, str] = {}
     for reason in Reason:
         names = {name for name, why in reasons.items() if why is reason}
-        listable = names if reason is Reason.DATA_SET else names - entered
-        noted |= dict.fromkeys(sorted(listable)[:_MOST_NOTED], reason.value)
+        if reason is not Reason.DATA_SET:
+            names -= entered
+        noted |= dict.fromkeys(sorted(names)[:_MOST_NOTED], reason.value)
     return noted
 
 
 def _script_folder() -> Path | None:
-    main = sys.modules.get("__main__")
-    script = None if attributes_of(main).get("__package__") else file_of(main)
-    if script and is_users(script):
-        return Path(os.path.abspath(script)).parent
+    script = script_file()
+    if script and not attributes_of(sys.modules["__main__"]).get("__package__"):
+        return script.parent
     is_importable = os.getcwd() in _import_path()
     return Path.cwd() if is_importable else None  # a notebook, or `python -m`
 
@@ -136,7 +164,8 @@ def _roots(home: Path | None) -> dict[Path, Depth]:
     """Return the folders that code is imported from, and how much of each belongs to the project."""
     roots = {Path.cwd(): Depth.PACKAGES}  # Ray lets workers import from there
     for_workers = filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    roots.update({Path(os.path.abspath(entry)): Depth.CODE for entry in (*_import_path(), *for_workers)})
+    for entry in (*_import_path(), *for_workers):
+        roots[Path(os.path.abspath(entry))] = Depth.CODE
     if home:
         roots[home] = Depth.EVERYTHING
     users = (root for root in roots if os.path.isdir(root) and is_users(str(root)))
@@ -147,26 +176,33 @@ def _importable_modules(
     roots: Collection[Path], files: Collection[Path], located: Mapping[str, list[Path]], origin: Path
 ) -> dict[str, list[str]]:
     """Return the folders that Python would import each module from, so that none shadows an installed one."""
-    code = [str(path) for path in files if is_code(path)]
+    code = list(filter(is_code, files))
     importable: dict[str, list[str]] = {}
-    for root in (root for root in roots if root.is_relative_to(origin)):
-        prefix = os.path.normcase(os.path.join(root, ""))
-        inside = (path[len(prefix) :] for path in code if os.path.normcase(path).startswith(prefix))
-        firsts = {path.split(os.sep)[0] for path in inside}
-        for name in sorted({first.partition(".")[0] for first in firsts}):
-            if name.isidentifier() and name not in modules.NEVER_RECORDED:
-                places = located.get(name) or modules.locations_of(name)
-                if any(place.parent == root for place in places) or not (places or modules.find(name)):
-                    importable.setdefault(name, []).append(root.relative_to(origin).as_posix())
+    for root in roots:
+        if not root.is_relative_to(origin):
+            continue
+        entries = {path.partition(os.sep)[0] for path in _below(root, code)}
+        for name in sorted(set(map(modules.top_level, entries))):
+            if not name.isidentifier() or name in modules.NEVER_RECORDED:
+                continue
+            places = located.get(name) or modules.locations_of(name)
+            if any(place.parent == root for place in places) or not (places or modules.find(name)):
+                importable.setdefault(name, []).append(root.relative_to(origin).as_posix())
     return importable
 
 
-def _holds_any(root: Path, files: Collection[Path]) -> bool:
+def _below(root: Path, files: Collection[Path]) -> Iterator[str]:
+    """Yield the relative paths of the files under `root`. `Path.relative_to` is too slow for so many."""
     prefix = os.path.normcase(os.path.join(root, ""))
-    return any(os.path.normcase(path).startswith(prefix) for path in files)
+    return (path[len(prefix) :] for path in map(str, files) if os.path.normcase(path).startswith(prefix))
+
+
+def _holds_any(root: Path, files: Collection[Path]) -> bool:
+    return any(_below(root, files))
 
 
 def _common_folder(folders: list[Path]) -> Path:
+    """Return the folder above all of these. On Windows, only those on the drive of the first count."""
     on_first_drive = [folder for folder in folders if folder.drive.lower() == folders[0].drive.lower()]
     if len(on_first_drive) < len(folders):
         obstacle(f"Only source on drive {folders[0].drive} is recorded. Install the rest.")
@@ -175,7 +211,8 @@ def _common_folder(folders: list[Path]) -> Path:
 
 def _over_size_limit(files: Files) -> Files:
     """Return the largest data files, without which the rest fits the size limit."""
-    total, dropped = sum(files.values()), {}
+    total = sum(files.values())
+    dropped = {}
     data = [path for path in files if not is_code(path)]
     for path in sorted(data, key=files.__getitem__, reverse=True):
         if total <= SIZE_LIMIT:
@@ -187,9 +224,11 @@ def _over_size_limit(files: Files) -> Files:
 
 def _warn_of(left_out: Mapping[Path, Reason], too_large: Files, imported: Collection[Path]) -> None:
     for path in sorted(left_out.keys() & set(imported)):
-        can_be_named = left_out[path] in (Reason.PRIVATE, Reason.IGNORED_KEY)
-        remedy = " To record it, name it in include=." if can_be_named else ""
-        obstacle(f"{path} is imported but {left_out[path].value}, so a resume needs it importable.{remedy}")
+        text = f"{path} is imported but {left_out[path].value}, so a resume needs it importable."
+        if left_out[path] in (Reason.PRIVATE, Reason.IGNORED_KEY):
+            text += " To record it, name it in include=."
+        obstacle(text)
+
     remedy = "A resume needs them in the same place. To store them, use {}; to say that you know, exclude=."
     if data_sets := [str(path) for path, why in left_out.items() if why is Reason.DATA_SET]:
         text = f"These look like data sets, with over {MOST_DATA_FILES:,} files, and are not recorded:"

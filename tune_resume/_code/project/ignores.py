@@ -1,4 +1,9 @@
-"""This module tells what git ignores and tracks. Outside a checkout it reads `.gitignore` files itself."""
+"""Tell what git ignores and tracks.
+
+In a checkout git is asked. Elsewhere the `.gitignore` files are read, and pathspec matches their patterns.
+Left to itself, pathspec lets a `!` line take back files that git still ignores, and those may be secrets.
+So each pattern is rewritten to match one entry, and the caller walks the folders as git does.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +16,8 @@ from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
+from tune_resume._common.containment import ignored
+
 _GIT_TIMEOUT_S = 30
 _SET_BY_HOOKS = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")  # they point to the hook's repository
 _END = "\x01"  # which no file's name begins with
@@ -18,7 +25,7 @@ _END = "\x01"  # which no file's name begins with
 
 @dataclass(frozen=True)
 class Checkout:
-    """Holds what git tracks and ignores under a folder. Paths are as `_spelled` gives them."""
+    """What git tracks and ignores under a folder. Paths are as `_spelled` gives them."""
 
     tracked: frozenset[str]  # files, and the folders above them
     ignored: frozenset[str]
@@ -29,18 +36,22 @@ class Checkout:
         """Run git in a folder. Return None without git or a checkout, or if git ignores the folder."""
         try:
             tracked = _list_files(folder, "--cached")
-            ignored = _list_files(folder, "--others", "--ignored", "--exclude-standard", "--directory")
+            unwanted = _list_files(folder, "--others", "--ignored", "--exclude-standard", "--directory")
         except (OSError, subprocess.SubprocessError):
             return None
-        if "./" in ignored:  # a project inside an ignored folder is a project all the same
+        if "./" in unwanted:  # a project inside an ignored folder is a project all the same
             return None
+
         folders = {name.rpartition("/")[0] for name in tracked}
         folders |= {parent.as_posix() for name in folders for parent in PurePosixPath(name).parents}
         # Each of the files may be a submodule or a link to a folder.
         names = [*tracked, *(f"{name}/" for name in (*folders, *tracked))]
         prefix = os.path.join(folder, "")
         paths = frozenset(_spelled(prefix + name) for name in names)
-        return cls(paths, frozenset(_spelled(prefix + name) for name in ignored), len(tracked))
+        return cls(paths, frozenset(_spelled(prefix + name) for name in unwanted), len(tracked))
+
+
+_AskGit = Callable[[str], Checkout | None]
 
 
 def _spelled(path: str) -> str:
@@ -63,14 +74,14 @@ def _list_files(folder: str, *options: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Ignores:
-    """Holds the ignore rules that are in force in one folder."""
+    """The ignore rules that are in force in one folder."""
 
-    ask_git: Callable[[str], Checkout | None]
+    ask_git: _AskGit
     checkout: Checkout | None = None
     files: tuple[tuple[str, GitIgnoreSpec], ...] = ()  # with the folder that each applies to
 
     @classmethod
-    def above(cls, root: Path, top: Path, ask_git: Callable[[str], Checkout | None]) -> Ignores:
+    def above(cls, root: Path, top: Path, ask_git: _AskGit) -> Ignores:
         """Return the rules that `root` inherits within `top`, its repository or project."""
         rules = cls(ask_git)._with_file(top, os.path.expanduser("~/.config/git/ignore"))
         rules = rules._with_file(top, ".git/info/exclude")
@@ -85,6 +96,7 @@ class Ignores:
         return dataclasses.replace(rules, checkout=ask_git(str(root)) if is_below_checkout else None)
 
     def inside(self, folder: str, names: set[str], is_linked: bool) -> Ignores:
+        """Return the rules for a subfolder whose entries have these `names`."""
         rules = dataclasses.replace(self, checkout=None) if is_linked else self  # git does not follow links
         if ".git" in names:
             rules = Ignores(self.ask_git, self.ask_git(folder))._with_file(Path(folder), ".git/info/exclude")
@@ -94,6 +106,7 @@ class Ignores:
         return self.checkout is not None and _spelled(path) in self.checkout.tracked
 
     def is_ignored(self, path: str, is_link: bool) -> bool:
+        """Tell whether git ignores a path. That of a folder ends in a slash."""
         if self.checkout is None:
             return bool(self._by_patterns(path))
         if is_link and path.endswith("/"):  # to git it is a file, but whoever wrote `data/` meant it
@@ -106,9 +119,11 @@ class Ignores:
         return self.is_tracked(path) or (not path.endswith("/") and self._by_patterns(path) is False)
 
     def _by_patterns(self, path: str) -> bool | None:
+        """Return True if the patterns ignore a path, False if a `!` line takes it back, and else None."""
+        end = f"{_END}d" if path.endswith("/") else f"/{_END}f"
         for base, patterns in reversed(self.files):  # the nearest file has the last word
-            probe = _spelled(path[len(base) :]) + (f"{_END}d" if path.endswith("/") else f"/{_END}f")
-            if (verdict := patterns.check_file(probe).include) is not None:
+            verdict = patterns.check_file(_spelled(path[len(base) :]) + end).include
+            if verdict is not None:
                 return verdict
         return None
 
@@ -128,15 +143,20 @@ def _matching_only_itself(line: str) -> str:
 
     Both the pattern and the path get a last part that marks the end and says whether it is a folder.
     """
-    sign, pattern = ("!", line[1:]) if line.startswith("!") else ("", line)
-    pattern = pattern.rstrip(" ") + " " * pattern.endswith("\\ ")
-    kinds, pattern = "d" if pattern.endswith("/") else "df", pattern.removesuffix("/")
-    pattern = pattern if "/" in pattern else f"**/{pattern}"
-    return f"{sign}{pattern}{'/*' * pattern.endswith('**')}/{_END}[{kinds}]"
+    sign = "!" if line.startswith("!") else ""
+    pattern = line.removeprefix(sign).rstrip(" ")
+    if line.endswith("\\ "):  # an escaped space counts
+        pattern += " "
+    kinds = "d" if pattern.endswith("/") else "df"
+    pattern = pattern.removesuffix("/")
+    if "/" not in pattern:
+        pattern = f"**/{pattern}"
+    if pattern.endswith("**"):
+        pattern += "/*"
+    return f"{sign}{pattern}/{_END}[{kinds}]"
 
 
 def _is_pattern(line: str) -> bool:
-    try:
+    with ignored():  # git skips a malformed line too
         return any(pattern.include is not None for pattern in GitIgnoreSpec.from_lines([line]).patterns)
-    except Exception:  # git skips such a line too
-        return False
+    return False

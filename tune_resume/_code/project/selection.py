@@ -1,4 +1,4 @@
-"""This module decides which files under a folder belong in the record, and notes why the others do not."""
+"""Decide which files under a folder belong in the record, and note why the others do not."""
 
 import enum
 import fnmatch
@@ -33,10 +33,11 @@ _FOREIGN_NAMES = {".git", "site-packages", "dist-packages", "__pycache__"}
 _READ_BY_OTHERS = 0o044
 
 Files = dict[Path, int]  # with their sizes
+_Entry = os.DirEntry[str]
 
 
 class Depth(enum.Enum):
-    """Says how much of a folder belongs to the project."""
+    """How much of a folder belongs to the project."""
 
     EVERYTHING = enum.auto()  # the script's own folder, and packages
     CODE = enum.auto()  # an import path: code at any depth, and data inside packages
@@ -47,7 +48,7 @@ class Depth(enum.Enum):
 
 @dataclass(frozen=True)
 class _Walk:
-    """Holds what a walk knows as it enters a folder."""
+    """What a walk knows as it enters a folder."""
 
     depth: Depth
     ignores: Ignores
@@ -105,12 +106,15 @@ class Selection:
         return any(reason in (Reason.IGNORED, Reason.SECRET) for reason in reasons)
 
     def _walk(self, folder: str, walk: _Walk, only: str | None = None) -> Files:
-        entries, is_root = _entries(folder), len(walk.real_paths) == 1
+        entries = _entries(folder)
+        is_root = len(walk.real_paths) == 1
         if not is_root and any(entry.name in _FOREIGN_MARKERS for entry in entries):
             self.left_out[Path(folder)] = Reason.FOREIGN
             return {}
-        inside, seen_before = self._inside(folder, entries, walk), self._entries_seen
-        # Without code it can be given up as a whole, which spares walking millions of images.
+
+        inside = _inside(folder, entries, walk)
+        seen_before = self._entries_seen
+        # A folder without code can be given up as a whole, which spares walking millions of images.
         may_be_data = not is_root and inside.depth is not Depth.NAMED and not any(map(is_code, entries))
         found: Files = {}
         for entry in entries:
@@ -125,58 +129,64 @@ class Selection:
                 return self._skip_data_set(folder, inside, found)
         return self._without_data_sets(Path(folder), found)
 
-    def _inside(self, folder: str, entries: list[os.DirEntry[str]], walk: _Walk) -> _Walk:
-        names = {entry.name for entry in entries}
-        is_package = "__init__.py" in names and walk.depth in (Depth.CODE, Depth.PACKAGES)
-        depth = Depth.EVERYTHING if is_package else walk.depth
-        walk = replace(walk, depth=depth, ignores=walk.ignores.inside(folder, names, walk.is_linked))
-        modules = (entry for entry in entries if entry.name.endswith(".py") and os.path.isfile(entry))
-        if readers := [entry.stat().st_mode & _READ_BY_OTHERS for entry in modules]:
-            return replace(walk, code_readers=statistics.median_high(readers), reach=_READ_BY_OTHERS)
-        return walk
-
-    def _folder(self, entry: os.DirEntry[str], walk: _Walk) -> Files:
-        path, is_link = f"{entry.path}/", entry.is_symlink()
+    def _folder(self, entry: _Entry, walk: _Walk) -> Files:
+        path = f"{entry.path}/"
+        is_link = entry.is_symlink()
         real = os.path.realpath(entry) if is_link else os.path.join(walk.real_paths[-1], entry.name)
         if is_link and any(Path(above).is_relative_to(real) for above in walk.real_paths):
             return {}  # it leads back to where the walk has been
         if self._matches(self._exclude, path):
             self.left_out[Path(path)] = Reason.EXCLUDED
             return {}
-        depth, reason = walk.depth, None
-        is_package, is_tracked = os.path.exists(f"{path}__init__.py"), walk.ignores.is_tracked(path)
-        if depth is Depth.NAMED or (depth is Depth.PACKAGES and not is_package):
+
+        depth = self._depth_of(entry, walk)
+        if isinstance(depth, Reason):
+            self.left_out.setdefault(Path(path), depth)
             depth = Depth.NAMED
-        elif not is_package and is_secret_file(entry.name) and not self._is_named(path):
-            depth, reason = Depth.NAMED, Reason.SECRET
-        elif walk.ignores.is_ignored(path, is_link):
-            depth, reason = Depth.NAMED, Reason.IGNORED
-        elif _BY_PRODUCTS.match_file(f"{entry.name}/"):
-            depth, reason = (Depth.TRACKED, None) if is_tracked else (Depth.NAMED, Reason.BY_PRODUCT)
-        elif depth is Depth.TRACKED and (is_link or not is_tracked):
-            depth, reason = (Depth.EVERYTHING, None) if is_tracked else (Depth.NAMED, Reason.OUTSIDE)
-        if reason:
-            self.left_out.setdefault(Path(path), reason)
         if depth is Depth.NAMED and not self._include.patterns:
             return {}
+
         # A folder's permission to be entered is what lets others read the files in it.
         reach = _READ_BY_OTHERS if self._is_named(path) else walk.reach & entry.stat().st_mode << 2
         inner = _Walk(depth, walk.ignores, (*walk.real_paths, real), walk.code_readers, reach, is_link)
         return self._walk(entry.path, inner)
 
-    def _file(self, entry: os.DirEntry[str], walk: _Walk) -> Files:
+    def _depth_of(self, folder: _Entry, walk: _Walk) -> Depth | Reason:
+        """Return how much of a subfolder belongs to the project, or why it is left out."""
+        path = f"{folder.path}/"
+        is_package = os.path.exists(f"{path}__init__.py")
+        is_tracked = walk.ignores.is_tracked(path)
+        if walk.depth is Depth.NAMED or (walk.depth is Depth.PACKAGES and not is_package):
+            return Depth.NAMED
+        if not is_package and is_secret_file(folder.name) and not self._is_named(path):
+            return Reason.SECRET
+        if walk.ignores.is_ignored(path, folder.is_symlink()):
+            return Reason.IGNORED
+        if _BY_PRODUCTS.match_file(f"{folder.name}/"):
+            return Depth.TRACKED if is_tracked else Reason.BY_PRODUCT
+        if walk.depth is Depth.TRACKED and not is_tracked:
+            return Reason.OUTSIDE
+        if walk.depth is Depth.TRACKED and folder.is_symlink():  # git tracks the link, and not what is in it
+            return Depth.EVERYTHING
+        return walk.depth
+
+    def _file(self, entry: _Entry, walk: _Walk) -> Files:
         is_included = self._matches(self._include, entry.path)
         takes_data = walk.depth in (Depth.EVERYTHING, Depth.TRACKED)
         is_wanted = takes_data or (walk.depth is not Depth.NAMED and is_code(entry))
         if not (is_included or is_wanted) or not os.path.isfile(entry):
             return {}
-        reason = self._why_withheld(entry, walk) or (None if is_included else _why_unwanted(entry, walk))
+
+        reason = self._why_withheld(entry, walk)
+        if not reason and not is_included:
+            reason = _why_unwanted(entry, walk)
         if reason:
             self.left_out.setdefault(Path(entry.path), reason)
             return {}
         return {Path(entry.path): entry.stat().st_size}
 
-    def _why_withheld(self, entry: os.DirEntry[str], walk: _Walk) -> Reason | None:
+    def _why_withheld(self, entry: _Entry, walk: _Walk) -> Reason | None:
+        """Return why a file stays out even if `include` matches a folder above it."""
         if self._matches(self._exclude, entry.path):
             return Reason.EXCLUDED
         if self._is_named(entry.path):
@@ -184,12 +194,16 @@ class Selection:
         target = os.path.basename(os.path.realpath(entry)) if entry.is_symlink() else entry.name
         if any(map(is_secret_file, {entry.name, target})):
             return Reason.SECRET
-        return Reason.PRIVATE if walk.code_readers & ~(entry.stat().st_mode & walk.reach) else None
+        readers = entry.stat().st_mode & walk.reach
+        return Reason.PRIVATE if walk.code_readers & ~readers else None
 
     def _skip_data_set(self, folder: str, walk: _Walk, found: Files) -> Files:
+        """Note a folder as a data set, and return only the files in it that `include` matches."""
         named = self._walk(folder, replace(walk, depth=Depth.NAMED)) if self._include.patterns else {}
         if found.keys() - named.keys() or walk.depth is Depth.EVERYTHING:
-            self.left_out = {at: why for at, why in self.left_out.items() if not at.is_relative_to(folder)}
+            self.left_out = {
+                path: why for path, why in self.left_out.items() if not path.is_relative_to(folder)
+            }
             if not self._matches(self._include, f"{folder}/"):
                 self.left_out[Path(folder)] = Reason.DATA_SET
         return named
@@ -203,7 +217,8 @@ class Selection:
             [(suffix, _)] = Counter(path.suffix for path in data).most_common(1)
             alike = {path for path in data if path.suffix == suffix}
             beside_code = {path for path in alike if path.parent == folder}
-            for path in alike - beside_code if len(beside_code) < _FEW else alike:
+            dropped = alike - beside_code if len(beside_code) < _FEW else alike
+            for path in dropped:
                 del found[path]
             data -= alike
             self.left_out[folder / "**" / f"*{suffix}"] = Reason.DATA_SET
@@ -228,8 +243,9 @@ def top_of(root: Path) -> Path:
     home = Path(os.path.expanduser("~"))
     above = [folder for folder in (root, *root.parents) if folder not in (home, folder.parent)]
     for marker in (".git", "pyproject.toml", "setup.py"):
-        if top := next((folder for folder in above if os.path.exists(folder / marker)), None):
-            return top
+        for folder in above:
+            if os.path.exists(folder / marker):
+                return folder
     return root
 
 
@@ -238,7 +254,21 @@ def is_shared(folder: Path) -> bool:
     return folder in (Path(os.path.expanduser("~")), Path(tempfile.gettempdir()), folder.parent)
 
 
-def _why_unwanted(entry: os.DirEntry[str], walk: _Walk) -> Reason | None:
+def _inside(folder: str, entries: list[_Entry], walk: _Walk) -> _Walk:
+    """Return what a walk knows once it has seen a folder's entries."""
+    names = {entry.name for entry in entries}
+    is_package = "__init__.py" in names and walk.depth in (Depth.CODE, Depth.PACKAGES)
+    depth = Depth.EVERYTHING if is_package else walk.depth
+    walk = replace(walk, depth=depth, ignores=walk.ignores.inside(folder, names, walk.is_linked))
+
+    modules = (entry for entry in entries if entry.name.endswith(".py") and os.path.isfile(entry))
+    if readers := [entry.stat().st_mode & _READ_BY_OTHERS for entry in modules]:
+        return replace(walk, code_readers=statistics.median_high(readers), reach=_READ_BY_OTHERS)
+    return walk
+
+
+def _why_unwanted(entry: _Entry, walk: _Walk) -> Reason | None:
+    """Return why a file stays out unless `include` matches it."""
     if walk.ignores.is_ignored(entry.path, is_link=False):
         return Reason.IGNORED
     if entry.name.endswith((".ipynb", ".pyc", ".pyo")):
@@ -249,7 +279,7 @@ def _why_unwanted(entry: os.DirEntry[str], walk: _Walk) -> Reason | None:
     return Reason.OUTSIDE if is_outside else None
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def _entries(folder: str) -> list[_Entry]:
     try:
         return sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError:

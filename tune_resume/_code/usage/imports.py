@@ -7,10 +7,11 @@ import linecache
 import sys
 import types
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tune_resume._code.modules import top_level
 from tune_resume._common.users_code import attributes_of, file_of, is_users
 
 ANYWHERE = ""  # in `script_imports`, the key of all that the script imports
@@ -50,13 +51,16 @@ class Outline:
     def _read(self, node: ast.AST, blocks: list[Block], is_optional: bool) -> None:
         imported = list(self._imported_by(node))
         self.modules.update(imported)
-        for block in () if is_optional else blocks:
-            block.imports += [Import(module, getattr(node, "lineno", 0)) for module in imported]
-            block.names.update(_names_of(node))
+        if not is_optional:
+            for block in blocks:
+                block.imports += [Import(module, getattr(node, "lineno", 0)) for module in imported]
+                block.names |= _names_of(node)
+
         if isinstance(node, _Definition):
             outer = [block for block in blocks if block is not self.top]
             blocks = [*outer, self.definitions.setdefault(node.name, Block())]
             is_optional = node.name == "render" or (is_optional and bool(outer))  # training draws nothing
+
         optional = set(map(id, _optional_children(node)))
         for child in ast.iter_child_nodes(node):
             self._read(child, blocks, is_optional or id(child) in optional)
@@ -70,7 +74,8 @@ class Outline:
                     parent = importlib.util.resolve_name("." * level + (module or ""), self._package)
                     yield from (f"{parent}.{alias.name}" for alias in names)
             case ast.Call(function, [ast.Constant(str(module)), *_]):
-                yield from [module] if {"import_module", "__import__"} & _names_of(function) else []
+                if {"import_module", "__import__"} & _names_of(function):
+                    yield module
 
 
 def _names_of(node: ast.AST) -> set[str]:
@@ -84,19 +89,20 @@ def _mentions(nodes: Iterable[ast.AST], names: set[str]) -> bool:
     return any(names & _names_of(inner) for node in nodes for inner in ast.walk(node))
 
 
-def _optional_children(node: ast.AST) -> list[ast.AST]:
+def _optional_children(node: ast.AST) -> Sequence[ast.AST]:
     """Return the parts of a statement whose imports may fail without harm, or do not run in a trial."""
     match node:
         case ast.Try(body, handlers, otherwise):
-            return [*body, *handlers, *otherwise] if any(map(_forgives, handlers)) else [*handlers]
+            return [*body, *handlers, *otherwise] if any(map(_forgives, handlers)) else handlers
         case ast.With(items, body) if _mentions(items, {"suppress"}) and _mentions(items, _FORGIVING):
-            return [*body]
+            return body
         case ast.If(condition, body) if _mentions([condition], _GUARDS):
-            return [*body]
+            return body
     return []
 
 
 def _forgives(handler: ast.ExceptHandler) -> bool:
+    """Tell whether an `except` clause lets the program go on after a failed import."""
     catches = handler.type is None or _mentions([handler.type], _FORGIVING)
     return catches and not isinstance(handler.body[-1], ast.Raise)
 
@@ -106,13 +112,15 @@ def script_imports(earlier: Mapping[str, list[str]]) -> dict[str, list[str]]:
 
     They are pickled by value, and a notebook's source is in no file.
     """
-    found, everything = dict(earlier), set(earlier.get(ANYWHERE, ()))
+    found = dict(earlier)
+    everything = set(earlier.get(ANYWHERE, ()))
     for file in _script_files():
         outline = Outline("".join(linecache.getlines(file)))
-        everything |= {module.partition(".")[0] for module in outline.modules}
+        everything.update(map(top_level, outline.modules))
         for name, block in outline.definitions.items():
             found[name] = sorted({*found.get(name, ()), *(imported.module for imported in block.imports)})
-    return {name: imports for name, imports in (found | {ANYWHERE: sorted(everything)}).items() if imports}
+    found[ANYWHERE] = sorted(everything)
+    return {name: imports for name, imports in found.items() if imports}
 
 
 def _script_files() -> list[str]:
@@ -121,6 +129,10 @@ def _script_files() -> list[str]:
     if script := file_of(main):
         return [script] if is_users(script) else []
     values = list(attributes_of(main).values())
-    values += [member for cls in values if issubclass(type(cls), type) for member in vars(cls).values()]
-    functions = (value for value in values if type(value) is types.FunctionType)
-    return list(dict.fromkeys(f.__code__.co_filename for f in functions if f.__module__ == "__main__"))
+    classes = [value for value in values if issubclass(type(value), type)]
+    for cls in classes:
+        values += vars(cls).values()
+    functions = (
+        value for value in values if type(value) is types.FunctionType and value.__module__ == "__main__"
+    )
+    return list(dict.fromkeys(function.__code__.co_filename for function in functions))

@@ -24,7 +24,8 @@ class References:
 
 def references_in(digest: str, blobs: Blobs) -> References:
     """Read a recorded pickle, the pickles inside it and those of its data from Ray's object store."""
-    found, read = References(), set[str]()
+    found = References()
+    read: set[str] = set()
     while digests := {digest, *filter(is_digest, found.texts)} - read:
         read |= digests
         for name in digests:
@@ -35,8 +36,8 @@ def references_in(digest: str, blobs: Blobs) -> References:
 
 def _read(data: bytes, found: References) -> None:
     memo: list[object] = []
-    before: object = None
-    last: object = None  # the two newest values, where they are text
+    last: object = None  # the newest value, if it is text
+    before: object = None  # the value before that
     with contextlib.suppress(ValueError, IndexError, RecursionError):  # bytes that only look like a pickle
         for opcode, value, _ in itertools.islice(pickletools.genops(data), _MOST_OPCODES):
             if opcode.name == "MEMOIZE":
@@ -48,12 +49,14 @@ def _read(data: bytes, found: References) -> None:
             elif opcode.name == "STACK_GLOBAL":
                 found.modules.add(str(before))
                 value = last
+
             if isinstance(value, bytes) and value.startswith(_PICKLE_STARTS):
                 _read(value, found)
             text = value if isinstance(value, str) and len(value) <= _LONGEST_NAME else None
             if text:
                 _note(text, str(last), found)
-            before, last = last, text
+            before = last
+            last = text
 
 
 def _note(text: str, previous: str, found: References) -> None:
