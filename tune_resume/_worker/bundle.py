@@ -44,13 +44,13 @@ class Bundle:
             return cls(Registrations(PickleStore(blobs, attempt.parts).registrations()), origin)
 
     def apply_here(self) -> None:
-        """Put it in force in this process."""
+        """Use the source and the registrations in this process."""
         if self.origin:
             self.origin.keep_code()
         self.registrations.apply()
 
     def apply_everywhere(self, *steps: Callable[[], None]) -> None:
-        """Put it in force in this process, and in the actors that it starts, which also run `steps`."""
+        """Use the bundle in this process and in the actors that it starts, which also run `steps`."""
         self.apply_here()
         if self.origin or self.registrations.local.entries:
             setup = replace(self.origin or Setup(b""), registrations=self.registrations, early_steps=steps)
@@ -58,20 +58,22 @@ class Bundle:
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Put it in force for a block. Afterwards it supplies only what this process would otherwise lack."""
+        """Use the bundle for a block. Afterwards it supplies only what this process would otherwise lack."""
         assert self.origin
         with self.origin.code.active(), self.registrations.borrowed():
             yield
         keep_as_last_resort(self.origin.code.trees)
         taken = Registrations.capture().entries
-        Registrations({k: data for k, data in self.registrations.entries.items() if k not in taken}).apply()
+        lacking = {key: data for key, data in self.registrations.entries.items() if key not in taken}
+        Registrations(lacking).apply()
 
     def copy_sources(self, destination: Blobs) -> list[str]:
-        """Add its source to other blobs, and return the hashes."""
+        """Add the source to other blobs, and return the hashes."""
         if self.origin is None:
             return []
+        blobs = self.origin.code.blobs
         for digest in self.origin.sources:
-            source = Source.read(digest, self.origin.code.blobs)
+            source = Source.read(digest, blobs)
             destination.add(source.to_json())
-            destination.add(self.origin.code.blobs.get(source.archive, "the source"))
+            destination.add(blobs.get(source.archive, "the source"))
         return list(self.origin.sources)

@@ -6,11 +6,13 @@ from typing import Any
 from tune_resume._common.containment import contained
 from tune_resume._ray import train
 from tune_resume._ray.hook import ClusterKV
-from tune_resume._ray.patches import Function, patch_on_import
+from tune_resume._ray.patches import Function, around, patch_on_import
 
-_ASKED, _SAVES = "_tune_resume_asked", "_tune_resume_saves"  # attributes that we give the session
+# Attributes that we give the session.
+_ASKED = "_tune_resume_asked"
+_SAVES = "_tune_resume_saves"  # how many checkpoints it has reported without asking, or None before a report
 
-listeners: list[Callable[[], object]] = []  # these are called whenever the function asks
+listeners: list[Callable[[], object]] = []  # the process-wide patch calls these whenever the function asks
 
 
 def watch_checkpoint_use(kv: ClusterKV) -> None:
@@ -22,30 +24,25 @@ def watch_checkpoint_use(kv: ClusterKV) -> None:
             listener()
         return vars(session)["loaded_checkpoint"]
 
-    def resetting(original: Function) -> Function:
-        def reset(session: object, *args: object, **options: object) -> object:
-            vars(session).update({_ASKED: False, _SAVES: None})
-            return original(session, *args, **options)
+    def reset(original: Function, session: object, *args: object, **options: object) -> object:
+        vars(session).update({_ASKED: False, _SAVES: None})
+        return original(session, *args, **options)
 
-        return reset
-
-    def noting(original: Function) -> Function:
-        def report(session: object, *args: object, **options: object) -> object:
-            with contained("A function that never loads its checkpoint goes unnoticed"):
-                if not has_asked_for_checkpoint(session) and not train.is_in_train_worker():
-                    checkpoint = options.get("checkpoint", args[1] if len(args) > 1 else None)
-                    _note_report(kv, session, checkpoint)
-            return original(session, *args, **options)
-
-        return report
+    def report(original: Function, session: object, *args: object, **options: object) -> object:
+        with contained("A function that never loads its checkpoint goes unnoticed"):
+            if not has_asked_for_checkpoint(session) and not train.is_in_train_worker():
+                checkpoint = options.get("checkpoint", args[1] if len(args) > 1 else None)
+                _note_report(kv, session, checkpoint)
+        return original(session, *args, **options)
 
     watched = property(get, lambda session, checkpoint: vars(session).update(loaded_checkpoint=checkpoint))
-    patch_on_import(train.RESET, resetting)
-    patch_on_import(train.REPORT, noting)
+    patch_on_import(train.RESET, around(reset))
+    patch_on_import(train.REPORT, around(report))
     patch_on_import(train.LOADED_CHECKPOINT, lambda _: watched)
 
 
 def count_as_asked(session: object) -> None:
+    """Note that the function has asked for its checkpoint, or that we have loaded it for the function."""
     vars(session)[_ASKED] = True
 
 

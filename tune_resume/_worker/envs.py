@@ -34,7 +34,8 @@ def _register(specs: Mapping[str, bytes], gymnasium: ModuleType) -> None:
             def __getattribute__(self, name: str) -> Any:
                 if name not in _KNOWN_AT_ONCE and "_pickle" in self.__dict__:
                     loaded = _load(self.id, self.__dict__.pop("_pickle"), spec_class)
-                    self.__dict__, self.__class__ = vars(loaded), type(loaded)
+                    self.__dict__ = vars(loaded)
+                    self.__class__ = type(loaded)
                 return object.__getattribute__(self, name)
 
         for name, data in specs.items():
@@ -45,6 +46,7 @@ def _register(specs: Mapping[str, bytes], gymnasium: ModuleType) -> None:
 
 
 def _load(name: str, data: bytes, spec_class: Callable[..., object]) -> Any:
+    """Unpickle a spec. If that fails, return a spec that raises the error when its env is made."""
     try:
         return pickle.loads(data)
     except Exception as error:  # only a trial that makes this env has a problem

@@ -34,19 +34,22 @@ class Handover:
     trial_id: str
 
     def open(self, earlier: Earlier) -> None:
+        """Tell the trial, from the driver, what Tune had of it."""
         self.kv.put(f"earlier/{self.trial_id}", json.dumps(asdict(earlier)))
 
     def earlier(self) -> Earlier | None:
-        """Return None if the trial had no results, or has reported since."""
+        """Return what Tune had, or None if the trial had no results or has reported since."""
         text = self.kv.get(f"earlier/{self.trial_id}")
         return Earlier(**json.loads(text)) if text else None
 
     def tell(self, onset: Onset) -> None:
+        """Tell the driver, from the trial's actor, where the trial goes on from."""
         self.kv.put(f"onset/{self.trial_id}", json.dumps(asdict(onset)))
 
     def onset(self) -> Onset:
         return Onset(**json.loads(self.kv.get(f"onset/{self.trial_id}") or "{}"))
 
     def close(self) -> Onset:
+        """End the exchange at the trial's first result, and return what its actor has said."""
         self.kv.remove(f"earlier/{self.trial_id}")
         return self.onset()

@@ -1,13 +1,14 @@
-"""These functions check that the names in a config, such as its env, resolve in this process."""
+"""Check that the names in a config, such as its env, resolve in this process."""
 
 import importlib
 import sys
 from collections.abc import Iterable, Mapping
 
 from tune_resume._code import modules
+from tune_resume._common.containment import ignored
 from tune_resume._common.wording import option
 from tune_resume._plan.needs import Need, needs_of, when_to_register
-from tune_resume._ray import registry as tune_registry
+from tune_resume._ray import registry
 
 
 def unresolved(trainable: object, configs: Iterable[Mapping[str, object]]) -> list[str]:
@@ -16,6 +17,7 @@ def unresolved(trainable: object, configs: Iterable[Mapping[str, object]]) -> li
 
 
 def explain(need: Need) -> str:
+    """Return the message for a name that is not registered at a launch."""
     return need.explain("The experiment", "not registered", _known_names(need.category), "first")
 
 
@@ -25,11 +27,13 @@ def missing_at_resume(
     """Return a message for each missing name. `configs` are keyed by their owner, such as a trial."""
     problems = {}
     for need in missing(trainable, configs.values()):
-        who = next((who for who, config in configs.items() if need in needs_of(config)), "The experiment")
+        owners = (owner for owner, config in configs.items() if need in needs_of(config))
         absent = f"not recorded in {experiment} and not registered in this process"
         other_way = f", or pass it as {option('trainable')}" if need.category == "trainable" else ""
         when = f"{when_to_register('before safe_restore()')}{other_way}; it is recorded from then on"
-        problems[need] = need.explain(who, absent, _known_names(need.category), when)
+        problems[need] = need.explain(
+            next(owners, "The experiment"), absent, _known_names(need.category), when
+        )
     return problems
 
 
@@ -37,9 +41,9 @@ def missing(
     trainable: object, configs: Iterable[Mapping[str, object]], may_import: bool = True
 ) -> list[Need]:
     """Return the names that do not resolve. A launch may not import, as in plain Ray only workers do."""
-    registered = tune_registry.read()
+    registered = registry.read()
     absent = []
-    is_rllib = tune_registry.is_rllib(trainable)
+    is_rllib = registry.is_rllib(trainable)
     if isinstance(trainable, str) and not is_rllib and ("trainable", trainable) not in registered:
         absent.append(Need("trainable", trainable))
     if is_rllib or absent:  # the keys of other trainables' configs mean whatever their authors like
@@ -50,21 +54,25 @@ def missing(
 
 
 def _known_names(category: str) -> list[str]:
-    names = [name for kind, name in tune_registry.read() if kind == category]
+    names = [name for kind, name in registry.read() if kind == category]
     if category == "env":
         import gymnasium
 
         names += gymnasium.registry
-    return names + (tune_registry.rllib_algorithms() if category == "trainable" else [])
+    elif category == "trainable":
+        names += registry.rllib_algorithms()
+    return names
 
 
 def _rllib_can_find(need: Need, may_import: bool) -> bool:
     module, _, attribute = need.name.rpartition(".")  # RLlib also takes the path of a class
-    prefix, _, env_id = need.name.rpartition(":")
-    registrar = prefix or ("ale_py" if env_id.startswith("ALE/") else "")  # its import registers the env
+    registrar, _, env_id = need.name.rpartition(":")  # the module whose import registers the env
+    if not registrar and env_id.startswith("ALE/"):
+        registrar = "ale_py"
+
     source = registrar or module
     if source and not may_import and source not in sys.modules:
-        return bool(modules.find(source.partition(".")[0], is_editable=True)) or _is_gymnasium_id(need.name)
+        return bool(modules.find(modules.top_level(source), is_editable=True)) or _is_gymnasium_id(need.name)
     if need.category == "env":
         if registrar:
             _imported(registrar)
@@ -80,7 +88,6 @@ def _is_gymnasium_id(env_id: str) -> bool:
 
 
 def _imported(module: str) -> object:
-    try:
+    with ignored():  # the user's module may raise anything
         return importlib.import_module(module)
-    except Exception:  # the user's module may raise anything
-        return None
+    return None

@@ -3,7 +3,7 @@
 from tune_resume._code.output.watcher import LOSS, OutputWatcher
 from tune_resume._code.recorded import Code
 from tune_resume._common.containment import contained
-from tune_resume._ray.patches import Function, patch_on_import
+from tune_resume._ray.patches import Function, around, patch_on_import
 from tune_resume._worker import uploads
 
 _STOP = "ray.tune.trainable.trainable:Trainable.stop"
@@ -14,18 +14,15 @@ def keep_output(code: Code) -> None:
     if not code.output:
         return
     with contained(LOSS):
-        keeper = OutputWatcher(code.trees, code.output.attempt)
+        watcher = OutputWatcher(code.trees, code.output.attempt)
         if not all(tree.at_origin for tree in code.trees):  # otherwise the driver is likely to see the same
-            keeper.go_on_in_background()
+            watcher.start_thread()
 
-        def storing_after(original: Function) -> Function:
-            def stop(*args: object, **options: object) -> object:
-                try:
-                    return original(*args, **options)
-                finally:
-                    keeper.store()
+        def stop(original: Function, *args: object, **options: object) -> object:
+            try:
+                return original(*args, **options)
+            finally:
+                watcher.store()
 
-            return stop
-
-        uploads.first_steps.append(keeper.store)
-        patch_on_import(_STOP, storing_after)
+        uploads.first_steps.append(watcher.store)
+        patch_on_import(_STOP, around(stop))

@@ -13,6 +13,7 @@ def note_pieces(kv: ClusterKV) -> None:
 
 
 def has_pieces(kv: ClusterKV) -> bool:
+    """Tell whether any trial has written a piece."""
     return bool(kv.get(_HAS_PIECES))
 
 
@@ -22,4 +23,5 @@ def protect(kv: ClusterKV, folder: str, numbers: Iterable[int]) -> None:
 
 
 def protected_of(kv: ClusterKV, folder: str) -> list[int]:
+    """Return the numbers of the checkpoints that `protect` has named for a trial's folder."""
     return list(map(int, kv.get(f"protected/{folder}").split()))

@@ -1,4 +1,8 @@
-"""Registered names are captured as pickles, so that another process can register them again."""
+"""Registered names are captured as pickles, so that another process can register them again.
+
+Tune's registry is shared by a Ray job. Gymnasium's envs, old-stack connectors and setup functions are *local*
+to a process. `_ray.registry` imports Tune, so it is imported only on use, and not by the setup hook.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from typing import TYPE_CHECKING
 
 from ray import cloudpickle
 
-from tune_resume._common.containment import contained, obstacle
+from tune_resume._common.containment import contained, ignored, obstacle
 from tune_resume._common.users_code import attributes_of
 from tune_resume._ray import connectors
 from tune_resume._worker import envs
@@ -25,24 +29,28 @@ if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
 
 Entries = dict[tuple[str, str], bytes]
-GYMNASIUM, CONNECTOR, SETUP = "gymnasium", "old-stack connector", "setup"
+GYMNASIUM = "gymnasium"
+CONNECTOR = "old-stack connector"
+SETUP = "setup"
 _LOCAL = (GYMNASIUM, CONNECTOR, SETUP)
 
-_setups_run: dict[bytes, Entries] = {}  # with what each registered, which a new Ray job needs again
-_returned: dict[bytes, object] = {}  # by each of them; an actor lives only as long as its handle
+# A setup function runs once in a process. These have its effects, by its pickle.
+_setups_run: dict[bytes, Entries] = {}  # what it registered, which a new Ray job needs again
+_returned: dict[bytes, object] = {}  # what it returned, as an actor lives only as long as its handle
 
 
 @dataclass(frozen=True)
 class Registrations:
-    """Holds Tune's registrations, which a job shares, and the local ones that each process needs."""
+    """Tune's registrations, which a job shares, and the local ones that each process needs."""
 
     entries: Entries = field(default_factory=dict)  # (category, name) -> pickle
 
     @classmethod
     def capture(cls) -> Registrations:
-        from tune_resume._ray import registry as tune_registry
+        """Return all that is registered in this process and its job."""
+        from tune_resume._ray import registry
 
-        return cls(tune_registry.read() | _local_entries())
+        return cls(registry.read() | _local_entries())
 
     def __or__(self, winner: Registrations) -> Registrations:
         return Registrations(self.entries | winner.entries)
@@ -56,6 +64,7 @@ class Registrations:
         return Registrations({key: data for key, data in self.entries.items() if key[0] != GYMNASIUM})
 
     def offer_envs(self) -> None:
+        """Register the gymnasium envs once gymnasium is imported, and unpickle each on its first use."""
         envs.offer({name: data for (category, name), data in self.entries.items() if category == GYMNASIUM})
 
     @property
@@ -63,6 +72,7 @@ class Registrations:
         return {key: data for key, data in self.entries.items() if key[0] not in _LOCAL}
 
     def names(self) -> dict[str, list[str]]:
+        """Return the registered names by category."""
         names: dict[str, list[str]] = {}
         for category, name in sorted(self.entries):
             names.setdefault(category, []).append(name)
@@ -77,23 +87,24 @@ class Registrations:
         return values
 
     def apply(self) -> None:
+        """Register everything in this process and its job, for good."""
         if shared := self._apply_local():
-            from tune_resume._ray import registry as tune_registry
+            from tune_resume._ray import registry
 
-            tune_registry.write(shared)
+            registry.write(shared)
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Apply them during the block and only in this process, which may serve another experiment."""
-        from tune_resume._ray import registry as tune_registry
+        """Register everything for the block and only in this process, which may serve another experiment."""
+        from tune_resume._ray import registry
 
-        with _local_undone_afterwards(), tune_registry.overlaid(self.shared):
+        with _local_undone_afterwards(), registry.overlaid(self.shared):
             by_setups = self._apply_local()
-            with tune_registry.overlaid(by_setups):
+            with registry.overlaid(by_setups):
                 yield
 
     def _apply_local(self) -> Entries:
-        """Apply the local ones. Return the shared ones, with those that setup functions registered."""
+        """Register the local entries. Return the shared ones, with those that setup functions made."""
         entries: Entries = {}
         for (category, _), data in self.entries.items():
             if category == SETUP:
@@ -108,9 +119,9 @@ class Registrations:
 @contextlib.contextmanager
 def undone_afterwards() -> Iterator[None]:
     """Undo what the block registers, so that one experiment's names do not reach the next one."""
-    from tune_resume._ray import registry as tune_registry
+    from tune_resume._ray import registry
 
-    with _local_undone_afterwards(), tune_registry.restored_afterwards():
+    with _local_undone_afterwards(), registry.restored_afterwards():
         yield
 
 
@@ -118,7 +129,8 @@ def undone_afterwards() -> Iterator[None]:
 def _local_undone_afterwards() -> Iterator[None]:
     import gymnasium
 
-    specs, classes = dict(gymnasium.registry), connectors.custom()
+    specs = dict(gymnasium.registry)
+    classes = connectors.custom()
     try:
         yield
     finally:
@@ -131,12 +143,13 @@ def _local_undone_afterwards() -> Iterator[None]:
 
 
 def _run_once(data: bytes) -> Entries:
-    from tune_resume._ray import registry as tune_registry
+    """Run a pickled setup function unless it has run, and return what it registered."""
+    from tune_resume._ray import registry
 
     if data not in _setups_run:
         function, args = pickle.loads(data)
         before = _local_entries()
-        shared = tune_registry.registered_by(lambda: _returned.update({data: function(*args)}))
+        shared = registry.registered_by(lambda: _returned.update({data: function(*args)}))
         _setups_run[data] = shared | dict(_local_entries().items() - before.items())
     return _setups_run[data]
 
@@ -155,28 +168,32 @@ def _register_locally(category: str, name: str, data: bytes) -> None:
 def _local_entries() -> Entries:
     pickles = {(CONNECTOR, name): _pickled(cls) for name, cls in connectors.custom().items()}
     pickles |= {(GYMNASIUM, name): _pickled_spec(spec) for name, spec in _custom_specs().items()}
-    for category, name in (key for key, data in pickles.items() if not data):
-        obstacle(
-            f"The {category} registration {name!r} cannot be pickled and is not recorded. "
-            "Register it in a function given to ResumeRegistry.add_setup()."
-        )
-    return {key: data for key, data in pickles.items() if data}
+    entries = {}
+    for (category, name), data in pickles.items():
+        if data:
+            entries[category, name] = data
+        else:
+            obstacle(
+                f"The {category} registration {name!r} cannot be pickled and is not recorded. "
+                "Register it in a function given to ResumeRegistry.add_setup()."
+            )
+    return entries
 
 
 def _pickled_spec(spec: EnvSpec) -> bytes | None:
     entry = spec.entry_point
     if issubclass(type(entry), type | FunctionType):
-        module, name = entry.__module__, entry.__name__
+        module = entry.__module__
+        name = entry.__name__
         if module != "__main__" and attributes_of(sys.modules.get(module)).get(name) is entry:
             spec = dataclasses.replace(spec, entry_point=f"{module}:{name}")  # imported only where it is used
     return _pickled(spec)
 
 
 def _pickled(value: object) -> bytes | None:
-    try:
+    with ignored():
         return bytes(cloudpickle.dumps(value))
-    except Exception:
-        return None
+    return None
 
 
 def _module_of(spec: EnvSpec) -> str:
@@ -204,11 +221,15 @@ def _built_in_arguments() -> dict[str, dict[str, object]]:
     """Return the literal arguments of gymnasium's own `register` calls, as nothing marks a built-in spec."""
     calls = {}
     tree = ast.parse(Path(sys.modules["gymnasium.envs"].__file__ or "").read_bytes())
-    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+    for call in ast.walk(tree):
+        if not isinstance(call, ast.Call):
+            continue
         arguments = {}
-        for key, value in [*zip(["id"], call.args, strict=False), *((k.arg, k.value) for k in call.keywords)]:
+        by_position = [ast.keyword("id", first) for first in call.args[:1]]
+        for keyword in by_position + call.keywords:
             with contextlib.suppress(ValueError):
-                arguments[str(key)] = ast.literal_eval(value)
-        if isinstance(env_id := arguments.get("id"), str):
+                arguments[str(keyword.arg)] = ast.literal_eval(keyword.value)
+        env_id = arguments.get("id")
+        if isinstance(env_id, str):
             calls[env_id] = arguments
     return calls

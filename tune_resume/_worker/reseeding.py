@@ -10,7 +10,7 @@ from typing import Any
 from tune_resume._common.containment import contained
 from tune_resume._ray import train
 from tune_resume._ray.hook import ClusterKV
-from tune_resume._ray.patches import Function, patch_on_import
+from tune_resume._ray.patches import Function, around, patch_on_import
 
 _HAS_REPORTED = "_tune_resume_reported"  # an attribute that we give the session
 
@@ -28,29 +28,23 @@ def seed_topic(folder: str) -> str:
 def reseed_functions(kv: ClusterKV) -> None:
     """Reseed a marked function at its first report: only then has it surely loaded its checkpoint."""
 
-    def resetting(original: Function) -> Function:
-        def reset(session: object, *args: object, **options: object) -> object:
-            vars(session)[_HAS_REPORTED] = False
-            return original(session, *args, **options)
+    def reset(original: Function, session: object, *args: object, **options: object) -> object:
+        vars(session)[_HAS_REPORTED] = False
+        return original(session, *args, **options)
 
-        return reset
+    def report(original: Function, session: object, *args: object, **options: object) -> object:
+        if not vars(session).get(_HAS_REPORTED):
+            count_as_reseeded(session)
+            with contained("A function keeps its randomness in spite of reseed=True"):
+                _reseed_if_marked(kv, session)
+        return original(session, *args, **options)
 
-    def reseeding(original: Function) -> Function:
-        def report(session: object, *args: object, **options: object) -> object:
-            if not vars(session).get(_HAS_REPORTED):
-                vars(session)[_HAS_REPORTED] = True
-                with contained("A function keeps its randomness in spite of reseed=True"):
-                    _reseed_if_marked(kv, session)
-            return original(session, *args, **options)
-
-        return report
-
-    patch_on_import(train.RESET, resetting)
-    patch_on_import(train.REPORT, reseeding)
+    patch_on_import(train.RESET, around(reset))
+    patch_on_import(train.REPORT, around(report))
 
 
 def count_as_reseeded(session: object) -> None:
-    """Note that the function got its new randomness at the start of its loop."""
+    """Note that no later report needs to reseed the function."""
     vars(session)[_HAS_REPORTED] = True
 
 

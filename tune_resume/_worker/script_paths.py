@@ -18,6 +18,7 @@ _LOSS = "The launch script's paths lead to the project, which is not on this mac
 
 
 def redirect_script_paths(code: Code) -> None:
+    """Change the paths among the globals of each script function that this worker unpickles."""
     absent = [tree for tree in code.trees if not tree.at_origin]
     if code.resumed_at and absent:
         with contained(_LOSS):

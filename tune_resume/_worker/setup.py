@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import dataclasses
 import functools
 import os
 import pickle
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from ray import cloudpickle
 
-from tune_resume._code.edits import output_of
 from tune_resume._code.importer import Finder
 from tune_resume._code.recorded import Code
 from tune_resume._code.tree import Output
 from tune_resume._common.containment import contained
 from tune_resume._ray import hook
-from tune_resume._record.attempt import Attempt
 from tune_resume._record.blobs import Blobs
 from tune_resume._secrets import references
 from tune_resume._worker import uploads
@@ -30,14 +28,20 @@ from tune_resume._worker.registrations import Registrations
 from tune_resume._worker.reseeding import reseed_functions
 from tune_resume._worker.script_paths import redirect_script_paths
 
-_installed, _kept = contextlib.ExitStack(), contextlib.ExitStack()  # a worker's own code, and loaded code
+if TYPE_CHECKING:
+    from tune_resume._record.attempt import Attempt
+
+# Import hooks belong to the process, and these stay until other code takes their place.
+_workers_code = contextlib.ExitStack()
+_loaded_code = contextlib.ExitStack()
 
 
-def _keep(place: contextlib.ExitStack, code: Code) -> Finder:
-    place.close()
-    finder = place.enter_context(code.active())
-    atexit.unregister(place.close)
-    atexit.register(place.close)  # while `sys` is still whole
+def _activate(slot: contextlib.ExitStack, code: Code) -> Finder:
+    """Make this process use `code`, in place of the code that the slot held."""
+    slot.close()
+    finder = slot.enter_context(code.active())
+    atexit.unregister(slot.close)
+    atexit.register(slot.close)  # while `sys` is still whole
     return finder
 
 
@@ -67,31 +71,47 @@ class Setup:
     @classmethod
     def of(cls, attempt: Attempt, blobs: Blobs, sources: dict[str, bool], resumed_at: float = 0.0) -> Setup:
         """Return the setup for an attempt's code alone."""
-        places = tuple(attempt.artifact_places.items())
-        # By value where it must be: the filesystem's class may be defined in the script.
-        setup = cls(
-            cloudpickle.dumps(blobs), sources, attempt.artifacts, places=places, resumed_at=resumed_at
+        from tune_resume._code.edits import output_of  # only now, as workers do not need it
+
+        return cls(
+            cloudpickle.dumps(blobs),  # by value, as the filesystem's class may be defined in the script
+            sources,
+            attempt.artifacts,
+            places=tuple(attempt.artifact_places.items()),
+            resumed_at=resumed_at,
+            output=output_of(attempt, blobs),
         )
-        return dataclasses.replace(setup, output=output_of(attempt, blobs))
 
     @functools.cached_property
     def code(self) -> Code:
+        """The recorded source and artifacts."""
+        # An older record has no `places`, and at most one place with each of its artifacts.
         places = self.places or tuple((place, digest) for digest, place in self.artifacts.items() if place)
-        recorded = self.pickled_blobs, self.sources, self.artifacts, places, self.indexes
-        return Code(*recorded, self.launched, self.resumed_at, output=self.output)
+        return Code(
+            self.pickled_blobs,
+            self.sources,
+            self.artifacts,
+            places,
+            self.indexes,
+            self.launched,
+            self.resumed_at,
+            output=self.output,
+        )
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "code"}
 
     def keep_code(self) -> None:
-        """Put the code in force in this process, until other code takes its place."""
-        _keep(_kept, self.code)
+        """Use the recorded code in this process, until other code takes its place."""
+        _activate(_loaded_code, self.code)
 
     def for_workers(self) -> bytes:
         """Return the pickle that the hook installs. Tune's own registry reaches workers through Ray."""
-        sources = (self.code.blobs.get(digest, "the index of the source") for digest in self.sources)
-        ready = dataclasses.replace(self, registrations=self.registrations.local, indexes=tuple(sources))
-        return pickle.dumps(dataclasses.replace(ready, secrets=references.current().for_workers()))
+        indexes = tuple(self.code.blobs.get(digest, "the index of the source") for digest in self.sources)
+        secrets = references.current().for_workers()
+        return pickle.dumps(
+            replace(self, registrations=self.registrations.local, indexes=indexes, secrets=secrets)
+        )
 
     def install(self) -> None:
         """Set this worker up. This is the worker setup hook.
@@ -104,7 +124,8 @@ class Setup:
             references.use_in_worker(self.secrets)
         for name in self.unset:
             os.environ.pop(name, None)
-        finder = _keep(_installed, self.code)
+
+        finder = _activate(_workers_code, self.code)
         finder.usual_path = None  # Ray has yet to add the driver's folders
         if self.registry_prefix:
             hook.use_registry_prefix(self.registry_prefix)
@@ -117,6 +138,7 @@ class Setup:
         hook.before_first_task(functools.partial(self._finish, finder))
 
     def _finish(self, finder: Finder) -> None:
+        """Take the steps that need the worker's final import path, just before its first task."""
         finder.usual_path = set(sys.path)
         if self.registry_prefix:
             keep_output(self.code)
@@ -132,6 +154,9 @@ class Setup:
 
     def _change_directory(self) -> None:
         for tree in self.code.trees:
-            if (folder := tree.name_of(self.directory)) in tree.folders:
-                return os.chdir(tree.shown(str(folder)))
-        return os.chdir(self.directory) if os.path.isdir(self.directory) else None
+            folder = tree.name_of(self.directory)
+            if folder in tree.folders:
+                os.chdir(tree.shown(folder))
+                return
+        if os.path.isdir(self.directory):
+            os.chdir(self.directory)

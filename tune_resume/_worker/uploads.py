@@ -20,10 +20,12 @@ _METADATA = ".metadata.json"  # which `Checkpoint.set_metadata` may rewrite at a
 _NOTE = "_tune_resume_files"
 _LOSS = "Checkpoints get no checksums, so a resume may not notice damage to them"
 
-_more_checksums: dict[str, int] = {}  # of the save that is under way
-_adding: list[Callable[[Path | None], None]] = []  # to that save
+_AddFiles = Callable[[Path | None], None]
 
+# These belong to the process, as does the patch of Ray that reads them.
 first_steps: list[Callable[[], None]] = []  # these run before each checkpoint is stored
+_more_checksums: dict[str, int] = {}  # of the save that is under way
+_adding: list[_AddFiles] = []  # to that save
 
 
 class Upload(NamedTuple):
@@ -40,7 +42,7 @@ def describe_uploads() -> None:
 
 
 @contextlib.contextmanager
-def with_more_files(add: Callable[[Path | None], None] | None = None) -> Iterator[None]:
+def with_more_files(add: _AddFiles | None = None) -> Iterator[None]:
     """Surround a save that may call `add_file`. `add` gets the checkpoint's folder, if that is local."""
     _adding[:] = [add] if add else []
     try:
@@ -57,10 +59,10 @@ def new_checkpoint(storage: Any, write: Callable[[Path], None]) -> object:
     storage.current_checkpoint_index += 1
     with contextlib.ExitStack() as exits:
         try:
-            is_local = storage.storage_filesystem.type_name == "local"
-            folder = (
-                storage.checkpoint_fs_path if is_local else exits.enter_context(tempfile.TemporaryDirectory())
-            )
+            if storage.storage_filesystem.type_name == "local":
+                folder = storage.checkpoint_fs_path
+            else:
+                folder = exits.enter_context(tempfile.TemporaryDirectory())
             os.makedirs(folder, exist_ok=True)
             write(Path(folder))
         except Exception:
@@ -72,7 +74,7 @@ def new_checkpoint(storage: Any, write: Callable[[Path], None]) -> object:
 
 
 def add_file(name: str, checksum: int) -> None:
-    """Have the checkpoint's checksums cover a file that it needs, and that lies outside its folder."""
+    """Have the checkpoint's checksums include a file that it needs, and that lies outside its folder."""
     _more_checksums[name] = checksum
 
 
@@ -82,12 +84,15 @@ def take_description(checkpoint: object) -> Upload:
 
 
 def _upload(storage: Any, persist: Function, *args: Any, **options: object) -> object:
+    """Store a checkpoint through Ray's `persist`, and attach its `Upload`."""
     from tune_resume._record.folder import Folder, for_writing
 
     for step in first_steps:
         step()
     while _adding:
-        _adding.pop()(Path(args[0].path) if args[0].filesystem.type_name == "local" else None)
+        add = _adding.pop()
+        add(Path(args[0].path) if args[0].filesystem.type_name == "local" else None)
+
     filesystem = writer = storage.storage_filesystem
     with contained("Checkpoints are written to S3 in as many requests as under plain Ray"):
         writer = for_writing(filesystem)
@@ -104,6 +109,7 @@ def _upload(storage: Any, persist: Function, *args: Any, **options: object) -> o
         if not is_in_train_worker():  # whose checkpoint has the parts of other workers too
             _take_back(storage)
         raise
+
     with contained(_LOSS):
         at_hand = uploaded if filesystem.type_name == "local" else args[0]
         folder = Folder.at(at_hand.path, at_hand.filesystem)
