@@ -3,7 +3,7 @@
 import click
 from rich import filesize
 
-from tune_resume._cli.refusals import reading, reported
+from tune_resume._cli.common import reading, reported
 from tune_resume._cli.reports.leftovers import leftovers_of
 from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import Screen, short_path

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tune_resume._cli.common import json_option, launch_option, reading, reported
 from tune_resume._cli.options import attempt_numbered
-from tune_resume._cli.refusals import json_option, launch_option, reading, reported
 from tune_resume._cli.screen import Screen, counted, print_json, short_path
 from tune_resume._experiment.locate import find_record
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tune_resume._cli.common import PROBLEM, all_option, json_option, launch_option, reading, reported
 from tune_resume._cli.options import allowed_options, choices_options
-from tune_resume._cli.refusals import PROBLEM, all_option, json_option, launch_option, reading, reported
 from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import MOST_ROWS, Screen, counted, print_json, short_path, short_time
 from tune_resume._experiment.locate import find_experiment

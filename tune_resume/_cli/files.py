@@ -2,7 +2,7 @@
 
 import click
 
-from tune_resume._cli.refusals import json_option, launch_option, reading, reported
+from tune_resume._cli.common import json_option, launch_option, reading, reported
 from tune_resume._cli.screen import Screen, counted, print_json, short_path
 from tune_resume._experiment.locate import find_record
 from tune_resume._record.source import Source

@@ -3,8 +3,8 @@
 import click
 
 from tune_resume import forking
+from tune_resume._cli.common import json_option, launch_option, reading, reported
 from tune_resume._cli.options import checkpoint_options
-from tune_resume._cli.refusals import json_option, launch_option, reading, reported
 from tune_resume._cli.reports.overview import overview
 from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import Screen, print_json

@@ -2,8 +2,8 @@
 
 import click
 
+from tune_resume._cli.common import launch_option, reading, reported
 from tune_resume._cli.options import attempt_numbered
-from tune_resume._cli.refusals import launch_option, reading, reported
 from tune_resume._cli.screen import Screen
 from tune_resume._experiment.locate import find_record
 

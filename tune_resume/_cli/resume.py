@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from tune_resume._cli import options
-from tune_resume._cli.refusals import PROBLEM, launch_option, reading, reported
+from tune_resume._cli.common import PROBLEM, launch_option, reading, reported
 from tune_resume._cli.reports.overview import overview
 from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import Screen

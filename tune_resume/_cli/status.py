@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import click
 from rich import filesize
 
-from tune_resume._cli.refusals import (
+from tune_resume._cli.common import (
     PROBLEM,
     all_option,
     error_fields,
