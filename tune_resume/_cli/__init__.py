@@ -1,4 +1,8 @@
-"""The `tune-resume` command. Only `resume` imports Ray."""
+"""The `tune-resume` command.
+
+Each subcommand is a module of the same name. It reads the experiment, builds a report from `reports`, and
+prints that report as JSON or through `screen`. Only `resume` imports Ray, which takes seconds.
+"""
 
 import importlib
 
@@ -10,14 +14,16 @@ _COMMANDS = ("clean", "diff", "doctor", "files", "fork", "requirements", "resume
 
 
 class _Commands(click.Group):
-    """Imports only the command that runs, since imports are most of what `status` takes."""
+    """A group that imports only the command that runs, since imports take most of the time of `status`."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For an unknown name, click needs all the commands to suggest one.
+        names = [cmd_name] if cmd_name in _COMMANDS else _COMMANDS
         with collected_rarely():
-            for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:  # click suggests from these
+            for name in names:
                 self.add_command(getattr(importlib.import_module(f"{__name__}.{name}"), name))
         return super().get_command(ctx, cmd_name)
 

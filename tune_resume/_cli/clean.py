@@ -16,19 +16,23 @@ from tune_resume._experiment.locate import find_experiment
 def clean(path: str, yes: bool) -> None:
     """Delete what is set aside or unused, after listing it and asking."""
     with reported(), reading(path):
-        progress, screen = Progress.read(find_experiment(path), verify=False), Screen()
+        progress = Progress.read(find_experiment(path), verify=False)
         experiment = progress.journaled
-        leftovers, shown = leftovers_of(experiment, bool(progress.driver)), short_path(str(experiment.folder))
-        if progress.driver and experiment.latest:  # it may be adding to its own
-            own = experiment.record.replaced.root
-            leftovers = [one for one in leftovers if experiment.folder.path(one.path) != own]
+        leftovers = leftovers_of(experiment, is_running=bool(progress.driver))
+        if progress.driver and experiment.latest:  # the driver may still be adding to its attempt's folder
+            in_use = experiment.record.replaced.root
+            leftovers = [item for item in leftovers if experiment.folder.path(item.path) != in_use]
+
+        screen = Screen()
+        shown = short_path(str(experiment.folder))
         if not leftovers:
             screen.say(f"{shown} has nothing to delete.")
             return
-        total = filesize.decimal(sum(one.bytes for one in leftovers))
+        total = filesize.decimal(sum(item.bytes for item in leftovers))
         screen.say(f"{shown} has {total} set aside", "bold")
-        screen.table(("size", "folder"), [(filesize.decimal(one.bytes), one.path) for one in leftovers], 0)
+        screen.table(("size", "folder"), [(filesize.decimal(item.bytes), item.path) for item in leftovers], 0)
         screen.say("No resume needs these. They hold what trials went back from, or what no checkpoint uses.")
+
         if not yes:
             click.confirm("Delete them for good?", abort=True)
         for leftover in leftovers:

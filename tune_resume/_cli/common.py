@@ -1,4 +1,4 @@
-"""The commands share these options, and this way to turn an error into a message and an exit code."""
+"""The options that most commands share, and the way in which an error becomes a message and an exit code."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,10 +8,14 @@ import click
 from tune_resume._cli.screen import Screen, print_json
 from tune_resume._common.garbage import collected_rarely
 from tune_resume._common.wording import for_the_command
+from tune_resume._record.attempt import Attempt
 from tune_resume._record.folder import malformed_as_damage, storage_errors, without_credentials
+from tune_resume._record.record import Record
 from tune_resume.errors import ExperimentNotFound, ResumeError
 
-PROBLEM, WRONG_USAGE = 1, 2  # exit codes
+# The exit codes.
+PROBLEM = 1
+WRONG_USAGE = 2
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 launch_option = click.option(
@@ -22,6 +26,17 @@ launch_option = click.option(
     help="Which launch, in a folder that was launched into again. Default: the one that ran last.",
 )
 all_option = click.option("--all", "show_all", is_flag=True, help="List everything, even in a large sweep.")
+
+
+def attempt_numbered(record: Record, number: int | None, option: str) -> Attempt:
+    """Return the attempt that an option names, or the newest attempt if the option was not given."""
+    if number is None:
+        return record.latest
+    attempts = {attempt.number: attempt for attempt in record.attempts}
+    if number not in attempts:
+        message = f"there is no attempt {number}. The record has {', '.join(map(str, attempts))}."
+        raise click.BadParameter(message, param_hint=option)
+    return attempts[number]
 
 
 @contextlib.contextmanager
@@ -49,4 +64,5 @@ def reading(path: str) -> Iterator[None]:
 
 
 def error_fields(error: ResumeError) -> dict[str, object]:
+    """Return an error as `--json` prints it."""
     return {"error": type(error).__name__, "problems": error.problems}

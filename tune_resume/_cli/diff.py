@@ -1,19 +1,13 @@
 """`tune-resume diff` compares recorded source with the project or another attempt, or exports it."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from tune_resume._cli.common import json_option, launch_option, reading, reported
-from tune_resume._cli.options import attempt_numbered
+from tune_resume._cli.common import attempt_numbered, json_option, launch_option, reading, reported
 from tune_resume._cli.screen import Screen, counted, print_json, short_path
+from tune_resume._code.comparison import Difference, compare, export
 from tune_resume._experiment.locate import find_record
-
-if TYPE_CHECKING:
-    from tune_resume._code.comparison import Difference
 
 _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -47,15 +41,14 @@ def diff(
     as_json: bool,
 ) -> None:
     """Compare the recorded source with the project, or export it."""
-    from tune_resume._code.comparison import compare, export  # here, so that `status` starts sooner
-
     if sum(option is not None for option in (new, project, destination)) > 1:
         raise click.UsageError("--to, --project and --export exclude each other. Give one of them.")
     if new is not None and old is None:
         raise click.UsageError("--to needs --from: name both attempts.")
+
     with reported(as_json), reading(path):
         record = find_record(path, launch)
-        attempt = record.latest if old is None else attempt_numbered(record, old, "--from")
+        attempt = attempt_numbered(record, old, "--from")
         if destination:
             destination = destination.expanduser().resolve()
             files = export(record, attempt, destination)
@@ -65,6 +58,7 @@ def diff(
                 where = short_path(destination.as_posix())
                 Screen().say(f"Wrote {counted(len(files), 'file')} of attempt {attempt.number} to {where}.")
             return
+
         other = None if new is None else attempt_numbered(record, new, "--to")
         differences = compare(record, attempt, other, project)
         if as_json:
@@ -79,7 +73,8 @@ def _show(differences: list[Difference], old: int, new: str) -> None:
         if not difference.patch:
             kind = "binary or large" if difference.patch is None else "empty"
             screen.verbatim(f"The {kind} file {difference.file} was {difference.change}.", "bold")
-        for line in (difference.patch or "").split("\n")[:-1]:
+            continue
+        for line in difference.patch.split("\n")[:-1]:
             screen.verbatim(line, "bold" if line[:4] in ("--- ", "+++ ") else _LINE_STYLES.get(line[:1], ""))
-    # Not on standard output, which is a patch.
+    # Standard output must stay a valid patch.
     Screen(stderr=True).say(f"Between attempt {old} and {new}: {counted(len(differences), 'changed file')}.")

@@ -2,9 +2,9 @@
 
 import click
 
-from tune_resume._cli.common import launch_option, reading, reported
-from tune_resume._cli.options import attempt_numbered
+from tune_resume._cli.common import attempt_numbered, launch_option, reading, reported
 from tune_resume._cli.screen import Screen
+from tune_resume._environment.requirements import requirements_of
 from tune_resume._experiment.locate import find_record
 
 
@@ -14,14 +14,13 @@ from tune_resume._experiment.locate import find_record
 @click.option("--from", "number", type=int, metavar="ATTEMPT", help="Whose packages. Default: the newest's.")
 def requirements(path: str, launch: int | None, number: int | None) -> None:
     """Print the packages that it ran with, for pip or uv to install."""
-    from tune_resume._environment.requirements import requirements_of  # here, so that `status` starts sooner
-
     with reported(), reading(path):
-        record = find_record(path, launch)
-        attempt = record.latest if number is None else attempt_numbered(record, number, "--from")
+        attempt = attempt_numbered(find_record(path, launch), number, "--from")
         lines = list(requirements_of(attempt))
     click.echo("\n".join(lines))
-    # The file is seldom read before it is installed.
+
+    # Warn here, because users seldom read the file before they install it.
     screen = Screen(stderr=True)
-    for line in (line for line in lines if " @ " in line):
-        screen.say(f"{line} is not from a package index. Install it only if you trust that address.")
+    for line in lines:
+        if " @ " in line:
+            screen.say(f"{line} is not from a package index. Install it only if you trust that address.")

@@ -11,7 +11,7 @@ import click
 
 from tune_resume._cli import options
 from tune_resume._cli.common import PROBLEM, launch_option, reading, reported
-from tune_resume._cli.reports.overview import overview
+from tune_resume._cli.reports.overview import overview_of
 from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import Screen
 from tune_resume._cli.status import show_overview
@@ -113,6 +113,7 @@ def resume(
         sys.path.insert(0, os.getcwd())  # as under `python -m`
         for module in modules:
             _imported(module, "--import")
+
         _fit(
             path,
             address,
@@ -126,11 +127,11 @@ def resume(
             **changes,
         )
         with reading(path):
-            summary = overview(Progress.read(experiment))
-    screen = Screen()
-    screen.say()
-    show_overview(screen, summary)
-    if not summary.is_fine:
+            overview = overview_of(Progress.read(experiment))
+
+    Screen().say()
+    show_overview(overview)
+    if not overview.is_fine:
         raise SystemExit(PROBLEM)
 
 
@@ -154,8 +155,9 @@ def _fit(path: str, address: str | None, registry: str | None, **arguments: Any)
 
 
 def _find_trainable(name: str) -> object:
+    """Return the object that "module:name" means, or a registered name as it is."""
     module_name, colon, attribute = name.partition(":")
-    if not colon:  # a registered name
+    if not colon:
         return name
     module = _imported(module_name, "--trainable")
     if not hasattr(module, attribute):
@@ -165,6 +167,7 @@ def _find_trainable(name: str) -> object:
 
 
 def _imported(name: str, option: str) -> object:
+    """Import a module that `option` gave by its name or by its file's relative path."""
     try:
         return importlib.import_module(".".join(PurePath(name.removesuffix(".py")).parts))
     except Exception as error:  # the user's module may raise anything
@@ -173,7 +176,7 @@ def _imported(name: str, option: str) -> object:
 
 
 class _ScreenHandler(logging.Handler):
-    """Prints the library's messages as the command prints its own."""
+    """A handler that prints the library's log messages as the command prints its own."""
 
     def emit(self, record: logging.LogRecord) -> None:
         Screen(stderr=True).say(record.getMessage(), label="tune-resume")

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from rich.console import Console, JustifyMethod
@@ -33,17 +33,17 @@ _CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\u
 
 
 class Screen:
-    """Prints text that fits a terminal and stays plain in a pipe. It interprets no markup."""
+    """A printer whose text fits a terminal and stays plain in a pipe. It interprets no markup."""
 
     def __init__(self, *, stderr: bool = False) -> None:
         stream = sys.stderr if stderr else sys.stdout
         if isinstance(stream, io.TextIOWrapper):
             # A patch must keep its line ends, which Windows would change.
             stream.reconfigure(errors="backslashreplace", newline=None if stream.isatty() else "\n")
-        has_edge = stream.isatty() or "COLUMNS" in os.environ
+        has_width = stream.isatty() or "COLUMNS" in os.environ
         self._console = Console(
             file=stream,
-            width=None if has_edge else _PIPE_WIDTH,
+            width=None if has_width else _PIPE_WIDTH,
             color_system=None if os.environ.get("NO_COLOR") else "auto",
         )
         self.is_ascii = self._console.options.ascii_only
@@ -51,19 +51,22 @@ class Screen:
     def say(self, text: str = "", style: str = "", *, indent: int = 0, label: str = "") -> None:
         """Print prose. It is wrapped only between words, so that a path can still be copied."""
         margin = " " * indent
+        if label:
+            text = f"{label}: {text}"
         for line in text.split("\n"):
-            pieces = textwrap.wrap(
-                f"{label}: " * bool(label) + _escaped(line),
+            wrapped = textwrap.fill(
+                _escaped(line),
                 max(self._console.width, 20),
                 initial_indent=margin,
                 subsequent_indent=" " * (indent + 2) if label else margin,
                 break_long_words=False,
                 break_on_hyphens=False,
             )
-            shown = Text("\n".join(pieces), style)
+            shown = Text(wrapped, style)
             if label:
                 shown.stylize(STYLES.get(label, "bold"), indent, indent + len(label))
-                margin, label = " " * (indent + 2), ""
+                margin += "  "  # further lines hang under the labelled one
+                label = ""
             self._console.print(shown, soft_wrap=True)
 
     def verbatim(self, line: str, style: str = "") -> None:
@@ -87,6 +90,8 @@ class Screen:
         for row in rows:
             cells = ("-" if cell is None else _escaped(str(cell)) for cell in row)
             table.add_row(*(Text(cell, STYLES.get(cell, "")) for cell in cells))
+
+        # Render line by line, to indent the table and to leave no spaces at the ends of its lines.
         options = self._console.options.update_width(max(self._console.width - 2, 20))
         for segments in self._console.render_lines(table, options, pad=False):
             line = Text.assemble("  ", *((segment.text, segment.style or "") for segment in segments))
@@ -95,6 +100,7 @@ class Screen:
 
 
 def print_json(value: object) -> None:
+    """Print a value as one line of strict JSON, with each dataclass as an object of its fields."""
     sys.stdout.write(json.dumps(value, default=vars, allow_nan=False) + "\n")
 
 
@@ -118,4 +124,10 @@ def short_time(iso: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Return a phrase such as "1 trial" or "2,000 trials"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def counts_in_words(counts: Mapping[str, int | None]) -> str:
+    """Return a phrase such as "3 finished, 1 failed" for the counts that are above zero."""
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "none"

@@ -1,4 +1,4 @@
-"""A value typed for a config key is read by the type of the value that the key has now."""
+"""Parse the value of a `--config` key by the type that the key has now, and refuse what is ambiguous."""
 
 import ast
 import contextlib
@@ -8,56 +8,72 @@ from typing import NoReturn
 
 import click
 
-UNKNOWN = object()  # the value of a key that the config lacks
+UNKNOWN = object()  # the value of a key that the config lacks, or of text that is no literal
 
 _BOOLEANS = {"true": True, "false": False}
 _SWITCHES = {"yes": True, "y": True, "on": True, "no": False, "n": False, "off": False}
-_NOTHING = ("none", "null")
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\u2212", "''\"\"-")  # as word processors write them
 
 
 def parse_value(key: str, text: str, current: object) -> object:
     """Return what `text` means for a key. Quotes always make text, and `None` or `null` makes None."""
     plain = text.translate(_QUOTES)
-    literal, word = _literal(plain), plain.lower()
+    literal = _literal(plain)
+    word = plain.lower()
     if isinstance(literal, str) or literal is None:
         return literal
     if plain.startswith(("[", "{", "(")) and not (is_text(current) and literal is UNKNOWN):
         return _collection(key, text, literal, current)
     if is_text(current):
         return text
-    if word in _NOTHING:
-        return None if current is not UNKNOWN else _refuse(key, text, "has no value yet", "None")
+    if word in ("none", "null"):
+        if current is UNKNOWN:
+            _refuse(key, text, "has no value yet", "None")
+        return None
+
     if isinstance(current, bool):
         choices = _BOOLEANS | _SWITCHES | {"1": True, "0": False}
-        return choices[word] if word in choices else _refuse(key, text, f"is {current}", "true or false")
+        if word not in choices:
+            _refuse(key, text, f"is {current}", "true or false")
+        return choices[word]
+
+    number = parse_number(plain)
     if isinstance(current, int | float):
-        if (number := parse_number(plain)) is None:
+        if number is None:
             _refuse(key, text, f"is {current}", "a number")
-        # A fraction stays one, as a key that is 0 may well take 0.01.
+        # A fraction stays a fraction, since a key that is 0 may well take 0.01.
         is_whole = isinstance(number, int) or number.is_integer()
-        return int(number) if is_whole and isinstance(current, int) else float(number or 0)
+        return int(number) if is_whole and isinstance(current, int) else float(number or 0)  # not -0.0
     if isinstance(current, list | dict):
         return _collection(key, text, literal, current)
+
+    # The key has no type to go by.
     if word in _SWITCHES:
         _refuse(key, text, "has no value yet", "true or false")
-    found = (_BOOLEANS.get(word), parse_number(plain), None if literal is UNKNOWN else literal)
-    return next((value for value in found if value is not None), text)
+    if word in _BOOLEANS:
+        return _BOOLEANS[word]
+    if number is not None:
+        return number
+    return text if literal is UNKNOWN else literal
 
 
 def is_text(current: object) -> bool:
-    return isinstance(current, str) and current != "auto"  # which stands for a number in RLlib
+    """Tell whether a key with this value takes text. In RLlib, "auto" stands for a number."""
+    return isinstance(current, str) and current != "auto"
 
 
 def parse_number(text: str) -> float | None:
+    """Return the int or the float that the text spells, or None. NaN counts as no number."""
     for kind in (int, float):
         with contextlib.suppress(ValueError, OverflowError):
-            if not math.isnan(value := kind(text.translate(_QUOTES))):
+            value = kind(text.translate(_QUOTES))
+            if not math.isnan(value):
                 return value
     return None
 
 
 def _collection(key: str, text: str, literal: object, current: object) -> object:
+    """Return the literal if it is a list or a dict that fits the key, and refuse it otherwise."""
     if not isinstance(literal, list | tuple | dict | set):
         example = '{"size": 64}' if isinstance(current, dict) else "[64, 64]"
         raise click.BadParameter(
@@ -70,6 +86,7 @@ def _collection(key: str, text: str, literal: object, current: object) -> object
 
 
 def _literal(text: str) -> object:
+    """Return the value that the text spells in JSON or in Python, or `UNKNOWN`."""
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(text)
     with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

@@ -1,4 +1,8 @@
-"""What `doctor` adds to the problems: guesses from the JSON at what a resume loads, or cannot know."""
+"""The findings that only `doctor` reports.
+
+A resume finds its problems by loading the pickles. `doctor` loads none, so it estimates the same problems
+from the JSON files. It also warns of what a resume cannot know to be wrong, such as a path that has moved.
+"""
 
 import contextlib
 import os
@@ -27,33 +31,37 @@ def advice_on(experiment: Experiment, will_run: bool) -> Iterator[Problem]:
     if last := experiment.latest:
         yield from _unresolved_names(experiment, last, will_run)
         yield from _environment(experiment, last, will_run)
+        if last.named and will_run:
+            text = f"A resume is refused without {described(last.named)}. {how_to_make()}"
+            yield Problem("warning", "actors", text)
     else:
         yield from _without_record(experiment.trainable, trials)
-    if last and last.named and will_run:
-        text = f"A resume is refused without {described(last.named)}. {how_to_make()}"
-        yield Problem("warning", "actors", text)
+
     if experiment.tune_state:
         text = "Tune names each trial's checkpoint in a pickle, so the plan is an estimate from the folders."
         yield Problem("unverified", "plan", text)
     yield from _lost_paths(trials, experiment.record.attempts)
-    if last.run.rllib if last else any("env" in trial.config for trial in trials):
+    is_rllib = last.run.rllib if last else any("env" in trial.config for trial in trials)
+    if is_rllib:
         yield from _rllib_state(experiment, trials)
 
 
 def _environment(experiment: Experiment, last: Attempt, will_run: bool) -> Iterator[Problem]:
     secrets = secrets_of(last, experiment.folder)
-    named: list[str] = []
-    if will_run and not last.loop:  # a loop's script brings its own
+    settled = {*os.environ, *secrets.values}  # the variables that need no further warning
+    if will_run and not last.loop:  # a loop's script supplies its own secrets
         points = [trial.points[-1] for trial in experiment.in_order() if not trial.has_finished]
         yield from lacking_secrets(experiment, secrets, points)
-        named = last.environment.needed_variables
-    yield from unset_variables(last.environment.withheld_variables, {*os.environ, *secrets.values, *named})
+        settled.update(last.environment.needed_variables)
+    yield from unset_variables(last.environment.withheld_variables, settled)
 
 
 def _unresolved_names(experiment: Experiment, last: Attempt, will_run: bool) -> Iterator[Problem]:
-    for need in (Need(*entry.split("/", 1)) for entry in last.unresolved):
+    for entry in last.unresolved:
+        need = Need(*entry.split("/", 1))
         known = last.names.get(need.category, [])
-        known = known + last.names.get("gymnasium", []) if need.category == "env" else known
+        if need.category == "env":
+            known = known + last.names.get("gymnasium", [])
         if need.name not in known:  # else a resume has registered it since
             refusal = need.explain("The experiment", "not recorded", known, when_to_register())
             problem = missing_name(experiment, need, refusal)
@@ -66,31 +74,32 @@ def _without_record(trainable: str, trials: list[TrialState]) -> Iterator[Proble
         "how many trials are left to create, or whether it still runs. A resume records it."
     )
     yield Problem("unverified", "record", text)
-    configs = [trial.config for trial in trials if "env" in trial.config]
-    needs = dict.fromkeys([Need("trainable", trainable), *(n for c in configs for n in needs_of(c))])
+
+    needs = [Need("trainable", trainable)]
+    for trial in trials:
+        if "env" in trial.config:
+            needs += needs_of(trial.config)
+    names = tuple(f"{need.category} {need.name!r}" for need in dict.fromkeys(needs))
     text = "The resuming process must register these names, unless RLlib or gymnasium knows them."
-    yield Problem("unverified", "names", text, tuple(f"{need.category} {need.name!r}" for need in needs))
+    yield Problem("unverified", "names", text, names)
 
 
 def _lost_paths(trials: list[TrialState], attempts: list[Attempt]) -> Iterator[Problem]:
     paths = dict.fromkeys(pair for trial in trials for pair in _paths_in(_config_of(trial), ()))
-    # A trial that has not reported since an override still shows the old value.
     changes = [change for attempt in attempts for change in attempt.requested.changes]
-    lost = tuple(
-        f"{'.'.join(keys)} = {path}"
-        for keys, path in paths
-        if not os.path.exists(os.path.expanduser(path))
-        and not any(change.startswith(f"config[{'/'.join(keys)}]: {path!r} ") for change in changes)
-    )
+    lost = []
+    for keys, path in paths:
+        # A trial that has not reported since an override still shows the old value.
+        is_overridden = any(change.startswith(f"config[{'/'.join(keys)}]: {path!r} ") for change in changes)
+        if not is_overridden and not os.path.exists(os.path.expanduser(path)):
+            lost.append(f"{'.'.join(keys)} = {path}")
     if lost:
-        text = (
-            "These paths in the config do not exist on this machine. If they have moved, use "
-            f"{option('config')}."
-        )
-        yield Problem("warning", "paths", text, lost)
+        text = "These paths in the config do not exist on this machine."
+        yield Problem("warning", "paths", f"{text} If they have moved, use {option('config')}.", tuple(lost))
 
 
 def _paths_in(value: object, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield each absolute path in a config, with the keys that lead to it."""
     if isinstance(value, str) and _ABSOLUTE_PATH.fullmatch(value):
         yield keys, value
     elif isinstance(value, dict):
@@ -102,18 +111,29 @@ def _paths_in(value: object, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str,
 
 
 def _rllib_state(experiment: Experiment, trials: list[TrialState]) -> Iterator[Problem]:
-    name, option = experiment.trainable, experiment.latest.options["state"] if experiment.latest else "off"
-    saved = [trial for trial in trials if trial.points[-1].checkpoint]
-    whole = [trial for trial in saved if MANIFEST in trial.points[-1].files]
-    partial = (
-        trials if option == "off" else [trial for trial in saved if MANIFEST not in trial.points[-1].files]
-    )
-    if lines := dict.fromkeys(line for trial in whole for line in _not_carried(experiment, trial)):
-        yield Problem("warning", "state", f"Checkpoints lack a part of the state. {_SEE}", tuple(lines))
+    """Yield warnings of the parts of an algorithm's state that its checkpoints lack."""
+    name = experiment.trainable
+    state_option = experiment.latest.options["state"] if experiment.latest else "off"
+    not_carried: list[str] = []
+    partial = []  # the trials whose checkpoints hold only what RLlib saves
+    for trial in trials:
+        point = trial.points[-1]
+        if point.checkpoint and MANIFEST in point.files:
+            with contextlib.suppress(DamagedRecord):  # the plan passes such a checkpoint over, and says so
+                not_carried += map(str, manifest_of(experiment.folder / point.checkpoint).not_carried)
+        elif point.checkpoint:
+            partial.append(trial)
+    if state_option == "off":
+        partial = trials
+
+    if not_carried:
+        lines = tuple(dict.fromkeys(not_carried))
+        yield Problem("warning", "state", f"Checkpoints lack a part of the state. {_SEE}", lines)
     if partial:
         text = "Checkpoints hold only what RLlib saves, so a resume from them is not exact."
         yield Problem("warning", "state", f"{text} {_SEE}")
-    if any(_loses_buffer(name, trial) for trial in (partial if option == "whole" else trials)):
+    without_buffer = partial if state_option == "whole" else trials
+    if any(_loses_buffer(name, trial) for trial in without_buffer):
         text = f"Unless {name} saves it itself, the replay buffer is not in the checkpoints and starts empty."
         yield Problem("warning", "replay buffer", f"{text} {_SEE}")
     if any(_config_of(trial).get("env_task_fn") not in (None, -1) for trial in partial):
@@ -121,13 +141,8 @@ def _rllib_state(experiment: Experiment, trials: list[TrialState]) -> Iterator[P
         yield Problem("warning", "curriculum", f"{text} {_SEE}")
 
 
-def _not_carried(experiment: Experiment, trial: TrialState) -> Iterator[str]:
-    checkpoint = experiment.folder / str(trial.points[-1].checkpoint)
-    with contextlib.suppress(DamagedRecord):  # the plan passes such a checkpoint over, and says so
-        yield from map(str, manifest_of(checkpoint).not_carried)
-
-
 def _loses_buffer(trainable: str, trial: TrialState) -> bool:
+    """Tell whether the trial has a replay buffer that RLlib's own checkpoint leaves out."""
     config = _config_of(trial)
     buffer = config.get("replay_buffer_config", trainable in ("DQN", "SAC"))
     if not buffer or (isinstance(buffer, dict) and buffer.get("no_local_replay_buffer")):

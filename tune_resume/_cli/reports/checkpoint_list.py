@@ -1,7 +1,6 @@
 """The checkpoints of one trial. The fields are those of `tune-resume status --trial ID --json`."""
 
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from tune_resume._checkpoints.names import PIECES, given_up_mark, index_of
@@ -9,8 +8,8 @@ from tune_resume._checkpoints.state_files import STATE, carries_state, manifest_
 from tune_resume._cli.reports.progress import Progress
 from tune_resume._experiment.catalog import Catalog, Saved
 from tune_resume._experiment.choice import CheckpointChoice
+from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.trial_status import default_metric, number_at
-from tune_resume._record.folder import Folder
 from tune_resume.errors import DamagedRecord
 
 
@@ -38,39 +37,44 @@ class CheckpointList:
 
 
 def list_checkpoints(progress: Progress, trial_id: str, metric: str | None = None) -> CheckpointList:
-    """List a trial's checkpoints with `metric`, or with the experiment's own."""
-    experiment, metric = progress.experiment, metric or default_metric(progress.experiment)
-    files, sizes = experiment.files, Counter[str]()
-    for name, size in files.items():
+    """List a trial's checkpoints with their values of `metric`, or of the experiment's own metric."""
+    experiment = progress.experiment
+    metric = metric or default_metric(experiment)
+    sizes = Counter[str]()  # by "trial/checkpoint"
+    for name, size in experiment.files.items():
         sizes["/".join(name.split("/")[:2])] += size
+
     # Without a journal, only the trials' folders tell which metrics go with which checkpoint.
     catalog = Catalog.of(experiment) if experiment.latest else Catalog.read(experiment.folder)
     entry = CheckpointChoice(trial_id, metric=metric).trial_in(catalog)
+    by_path = {saved.path: saved for saved in entry.checkpoints}  # a new config repeats a checkpoint
     listed = [
         ListedCheckpoint(
-            saved.path,
+            path,
             saved.metrics.get("training_iteration"),
             number_at(saved.metrics, metric or ""),
-            sizes[saved.path],
-            _is_whole(experiment.folder, saved, files),
+            sizes[path],
+            _is_whole(experiment, saved),
         )
-        for saved in {one.path: one for one in entry.checkpoints}.values()  # a new config repeats one
+        for path, saved in by_path.items()
     ]
-    known = experiment.trials.get(entry.id)
-    state = progress.condition_of(known) if known else "unfinished"
+
+    trial = experiment.trials.get(entry.id)
+    state = progress.state_of(trial) if trial else "unfinished"
     iteration = int(entry.last_result.get("training_iteration", 0))
     return CheckpointList(str(experiment.folder), entry.id, state, iteration, metric, listed)
 
 
-def _is_whole(experiment: Folder, saved: Saved, files: Collection[str]) -> bool | None:
-    """It goes by the listing. `doctor` reads the pieces of the checkpoint that a resume would take."""
+def _is_whole(experiment: Experiment, saved: Saved) -> bool | None:
+    """Tell by the listing whether a checkpoint has all of its state. Only `doctor` reads the pieces."""
+    files = experiment.files
     if f"{saved.path}/{STATE}" not in files and not (saved.point and carries_state(saved.point.files)):
         return None
     pieces = f"{saved.path.rpartition('/')[0]}/{PIECES}"
     if f"{pieces}/{given_up_mark(index_of(saved.path))}" in files:
         return False
     try:
-        manifest = manifest_of(experiment / saved.path)
+        manifest = manifest_of(experiment.folder / saved.path)
     except DamagedRecord:
         return False
     return not manifest.is_partial and all(f"{pieces}/{name}" in files for name in manifest.pieces)

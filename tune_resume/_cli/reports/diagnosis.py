@@ -1,18 +1,12 @@
 """Whether an experiment will resume, and how. The fields are those of `tune-resume doctor --json`."""
 
-import contextlib
-import dataclasses
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tune_resume._cli.reports.advice import advice_on
 from tune_resume._cli.reports.failures import FailureGroup, failure_groups
 from tune_resume._cli.reports.progress import Progress
 from tune_resume._plan.plan import Choices, TrialPlan, plan_resume
-from tune_resume._plan.problems import NOTHING_ALLOWED, Allowed, Problem, problems_of, run_it_again
-from tune_resume._record.record import Record
-from tune_resume._record.source import Source
-from tune_resume.errors import ResumeError
+from tune_resume._plan.problems import Allowed, Problem, problems_of, run_it_again
 
 
 @dataclass(frozen=True)
@@ -24,13 +18,13 @@ class Step:
     checkpoint: str | None
     iteration: int | None  # None where Tune's files do not tell
     repeats: int | None  # iterations that were reported after the checkpoint
-    set_aside: tuple[str, ...]
+    set_aside: list[str]
     rewrite_logs: bool
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """All that `doctor` has to say of an experiment."""
+    """Everything that `doctor` shows of an experiment."""
 
     experiment: str
     verdict: str  # "refused", "running", "resumes" or "nothing to resume"
@@ -45,49 +39,57 @@ class Diagnosis:
 
     @property
     def is_fine(self) -> bool:
+        """Whether the command exits with 0."""
         return self.verdict != "refused" and not self.failed_trials
 
 
-def diagnose(progress: Progress, choices: Choices, allowed: Allowed = NOTHING_ALLOWED) -> Diagnosis:
+def diagnose(progress: Progress, choices: Choices, allowed: Allowed) -> Diagnosis:
     """Plan a resume as `safe_restore` would, and find its problems, without unpickling anything."""
-    experiment, is_verified = progress.experiment, not progress.experiment.tune_state
-    choices = dataclasses.replace(choices, reopen=set(experiment.unacted.requested.reopens))
+    experiment = progress.experiment
+    choices = replace(choices, reopen=set(experiment.unacted.requested.reopens))
+    notes = []
     if experiment.loop:
         choices = Choices(resume_errored=True)  # as its script does
-    notes = [run_it_again(experiment)] if experiment.loop else []
+        notes.append(run_it_again(experiment))
+
     # A live driver may delete a checkpoint while it is being read.
     plan = plan_resume(experiment, choices, reads_files=not progress.driver)
     will_run = progress.creates_trials or any(trial.runs for trial in plan.trials)
     problems = [*problems_of(experiment, allowed=allowed), *advice_on(experiment, will_run)]
+
     if any(problem.level == "problem" for problem in problems):
         verdict = "refused"
+    elif progress.driver:
+        verdict = "running"
     else:
-        verdict = "running" if progress.driver else "resumes" if will_run else "nothing to resume"
+        verdict = "resumes" if will_run else "nothing to resume"
+
     return Diagnosis(
         experiment=str(experiment.folder),
         verdict=verdict,
-        verified=is_verified and not any(problem.topic == "ray" for problem in problems),
+        verified=not experiment.tune_state and not any(problem.topic == "ray" for problem in problems),
         driver=str(progress.driver) if progress.driver else None,
         failed_trials=sum(trial.has_failed for trial in experiment.in_order()),
         trials_to_create=progress.trials_to_create,
         plan=[_step(trial) for trial in plan.trials],
         notes=(*notes, *plan.notes),
         findings=problems,
-        failures=failure_groups(progress, experiment.files, list(_origins(experiment.record))),
+        failures=failure_groups(progress),
     )
 
 
 def _step(plan: TrialPlan) -> Step:
-    point = plan.point
-    iteration = int(point.iteration) or None if point.checkpoint else 0
-    repeats = None if iteration is None else max(plan.trial.iteration - iteration, 0)
-    repeats = repeats if plan.runs else 0
-    ends = (f"{plan.trial.folder}/{name}" for name in (plan.logs.shortened if plan.logs else ()))
-    repairs = tuple(sorted([*plan.set_aside, *ends])), plan.logs is not None and bool(plan.trial.rows)
-    return Step(str(plan.trial.id), plan.action, point.checkpoint, iteration, repeats, *repairs)
+    trial = plan.trial
+    checkpoint = plan.point.checkpoint
+    iteration: int | None = 0
+    if checkpoint:
+        iteration = int(plan.point.iteration) or None  # an estimated point has 0 where the files do not tell
+    repeats: int | None = 0
+    if plan.runs:
+        repeats = None if iteration is None else max(trial.iteration - iteration, 0)
 
-
-def _origins(record: Record) -> Iterator[str]:
-    for digest in {digest for attempt in record.attempts for digest in attempt.sources}:
-        with contextlib.suppress(ResumeError):  # reported as damage, if a resume needs it
-            yield Source.read(digest, record.blobs).origin
+    set_aside = list(plan.set_aside)
+    if plan.logs:
+        set_aside += [f"{trial.folder}/{name}" for name in plan.logs.shortened]
+    rewrite_logs = plan.logs is not None and bool(trial.rows)
+    return Step(str(trial.id), plan.action, checkpoint, iteration, repeats, sorted(set_aside), rewrite_logs)

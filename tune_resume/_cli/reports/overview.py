@@ -1,4 +1,4 @@
-"""An experiment at a glance. The fields are those of `tune-resume status --json`."""
+"""The summary of an experiment. The fields are those of `tune-resume status --json`."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ class LaunchOverview:
 
 @dataclass(frozen=True)
 class Overview:
-    """All that `status` has to say of an experiment."""
+    """Everything that `status` shows of an experiment."""
 
     experiment: str
     state: str  # "running", "interrupted", "unfinished" (without a record), "failed" or "finished"
@@ -73,6 +73,7 @@ class Overview:
 
     @property
     def is_fine(self) -> bool:
+        """Whether the command exits with 0."""
         return "failed" not in self.counts
 
     def ranked(self) -> list[TrialOverview]:
@@ -81,16 +82,24 @@ class Overview:
         return sorted(scored, key=lambda trial: trial.metric or 0, reverse=self.mode != "min")
 
 
-def overview(progress: Progress, metric: str | None = None) -> Overview:
-    """Sum an experiment up by `metric`, or by its own."""
-    experiment, last = progress.experiment, progress.experiment.latest
+def overview_of(progress: Progress, metric: str | None = None) -> Overview:
+    """Summarize an experiment by `metric`, or by the experiment's own metric."""
+    experiment = progress.experiment
+    last = experiment.latest
     metric = metric or default_metric(experiment)
     trials = [_trial(progress, trial, metric) for trial in experiment.in_order()]
     counts = Counter(trial.state for trial in trials)
-    attempts, notes = experiment.record.attempts, list(experiment.notes)
-    has_no_number = all(value is None for trial in trials for value in trial.trend)
-    if metric and has_no_number and (result := sample_result(experiment)):
-        notes.append(f"No trial has reported a number for {metric!r}.{did_you_mean(metric, result)}")
+    attempts = [
+        AttemptOverview(item.number, item.kind, item.time, item.host, item.code, item.requested.changes)
+        for item in experiment.record.attempts
+    ]
+
+    notes = list(experiment.notes)
+    if metric and all(value is None for trial in trials for value in trial.trend):
+        result = sample_result(experiment)
+        if result:
+            notes.append(f"No trial has reported a number for {metric!r}.{did_you_mean(metric, result)}")
+
     return Overview(
         experiment=str(experiment.folder),
         state=_state(progress, counts),
@@ -99,12 +108,10 @@ def overview(progress: Progress, metric: str | None = None) -> Overview:
         trainable=str(experiment.trainable),
         metric=metric,
         mode=(last.run.mode or None) if last and metric == last.run.metric else None,
-        counts=dict(counts),
+        counts=counts,
         trials_to_create=progress.trials_to_create,
         trials=trials,
-        attempts=[
-            AttemptOverview(a.number, a.kind, a.time, a.host, a.code, a.requested.changes) for a in attempts
-        ],
+        attempts=attempts,
         notes=notes,
         forked_from={key: value for key, value in experiment.origin.items() if key != "launch"} or None,
         loop=experiment.loop or None,
@@ -117,12 +124,12 @@ def overview(progress: Progress, metric: str | None = None) -> Overview:
 def _launch(experiment: Experiment) -> LaunchOverview:
     progress = Progress(experiment, experiment, None)
     trials = experiment.in_order()
-    counts = Counter(map(progress.condition_of, trials))
+    counts = Counter(map(progress.state_of, trials))
     return LaunchOverview(
         number=experiment.record.generation,
         time=experiment.record.attempts[0].time,
         state=_state(progress, counts),
-        counts=dict(counts),
+        counts=counts,
         iteration=max((trial.iteration for trial in trials), default=0),
     )
 
@@ -136,13 +143,13 @@ def _state(progress: Progress, counts: Counter[str]) -> str:
 
 
 def _trial(progress: Progress, trial: TrialState, metric: str | None) -> TrialOverview:
-    cached_status = trial_status_of(trial, metric)
+    status = trial_status_of(trial, metric)
     return TrialOverview(
         id=str(trial.id),
-        state=progress.condition_of(trial),
-        iteration=cached_status.iteration,
-        checkpoint=cached_status.checkpoint,
-        metric=cached_status.trend[-1] if cached_status.trend else None,
-        trend=cached_status.trend,
+        state=progress.state_of(trial),
+        iteration=status.iteration,
+        checkpoint=status.checkpoint,
+        metric=status.trend[-1] if status.trend else None,
+        trend=status.trend,
         repeats=repeats_of(trial),
     )

@@ -1,4 +1,4 @@
-"""How far each trial has come, told without unpickling anything."""
+"""How far an experiment and each of its trials have come, found out without unpickling anything."""
 
 from __future__ import annotations
 
@@ -26,38 +26,40 @@ class Progress:
     """An experiment as the commands show it."""
 
     experiment: Experiment  # with an estimate of the trials, if a resume would take them from Tune's state
-    journaled: Experiment
-    driver: Holder | None  # if one is alive
+    journaled: Experiment  # without that estimate
+    driver: Holder | None  # the holder of the lease, if it is alive and runs this launch
 
     @classmethod
     def read(cls, folder: Folder, launch: int | None = None, *, verify: bool = True) -> Progress:
+        """Read one launch in a folder, by default the launch that ran last."""
         # The lease first: a driver that ends meanwhile must not make its trials look interrupted.
         holder = Holder.read(folder)
         driver = holder if holder and holder.seems_alive else None
-        found = read_experiment(folder, launch, verify=verify)
-        if (
-            driver
-            and launch is not None
-            and (running := Record.read(folder))
-            and running.generation != launch
-        ):
-            driver = None
-        return cls(_estimate(found, found.tune_state) if found.tune_state else found, found, driver)
+        journaled = read_experiment(folder, launch, verify=verify)
+        if driver and launch is not None:
+            running = Record.read(folder)
+            if running and running.generation != launch:
+                driver = None
+
+        experiment = _estimate(journaled, journaled.tune_state) if journaled.tune_state else journaled
+        return cls(experiment, journaled, driver)
 
     @property
     def trials_to_create(self) -> int | None:
         """How many trials the search has yet to create. None if there is no end, or no record to tell."""
         if self.experiment.closed:
             return 0
-        if (last := self.experiment.latest) is None or last.run.total_trials > _ENDLESS:
+        last = self.experiment.latest
+        if last is None or last.run.total_trials > _ENDLESS:
             return None
         return max(last.run.total_trials - len(self.experiment.in_order()), 0)
 
     @property
     def creates_trials(self) -> bool:
+        """Whether a resume is known to create more trials."""
         return self.experiment.latest is not None and self.trials_to_create != 0
 
-    def condition_of(self, trial: TrialState) -> str:
+    def state_of(self, trial: TrialState) -> str:
         """Return the word that `status` shows for a trial."""
         if trial.has_finished:
             return "finished"
@@ -84,14 +86,19 @@ def _estimate(experiment: Experiment, saved: TuneState) -> Experiment:
 
 
 def _estimate_trial(experiment: Folder, saved: TuneTrial) -> TrialState:
-    name, folder = f"{saved.trainable}_{saved.id}", saved.folder or ""
+    folder = saved.folder or ""
+    name = f"{saved.trainable}_{saved.id}"
     trial = TrialState(saved.id, name, folder, config=saved.config, status=saved.status, logs={})
     trial.points.append(Point(0, "", ""))
     if not folder:
         return trial
+
     check_stays_inside(folder)
-    rows = read_rows(experiment / folder) or [saved.last_result] * bool(saved.iteration)
+    rows = read_rows(experiment / folder)
+    if not rows and saved.iteration:
+        rows = [saved.last_result]
     trial.rows = {position: Row(0, row, judged=True) for position, row in enumerate(rows)}
+
     for serial, checkpoint in enumerate(trial_from_files(experiment / folder).checkpoints, 1):
         iteration = checkpoint.metrics.get("training_iteration", 0)
         trial.points.append(

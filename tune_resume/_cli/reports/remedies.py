@@ -1,4 +1,4 @@
-"""This module matches the text of a trial's error to advice for the failures that users meet most."""
+"""Advice for the failures that users meet most, found by the text of a trial's error."""
 
 import re
 
@@ -8,13 +8,13 @@ from tune_resume._plan.needs import when_to_register
 _CHECK = "tune_resume.check(trainable, param_space)"
 
 
-def _remedies() -> dict[str, str]:
-    """Return the advice for each pattern. The first that matches wins, so the specific ones come first."""
-    return {
+def remedy_for(text: str) -> str | None:
+    """Return the advice for an error's text, if there is any."""
+    # The first pattern that matches wins. This is no constant, since JSON and text spell options differently.
+    remedies = {
         r"in get_spaces\n[\s\S]*IndexError: list index out of range": (
             "No env runner could be built, and RLlib hides why behind this IndexError. Most often "
-            "the env is not "
-            f"registered, or its constructor raises. {_CHECK} shows the real error."
+            f"the env is not registered, or its constructor raises. {_CHECK} shows the real error."
         ),
         r"NameNotFound: Environment|The env string you provided": (
             f"The env's name is not registered. Call tune.register_env(name, ...) {when_to_register()}; "
@@ -30,8 +30,7 @@ def _remedies() -> dict[str, str]:
         ),
         r"the new gymnasium-style API|must inherit from the gymnasium\.Env|keyword argument 'seed'": (
             "The env is probably written for the old gym API. Subclass gymnasium.Env, return "
-            "(obs, info) from "
-            "reset(*, seed=None, options=None), and return five values from step()."
+            "(obs, info) from reset(*, seed=None, options=None), and return five values from step()."
         ),
         r"outside given space|is not within the observation space": (
             f"An observation does not fit the env's observation_space. {_CHECK} shows both."
@@ -41,10 +40,8 @@ def _remedies() -> dict[str, str]:
         ),
         r"ModuleNotFoundError: No module named": (
             "A worker cannot import this module. Install it on every node. If it is your own, "
-            "resume from the "
-            f"project's folder with {option('code', 'current')}, which records it. `tune-resume "
-            "requirements PATH` lists the "
-            "recorded packages."
+            f"resume from the project's folder with {option('code', 'current')}, which records it. "
+            "`tune-resume requirements PATH` lists the recorded packages."
         ),
         r"CUDA out of memory": (
             f"The GPU ran out of memory. Give each trial a larger share with {option('resources')}, "
@@ -61,9 +58,8 @@ def _remedies() -> dict[str, str]:
         ),
         r"FileNotFoundError: ": (
             "Trials run in a folder of their own, so a relative path does not find your files. "
-            "Point the config "
-            f"at the file with {option('config')}, or store it with the experiment through "
-            "tune_resume.artifact()."
+            f"Point the config at the file with {option('config')}, or store it with the experiment "
+            "through tune_resume.artifact()."
         ),
         r"node (has|was) (died|terminated|preempted)|NodeDiedError|receives a SIGTERM": (
             "The trial lost its node or was told to stop. Nothing in its code needs fixing."
@@ -73,7 +69,4 @@ def _remedies() -> dict[str, str]:
             "crashed. The system's log tells which."
         ),
     }
-
-
-def remedy_for(text: str) -> str | None:
-    return next((remedy for pattern, remedy in _remedies().items() if re.search(pattern, text)), None)
+    return next((remedy for pattern, remedy in remedies.items() if re.search(pattern, text)), None)
