@@ -1,4 +1,9 @@
-"""The checks of `tune_resume.check`, which try a trainable and its configs without a cluster."""
+"""The checks of `tune_resume.check`, which try a trainable and its configs without a cluster.
+
+RLlib builds envs and models inside actors, where a mistake shows late and behind another error. These checks
+draw configs as Tune does, build each distinct env and model in this process, and run them for a few steps.
+Every problem is collected, so that the user hears of all of them at once.
+"""
 
 import contextlib
 import copy
@@ -14,14 +19,14 @@ from tune_resume._pickles.culprits import unpicklable
 from tune_resume._ray.patches import patched
 from tune_resume._ray.registry import trainable_class
 from tune_resume._rllib.check import internals
-from tune_resume._rllib.check.models import Findings, NeedsCluster, explain, try_out
+from tune_resume._rllib.check.models import Findings, NeedsCluster, explain, try_config
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
 from tune_resume._rllib.internals import build_config
 from tune_resume._worker.names import unresolved
 
 MAX_BUILDS = 8
 # Configs that agree in the keys with these words build the same env and models.
-_SHAPING = ("env", "model", "module", "polic", "multiagent", "connector", "framework", "space", "hiddens")
+_MODEL_WORDS = ("env", "model", "module", "polic", "multiagent", "connector", "framework", "space", "hiddens")
 
 
 def examine(trainable: object, param_space: dict[str, object] | AlgorithmConfig) -> Findings:
@@ -34,13 +39,17 @@ def examine(trainable: object, param_space: dict[str, object] | AlgorithmConfig)
             "its place, and call .get() where it is used."
             for culprit in unpicklable(trainable, "trainable") + culprits
         ]
+
         configs = _draw_configs(_picklable_part(param_space) if culprits else param_space, findings)
         findings.sample = next(iter(configs), {})
         missing = unresolved(trainable, configs)
         findings.problems += missing
-        if (algorithm_class := _algorithm_class(trainable)) and not culprits:
-            usable = [config for config in configs if not (missing and unresolved(trainable, [config]))]
-            _try_configs(algorithm_class, usable, findings)
+
+        algorithm_class = _algorithm_class(trainable)
+        if algorithm_class and not culprits:
+            if missing:
+                configs = [config for config in configs if not unresolved(trainable, [config])]
+            _try_configs(algorithm_class, configs, findings)
     return findings
 
 
@@ -55,11 +64,12 @@ def _leaving_no_trace() -> Iterator[None]:
         stack.enter_context(generators.kept())
         if not ray.is_initialized():  # Most of Ray's functions call `ray.init` by themselves.
             stack.enter_context(patched(ray, "init", lambda _: refuse))
-            stack.enter_context(patched(ray, "get_gpu_ids", lambda _: list))
+            stack.enter_context(patched(ray, "get_gpu_ids", lambda _: list))  # which returns []
         yield
 
 
 def _unusable(trainable: object) -> Iterator[str]:
+    """Yield the reason why Tune cannot run the trainable, if there is one."""
     if isinstance(trainable, type):
         if not issubclass(trainable, tune.Trainable):
             yield f"The trainable {trainable.__name__} is a class that does not derive from tune.Trainable."
@@ -98,14 +108,16 @@ def _draw_configs(param_space: AlgorithmConfig, findings: Findings) -> list[dict
 
 
 def _algorithm_class(trainable: object) -> type[Algorithm] | None:
+    """Return the trainable's class if it is an RLlib algorithm. Other trainables must not import RLlib."""
     if isinstance(trainable, str) and not unresolved(trainable, []):
         trainable = trainable_class(trainable)
-    if isinstance(trainable, type) and any(b.__module__.startswith("ray.rllib.") for b in trainable.__mro__):
-        return trainable
-    return None
+    if not isinstance(trainable, type):
+        return None
+    return trainable if any(base.__module__.startswith("ray.rllib.") for base in trainable.__mro__) else None
 
 
 def _try_configs(cls: type[Algorithm], configs: list[dict[str, object]], findings: Findings) -> None:
+    """Validate every config, and try those that differ in their env or their models."""
     distinct: dict[str, AlgorithmConfig] = {}
     for settings in configs:
         try:
@@ -114,9 +126,10 @@ def _try_configs(cls: type[Algorithm], configs: list[dict[str, object]], finding
         except Exception as error:
             findings.problems.append(f"RLlib refuses the config: {explain(error)}")
             continue
-        shaping = {key: value for key, value in settings.items() if any(word in key for word in _SHAPING)}
-        distinct.setdefault(repr(shaping), config)
+        variant = {key: value for key, value in settings.items() if any(word in key for word in _MODEL_WORDS)}
+        distinct.setdefault(repr(variant), config)
+
     for config in list(distinct.values())[:MAX_BUILDS]:
-        try_out(cls, config, findings)
+        try_config(cls, config, findings)
     if len(distinct) > MAX_BUILDS:
         findings.skipped.append(f"{len(distinct) - MAX_BUILDS} more variants of the env or the model")

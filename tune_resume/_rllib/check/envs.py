@@ -9,22 +9,22 @@ import numpy as np
 from gymnasium import Env, Space, spaces
 
 STEPS = 5
-_SHOWN = 12
-_PORT = (
+_MOST_SHOWN = 12
+_HOW_TO_PORT = (
     "Port it to gymnasium: subclass gymnasium.Env, take reset(self, *, seed=None, options=None), return "
     "(observation, info) from it, and (observation, reward, terminated, truncated, info) from step()."
 )
 
 
 class BrokenEnv(Exception):
-    """The env does not speak gymnasium's API. The text goes on from "The env X ..."."""
+    """The env breaks gymnasium's API. The message is a sentence without its subject, the env's name."""
 
 
 @dataclass
-class Episode:
+class Rollout:
     """What a few steps of an env showed."""
 
-    observation: str | None = None  # The first one, or the first that does not fit.
+    observation: str | None = None  # describes the first observation, or the first that does not fit
     mismatches: list[str] = field(default_factory=list)
     steps: int = 0
 
@@ -34,34 +34,38 @@ def can_be_stepped(env: Env) -> bool:
     return hasattr(env, "reset") and hasattr(env, "step") and not hasattr(env, "num_envs")
 
 
-def play(env: Env, episode: Episode, *, multi_agent: bool) -> None:
+def roll_out(env: Env, rollout: Rollout, *, multi_agent: bool) -> None:
     """Take random actions until the episode ends, a mismatch shows, or `STEPS` are done."""
     _refuse_old_gym(env)
     result = env.reset(seed=None, options=None)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise _old_gym(f"reset() returned {describe(result)} instead of (observation, info)")
-    observation, source, ended = result[0], "reset()", False
+
+    observation = result[0]
+    source = "reset()"
+    ended = False
     while True:
         if multi_agent and not isinstance(observation, Mapping):
             returned = describe(observation)
             raise BrokenEnv(f"is multi-agent, but {source} returned {returned}, not a dict by agent.")
         by_agent = observation if multi_agent else {None: observation}
-        _compare(env, by_agent, source, episode)
+        _compare(env, by_agent, source, rollout)
+
         action_spaces = {agent: _space(env, "action", agent) for agent in by_agent}
-        if ended or episode.mismatches or episode.steps == STEPS or None in action_spaces.values():
+        if ended or rollout.mismatches or rollout.steps == STEPS or None in action_spaces.values():
             return
         actions = {agent: space.sample() for agent, space in action_spaces.items()}
         observation, ended = _step(env, actions if multi_agent else actions[None], multi_agent)
         source = "step()"
-        episode.steps += 1
-        if multi_agent and ended:  # Some agent has left. Which ones may still act is RLlib's business.
+        rollout.steps += 1
+        if multi_agent and ended:  # An agent has left, and only RLlib knows which agents may still act.
             return
 
 
 def _refuse_old_gym(env: Env) -> None:
     inner = getattr(env, "unwrapped", env)
-    used = (*type(inner).__mro__, type(getattr(env, "observation_space", None)))
-    if any(kind.__module__.partition(".")[0] == "gym" for kind in used):
+    classes = (*type(inner).__mro__, type(getattr(env, "observation_space", None)))
+    if any(cls.__module__.partition(".")[0] == "gym" for cls in classes):
         raise _old_gym("it is built from the classes of the `gym` package")
     try:
         inspect.signature(inner.reset).bind(seed=None, options=None)
@@ -70,19 +74,22 @@ def _refuse_old_gym(env: Env) -> None:
 
 
 def _old_gym(evidence: str) -> BrokenEnv:
-    return BrokenEnv(f"is written for the old gym API: {evidence}. {_PORT}")
+    return BrokenEnv(f"is written for the old gym API: {evidence}. {_HOW_TO_PORT}")
 
 
 def _step(env: Env, action: object, multi_agent: bool) -> tuple[object, bool]:
+    """Take one step. Return the observation, and whether the episode has ended for any agent."""
     result = env.step(action)
     if isinstance(result, tuple) and len(result) == 4:
         raise _old_gym("step() returned 4 values instead of 5")
     if not isinstance(result, tuple | list) or len(result) != 5:
         raise BrokenEnv(f"returned {describe(result)} from step(), not a tuple of 5 values.")
+
     observation, reward, terminated, truncated, _ = result
     if multi_agent and not all(isinstance(part, Mapping) for part in result):
         raise BrokenEnv(f"is multi-agent, but step() returned {describe(result)}, not 5 dicts by agent.")
-    for value in reward.values() if multi_agent else [reward]:
+    rewards = reward.values() if multi_agent else [reward]
+    for value in rewards:
         if not hasattr(value, "__float__") or np.size(value) != 1 or np.isnan(float(np.ravel(value)[0])):
             raise BrokenEnv(f"returned the reward {value!r} from step(), which is not a number.")
     flags = [*terminated.values(), *truncated.values()] if multi_agent else [terminated, truncated]
@@ -104,14 +111,15 @@ def _space(env: Env, kind: str, agent: object) -> Space:
     return shared
 
 
-def _compare(env: Env, observations: Mapping[object, object], source: str, episode: Episode) -> None:
+def _compare(env: Env, observations: Mapping[object, object], source: str, rollout: Rollout) -> None:
+    """Add to the rollout where the observations that `source` returned do not fit their spaces."""
     for agent, observation in observations.items():
         space = _space(env, "observation", agent)
         path = "observation" if agent is None else f"observation[{agent!r}]"
-        found = () if space is None else _mismatches(observation, space, path)
-        episode.mismatches += [f"from {source}, {mismatch}" for mismatch in found]
-    if episode.observation is None or episode.mismatches:
-        episode.observation = describe(observations.get(None, observations))
+        if space is not None:
+            rollout.mismatches += _mismatches(observation, space, f"from {source}, {path}")
+    if rollout.observation is None or rollout.mismatches:
+        rollout.observation = describe(observations.get(None, observations))
 
 
 def _mismatches(value: object, space: Space, path: str) -> Iterator[str]:
@@ -141,12 +149,16 @@ def describe(value: Any) -> str:
     """Describe the structure of an observation or a batch, such as `(float32[3], {'a': 1})`."""
     if isinstance(value, Mapping):
         items = [f"{key!r}: {describe(item)}" for key, item in value.items()]
-        return "{" + ", ".join(items[:_SHOWN] + ["..."] * (len(items) > _SHOWN)) + "}"
-    if isinstance(value, list) and len(value) > _SHOWN:
+        if len(items) > _MOST_SHOWN:
+            items[_MOST_SHOWN:] = ["..."]
+        return "{" + ", ".join(items) + "}"
+    if isinstance(value, list) and len(value) > _MOST_SHOWN:
         return f"a list of {len(value)}"
     if isinstance(value, tuple | list):
-        return ("({})" if isinstance(value, tuple) else "[{}]").format(", ".join(map(describe, value)))
+        text = ", ".join(map(describe, value))
+        return f"({text})" if isinstance(value, tuple) else f"[{text}]"
     if np.isscalar(value) or not hasattr(value, "shape"):
-        return (repr(value) if isinstance(value, str) else str(value))[:60]
+        text = repr(value) if isinstance(value, str) else str(value)
+        return text[:60]
     dtype = getattr(value.dtype, "name", str(value.dtype).removeprefix("torch."))
     return f"{dtype}[{', '.join(map(str, value.shape))}]"

@@ -9,6 +9,7 @@ import gymnasium
 from ray.tune.impl import placeholder
 from ray.tune.search import variant_generator
 
+from tune_resume._common.containment import ignored
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, EnvRunner
 from tune_resume._rllib.internals import is_multi_agent, is_new_stack, overwrite
 
@@ -21,7 +22,7 @@ _NO_SIDE_EFFECTS = {"render_env": False, "input": "sampler", "output": None, "lo
 
 def variants(space: dict[str, object]) -> Iterator[dict[str, object]]:
     """Yield configs in which every option of every grid and choice occurs, without their whole product."""
-    # As in Tune, which this way calls `sample_from` last, with all other values drawn.
+    # Tune uses placeholders too, so that `sample_from` is called last, with all other values drawn.
     resolvers = placeholder.create_resolvers_map()
     for config in _covering(placeholder.inject_placeholders(space, resolvers)):
         placeholder.resolve_placeholders(config, resolvers)
@@ -29,11 +30,15 @@ def variants(space: dict[str, object]) -> Iterator[dict[str, object]]:
 
 
 def _covering(space: dict[str, object]) -> Iterator[dict[str, object]]:
+    """Yield the first option of every grid and choice, then the second, and so on. Options may nest."""
     _, domains, grids = variant_generator.parse_spec_vars(space)
-    axes = [(path, list(axis.categories)) for path, axis in (*domains, *grids) if hasattr(axis, "categories")]
+    axes = [(path, list(axis.categories)) for path, axis in domains + grids if hasattr(axis, "categories")]
     if not axes:
-        yield next(variant_generator.generate_variants({"config": space}))[1]["config"]
-    for turn in range(max((len(options) for _, options in axes), default=0)):
+        _, variant = next(variant_generator.generate_variants({"config": space}))
+        yield variant["config"]
+        return
+
+    for turn in range(max(len(options) for _, options in axes)):
         narrowed = copy.deepcopy(space)
         for path, options in axes:
             if not options:
@@ -42,11 +47,12 @@ def _covering(space: dict[str, object]) -> Iterator[dict[str, object]]:
         yield from _covering(narrowed)
 
 
-def made_local(config: AlgorithmConfig) -> AlgorithmConfig:
+def local_copy(config: AlgorithmConfig) -> AlgorithmConfig:
     """Return a copy for a few steps on the CPU, without output or callbacks, which may need a trial."""
     local = config.copy(copy_frozen=False)
-    callbacks = {key: value for key, value in vars(type(config)()).items() if key.startswith("callbacks_")}
-    overwrite(local, {**_LOCAL, **_FEW_STEPS, **_NO_SIDE_EFFECTS, **callbacks})
+    defaults = vars(type(config)())
+    callbacks = {key: value for key, value in defaults.items() if key.startswith("callbacks_")}
+    overwrite(local, _LOCAL | _FEW_STEPS | _NO_SIDE_EFFECTS | callbacks)
     return local
 
 
@@ -93,8 +99,9 @@ def _undo_runners_changes(variables: dict[str, str]) -> None:
     os.environ.clear()
     os.environ.update(variables)
     # The new stack registers the env with gymnasium, where it would pass for one of the user's.
-    for name in [name for name in gymnasium.registry if name.startswith("rllib-") and "-agent-env-" in name]:
-        del gymnasium.registry[name]
+    for name in list(gymnasium.registry):
+        if name.startswith("rllib-") and "-agent-env-" in name:
+            del gymnasium.registry[name]
 
 
 def model_builders() -> tuple[type, type]:
@@ -109,8 +116,7 @@ def default_distribution_inputs(action_space: gymnasium.Space) -> int | None:
     """Return how many outputs RLlib's default action distribution needs, if that can be found out."""
     from ray.rllib.core.models.catalog import Catalog
 
-    try:
+    with ignored():  # Torch may be missing, or the space may have no default. This only adds to a message.
         distribution = Catalog._get_dist_cls_from_action_space(action_space, framework="torch")
         return int(distribution.required_input_dim(action_space))
-    except Exception:  # No torch, or a space without a default distribution. This only adds to a message.
-        return None
+    return None

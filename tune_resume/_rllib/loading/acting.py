@@ -10,8 +10,6 @@ from tune_resume._rllib.loading import internals
 from tune_resume._rllib.mapping import agents_of
 from tune_resume.errors import ResumeError
 
-Info = dict[str, Any]
-
 
 class Agent(abc.ABC):
     """A trained policy that turns the env's observations into its actions, for one episode at a time."""
@@ -24,7 +22,12 @@ class Agent(abc.ABC):
         """Forget the episode so far. Call it whenever the env is reset."""
 
     def act(
-        self, observation: Any, reward: float = 0.0, info: Info | None = None, *, explore: bool = False
+        self,
+        observation: Any,
+        reward: float = 0.0,
+        info: dict[str, Any] | None = None,
+        *,
+        explore: bool = False,
     ) -> Any:
         """Choose the next action.
 
@@ -48,11 +51,13 @@ def agent_for(checkpoint: Path, folder: Path, agent_id: object) -> Agent:
     policy = internals.build_policy(folder)
     if not has_modules(checkpoint):
         return _PolicyAgent(policy)
+
     _, config = internals.read_algorithm(checkpoint)
     pipelines = internals.build_pipelines(checkpoint, config, policy)
     steps = internals.steps_sampled(checkpoint)
     if not is_multi_agent(config):
         return _ModuleAgent(policy, pipelines, steps)
+
     agents = list(pipelines[0].input_observation_space.spaces)
     if agent_id is None:
         agent_id = next(iter(agents_of(folder.name, agents, config)), None)
@@ -85,8 +90,8 @@ class _ModuleAgent(Agent):
     def __init__(self, module: RLModule, pipelines: list[ConnectorV2], steps: int) -> None:
         self.policy = self._module = module
         self._to_module, self._to_env = pipelines
-        self._observations = self._to_module.input_observation_space
-        self._actions = self._to_module.input_action_space
+        self._observation_space = self._to_module.input_observation_space
+        self._action_space = self._to_module.input_action_space
         self._steps = steps  # where exploration schedules, such as DQN's, stand
         self.reset()
 
@@ -100,20 +105,29 @@ class _ModuleAgent(Agent):
             self._episode = self._begin(observation, info)
         else:
             self._step(observation, self._outputs.pop("actions"), reward, info)
-        context = {"rl_module": self._module, "episodes": [self._episode], "shared_data": self._shared}
-        batch = self._to_module(batch={}, explore=explore, **context)
+
+        context = {
+            "rl_module": self._module,
+            "episodes": [self._episode],
+            "shared_data": self._shared,
+            "explore": explore,
+        }
+        batch = self._to_module(batch={}, **context)
         if explore:
             batch = self._module.forward_exploration(batch, t=self._steps)
         else:
             batch = self._module.forward_inference(batch)
-        batch = self._to_env(batch=batch, explore=explore, **context)
+        batch = self._to_env(batch=batch, **context)
+
         self._outputs = {column: self._unbatched(column, values) for column, values in batch.items()}
         return self._outputs.pop("actions_for_env", self._outputs["actions"])
 
     def _begin(self, observation: object, info: object) -> EpisodeType:
         from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-        episode = SingleAgentEpisode(observation_space=self._observations, action_space=self._actions)
+        episode = SingleAgentEpisode(
+            observation_space=self._observation_space, action_space=self._action_space
+        )
         episode.add_env_reset(observation, info)
         return episode
 
@@ -124,7 +138,9 @@ class _ModuleAgent(Agent):
         from ray.rllib.utils.spaces.space_utils import unbatch
 
         # Actions come as one batch for a vector env, and the rest as lists.
-        return (unbatch(values) if column in ("actions", "actions_for_env") else values)[0]
+        if column in ("actions", "actions_for_env"):
+            values = unbatch(values)
+        return values[0]
 
 
 class _MultiModuleAgent(_ModuleAgent):
@@ -136,7 +152,8 @@ class _MultiModuleAgent(_ModuleAgent):
         from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 
         super().__init__(module, pipelines, steps)
-        self._module_id, self._id = module_id, agent_id
+        self._module_id = module_id
+        self._agent_id = agent_id
         self._module = MultiRLModule()
         self._module.add_module(module_id, module)
 
@@ -144,16 +161,16 @@ class _MultiModuleAgent(_ModuleAgent):
         from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
         episode = MultiAgentEpisode(
-            observation_space=dict(self._observations.spaces),
-            action_space=dict(self._actions.spaces),
+            observation_space=dict(self._observation_space.spaces),
+            action_space=dict(self._action_space.spaces),
             agent_to_module_mapping_fn=lambda *_: self._module_id,
         )
-        episode.add_env_reset(observations={self._id: observation}, infos={self._id: info})
+        episode.add_env_reset(observations={self._agent_id: observation}, infos={self._agent_id: info})
         return episode
 
     def _step(self, observation: object, action: object, reward: float, info: object) -> None:
-        by_agent = ({self._id: value} for value in (observation, action, reward, info))
-        self._episode.add_env_step(*by_agent, extra_model_outputs={self._id: self._outputs})
+        by_agent = ({self._agent_id: value} for value in (observation, action, reward, info))
+        self._episode.add_env_step(*by_agent, extra_model_outputs={self._agent_id: self._outputs})
 
     def _unbatched(self, column: str, values: TensorStructType) -> object:
-        return values[0][self._id]
+        return values[0][self._agent_id]

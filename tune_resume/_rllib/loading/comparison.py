@@ -1,4 +1,4 @@
-"""Compare a restored algorithm with its checkpoint. RLlib passes over what it does not find, in silence."""
+"""Compare a restored algorithm with its checkpoint, since RLlib silently skips what it does not find."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,11 +8,11 @@ from tune_resume._checkpoints.names import index_of
 from tune_resume._checkpoints.state_files import STATE
 from tune_resume._common.wording import in_short
 from tune_resume._ray import trainables
-from tune_resume._ray.patches import Function, patch_on_import
+from tune_resume._ray.patches import Function, around, patch_on_import
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.hints import Algorithm
 from tune_resume._rllib.loading.internals import policy_folders
-from tune_resume._rllib.loading.selection import Selected
+from tune_resume._rllib.loading.selection import SelectedCheckpoint
 from tune_resume._rllib.warm import internals, weights
 from tune_resume.errors import ResumeError
 
@@ -22,18 +22,15 @@ if TYPE_CHECKING:
 
 def insist_on_saved_weights() -> None:
     """Make Tune's restore of an algorithm in this worker fail, unless it ends with the saved weights."""
+    patch_on_import(f"{trainables.TRAINABLE}.restore", around(_restore_and_compare))
 
-    def around(original: Function) -> Function:
-        def restore(algorithm: Algorithm, *args: object, **options: object) -> None:
-            original(algorithm, *args, **options)
-            if place := trainables.restored_by_tune(*args, *options.values()):
-                with Selected(Folder.at(*place), None).directory() as checkpoint:
-                    if faults := in_short(unrestored_weights(algorithm, checkpoint), 3):
-                        raise ResumeError(f"RLlib has not restored these weights: {faults}")
 
-        return restore
-
-    patch_on_import(f"{trainables.TRAINABLE}.restore", around)
+def _restore_and_compare(original: Function, algorithm: Algorithm, *args: object, **options: object) -> None:
+    original(algorithm, *args, **options)
+    if place := trainables.restored_by_tune(*args, *options.values()):
+        with SelectedCheckpoint(Folder.at(*place), None).as_directory() as checkpoint:
+            if names := in_short(unrestored_weights(algorithm, checkpoint), 3):
+                raise ResumeError(f"RLlib has not restored these weights: {names}")
 
 
 def unrestored_weights(algorithm: Algorithm, checkpoint: Path) -> Iterator[str]:
@@ -42,31 +39,42 @@ def unrestored_weights(algorithm: Algorithm, checkpoint: Path) -> Iterator[str]:
 
     current = internals.get_weights(algorithm)
     for policy_id, folder in policy_folders(checkpoint).items():
-        saved = weights.by_name(internals.stored_weights(checkpoint, folder, weights.read_data)[0])
+        stored, _ = internals.stored_weights(checkpoint, folder, weights.read_data)
+        saved = weights.by_name(stored)
         held = weights.by_name(current.get(policy_id, {}))
-        saved = saved if algorithm.config.framework_str == "torch" else weights.in_order(saved, held)
+        if algorithm.config.framework_str != "torch":
+            saved = weights.in_order(saved, held)
         for name in {**saved, **held}:
             if not (name in saved and name in held and numpy.array_equal(saved[name], held[name], True)):
                 yield f"{policy_id}/{name}"
 
 
 def notes_on(restores: Iterable[tuple[Folder, Folder]]) -> list[str]:
-    """Say what does not carry over. A pair is a checkpoint, and a trial that restored it and then saved."""
+    """Say which parts of the saved state do not carry over to this release of Ray.
+
+    Each pair is a checkpoint, and the folder of a trial that restored the checkpoint and then saved its own.
+    """
     from tune_resume._state import pickling  # only now, because it imports numpy
 
-    settings, attributes, faults = list[str](), list[str](), list[str]()
+    errors: list[str] = []
+    settings: list[str] = []
+    attributes: list[str] = []
     for checkpoint, trial in restores:
         newest = trial / max(trial.names(), key=index_of)
-        if (before := checkpoint.read(STATE)) and (after := newest.read(STATE)):
-            try:
-                old, new = pickling.loads(before), pickling.loads(after)
-            except Exception as error:
-                faults.append(repr(error))
-                continue
-            settings += _changed_settings(old, new)
-            attributes += _dropped_attributes(old, new)
+        if not (before := checkpoint.read(STATE)) or not (after := newest.read(STATE)):
+            continue
+        try:
+            old = pickling.loads(before)
+            new = pickling.loads(after)
+        except Exception as error:
+            errors.append(repr(error))
+            continue
+
+        settings += _changed_settings(old, new)
+        attributes += _dropped_attributes(old, new)
+
     notes = {
-        "Only what RLlib itself saves comes back, because the rest of the state does not load": faults,
+        "Only what RLlib itself saves comes back, because the rest of the state does not load": errors,
         "These settings of RLlib's have other values than in the checkpoints": settings,
         "This Ray has no place for these parts of the saved state, so they begin anew": attributes,
     }
@@ -76,23 +84,24 @@ def notes_on(restores: Iterable[tuple[Folder, Folder]]) -> list[str]:
 def _changed_settings(old: "SavedState", new: "SavedState") -> Iterator[str]:
     from tune_resume._rllib.state.format_2 import is_same
 
-    shared = sorted(old.settings.keys() & new.settings.keys())
-    return (name.lstrip("_") for name in shared if not is_same(new.settings[name], old.settings[name]))
+    for name in sorted(old.settings.keys() & new.settings.keys()):
+        if not is_same(new.settings[name], old.settings[name]):
+            yield name.lstrip("_")
 
 
 def _dropped_attributes(old: "SavedState", new: "SavedState") -> Iterator[str]:
-    """Yield what training had changed, and this release's constructors do not make."""
+    """Yield the attributes that training had changed, and that this release's constructors do not make."""
     from tune_resume._rllib.state.process import spelled
 
     for place in sorted(old.processes.keys() & new.processes.keys()):
         nodes = new.processes[place].snapshot.nodes
         for path, node in old.processes[place].snapshot.nodes.items():
             changed = {name: leaf for name, leaf in node.leaves.items() if not leaf.is_unchanged}
-            if path not in nodes:
-                known = next((n for n in range(len(path), 0, -1) if path[:n] in nodes), 0)
-                yield from [spelled(path[: known + 1])] if changed else []
-                continue
-            for name, leaf in changed.items():
-                again = nodes[path].leaves.get(name)
-                if leaf.built is not None and (again is None or again.built is None):
-                    yield spelled((*path, name))
+            if path in nodes:
+                for name, leaf in changed.items():
+                    new_leaf = nodes[path].leaves.get(name)
+                    if leaf.built is not None and (new_leaf is None or new_leaf.built is None):
+                        yield spelled((*path, name))
+            elif changed:  # name the outermost object that is gone
+                known = next((end for end in range(len(path), 0, -1) if path[:end] in nodes), 0)
+                yield spelled(path[: known + 1])

@@ -9,8 +9,16 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from tune_resume._rllib import internals as shared
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, ConnectorV2, Policy, RLModule, RolloutWorker
+from tune_resume._rllib.internals import (
+    PIPELINES,
+    has_modules,
+    on_every_runner,
+    overwrite,
+    pipeline_folder,
+    relink_filters,
+    spellings,
+)
 from tune_resume.errors import ResumeError
 
 _GPUS = ("num_gpus", "num_gpus_per_env_runner", "num_gpus_per_learner", "num_gpus_per_offline_eval_runner")
@@ -28,7 +36,7 @@ def is_checkpoint(names: Collection[str]) -> bool:
 
 def policy_folders(checkpoint: Path) -> dict[str, Path]:
     """Return the folder of each policy or module in a checkpoint, sorted by id."""
-    parent = "learner_group/learner/rl_module" if shared.has_modules(checkpoint) else "policies"
+    parent = "learner_group/learner/rl_module" if has_modules(checkpoint) else "policies"
     return {folder.name: folder for folder in sorted((checkpoint / parent).glob("*")) if folder.is_dir()}
 
 
@@ -57,12 +65,15 @@ def _unpickle(file: Path) -> Any:
 def read_algorithm(checkpoint: Path) -> tuple[type[Algorithm], AlgorithmConfig]:
     """Return the algorithm's class and a config that can be changed."""
     # `Algorithm.from_checkpoint` takes no changes to the config, and on the new stack hides a missing class.
-    if shared.has_modules(checkpoint):
+    if has_modules(checkpoint):
         stored = _unpickle(checkpoint / _CONSTRUCTOR)
-        cls, config = stored["class"], stored["ctor_args_and_kwargs"][0][0]
+        cls = stored["class"]
+        config = stored["ctor_args_and_kwargs"][0][0]
     else:
         stored = _unpickle(checkpoint / "algorithm_state.pkl")
-        cls, config = stored["algorithm_class"], stored["config"]
+        cls = stored["algorithm_class"]
+        config = stored["config"]
+
     if not isinstance(config, dict):
         return cls, config.copy(copy_frozen=False)
     if "class" in config:
@@ -72,15 +83,16 @@ def read_algorithm(checkpoint: Path) -> tuple[type[Algorithm], AlgorithmConfig]:
 
 def fit_this_process(config: AlgorithmConfig) -> None:
     """Change a config so that its algorithm starts no actor and uses no GPU."""
-    shared.overwrite(config, dict.fromkeys(_GPUS + _RUNNERS + _LEARNERS, 0))
-    shared.overwrite(config, {"evaluation_parallel_to_training": False, "create_local_env_runner": True})
+    overwrite(config, dict.fromkeys(_GPUS + _RUNNERS + _LEARNERS, 0))
+    overwrite(config, {"evaluation_parallel_to_training": False, "create_local_env_runner": True})
     if config.evaluation_duration == "auto":  # it means "as long as a parallel training step"
-        config.evaluation_duration, config.evaluation_duration_unit = 10, "episodes"
+        config.evaluation_duration = 10
+        config.evaluation_duration_unit = "episodes"
 
 
 def restore_algorithm(algorithm: Algorithm, checkpoint: Path) -> None:
     """Load a checkpoint into an algorithm, which keeps the config that it was built with."""
-    if shared.has_modules(checkpoint):
+    if has_modules(checkpoint):
         algorithm.load_checkpoint(str(checkpoint))
         _restore_moved_connectors(algorithm, checkpoint)
         return
@@ -92,22 +104,22 @@ def restore_algorithm(algorithm: Algorithm, checkpoint: Path) -> None:
     def put_back(runner: RolloutWorker) -> None:
         for name, config in vars(runner).pop("configs_as_built").items():
             runner.policy_map[name].config = config
-        shared.relink_filters(runner)
+        relink_filters(runner)
 
-    shared.on_every_runner(algorithm, keep)
+    on_every_runner(algorithm, keep)
     algorithm.load_checkpoint(str(checkpoint))
-    shared.on_every_runner(algorithm, put_back)
+    on_every_runner(algorithm, put_back)
 
 
 def _restore_moved_connectors(algorithm: Algorithm, checkpoint: Path) -> None:
     """Give the local env runner the filters of a run that had no such runner, which RLlib does not."""
     if algorithm.env_runner_group is None or algorithm.env_runner is None:
         return
-    for name in shared.PIPELINES:
+    for name in PIPELINES:
         if (checkpoint / name).is_dir():
             algorithm.env_runner.restore_from_path(checkpoint / name, component=name)
             state = algorithm.env_runner.get_state(components=name)
-            shared.on_every_runner(algorithm, methodcaller("set_state", state))
+            on_every_runner(algorithm, methodcaller("set_state", state))
 
 
 def build_policy(folder: Path) -> Policy | RLModule:
@@ -119,7 +131,8 @@ def build_policy(folder: Path) -> Policy | RLModule:
 
     state = _unpickle(folder / "policy_state.pkl")
     config = state["policy_spec"]["config"]
-    config.update({name: 0 for key in _GPUS for name in shared.spellings(key) if name in config})
+    for key in _GPUS:
+        config.update(dict.fromkeys(config.keys() & spellings(key), 0))
     return Policy.from_state(state)
 
 
@@ -134,15 +147,16 @@ def _build_component(folder: Path) -> RLModule | ConnectorV2:
 
 def build_pipelines(checkpoint: Path, config: AlgorithmConfig, module: RLModule) -> list[ConnectorV2]:
     """Build the new stack's connectors before and after the module, with filters that no longer adapt."""
-    folders = [shared.pipeline_folder(checkpoint, name) for name in shared.PIPELINES]
+    folders = [pipeline_folder(checkpoint, name) for name in PIPELINES]
     builders = config.build_env_to_module_connector, config.build_module_to_env_connector
     if not folders[0].is_dir():  # an offline algorithm has at most an env runner for evaluation
-        folders = [checkpoint / "eval_env_runner" / name for name in shared.PIPELINES]
+        folders = [checkpoint / "eval_env_runner" / name for name in PIPELINES]
     if not folders[0].is_dir():
         described = module if config.observation_space is None else config
         spaces = _env_spaces(described.observation_space, described.action_space)
         return [build(env=None, spaces=spaces) for build in builders]
-    single, options = _unpickle(folders[0] / _CONSTRUCTOR)["ctor_args_and_kwargs"]
+
+    single, options = _unpickle(folders[0] / _CONSTRUCTOR)["ctor_args_and_kwargs"]  # one env's two spaces
     spaces = _env_spaces(*single)
     try:
         if "connectors" in options:
@@ -156,6 +170,7 @@ def build_pipelines(checkpoint: Path, config: AlgorithmConfig, module: RLModule)
             raise ResumeError(text) from error
         # The user's factory needs the env. RLlib's guess at each connector's arguments is second best.
         pipelines = [_build_component(folder) for folder in folders]
+
     for pipeline, folder in zip(pipelines, folders, strict=True):
         pipeline.restore_from_path(folder)
         for connector in pipeline.connectors:
@@ -176,11 +191,9 @@ def _env_spaces(*single: object) -> dict[str, object]:
 def steps_sampled(checkpoint: Path) -> int:
     """Return the number of env steps that the checkpoint's local env runner knew of, or 0."""
     file = state_file(checkpoint / "env_runner")
-    return (
-        int(_unpickle(file).get("num_env_steps_sampled_lifetime", 0))
-        if file.exists() and file.suffix == ".pkl"
-        else 0
-    )
+    if file.exists() and file.suffix == ".pkl":
+        return int(_unpickle(file).get("num_env_steps_sampled_lifetime", 0))
+    return 0
 
 
 def compute_action(policy: Policy, observation: object, reward: float, info: object, explore: bool) -> object:
@@ -192,9 +205,10 @@ def compute_action(policy: Policy, observation: object, reward: float, info: obj
     policy.action_connectors.in_eval()
     step = {"new_obs": observation, "rewards": reward, "infos": info}
     step |= {"terminateds": False, "truncateds": False, "env_id": OWN_ENV, "agent_index": 0}
-    [seen] = policy.agent_connectors([AgentConnectorDataType(OWN_ENV, 0, step)])
-    outputs = policy.compute_actions_from_input_dict(seen.data.sample_batch, explore=explore)
+    [observed] = policy.agent_connectors([AgentConnectorDataType(OWN_ENV, 0, step)])
+
+    outputs = policy.compute_actions_from_input_dict(observed.data.sample_batch, explore=explore)
     unbatched = tree.map_structure(lambda batch: batch[0], outputs)
-    chosen = ActionConnectorDataType(OWN_ENV, 0, seen.data.raw_dict, unbatched)
+    chosen = ActionConnectorDataType(OWN_ENV, 0, observed.data.raw_dict, unbatched)
     policy.agent_connectors.on_policy_output(chosen)
     return policy.action_connectors(chosen).output[0]

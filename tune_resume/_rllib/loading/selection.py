@@ -1,4 +1,4 @@
-"""Choose a checkpoint of an experiment, and bring back the code that wrote it."""
+"""Choose a checkpoint of an experiment, and restore the code that wrote it."""
 
 import contextlib
 import os
@@ -31,15 +31,15 @@ from tune_resume.errors import ResumeError
 
 
 @dataclass(frozen=True)
-class Selected:
-    """A checkpoint's folder, and its experiment unless it was copied out of that."""
+class SelectedCheckpoint:
+    """A checkpoint's folder, with the experiment that it belongs to."""
 
     folder: Folder
-    experiment: Folder | None
+    experiment: Folder | None  # None if the checkpoint was copied out of its experiment
     launch: int | None = None
 
     @contextlib.contextmanager
-    def directory(self) -> Iterator[Path]:
+    def as_directory(self) -> Iterator[Path]:
         """Yield the checkpoint as a local folder, which is a temporary copy if the storage is remote."""
         if self.folder.is_local:
             yield Path(self.folder.root)
@@ -47,12 +47,13 @@ class Selected:
         with tempfile.TemporaryDirectory() as copy:
             for name in self.folder.sizes():
                 check_stays_inside(name)
-                Path(copy, name).parent.mkdir(parents=True, exist_ok=True)
-                with self.folder.open(name) as stream, open(Path(copy, name), "wb") as file:
+                target = Path(copy, name)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with self.folder.open(name) as stream, open(target, "wb") as file:
                     shutil.copyfileobj(stream, file)
             yield Path(copy)
 
-    def borrowed(self) -> contextlib.AbstractContextManager[None]:
+    def recorded_code(self) -> contextlib.AbstractContextManager[None]:
         """Add the recorded source and registrations for a block, where this process has none of its own."""
         from tune_resume._worker.bundle import Bundle
 
@@ -76,18 +77,23 @@ class Selected:
         from tune_resume._ray.registry import trainable_class
         from tune_resume._worker.bundle import Bundle
 
-        if not (recorded := self._recorded()):
+        recorded = self._recorded()
+        if not recorded:
             return None
         attempt, blobs = recorded
         Bundle.of(attempt, blobs, needed=("registry", "trainable")).apply_everywhere(filters.keep_syncing)
+
         trainable = PickleStore(blobs, attempt.parts).get("trainable", dry=True)
-        trainable = trainable_class(trainable) if isinstance(trainable, str) else trainable
+        if isinstance(trainable, str):
+            trainable = trainable_class(trainable)
         return trainable if isinstance(trainable, type) else None
 
     def _recorded(self) -> tuple[Attempt, Blobs] | None:
-        if not (record := self.experiment and Record.read(self.experiment, self.launch)):
+        """Return the attempt whose code loads this checkpoint, and the record's blobs."""
+        record = self.experiment and Record.read(self.experiment, self.launch)
+        if not record:
             return None
-        if not record.latest.loop:  # which spares reading the journal
+        if not record.latest.loop:  # only a loop's checkpoint needs the journal to find its attempt
             return record.latest, record.blobs
         path = f"{self.folder.parent.name}/{self.folder.name}"
         return read_journal(record).attempt_for(path), record.blobs
@@ -101,8 +107,11 @@ def select(
     mode: str | None = None,
     storage_filesystem: FileSystem | None = None,
     launch: int | None = None,
-) -> Selected:
-    """Find the checkpoint that the arguments of `load_algorithm` choose."""
+) -> SelectedCheckpoint:
+    """Find the checkpoint that the arguments of `load_algorithm` choose.
+
+    `path` is the folder of a checkpoint, of a trial or of an experiment.
+    """
     choice = CheckpointChoice(trial, checkpoint, metric, mode)
     folder = Folder.at(path, storage_filesystem)
     names = folder.names()
@@ -113,17 +122,23 @@ def select(
                 "from. Pass the experiment's folder."
             )
         experiment = enclosing_experiment(folder)
-        return Selected(
-            folder, experiment, launch_of_trial(experiment, folder.parent.name) if experiment else None
-        )
+        if experiment:
+            launch = launch_of_trial(experiment, folder.parent.name)
+        return SelectedCheckpoint(folder, experiment, launch)
+
     has_results = any(name == "result.json" or name.startswith("checkpoint_") for name in names)
-    is_trial = has_results and not is_experiment(folder)
-    experiment = enclosing_experiment(folder) if is_trial else find_experiment(path, storage_filesystem)
-    if is_trial and experiment and launch is None:
-        launch = launch_of_trial(experiment, folder.name)
-    catalog = Catalog.read(experiment, launch) if experiment else Catalog(folder.parent, [])
-    root = folder.parent if is_trial and folder.parent != experiment else catalog.folder
-    if is_trial:
-        own = [entry for entry in catalog.trials if entry.folder == folder.name] or [trial_from_files(folder)]
-        catalog = replace(catalog, folder=folder, trials=own)
-    return Selected(root / choice.checkpoint_in(catalog)[1].path, experiment, launch)
+    if has_results and not is_experiment(folder):  # a trial's folder
+        experiment = enclosing_experiment(folder)
+        if experiment and launch is None:
+            launch = launch_of_trial(experiment, folder.name)
+        catalog = Catalog.read(experiment, launch) if experiment else Catalog(folder.parent, [])
+        root = catalog.folder if folder.parent == experiment else folder.parent
+        entries = [entry for entry in catalog.trials if entry.folder == folder.name]
+        catalog = replace(catalog, folder=folder, trials=entries or [trial_from_files(folder)])
+    else:
+        experiment = find_experiment(path, storage_filesystem)
+        catalog = Catalog.read(experiment, launch)
+        root = catalog.folder
+
+    _, saved = choice.checkpoint_in(catalog)
+    return SelectedCheckpoint(root / saved.path, experiment, launch)

@@ -1,4 +1,9 @@
-"""Keep custom metrics from crashing or stalling RLlib. Importing this loads neither RLlib nor numpy."""
+"""Keep custom metrics from crashing or stalling RLlib.
+
+RLlib aggregates whatever a callback logs, and fails much later on a value that is no number. The guards wrap
+the functions that custom metrics pass through. They convert what can be converted, and report the rest to the
+algorithm's process, which warns or raises. Importing this package loads neither RLlib nor numpy.
+"""
 
 import logging
 import pkgutil
@@ -13,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 Mode = Literal["sanitize", "raise", "off"]
 
+# These are global because the patches are: they last as long as the process, and only the mode changes.
 _mode: Mode = "off"
 _warned: set[str] = set()
 
@@ -51,10 +57,11 @@ def _install() -> None:
 
 def _guarded(name: str, original: Function) -> Function:
     """Route calls through the named guard, which gets `original` and then the call's own arguments."""
-    through = pkgutil.resolve_name(f"{__name__}.{name}")  # only now, because the guards import numpy
+    guarded = pkgutil.resolve_name(f"{__name__}.{name}")  # only now, because the guards import numpy
 
+    # Not `patches.around`, whose frame `is_called_by_rllib` would take for the user's.
     def call(*args: object, **kwargs: object) -> object:
-        return original(*args, **kwargs) if _mode == "off" else through(original, *args, **kwargs)
+        return original(*args, **kwargs) if _mode == "off" else guarded(original, *args, **kwargs)
 
     if name == "new_stack:log_value":
         from tune_resume._rllib.metrics.new_stack import with_shortcut

@@ -2,17 +2,19 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tune_resume._ray import contract
 from tune_resume._rllib.hints import MetricsLogger, RolloutMetrics
 
 Key = tuple[str, ...]
+Statistics = dict[tuple[object, ...], object]  # RLlib's `Stats` objects, each under its whole key
 
 _LOGGER = "ray.rllib.utils.metrics.metrics_logger"
 _BUILDER = "ray.rllib.utils.metrics.learner_info:LearnerInfoBuilder"
-_RELAYS = (_LOGGER, "tree", __package__, f"{__package__}.new_stack", __name__)  # these only pass a value on
+# The modules that only pass a logged value on.
+_RELAYS = (_LOGGER, "tree", __package__, f"{__package__}.new_stack", __name__)
 
 # Each of RLlib's functions that we patch, with its guard in this package.
 GUARDS = {
@@ -53,7 +55,9 @@ def takes_as_is(logger: MetricsLogger, value: object) -> bool:
 
 def reducer(logger: MetricsLogger, key: Key, options: Mapping[str, object]) -> str:
     """Return how the logger reduces `key`. The first call for a key decides, whatever later ones say."""
-    stats = _under(logger, key)
+    stats = logger.stats
+    for part in key:
+        stats = stats.get(part) if isinstance(stats, dict) else None
     if not hasattr(logger, "stats_cls_lookup"):  # Here `reduce=None` still means unreduced.
         return str(getattr(stats, "_reduce_method", options.get("reduce", "mean")) or "item_series")
     return str(getattr(stats, "stats_cls_identifier", options.get("reduce")) or "mean")
@@ -61,15 +65,20 @@ def reducer(logger: MetricsLogger, key: Key, options: Mapping[str, object]) -> s
 
 def clashes(logger: MetricsLogger, key: Key) -> bool:
     """Tell whether `key` is a group of metrics already, or lies below a single one."""
-    above = (_under(logger, key[:end]) for end in range(1, len(key)))
-    return isinstance(_under(logger, key), dict) or not all(isinstance(s, dict | None) for s in above)
+    stats = logger.stats
+    for part in key:
+        if not isinstance(stats, dict):
+            return stats is not None
+        stats = stats.get(part)
+    return isinstance(stats, dict)
 
 
-def established(logger: MetricsLogger, key: object) -> Any:
+def existing_stats(logger: MetricsLogger, key: object) -> Any:
     """Return the statistics under exactly this key, or None if it is new. Runs at every env step."""
     stats = logger.stats
+    parts = key if type(key) is tuple else (key,)
     try:
-        for part in key if type(key) is tuple else (key,):
+        for part in parts:
             stats = stats[part]
     except (KeyError, TypeError):
         return None
@@ -77,34 +86,28 @@ def established(logger: MetricsLogger, key: object) -> Any:
 
 
 def only_pushes() -> bool:
-    """Tell whether all that `log_value` does with an established key is to find its statistics and push.
+    """Tell whether all that `log_value` does with an existing key is to find its statistics and push.
 
     That holds for the releases whose source we have read, which the contract table lists.
     """
     return contract.is_expected(f"{_LOGGER}:MetricsLogger._maybe_create_stats_object")
 
 
-def _under(logger: MetricsLogger, key: Key) -> object:
-    stats = logger.stats
-    for part in key:
-        stats = stats.get(part) if isinstance(stats, dict) else None
-    return stats
-
-
-def statistics_by_key(logger: MetricsLogger) -> dict[tuple[object, ...], object]:
+def statistics_by_key(logger: MetricsLogger) -> Statistics:
     """Return all of a logger's statistics, each under its whole key."""
-
-    def walk(group: dict[object, object], above: tuple[object, ...]) -> dict[tuple[object, ...], object]:
-        found: dict[tuple[object, ...], object] = {}
-        for part, member in list(group.items()):  # a learner's thread may add one meanwhile
-            key = (*above, part)
-            found |= walk(member, key) if isinstance(member, dict) else {key: member}
-        return found
-
-    return walk(logger.stats, ())
+    return dict(_walk(logger.stats, ()))
 
 
-def add_statistics(logger: MetricsLogger, statistics: Mapping[tuple[object, ...], object]) -> None:
+def _walk(group: dict[object, object], above: tuple[object, ...]) -> Iterator[tuple[Any, object]]:
+    for part, member in list(group.items()):  # a learner's thread may add one meanwhile
+        if isinstance(member, dict):
+            yield from _walk(member, (*above, part))
+        else:
+            yield (*above, part), member
+
+
+def add_statistics(logger: MetricsLogger, statistics: Statistics) -> None:
+    """Put statistics into a logger, and make the groups that their keys name."""
     for (*above, last), stats in statistics.items():
         group = logger.stats
         for part in above:
@@ -112,7 +115,7 @@ def add_statistics(logger: MetricsLogger, statistics: Mapping[tuple[object, ...]
         group[last] = stats
 
 
-def holding_only(logger: MetricsLogger, statistics: Mapping[tuple[object, ...], object]) -> MetricsLogger:
+def copy_with(logger: MetricsLogger, statistics: Statistics) -> MetricsLogger:
     """Return a copy of a logger with these statistics in the place of its own."""
     view = copy.copy(logger)
     view.stats = {}

@@ -10,26 +10,36 @@ from tune_resume._ray.patches import Function
 from tune_resume._rllib import metrics
 from tune_resume._rllib.hints import ItemStats, MetricsLogger
 from tune_resume._rllib.metrics import internals
-from tune_resume._rllib.metrics.internals import Key
+from tune_resume._rllib.metrics.internals import Key, Statistics
 from tune_resume._rllib.metrics.values import Rejected, is_plain, numbers_by_name, untensored
 
 # A rejection travels to the algorithm as a counter under (..., _REJECTED, key, kind).
 _REJECTED = "tune_resume_rejected"
-_APART = "tune_resume_other_keys"
+_NON_TEXT_KEYS = "tune_resume_other_keys"  # the entry that `get_state` adds to a logger's state
 _UNREDUCED = ("item", "item_series")
-_COLLAPSE = {"mean": np.mean, "ema": np.mean, "min": np.min, "max": np.max}
-_COLLAPSE |= {"sum": np.sum, "lifetime_sum": np.sum}
+_REDUCERS = {
+    "mean": np.mean,
+    "ema": np.mean,
+    "min": np.min,
+    "max": np.max,
+    "sum": np.sum,
+    "lifetime_sum": np.sum,
+}
 
 
 def with_shortcut(original: Function, guarded: Function) -> Function:
-    """Return a `log_value` that spares routine values the guard, since it runs at every env step."""
+    """Return a `log_value` that skips the guard for a plain number under a key that exists.
+
+    RLlib logs several such values at every env step, and the whole guard would nearly double their cost.
+    """
     only_pushes = internals.only_pushes()
 
     def log(logger: MetricsLogger, key: object, value: object, **options: object) -> object:
-        if not is_plain(value) or (stats := internals.established(logger, key)) is None:
+        stats = internals.existing_stats(logger, key) if is_plain(value) else None
+        if stats is None:
             return guarded(logger, key, value, **options)
-        if only_pushes and "clear_on_reduce" not in options:  # which RLlib warns of
-            return stats.push(value)  # RLlib would look the key up twice more, which pays for the guard
+        if only_pushes and "clear_on_reduce" not in options:  # RLlib warns of that option
+            return stats.push(value)  # this saves two more lookups of the key, which pays for the guard
         return original(logger, key, value, **options)
 
     return log
@@ -40,7 +50,9 @@ def log_value(original: Function, logger: MetricsLogger, key: object, value: obj
     # RLlib's own tensors stay on their device: converting them would make the learner wait for it.
     if internals.is_called_by_rllib() or internals.takes_as_is(logger, value):
         return original(logger, key, value, **options)
-    for path, entry in _entries(_path(key), value, internals.reducer(logger, _path(key), options)):
+
+    key = _path(key)
+    for path, entry in _entries(key, value, internals.reducer(logger, key, options)):
         if internals.clashes(logger, path):
             _reject(original, logger, path, "both a single value and a group of values")
         elif isinstance(entry, Rejected):
@@ -51,10 +63,12 @@ def log_value(original: Function, logger: MetricsLogger, key: object, value: obj
 
 
 def _reject(log: Function, logger: MetricsLogger, key: Key, kind: str) -> None:
+    """Report a value that is left out, or log a counter that carries the news to the algorithm."""
+    name = "/".join(key)
     if internals.is_root(logger, if_unknown=False):
-        metrics.report("/".join(key), kind)
+        metrics.report(name, kind)
         return
-    counter: Key = (_REJECTED, "/".join(key), kind)
+    counter: Key = (_REJECTED, name, kind)
     # Algorithms take each top-level key of a learner's results for a module, so stay in the key's group.
     if len(key) > 1 and not internals.clashes(logger, (key[0], *counter)):
         counter = (key[0], *counter)
@@ -72,22 +86,26 @@ def _entries(key: Key, value: object, reducer: str) -> Iterator[tuple[Key, objec
     """Yield what to log in place of `value`."""
     if reducer in _UNREDUCED:
         item = untensored(value)
-        yield key, Rejected(f"unpicklable {type(value).__name__}") if unpicklable(item, "") else item
-    elif reducer in _COLLAPSE or reducer == "percentiles":
+        if unpicklable(item, ""):
+            item = Rejected(f"unpicklable {type(value).__name__}")
+        yield key, item
+    elif reducer in _REDUCERS or reducer == "percentiles":
         for name, numbers in numbers_by_name(key[-1], value):
-            yield from (((*key[:-1], name), entry) for entry in _scalars(numbers, reducer))
+            for scalar in _scalars(numbers, reducer):
+                yield (*key[:-1], name), scalar
     else:  # The user's own kind of statistics.
         yield key, value
 
 
 def _scalars(numbers: object, reducer: str) -> list[object]:
+    """Return what to push for an array: its reduction, or for percentiles every element. NaN is left out."""
     if isinstance(numbers, Rejected) or (np.isscalar(numbers) and reducer != "percentiles"):
         return [numbers]
     elements = np.ravel(numbers).astype(float)
     elements = elements[~np.isnan(elements)]
     if reducer == "percentiles" or not elements.size:
         return list(elements.tolist())
-    return [_COLLAPSE[reducer](elements)]
+    return [_REDUCERS[reducer](elements)]
 
 
 def peek(original: Function, logger: MetricsLogger, key: object = None, *args: Any, **kwargs: Any) -> Any:
@@ -113,6 +131,7 @@ def log_dict(original: Function, logger: MetricsLogger, *args: object, **options
 
 
 def _take_rejections(stats: object) -> None:
+    """Remove the counters of `_reject` from reduced results, and report each."""
     if isinstance(stats, dict):
         for name, kinds in stats.pop(_REJECTED, {}).items():
             metrics.report(name, ", ".join(kinds))
@@ -123,30 +142,30 @@ def _take_rejections(stats: object) -> None:
 def get_state(original: Function, logger: MetricsLogger) -> object:
     """Save the statistics whose keys are not text apart, since RLlib fails on them.
 
-    It logs such keys itself, for numbered agents. They stay as they are, as the user's code may read them.
+    RLlib logs such keys itself, for numbered agents. They stay as they are, for the user's code to read.
     """
     try:
         return original(logger)
     except TypeError:
         statistics = internals.statistics_by_key(logger)
+
     keys = [key for key in statistics if not all(isinstance(part, str) for part in key)]
-    numbered: dict[tuple[object, ...], object] = {
-        (str(n),): statistics.pop(key) for n, key in enumerate(keys)
-    }
-    state = original(internals.holding_only(logger, statistics))
-    state[_APART] = keys, original(internals.holding_only(logger, numbered))
+    numbered: Statistics = {(str(index),): statistics.pop(key) for index, key in enumerate(keys)}
+    state = original(internals.copy_with(logger, statistics))
+    state[_NON_TEXT_KEYS] = keys, original(internals.copy_with(logger, numbered))
     return state
 
 
 def set_state(original: Function, logger: MetricsLogger, state: dict[str, Any]) -> None:
-    """Put back what `get_state` has saved apart. Plain RLlib passes it over."""
+    """Restore the statistics that `get_state` has saved apart, which plain RLlib ignores."""
     original(logger, state)
-    if _APART in state:
-        keys, numbered = state[_APART]
-        view = internals.holding_only(logger, {})
+    if _NON_TEXT_KEYS in state:
+        keys, numbered = state[_NON_TEXT_KEYS]
+        view = internals.copy_with(logger, {})
         original(view, numbered)
         loaded = internals.statistics_by_key(view)
-        internals.add_statistics(logger, {tuple(key): loaded[str(n),] for n, key in enumerate(keys)})
+        statistics = {tuple(key): loaded[str(index),] for index, key in enumerate(keys)}
+        internals.add_statistics(logger, statistics)
 
 
 def merge_items(original: Function, stats: ItemStats, incoming_stats: list[ItemStats]) -> object:

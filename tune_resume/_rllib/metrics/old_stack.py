@@ -25,17 +25,22 @@ def summarize_episodes(
     episodes = [_converted(episode) for episode in episodes]
     tables = [episode.custom_metrics for episode in episodes if not episode.episode_faulty]
     for table in tables:
-        for key in [key for key, value in table.items() if isinstance(value, Rejected)]:
-            metrics.report(key, table.pop(key).kind)
+        for key, value in list(table.items()):
+            if isinstance(value, Rejected):
+                del table[key]
+                metrics.report(key, value.kind)
     if not keep_custom_metrics:
         _pool_uneven(tables)
     return original(episodes, new_episodes, keep_custom_metrics)
 
 
 def _converted(episode: RolloutMetrics) -> RolloutMetrics:
-    custom = (pair for k, value in episode.custom_metrics.items() for pair in numbers_by_name(str(k), value))
+    """Return an episode's summary with each custom metric as numbers or as `Rejected`."""
+    custom: dict[str, object] = {}
+    for key, value in episode.custom_metrics.items():
+        custom.update(numbers_by_name(str(key), value))
     histograms = {key: _as_series(value) for key, value in episode.hist_data.items() if value is not None}
-    return with_metrics(episode, dict(custom), histograms)
+    return with_metrics(episode, custom, histograms)
 
 
 def _as_series(value: object) -> object:
@@ -46,7 +51,11 @@ def _as_series(value: object) -> object:
 
 def _pool_uneven(tables: list[dict[str, object]]) -> None:
     """Join the lists of a metric whose length varies: RLlib's statistics run over all elements anyway."""
-    for key in {key for table in tables for key, value in table.items() if type(value) not in PLAIN}:
+    keys: set[str] = set()
+    for table in tables:
+        keys.update(key for key, value in table.items() if type(value) not in PLAIN)
+
+    for key in keys:
         for table in tables:
             if key in table and not np.size(table[key]):
                 del table[key]
@@ -77,7 +86,9 @@ def finalize_learner_info(original: Function, builder: LearnerInfoBuilder) -> ob
 
 
 def _holding_custom_metrics(results: list[object]) -> list[ResultDict]:
-    return [r for r in results if isinstance(r, dict) and isinstance(r.get("custom_metrics"), dict)]
+    return [
+        item for item in results if isinstance(item, dict) and isinstance(item.get("custom_metrics"), dict)
+    ]
 
 
 def _numbers_only(table: Mapping[object, object], prefix: str = "") -> dict[str, object]:
@@ -92,13 +103,14 @@ def _numbers_only(table: Mapping[object, object], prefix: str = "") -> dict[str,
 
 
 def _align(tables: list[ResultDict]) -> None:
-    """Give all batches the one structure that RLlib's reduction demands. It skips NaN."""
+    """Give all batches the one structure that RLlib's reduction demands. Gaps become NaN, which it skips."""
     for key in {key for table in tables for key in table}:
         values = [table.get(key, np.nan) for table in tables]
         if any(isinstance(value, dict) for value in values):
             values = [value if isinstance(value, dict) else {} for value in values]
             _align(values)
         elif len({(np.shape(value), np.ndim(value) and type(value)) for value in values}) > 1:
+            # The shapes differ, or the containers do, such as a list and an array.
             values = [np.mean(value) for value in values]
         for table, value in zip(tables, values, strict=True):
             table[key] = value

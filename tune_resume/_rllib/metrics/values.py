@@ -1,11 +1,15 @@
 """Turn whatever was logged into numbers."""
 
+import logging
+import operator
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+logger = logging.getLogger(__name__)
 
 _LIMIT = 9e18  # Beyond this numpy holds an int as an object.
 PLAIN = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
@@ -43,6 +47,7 @@ def numeric(value: object) -> object:
     try:
         converted = _convert(value)
     except Exception:  # The conversions are the value's own code.
+        logger.debug("A custom metric does not convert to numbers.", exc_info=True)
         return Rejected(type(value).__name__)
     if isinstance(converted, _SEQUENCES) and not _is_rectangular(converted):
         return Rejected(f"ragged {type(value).__name__}")
@@ -59,13 +64,14 @@ def untensored(value: object) -> object:
 
 
 def _convert(value: Any) -> object:
+    """Return the value as numbers, or the very same object if it needs no change. Raise for anything else."""
     if is_plain(value):
         return value
     value = untensored(value)
     if isinstance(value, _SEQUENCES):
         items = [_convert(item) for item in value if item is not None]
-        same = len(items) == len(value) and all(a is b for a, b in zip(items, value, strict=True))
-        return value if same else items
+        is_unchanged = len(items) == len(value) and all(map(operator.is_, items, value))
+        return value if is_unchanged else items
     if hasattr(value, "__array__"):
         array = np.asarray(value)
         if array.dtype.kind in "biuf":

@@ -1,11 +1,17 @@
-"""Change the config of an RLlib algorithm that is restored. Importing this does not load RLlib."""
+"""Change the config of an RLlib algorithm that is restored.
+
+RLlib silently ignores a key that it does not read, and a checkpoint silently undoes some changes. So
+`translate` spells each override as the installed release reads it, and refuses those that would have no
+effect. On the old API stack a checkpoint also restores each policy's config, and `pin` keeps the overrides in
+force there. Importing this package does not load RLlib.
+"""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from tune_resume._common.nested import merged
-from tune_resume._ray.patches import Function, patch_on_import
+from tune_resume._ray.patches import Function, around, patch_on_import
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, Policy, RolloutWorker
 from tune_resume._rllib.internals import SET_WORKER_STATE, build_config, is_new_stack, spellings
 from tune_resume._rllib.overrides import internals
@@ -13,20 +19,23 @@ from tune_resume.errors import ResumeError, did_you_mean
 
 Settings = Mapping[str, object]
 
+# Global because the patches are: they last as long as the process, which runs one algorithm at a time.
 _pinned: dict[str, object] = {}
 
 
 def translate(
     cls: type[Algorithm], trial_config: Settings, overrides: Settings, is_whole: bool = True
 ) -> dict[str, Any]:
-    """Return `overrides` under the keys that take effect in `trial_config`. Refuse any that have none.
+    """Return `overrides` under the keys that take effect in `trial_config`. Refuse any without effect.
 
     `is_whole` says whether the checkpoints that will be restored carry the whole state.
     """
     translator = _Translator(cls, trial_config, is_whole)
     translated = translator.spell(_with_learner_gpus(translator.config, overrides), trial_config, "config")
-    if problems := [*translator.problems, *_without_effect(translator.config, overrides)]:
+    problems = [*translator.problems, *_without_effect(translator.config, overrides)]
+    if problems:
         raise ResumeError(*problems)
+
     objection = _objection(cls, merged(trial_config, translated, Mapping))
     # Away from a worker, RLlib may object to the unchanged config too.
     if objection and not _objection(cls, trial_config):
@@ -38,7 +47,8 @@ class _Translator:
     """Spells overrides as this release and this trial do, and collects the problems with them."""
 
     def __init__(self, cls: type[Algorithm], trial_config: Settings, is_whole: bool) -> None:
-        self.config, self._is_whole = build_config(cls, trial_config), is_whole
+        self.config = build_config(cls, trial_config)
+        self._why_fixed = partial(internals.why_fixed, self.config, is_whole)
         self.known, self.retired = internals.known_keys(cls)
         self.problems: list[str] = []
 
@@ -52,6 +62,7 @@ class _Translator:
                 hint = did_you_mean(key, {name.removeprefix("_") for name in (*self.known, *existing)})
                 self.problems.append(f"{where} is not a setting of this algorithm.{hint}")
                 continue
+
             value = self._value(key, value, existing.get(keys[0]), where)
             if keys[0] in spelled and not _same(spelled[keys[0]], value):
                 self.problems.append(f"{where} is also given as {keys[0]!r} or a synonym. Give it once.")
@@ -65,36 +76,40 @@ class _Translator:
         present = [name for name in names if name in existing and name not in self.retired]
         # A name that this release does not read may still be in the config, where it does nothing.
         read = {internals.attribute(self.config, name) for name in present}
-        official = [n for n in names if n in self.known and internals.attribute(self.config, n) not in read]
-        return [*official, *present]
+        known = [name for name in names if name in self.known]
+        return [name for name in known if internals.attribute(self.config, name) not in read] + present
 
     def _value(self, key: str, value: object, old: object, where: str) -> object:
         """Return `value`, spelled in turn if the setting holds whole configs."""
         if not isinstance(value, Mapping):
             return value
-        old = old if isinstance(old, Mapping) else {}
+        if not isinstance(old, Mapping):
+            old = {}
         if key == "evaluation_config":
             return self.spell(value, old, where)
         if key == "algorithm_config_overrides_per_module":
-            return {m: self.spell(own, old.get(m, {}), f'{where}["{m}"]') for m, own in value.items()}
+            return {
+                module: self.spell(settings, old.get(module, {}), f'{where}["{module}"]')
+                for module, settings in value.items()
+            }
         return value
 
     def _refuse_fixed(self, key: str, value: object, existing: Settings, where: str) -> None:
+        """Add a problem if the checkpoint decides the setting, or an option in it that the value changes."""
         old = existing[key] if key in existing else self.config.get(key)
-        reasons = (
-            {where: internals.why_fixed(self.config, self._is_whole, key)} if _changes(old, value) else {}
-        )
-        if reasons and not reasons[where]:
+        if not _changes(old, value):
+            return
+
+        reasons = {where: self._why_fixed(key)}
+        if not reasons[where]:
             for subkey, item in _options(value).items():
                 if _changes(_options(old).get(subkey), item):
-                    reasons[f'{where}["{subkey}"]'] = internals.why_fixed(
-                        self.config, self._is_whole, key, subkey
-                    )
-        self.problems.extend(
+                    reasons[f'{where}["{subkey}"]'] = self._why_fixed(key, subkey)
+        self.problems += [
             f"{place} cannot change at a resume: {reason}. Launch a new experiment with warm_start() instead."
             for place, reason in reasons.items()
             if reason
-        )
+        ]
 
 
 def _with_learner_gpus(config: AlgorithmConfig, overrides: Settings) -> Settings:
@@ -106,6 +121,7 @@ def _with_learner_gpus(config: AlgorithmConfig, overrides: Settings) -> Settings
 
 
 def _without_effect(config: AlgorithmConfig, overrides: Settings) -> Iterator[str]:
+    """Yield a problem for each override that the new API stack would accept and then ignore."""
     if not is_new_stack(config):
         return
     given = {spellings(key)[0]: value for key, value in overrides.items()}
@@ -122,6 +138,7 @@ def _without_effect(config: AlgorithmConfig, overrides: Settings) -> Iterator[st
 
 
 def _objection(cls: type[Algorithm], settings: Settings) -> str | None:
+    """Return what RLlib's own validation says against the settings, if anything."""
     try:
         build_config(cls, settings).validate()
     except Exception as error:
@@ -139,31 +156,25 @@ def pin(overrides: Settings) -> None:
 
 @cache
 def _install() -> None:
-    patch_on_import(internals.SET_POLICY_STATE, _keeping_the_policys_settings)
-    patch_on_import(SET_WORKER_STATE, _overriding_added_policies)
+    patch_on_import(internals.SET_POLICY_STATE, around(_set_policy_state))
+    patch_on_import(SET_WORKER_STATE, around(_set_worker_state))
 
 
-def _keeping_the_policys_settings(original: Function) -> Function:
-    def set_state(policy: Policy, state: object) -> None:
-        # From the policy and not from the overrides: its own spec may overrule the algorithm's config.
-        kept = {key: policy.config[key] for key in _pinned if key in policy.config}
-        original(policy, state)
-        if kept:
-            policy.config = {**policy.config, **kept}
-
-    return set_state
+def _set_policy_state(original: Function, policy: Policy, state: object) -> None:
+    """Restore a policy, but keep its current values of the pinned settings."""
+    # From the policy and not from the overrides: its own spec may overrule the algorithm's config.
+    kept = {key: policy.config[key] for key in _pinned if key in policy.config}
+    original(policy, state)
+    if kept:
+        policy.config = {**policy.config, **kept}
 
 
-def _overriding_added_policies(original: Function) -> Function:
+def _set_worker_state(original: Function, worker: RolloutWorker, state: object) -> None:
     """Pin the policies that were added during training too, whose config comes from the checkpoint."""
-
-    def set_state(worker: RolloutWorker, state: object) -> None:
-        for spec in internals.specs_of_added_policies(worker, _options(state)):
-            present = {key: value for key, value in _pinned.items() if key in spec["config"]}
-            spec["config"] = merged(spec["config"], present, Mapping)
-        original(worker, state)
-
-    return set_state
+    for spec in internals.specs_of_added_policies(worker, _options(state)):
+        present = {key: value for key, value in _pinned.items() if key in spec["config"]}
+        spec["config"] = merged(spec["config"], present, Mapping)
+    original(worker, state)
 
 
 def _options(value: object) -> Mapping[str, Any]:
@@ -172,11 +183,12 @@ def _options(value: object) -> Mapping[str, Any]:
 
 
 def _changes(old: object, new: object) -> bool:
+    """Tell whether merging `new` into `old` changes anything."""
     return not _same(old, merged({"": old}, {"": new}, Mapping)[""])
 
 
-def _same(a: object, b: object) -> bool:
+def _same(first: object, second: object) -> bool:
     try:
-        return a is b or bool(a == b)
+        return first is second or bool(first == second)
     except ValueError:  # Arrays.
         return False

@@ -6,7 +6,7 @@ import dataclasses
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, RolloutWorker, StateDict
 from tune_resume._rllib.internals import build_config, is_new_stack, spellings
 
-# It replaces a policy's whole config with the one in the checkpoint. The new stack restores no config.
+# This method replaces a policy's whole config with the checkpoint's. The new stack restores no config.
 SET_POLICY_STATE = "ray.rllib.policy.policy:Policy.set_state"
 
 _OPTIMIZER = "the optimizer is restored from the checkpoint with its settings"
@@ -70,10 +70,15 @@ def why_fixed(config: AlgorithmConfig, is_whole: bool, key: str, subkey: str | N
     """
     name = spellings(key)[0]
     if subkey is None:
-        fixed = [*_FIXED.items(), *({} if is_new_stack(config) else _FIXED_ON_OLD_STACK).items()]
+        fixed = list(_FIXED.items())
+        rates = _RATES
+        if not is_new_stack(config):
+            fixed += _FIXED_ON_OLD_STACK.items()
+            rates += " kl_coeff"
         if not (is_whole and config.framework_str == "torch"):
-            fixed.append((_NOT_WHOLE, _RATES if is_new_stack(config) else f"{_RATES} kl_coeff"))
+            fixed.append((_NOT_WHOLE, rates))
         return next((reason for reason, names in fixed if name in names.split()), None)
+
     if name in ("model", "model_config") and subkey in _network_keys():
         return _NETWORK
     if name == "exploration_config" and subkey == "type":

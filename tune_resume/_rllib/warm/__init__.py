@@ -1,4 +1,7 @@
-"""The RLlib callback that gives a new algorithm its trained weights.
+"""Start a new algorithm from trained weights.
+
+At the launch, `sources` reads the weights into artifacts of the new experiment, which then no longer depends
+on the old one. A mixin on the user's callbacks sets them in each trial, once its algorithm is built.
 
 Experiments' configs hold `WarmStart`, `Source` and `with_sources` as pickles, so these names are a format.
 """
@@ -59,9 +62,10 @@ def with_sources(callbacks: Any, sources: Mapping[str, Source]) -> Any:
     if isinstance(callbacks, type):
         # A class must stay a class, or the old stack's policies ignore it.
         bases = (callbacks,) if issubclass(callbacks, WarmStart) else (WarmStart, callbacks)
-        every = {**getattr(callbacks, "warm_sources", {}), **sources}
+        all_sources = {**getattr(callbacks, "warm_sources", {}), **sources}
+        namespace = {"warm_sources": all_sources, "__module__": __name__}
         metaclass: type = type(callbacks)
-        return metaclass(f"Warm{callbacks.__name__}", bases, {"warm_sources": every, "__module__": __name__})
+        return metaclass(f"Warm{callbacks.__name__}", bases, namespace)
 
     def make() -> object:
         instance = callbacks()
@@ -72,10 +76,14 @@ def with_sources(callbacks: Any, sources: Mapping[str, Source]) -> Any:
 
 
 def _apply(algorithm: Algorithm, sources: Mapping[str, Source]) -> None:
+    """Set the weights and the filters of all policies, or of none if any source does not fit."""
     current = internals.get_weights(algorithm)
     optional = internals.training_only(algorithm, current)
     is_torch = algorithm.config.framework_str == "torch"
-    fitted, statistics, problems = {}, {}, []
+
+    fitted = {}
+    statistics = {}
+    problems = []
     for policy_id, source in sources.items():
         try:
             if policy_id not in current:
@@ -95,7 +103,8 @@ def _apply(algorithm: Algorithm, sources: Mapping[str, Source]) -> None:
     internals.set_weights(algorithm, fitted)
     for policy_id, source in sources.items():
         logger.info("The policy %r starts from %s.", policy_id, source.description)
-        if (known := statistics.get(policy_id)) and not internals.set_statistics(algorithm, policy_id, known):
+        trained = statistics.get(policy_id)
+        if trained and not internals.set_statistics(algorithm, policy_id, trained):
             logger.warning(
                 "%s was trained behind a MeanStdFilter, and the policy %r has none that fits, so it sees "
                 "other observations than it learned from. Give it the same filter.",
@@ -118,6 +127,7 @@ def _fit(source: weights.Arrays, current: Iterable[object], optional: set[str], 
 
 
 def _from_keras(algorithm: Algorithm, policy_id: str, file: Path) -> object:
+    """Load a Keras file into the local policy, and return that policy's weights."""
     if algorithm.config.framework_str == "torch":
         raise ResumeError("Keras weights need a TensorFlow model, and the framework is 'torch'.")
     policy = algorithm.get_policy(policy_id)
@@ -125,6 +135,7 @@ def _from_keras(algorithm: Algorithm, policy_id: str, file: Path) -> object:
     if load is None:
         advice = "Give it a method import_from_h5(file) that loads the weights."
         raise ResumeError(f"{type(policy.model).__name__} does not hold exactly one Keras model. {advice}")
+
     try:
         load(str(file))
     except ValueError as error:  # Keras names only the first mismatch

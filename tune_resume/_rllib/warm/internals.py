@@ -2,12 +2,18 @@
 
 import contextlib
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from tune_resume._rllib import internals as shared
 from tune_resume._rllib.hints import Algorithm, ModelWeights, Policy, StateDict
-from tune_resume._rllib.internals import is_new_stack, on_every_runner
+from tune_resume._rllib.internals import (
+    PIPELINES,
+    has_modules,
+    is_new_stack,
+    on_every_runner,
+    pipeline_folder,
+    runner_groups,
+)
 from tune_resume._rllib.loading.internals import state_file
 from tune_resume._rllib.mapping import agents_of
 
@@ -19,29 +25,33 @@ def stored_weights(
     checkpoint: Path, folder: Path, read: Callable[[Path], StateDict]
 ) -> tuple[ModelWeights, dict[object, Statistics]]:
     """Return a policy's weights, and the statistics of the observation filters by agent (None for any)."""
-    if not shared.has_modules(checkpoint):
+    if not has_modules(checkpoint):
         policy = read(folder / "policy_state.pkl")
         _, connectors = policy.get("connector_configs", {}).get("agent", (None, []))
-        weights, states = policy["weights"], [{None: parameters} for _, parameters in connectors]
+        weights = policy["weights"]
+        states = [{None: parameters} for _, parameters in connectors]
     else:
-        parts = shared.pipeline_folder(checkpoint, shared.PIPELINES[0]).glob("*")
+        parts = pipeline_folder(checkpoint, PIPELINES[0]).glob("*")
         weights = _read_state(folder, read)
         states = [_read_state(part, read) for part in parts if part.is_dir()]
     return weights, {agent: state["running_stats"] for agent, state in _filters(states)}
 
 
 def _read_state(component: Path, read: Callable[[Path], StateDict]) -> StateDict:
-    if (file := state_file(component)).suffix != ".msgpack":
+    file = state_file(component)
+    if file.suffix != ".msgpack":
         return read(file)  # a pickle, also where it is named .pt
     from ray.rllib.utils.checkpoints import try_import_msgpack
 
     return try_import_msgpack(error=True).unpackb(file.read_bytes(), strict_map_key=False)
 
 
-def _filters(connectors: Iterable[StateDict]) -> list[tuple[object, StateDict]]:
-    """Return each agent with the state of its `MeanStdFilter`, from the states of a pipeline's connectors."""
-    pairs = (pair for by_agent in connectors for pair in by_agent.items())
-    return [(agent, state) for agent, state in pairs if isinstance(state, dict) and "running_stats" in state]
+def _filters(connectors: Iterable[StateDict]) -> Iterator[tuple[object, StateDict]]:
+    """Yield each agent with the state of its `MeanStdFilter`, from the states of a pipeline's connectors."""
+    for by_agent in connectors:
+        for agent, state in by_agent.items():
+            if isinstance(state, dict) and "running_stats" in state:
+                yield agent, state
 
 
 def default_callbacks() -> object:
@@ -84,12 +94,13 @@ def set_statistics(algorithm: Algorithm, policy_id: str, statistics: Statistics)
 
     import tree
 
-    group = shared.runner_groups(algorithm)[0]
+    group = runner_groups(algorithm)[0]
     local = getattr(group, "local_env_runner", None) or group.local_worker()
     trained = local.filters[policy_id].copy()
     current = tree.flatten(getattr(trained, "running_stats", []))
     if not current or not _same_shapes(statistics, [stat.to_state() for stat in current]):
         return False
+
     restored = [stat.from_state(state) for stat, state in zip(current, statistics, strict=True)]
     trained.running_stats = tree.unflatten_as(trained.running_stats, restored)
     on_every_runner(algorithm, lambda runner: runner.filters[policy_id].sync(trained))
@@ -99,30 +110,33 @@ def set_statistics(algorithm: Algorithm, policy_id: str, statistics: Statistics)
 def _set_connector_statistics(algorithm: Algorithm, policy_id: str, statistics: Statistics) -> bool:
     if algorithm.env_runner_group is None:
         return False
-    name, own = shared.PIPELINES[0], getattr(algorithm, "env_to_module_connector", None)
-    state = own.get_state() if own is not None else algorithm.env_runner.get_state(components=name)[name]
-    filters = [
-        each
-        for agent, each in _filters(state.values())
-        if (agent is None or agents_of(policy_id, [agent], algorithm.config))
-        and _same_shapes(statistics, each["running_stats"])
-    ]
-    for each in filters:
-        each["running_stats"] = statistics
-    if own is not None:
-        own.set_state(state)
+    name = PIPELINES[0]
+    pipeline = getattr(algorithm, "env_to_module_connector", None)
+    state = (
+        algorithm.env_runner.get_state(components=name)[name] if pipeline is None else pipeline.get_state()
+    )
+
+    has_filter = False
+    for agent, filter_state in _filters(state.values()):
+        is_mapped = agent is None or agents_of(policy_id, [agent], algorithm.config)
+        if is_mapped and _same_shapes(statistics, filter_state["running_stats"]):
+            filter_state["running_stats"] = statistics
+            has_filter = True
+
+    if pipeline is not None:
+        pipeline.set_state(state)
     on_every_runner(algorithm, lambda runner: runner.set_state({name: state}))
-    return bool(filters)
+    return has_filter
 
 
 def _same_shapes(stored: Statistics, current: Statistics) -> bool:
     from ray.rllib.utils.filter import RunningStat
 
-    def shapes(statistics: Statistics) -> list[object]:
-        return [RunningStat.from_state(state).shape for state in statistics]
-
-    # The fields differ between releases.
-    return [set(s) for s in stored] == [set(s) for s in current] and shapes(stored) == shapes(current)
+    return len(stored) == len(current) and all(
+        # The fields differ between releases, and `from_state` needs those of this release.
+        old.keys() == new.keys() and RunningStat.from_state(old).shape == RunningStat.from_state(new).shape
+        for old, new in zip(stored, current, strict=True)
+    )
 
 
 def keras_importer(policy: Policy) -> Callable[[str], None] | None:

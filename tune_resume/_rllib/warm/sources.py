@@ -34,6 +34,7 @@ def configure(config: Any, sources: Mapping[str, object], frozen: list[str]) -> 
             read[policy_id] = _read(**_arguments(source))
         except ResumeError as error:
             problems += [f"The source of {policy_id!r}: {problem}" for problem in error.problems]
+
     trained = _without(multi_agent.get("policies_to_train"), frozen, policies)
     if frozen and not trained:
         problems.append("freeze leaves no policy to train. To only run trained policies, use load_agent.")
@@ -59,12 +60,14 @@ def _unknown(argument: str, names: Iterable[str], policies: Collection[str]) -> 
 
 
 def _without(trained: Any, frozen: list[str], policies: list[str]) -> object:
+    """Return `policies_to_train`, a function, a list or None for all, without the frozen policies."""
     if callable(trained):
         return lambda policy_id, batch=None: policy_id not in frozen and trained(policy_id, batch)
     return sorted(set(policies if trained is None else trained) - set(frozen))
 
 
 def _arguments(source: object) -> Mapping[str, Any]:
+    """Return the arguments of `_read` for each form in which a source can be given."""
     if isinstance(source, str | os.PathLike):
         return {"path": source}
     if isinstance(source, tuple | list) and len(source) == 2:
@@ -77,6 +80,7 @@ def _arguments(source: object) -> Mapping[str, Any]:
 
 
 def _read(path: str | os.PathLike[str], policy_id: str | None = None, **choice: Any) -> Source:
+    """Read a weights file, or one policy of a checkpoint, into an artifact."""
     file = Path(path).expanduser()
     if file.is_file():
         if policy_id is not None or choice:
@@ -88,6 +92,7 @@ def _read(path: str | os.PathLike[str], policy_id: str | None = None, **choice: 
     selected = select(path, **choice)
     with opened_policy(selected, policy_id) as (checkpoint, folder):
         arrays, by_agent = internals.stored_weights(checkpoint, folder, weights.read_data)
+
     description = f"{folder.name!r} of {selected.folder}"
     statistics = next(iter(by_agent.values())) if len(by_agent) == 1 else by_agent.get(folder.name)
     if by_agent and statistics is None:

@@ -16,13 +16,13 @@ def _ignore(*args: object) -> None:
     pass
 
 
-class _Absorbing(type):
+class _IgnoresItems(type):
     """The metaclass that lets pickle fill `_Skipped` like a dict."""
 
     __setitem__ = _ignore
 
 
-class _Skipped(metaclass=_Absorbing):
+class _Skipped(metaclass=_IgnoresItems):
     """A stand-in for any class, function or object, which takes whatever pickle does to it."""
 
     def __new__(cls, *args: object, **kwargs: object) -> Any:
@@ -62,8 +62,13 @@ def read_state_dict(file: Path) -> Arrays:
         raise ResumeError(f"{file} cannot be read as a torch state dict. {advice}") from error
     if not (isinstance(state, Mapping) and state and all(map(torch.is_tensor, state.values()))):
         raise ResumeError(f"{file} holds something other than tensors by name. {advice}")
-    widened = {name: t.float() for name, t in state.items() if t.dtype == torch.bfloat16}  # numpy has none
-    return {name: tensor.detach().numpy() for name, tensor in {**state, **widened}.items()}
+
+    arrays = {}
+    for name, tensor in state.items():
+        if tensor.dtype == torch.bfloat16:  # numpy has no such type
+            tensor = tensor.float()
+        arrays[name] = tensor.detach().numpy()
+    return arrays
 
 
 def is_h5(file: Path) -> bool:
@@ -93,7 +98,10 @@ def by_name(weights: Iterable[object]) -> Arrays:
 
 
 def in_order(source: Arrays, target: Arrays) -> Arrays:
-    """Return `source` under the names of `target`: TensorFlow's hold a policy's id and a running number."""
+    """Return `source` under the names of `target`, matched by position.
+
+    TensorFlow's names cannot be compared, because they hold a policy's id and a running number.
+    """
     names = [*target, *(f"{name} (extra)" for name in list(source)[len(target) :])]
     return dict(zip(names, source.values(), strict=False))
 
