@@ -22,7 +22,7 @@ def store(folder, array, earlier=()):
     parts = [chunks.part_of(b"a pickle"), chunks.part_of(array.tobytes())]
     others = Collecting()
     with in_files.sampled(folder, earlier) as files:
-        writer = in_files.SparingWriter(others, files, {})
+        writer = in_files.DeduplicatingWriter(others, files, {})
         writer.put(parts)
     return parts[1].digest, in_files.ChunksWithFiles({}, writer.in_files, Folder.at(folder)), others.parts
 

@@ -1,12 +1,15 @@
 """What a function's state stores, and what it leaves to the set-up."""
 
+import subprocess
+import sys
+
 import numpy
 import pandas
 import pytest
 import scipy.sparse
 
 from tune_resume._state import chunks
-from tune_resume._state.in_files import SparingWriter
+from tune_resume._state.in_files import DeduplicatingWriter
 from tune_resume._trainables.state import OWN, TrainingState
 
 
@@ -54,11 +57,11 @@ def test_a_data_set_that_training_only_reads_is_not_stored(kind):
         "data": make(numpy.random.default_rng(0).normal(size=(50_000, 3))),
         "weights": numpy.zeros(1000),
     }
-    state = TrainingState({OWN: variables}, is_ours=True, keeps_drawn=True)
+    state = TrainingState({OWN: variables}, owns_checkpoint=True, stores_drawn=True)
     read(variables["data"])
     variables["weights"] += 1
     stored = Counting()
-    state.capture(SparingWriter(stored, [], {}))
+    state.capture(DeduplicatingWriter(stored, [], {}))
     state.close()
     assert 8000 < stored.size < 600_000  # small arrays have 512 KiB
 
@@ -70,11 +73,28 @@ def test_data_that_comes_out_otherwise_is_put_back_whole_or_named(width, is_put_
         return {"samples": rng.normal(size=(1000, width)), "labels": rng.normal(size=1000), "count": 0}
 
     first, second = set_up(0), set_up(1)
-    saving, resuming = (TrainingState({OWN: one}, is_ours=True, keeps_drawn=True) for one in (first, second))
+    saving, resuming = (
+        TrainingState({OWN: one}, owns_checkpoint=True, stores_drawn=True) for one in (first, second)
+    )
     first["count"] = 5
-    filled = resuming.fill(saving.capture(SparingWriter(Counting(), [], {})), {}, [], is_changed=False)
+    filled = resuming.fill(saving.capture(DeduplicatingWriter(Counting(), [], {})), {}, [], is_changed=False)
     saving.close()
     resuming.close()
     expected = set_up(0 if is_put_back else 1)
     assert all(numpy.array_equal(second[name], expected[name]) for name in ("samples", "labels"))
-    assert second["count"] == 5 and filled.otherwise == ([] if is_put_back else ["samples", "labels"])
+    assert second["count"] == 5 and filled.differing == ([] if is_put_back else ["samples", "labels"])
+
+
+def test_a_function_imports_the_engine_only_when_it_needs_it_and_that_draws_no_numbers():
+    program = """
+import sys
+from tune_resume._state.fingerprints import fingerprint
+from tune_resume._trainables import function_trial, randomness, training
+
+assert "tune_resume._state.chunks" not in sys.modules
+before = fingerprint(randomness.now())
+training.import_engine()
+assert {"tune_resume._state.pieces", "tune_resume._trainables.state"} <= sys.modules.keys()
+assert fingerprint(randomness.now()) == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,4 +1,4 @@
-"""Storing by content. Bytes are cut where their content says, and each chunk is kept once, by its digest.
+"""Store values by content. Bytes are cut where their content says, and each chunk is stored once.
 
 So a list that grows, a table with a few changed cells and a ring of frames each cost only what is new in
 them, with no code that knows their shape.
@@ -15,10 +15,11 @@ from tune_resume._secrets import references
 from tune_resume.errors import DamagedRecord
 
 LARGE = 64 << 10  # from here on a value is stored in chunks, which checkpoints share
+_AVERAGE_CHUNK = 64 << 10
 _LARGEST_CHUNK = 256 << 10
-_SMALLEST_APART = 4 << 10
+_SMALLEST_PART = 4 << 10
 _DIGEST_SIZE = 16
-_WINDOW = 8 << 20
+_WINDOW = 8 << 20  # how much is copied at a time to look for secrets
 _LONGEST_SECRET = 64 << 10
 
 Chunks = Mapping[bytes, bytes]
@@ -47,9 +48,13 @@ def part_of(data: bytes | memoryview) -> Part:
     return Part(xxhash.xxh3_128_digest(data), memoryview(data))
 
 
+def size_of(parts: Sequence[Part]) -> int:
+    return sum(part.data.nbytes for part in parts)
+
+
 def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
-    """Tell whether an array is too small to be a part. A pickle's own bytes would shift among its chunks."""
-    return buffer.raw().nbytes < _SMALLEST_APART
+    """Tell whether an array is too small to be a part of its own."""
+    return buffer.raw().nbytes < _SMALLEST_PART
 
 
 class ChunkWriter:
@@ -58,7 +63,7 @@ class ChunkWriter:
     Args:
         stored: The digests of the chunks that the storage has.
         keep: Takes the digest and the bytes of a new chunk.
-        cuts: The `cuts` of the save before, with which a part that has not changed is not cut again.
+        cuts: The `cuts` of the save before, so that a part which has not changed is not cut again.
     """
 
     def __init__(
@@ -72,15 +77,16 @@ class ChunkWriter:
         self.cuts: dict[bytes, bytes] = {}  # by a part's digest, those of its chunks
         self._keep = keep
         self._earlier_cuts = cuts or {}
-        self._cutter = pyfastcdc.FastCDC(_LARGEST_CHUNK // 4, max_size=_LARGEST_CHUNK)
+        self._cutter = pyfastcdc.FastCDC(_AVERAGE_CHUNK, max_size=_LARGEST_CHUNK)
 
     def put(self, parts: Sequence[Part], is_large: bool = False) -> Stored:
-        if not is_large and sum(part.data.nbytes for part in parts) < LARGE:
+        """Store a value in chunks if it is large or `is_large` says so, and otherwise inline."""
+        if not is_large and size_of(parts) < LARGE:
             return inline(parts)
         return Stored([self._put_part(part) for part in parts], is_large=True)
 
     def add(self, digest: bytes, data: bytes | memoryview) -> None:
-        """Use one chunk. Another process's writer may have cut it."""
+        """Note that this save uses a chunk, and hand the chunk over if it is new."""
         is_new = not self._has(digest)
         self.used.add(digest)
         if is_new:
@@ -90,6 +96,7 @@ class ChunkWriter:
         return digest in self.used or digest in self.stored
 
     def _put_part(self, part: Part) -> bytes:
+        """Return the joined digests of a part's chunks."""
         cut = self.cuts.get(part.digest) or self._earlier_cuts.get(part.digest, part.digest)
         digests = list(_split(cut))
         if all(map(self._has, digests)):
@@ -101,20 +108,23 @@ class ChunkWriter:
         return cut
 
     def _cut(self, data: memoryview) -> Iterator[bytes]:
-        is_one_chunk = data.nbytes <= _LARGEST_CHUNK // 4
-        for chunk in [data] if is_one_chunk else (found.data for found in self._cutter.cut_buf(data)):
+        views = [data]
+        if data.nbytes > _AVERAGE_CHUNK:
+            views = [found.data for found in self._cutter.cut_buf(data)]
+        for chunk in views:
             digest = xxhash.xxh3_128_digest(chunk)
             self.add(digest, chunk)
             yield digest
 
 
 def inline(parts: Sequence[Part]) -> Stored:
+    """Return a value that holds its own bytes, and so needs no chunks."""
     return Stored([bytes(part.data) for part in parts], is_large=False)
 
 
 def digests_in(stored: Stored) -> Iterator[bytes]:
-    for cut in stored.parts if stored.is_large else ():
-        yield from _split(cut)
+    """Return the digests of the chunks that a value needs."""
+    return _split(b"".join(stored.parts) if stored.is_large else b"")
 
 
 def read(stored: Stored | bytes, chunks: Chunks) -> list[bytearray]:
@@ -125,6 +135,7 @@ def read(stored: Stored | bytes, chunks: Chunks) -> list[bytearray]:
         return [bytearray(stored)]
     if not stored.is_large:
         return list(map(bytearray, stored.parts))
+
     parts = []
     for cut in stored.parts:
         data = bytearray()
@@ -143,9 +154,10 @@ def _split(cut: bytes) -> Iterator[bytes]:
 
 
 def _without_secrets(data: memoryview) -> memoryview:
-    """Hide the secrets before the cutting, which could split one. Only a part with one is copied whole."""
+    """Hide secrets before the cutting, which could split one. Only a part with a secret is copied whole."""
     secrets = references.current()
-    for start in range(0, data.nbytes if secrets.hides_any else 0, _WINDOW):
-        if secrets.occur_in(bytes(data[start : start + _WINDOW + _LONGEST_SECRET])):
-            return memoryview(secrets.hide(bytes(data)))
+    if secrets.hides_any:
+        for start in range(0, data.nbytes, _WINDOW):
+            if secrets.occur_in(bytes(data[start : start + _WINDOW + _LONGEST_SECRET])):
+                return memoryview(secrets.hide(bytes(data)))
     return data

@@ -1,4 +1,4 @@
-"""Where a saved tensor belongs, in a process that may have built its models on another device."""
+"""Choose the device of a saved tensor, in a process that may have built its models on other devices."""
 
 import collections
 
@@ -20,7 +20,7 @@ class Devices:
                 self._now[scope, saved].append(str(baseline.objects[path].device))
 
     def of(self, path: Path, saved: str) -> str:
-        """Return the device for a tensor at a path: that of most of its nearest former neighbours."""
+        """Return the device that most of the nearest built tensors which were on `saved` are on now."""
         for scope in self._scopes(path, saved):
             if devices := self._now.get((scope, saved)):
                 return collections.Counter(devices).most_common(1)[0][0]

@@ -1,7 +1,11 @@
-"""Digests of settings and code that every process agrees on, so that a restore can tell what changed."""
+"""Digests of settings and code that every process agrees on, so that a restore can tell what changed.
+
+Checkpoints store these digests, so the text that is hashed for a value must stay as it is.
+"""
 
 import enum
 import functools
+import logging
 import types
 from collections.abc import Mapping
 from typing import Any
@@ -16,18 +20,20 @@ from tune_resume._state.kinds import SCALARS, all_attributes, class_attributes, 
 from tune_resume._state.variables import Variables, is_importable, is_users
 from tune_resume.handles import in_essence
 
+logger = logging.getLogger(__name__)
+
 
 def fingerprint(value: object, with_variables: bool = False) -> int:
-    """Return a digest of the whole of a value. Unlike its pickle, this has no addresses and no order of sets.
+    """Return a digest of the whole of a value. Unlike a pickle, it ignores addresses and the order of sets.
 
     Args:
-        with_variables: Whether code that travels by value counts with the variables that travel with it.
+        with_variables: Whether the digest of code that is pickled by value covers that code's variables.
     """
     return int(_Digests(with_variables).of(value), 16)
 
 
 class _Digests:
-    """The digests of one value's parts."""
+    """The digests of one value's parts. A part's digest is the hash of the `repr` of its outline."""
 
     def __init__(self, with_variables: bool) -> None:
         self._with_variables = with_variables
@@ -44,7 +50,7 @@ class _Digests:
         return value if type(value) in (int, float) else self.of(value)
 
     def _outline(self, value: Any) -> object:
-        if type(value) is str:  # a new key is no other setting
+        if type(value) is str:  # a rotated secret is not a changed setting
             return references.current().keys_of_launch.hide_texts(value)
         if type(value) in SCALARS or isinstance(value, enum.Enum):
             return value
@@ -56,7 +62,8 @@ class _Digests:
         if tensors.is_tensor(value):
             return self.of(tensors.pack(value)) if tensors.is_dense(value) else None
         if isinstance(value, Mapping):
-            pairs = sorted(((self.of(key), item) for key, item in value.items()), key=lambda pair: pair[0])
+            pairs = [(self.of(key), item) for key, item in value.items()]
+            pairs.sort(key=lambda pair: pair[0])
             return [(key, self._inner(item)) for key, item in pairs]
         if isinstance(value, list | tuple):
             return list(map(self._inner, value))
@@ -65,6 +72,7 @@ class _Digests:
         return self._outline_of_code(value) or self._outline_of_object(value)
 
     def _outline_of_code(self, value: Any) -> object:
+        """Return None for a value that is not code."""
         if isinstance(value, type):
             bases = [base for base in value.__mro__ if is_users(base)]
             members = [member for base in bases for member in vars(base).values()]
@@ -97,6 +105,7 @@ class _Digests:
         try:
             reduced = value.__reduce_ex__(4)
         except Exception:  # a lock or a connection
+            logger.debug("A %s is digested by its attributes.", cls, exc_info=True)
             return cls.__name__, self.of(all_attributes(value))
         if isinstance(reduced, str):
             return reduced

@@ -1,10 +1,11 @@
 """The values that belong to one process, such as its id, and so must not be carried into another.
 
-A value is taken for one only if both sides show it: the saved value has something of the old process in it,
-and the newly built one has the same thing of the new process. Names and spellings decide nothing.
+A value counts as such only if both sides show it. For example, the saved value contains the old process's id,
+and the newly built value contains the new process's id. The value's name decides nothing.
 """
 
 import contextlib
+import operator
 import os
 import re
 import socket
@@ -15,12 +16,13 @@ from typing import Any
 import psutil
 
 Identity = dict[str, set[str]]
-"""What a process and its children have, by kind."""
+"""The host, ids, ports, folder and file descriptors of a process and its children, by kind."""
 
 _CLOCK_TICK_S = 1.0  # a process's start is known only so well
 
 
 def of_this_process() -> Identity:
+    """Return what tells this process from others. What cannot be read is left out."""
     addresses = {entry.address for entries in psutil.net_if_addrs().values() for entry in entries}
     found = {"host": {socket.gethostname(), *addresses}, "pid": set[str](), "port": set[str]()}
     with contextlib.suppress(psutil.Error, OSError):
@@ -33,16 +35,17 @@ def of_this_process() -> Identity:
             with contextlib.suppress(psutil.Error):
                 # Ray puts its own copy of psutil first, and older ones have only the second name.
                 links = (getattr(process, "net_connections", None) or process.connections)()
-                ends = (end for link in links for end in (link.laddr, link.raddr))
-                found["port"].update(str(end.port) for end in ends if end)
+                for link in links:
+                    found["port"].update(str(end.port) for end in (link.laddr, link.raddr) if end)
     return found
 
 
-class Handover:
-    """Gives a saved value the new process's own parts, in the place of the old process's."""
+class IdentityReplacer:
+    """Replaces the parts of one saved value that belong to the old process with those of the built value."""
 
     def __init__(self, before: Identity, now: Identity) -> None:
         self.missing: list[str] = []  # saved paths that this machine lacks
+        self._seen: set[int] = set()
         self._patterns = []
         for kind in before.keys() & now.keys():
             old = before[kind] - now[kind]
@@ -50,26 +53,26 @@ class Handover:
             if old and new:
                 self._patterns.append((_any_of(old), _any_of(new)))
 
-    def merged(self, saved: Any, built: Any, seen: set[int] | None = None) -> Any:
-        """Return the saved value, which may be changed in place."""
-        seen = set() if seen is None else seen
-        if saved is built or type(saved) is not type(built) or id(saved) in seen:
+    def merged(self, saved: Any, built: Any) -> Any:
+        """Return the saved value with the replacements. It may be changed in place."""
+        if saved is built or type(saved) is not type(built) or id(saved) in self._seen:
             return saved
         if isinstance(saved, int | str | PurePath):
             return built if saved != built and self._is_own(str(saved), str(built)) else saved
-        seen.add(id(saved))
+
+        self._seen.add(id(saved))
         if isinstance(saved, dict):
             for key in saved.keys() & built.keys():
-                saved[key] = self.merged(saved[key], built[key], seen)
+                saved[key] = self.merged(saved[key], built[key])
         elif isinstance(saved, list | tuple) and len(saved) == len(built):
-            return self._merged_items(saved, built, seen)
+            return self._merged_items(saved, built)
         elif type(getattr(saved, "__dict__", None)) is dict and not callable(saved):
-            self.merged(vars(saved), vars(built), seen)
+            self.merged(vars(saved), vars(built))
         return saved
 
-    def _merged_items(self, saved: Any, built: Any, seen: set[int]) -> Any:
-        items = [self.merged(*pair, seen) for pair in zip(saved, built, strict=True)]
-        if all(new is old for new, old in zip(items, saved, strict=True)):
+    def _merged_items(self, saved: Any, built: Any) -> Any:
+        items = list(map(self.merged, saved, built))
+        if all(map(operator.is_, items, saved)):
             return saved
         if all(type(item) is int for item in items) and items != list(built):
             return saved  # among many drawn numbers, some match by chance
@@ -79,6 +82,7 @@ class Handover:
         return tuple.__new__(type(saved), items)
 
     def _is_own(self, saved: str, built: str) -> bool:
+        """Tell whether two texts differ because each belongs to its own process or machine."""
         if any(old.search(saved) and new.search(built) for old, new in self._patterns):
             return True
         place = anchor_of(built)
@@ -93,15 +97,20 @@ class Handover:
 
 
 def anchor_of(text: str) -> str | None:
-    """Return the file or the folder that has to exist for this to be of use, if it is a path that does."""
-    places = (text, os.path.dirname(text)) if os.path.isabs(text) else ()
-    return next(filter(os.path.exists, places), None)
+    """Return an absolute path if it exists, or else its folder if that exists, or else None."""
+    if os.path.isabs(text):
+        for place in (text, os.path.dirname(text)):
+            if os.path.exists(place):
+                return place
+    return None
 
 
 def _is_own_temporary(path: str) -> bool:
+    """Tell whether a path is a temporary one that was made since this process started."""
     is_temporary = path.startswith(tempfile.gettempdir() + os.sep)
     return is_temporary and os.stat(path).st_ctime >= psutil.Process().create_time() - _CLOCK_TICK_S
 
 
 def _any_of(texts: set[str]) -> re.Pattern[str]:
+    """Return a pattern for any of the texts, with no letter or digit next to it."""
     return re.compile(rf"(?<![^\W_])({'|'.join(map(re.escape, texts))})(?![^\W_])")

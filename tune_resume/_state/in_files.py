@@ -1,9 +1,10 @@
-"""Arrays whose bytes are in a checkpoint's own files already, so that a snapshot only says where.
+"""Find the arrays whose bytes are in a checkpoint's own files, so that a snapshot only has to say where.
 
 No format is parsed. Each file is sampled at a fixed stride, and an array is looked up by the words at its
 start, one of which must fall on a sample. A place counts once its bytes have the array's digest.
 """
 
+import collections
 import contextlib
 import functools
 import mmap
@@ -17,7 +18,7 @@ import xxhash
 
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import patiently
-from tune_resume._state.chunks import LARGE, Chunks, ChunkWriter, LostPiece, Part, Stored, digests_in
+from tune_resume._state.chunks import LARGE, Chunks, ChunkWriter, LostPiece, Part, Stored, digests_in, size_of
 from tune_resume._state.snapshot import Snapshot
 
 _STRIDE = 2048  # half of the smallest array that is a part of its own
@@ -57,58 +58,61 @@ class SampledFile:
         self._earlier = {data[start : start + _HEAD]: start for start in starts}
 
     def usual_place_of(self, part: Part) -> Place | None:
+        """Return an array's place if the checkpoint before had an array there. This samples nothing."""
         start = self._earlier.get(bytes(part.data[:_HEAD]))
-        return self._first_place(part, [] if start is None else [start])
+        return None if start is None else self._verified_place(part, start)
 
     def place_of(self, part: Part) -> Place | None:
-        return (
-            self._first_place(part, self._likely_starts(part.data)) if self.size >= part.data.nbytes else None
-        )
-
-    def _first_place(self, part: Part, starts: Iterable[int]) -> Place | None:
-        size = part.data.nbytes
-        for start in starts:
-            with memoryview(self._data) as data:
-                if xxhash.xxh3_128_digest(data[start : start + size]) == part.digest:
-                    return Place(self._name, start, size)
+        """Search the whole file for an array."""
+        if self.size >= part.data.nbytes:
+            for start in self._likely_starts(part.data):
+                if place := self._verified_place(part, start):
+                    return place
         return None
 
+    def _verified_place(self, part: Part, start: int) -> Place | None:
+        size = part.data.nbytes
+        with memoryview(self._data) as data:
+            digest = xxhash.xxh3_128_digest(data[start : start + size])
+        return Place(self._name, start, size) if digest == part.digest else None
+
     @functools.cached_property
-    def _samples(self) -> tuple[Any, Any]:
+    def _samples(self) -> Any:
         """The sampled words in order, and the number of each one's sample."""
         count = (self.size - _WORD.itemsize) // _STRIDE + 1
         words = numpy.ndarray(count, _WORD, self._data, strides=_STRIDE).copy()
-        return tuple(numpy.unique(words, return_index=True))
+        return numpy.unique(words, return_index=True)
 
     def _likely_starts(self, data: memoryview) -> Iterator[int]:
         sampled_words, numbers = self._samples
         last_block = data.nbytes - _STRIDE - _WORD.itemsize
         for block in (0, last_block // 2, last_block):  # a block of zeros says nothing
             words = numpy.ndarray(_STRIDE, _WORD, data, block, strides=1).copy()
-            at = sampled_words.searchsorted(words).clip(max=len(sampled_words) - 1)
-            shifts = numpy.flatnonzero(sampled_words[at] == words)
+            nearest = sampled_words.searchsorted(words).clip(max=len(sampled_words) - 1)
+            shifts = numpy.flatnonzero(sampled_words[nearest] == words)
             _, firsts = numpy.unique(words[shifts], return_index=True)
             for shift in shifts[firsts][:_MOST_TRIES]:
-                start = int(numbers[at[shift]] * _STRIDE - shift - block)
+                start = int(numbers[nearest[shift]] * _STRIDE - shift - block)
                 if start >= 0 and self._data[start : start + _HEAD] == data[:_HEAD]:
                     yield start
 
 
 @contextlib.contextmanager
 def sampled(folder: Path | None, earlier: Collection[Place] = ()) -> Iterator[list[SampledFile]]:
-    """Open the files under a local folder for a block."""
+    """Map the files under a local folder, if there is one, into memory for a block."""
     with contextlib.ExitStack() as exits:
         files = []
-        for name, size in Folder.at(folder).sizes().items() if folder else ():
-            if folder and size >= 2 * _STRIDE:
-                with (folder / name).open("rb") as file:
-                    data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                files.append(SampledFile(name, exits.enter_context(data), earlier))
+        if folder:
+            for name, size in Folder.at(folder).sizes().items():
+                if size >= 2 * _STRIDE:
+                    with (folder / name).open("rb") as file:
+                        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                    files.append(SampledFile(name, exits.enter_context(data), earlier))
         yield files
 
 
-class SparingWriter:
-    """Hands to a `ChunkWriter` only what some files lack.
+class DeduplicatingWriter:
+    """Hands to a `ChunkWriter` only the arrays that the checkpoint's files lack, and notes where the rest is.
 
     Args:
         known: Places in the same checkpoint that an earlier save, or another process, has found.
@@ -121,30 +125,35 @@ class SparingWriter:
         self._writer = writer
         self._files = files
         self._known = dict[bytes, Place | None](known)
-        self._room = sum(file.size for file in files)
+        self._total_size = sum(file.size for file in files)
 
     def places_of(self, parts: Sequence[Part]) -> dict[bytes, Place]:
         """Return where the files have a value's arrays."""
         arrays = parts[1:]
         # One search for each of a replay buffer's frames would take long, and find nothing.
-        may_fit = sum(part.data.nbytes for part in arrays) <= 2 * self._room
-        for part in arrays if may_fit else ():
-            if part.digest not in self._known:
-                self._known[part.digest] = next(filter(None, self._search(part)), None)
+        if size_of(arrays) <= 2 * self._total_size:
+            for part in arrays:
+                if part.digest not in self._known:
+                    self._known[part.digest] = self._search(part)
         return {part.digest: place for part in arrays if (place := self._known.get(part.digest))}
 
-    def _search(self, part: Part) -> Iterator[Place | None]:
-        yield from (file.usual_place_of(part) for file in self._files)
-        yield from (file.place_of(part) for file in self._files)
+    def _search(self, part: Part) -> Place | None:
+        for search in (SampledFile.usual_place_of, SampledFile.place_of):
+            for file in self._files:
+                if place := search(file, part):
+                    return place
+        return None
 
     def put(self, parts: Sequence[Part]) -> Stored:
+        """Store a value. A part that needs no chunks counts as one chunk, which `ChunksWithFiles` reads."""
         places = self.places_of(parts)
         if not places:
             return self._writer.put(parts)
+
         self.in_files.places |= places
         rest = [part for part in parts if part.digest not in places]
         cuts = {}
-        if sum(part.data.nbytes for part in rest) < LARGE:
+        if size_of(rest) < LARGE:
             self.in_files.rests |= {part.digest: bytes(part.data) for part in rest}
         else:
             digests = [part.digest for part in rest]
@@ -154,38 +163,27 @@ class SparingWriter:
 
 def in_pieces(snapshot: Snapshot, in_files: InFiles) -> Iterator[tuple[str, ...]]:
     """Yield the paths of the values that need more than the checkpoint's files."""
+    at_hand = {*in_files.places, *in_files.rests}
     for path, stored in snapshot.large_values():
-        if any(
-            digest not in in_files.places and digest not in in_files.rests for digest in digests_in(stored)
-        ):
+        if not at_hand.issuperset(digests_in(stored)):
             yield path
 
 
-class ChunksWithFiles(Mapping[bytes, bytes]):
+class ChunksWithFiles(collections.ChainMap[bytes, Any]):
     """A snapshot's chunks, with the parts that lie in its checkpoint's files."""
 
     def __init__(self, chunks: Chunks, in_files: InFiles, checkpoint: Folder) -> None:
-        self._chunks = chunks
-        self._in_files = in_files
+        super().__init__(in_files.places, in_files.rests, chunks)  # type: ignore[arg-type]  # never written
         self._checkpoint = checkpoint
-        self._digests = {*chunks, *in_files.places, *in_files.rests}
 
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(self._digests)
-
-    def __len__(self) -> int:
-        return len(self._digests)
-
-    def __contains__(self, digest: object) -> bool:
-        return digest in self._digests
-
-    def __getitem__(self, digest: bytes) -> bytes:
-        place = self._in_files.places.get(digest)
-        if not place:
-            return self._in_files.rests.get(digest) or self._chunks[digest]
-        data = patiently(self._checkpoint / place.file, lambda: self._read(place))
+    def __getitem__(self, digest: bytes) -> Any:
+        found = super().__getitem__(digest)
+        if not isinstance(found, Place):
+            return found
+        file = self._checkpoint / found.file
+        data = patiently(file, lambda: self._read(found))
         if xxhash.xxh3_128_digest(data) != digest:
-            raise LostPiece(f"{self._checkpoint / place.file} has changed since it was saved")
+            raise LostPiece(f"{file} has changed since it was saved")
         return data
 
     def _read(self, place: Place) -> bytes:

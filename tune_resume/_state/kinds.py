@@ -1,4 +1,4 @@
-"""How each kind of value is carried.
+"""The kinds of values, and the rules that say how each kind is carried.
 
 A *node* is an object that a resume builds anew and then fills, attribute by attribute. A *fixture* is one
 that it builds anew and leaves alone, such as a lock or a function. Every other value is pickled.
@@ -28,7 +28,8 @@ T = TypeVar("T")
 Path = tuple[str, ...]
 """The name of a root, and the attributes and keys that led from it to an object when it was built."""
 
-SCALARS = frozenset({int, float, bool, complex, str, bytes, type(None)})
+NUMBERS = frozenset({int, float, bool, complex, type(None)})
+SCALARS = NUMBERS | {str, bytes}
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
 
@@ -36,14 +37,14 @@ _FIXTURES = (*CODE, functools.partial, numpy.memmap, type(os.environ), handles.L
 _HANDLES = (threading.Thread, threading.local, weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
 _STREAMS = (io.IOBase, socket.socket, types.GeneratorType)
 _IN_THE_CLUSTER = {"ActorHandle", "ObjectRef", "Dataset", "DataIterator"}
-# Packages and modules, by what their objects are to us.
+# Packages and modules whose objects are fixtures, handles and nodes, in this order.
 _STATELESS = "_thread threading logging concurrent weakref tensorflow keras torch.distributed"
 _OUT_OF_REACH = "mujoco Box2D ale_py pygame pybullet multiprocessing subprocess queue _queue"
 _TRANSPARENT = "gymnasium pettingzoo shimmy torch.nn torch.optim torch.amp"
 
 
 class Kind(enum.Enum):
-    """What becomes of a value that was there when its owner was built."""
+    """How a value that was there when its owner was built is carried."""
 
     PICKLED = enum.auto()
     NODE = enum.auto()
@@ -63,7 +64,7 @@ _PROTOCOLS = (Protocol("state_dict", "load_state_dict"), Protocol("get_state", "
 
 
 def per_class(function: Callable[[type], T]) -> Callable[[type], T]:
-    """Cache what a function says of each class."""
+    """Cache what a function says of each class. Mypy refuses a class as a key of `functools.cache`."""
     return functools.cache(function)
 
 
@@ -78,15 +79,13 @@ class Rules:
         """Return the kind of a class's instances."""
         if "torch" in sys.modules and issubclass(cls, sys.modules["torch"].Tensor):
             return Kind.TENSOR
-        if is_from(cls, "gymnasium.core") or cls is Variables:  # an env, also of a simulator's own package
-            return Kind.NODE
-        if cls is threading.Event:
+        # These come first, as an env may be from a simulator's package, and an `Event` is from `threading`.
+        if is_from(cls, "gymnasium.core") or cls is Variables or cls is threading.Event:
             return Kind.NODE
         if issubclass(cls, _HANDLES) or is_in_cluster(cls):
             return Kind.HANDLE
-        if issubclass(cls, _FIXTURES) or is_from(cls, _STATELESS):
-            return Kind.FIXTURE
-        if f"{cls.__module__}.{cls.__name__}" == "torch.device":
+        is_device = f"{cls.__module__}.{cls.__name__}" == "torch.device"
+        if issubclass(cls, _FIXTURES) or is_from(cls, _STATELESS) or is_device:
             return Kind.FIXTURE
         if issubclass(cls, io.BytesIO | io.StringIO):
             return Kind.PICKLED
@@ -109,10 +108,10 @@ class Rules:
         if issubclass(cls, CODE) or is_from(cls, "torch.optim torch.amp"):
             return None
         for protocol in _PROTOCOLS:
-            get, set_ = (inspect.getattr_static(cls, name, None) for name in protocol)
-            is_torchs = str(getattr(get, "__module__", "")).startswith("torch.nn.")
+            getter, setter = (inspect.getattr_static(cls, name, None) for name in protocol)
+            is_torchs = str(getattr(getter, "__module__", "")).startswith("torch.nn.")
             # MuJoCo's `set_state(qpos, qvel)` is something else.
-            if not is_torchs and _takes(get, 1) and _takes(set_, 2):
+            if not is_torchs and _takes(getter, 1) and _takes(setter, 2):
                 return protocol
         return None
 
@@ -129,14 +128,15 @@ class Rules:
         return True
 
     def neighbourhoods(self, path: Path, device: str) -> Iterator[Path]:
-        """Yield where to look for the tensors whose device one at `path` follows, the nearest first."""
-        yield from (path[:end] for end in range(len(path), 0, -1))
+        """Yield the paths, nearest first, whose built tensors decide the device of a tensor at `path`."""
+        return (path[:end] for end in range(len(path), 0, -1))
 
     def has_protocol(self, value: object) -> bool:
+        """Tell whether a value is carried through its own methods. A random generator is pickled."""
         return self.protocol_of(type(value)) is not None and not is_generator(value)
 
     def attributes_of(self, node: Any) -> dict[str, Any]:
-        """Return those of a node's attributes that are carried. An optimizer's groups count as nodes."""
+        """Return the attributes of a node that are carried. A dict that is a node has its items."""
         if isinstance(node, dict | Variables):
             return node.copy()
         if isinstance(node, type):
@@ -159,8 +159,11 @@ def is_in_cluster(cls: type) -> bool:
 
 def class_attributes(cls: type) -> dict[str, Any]:
     """Return a class's own attributes, apart from its methods and Python's."""
-    pairs = (pair for pair in vars(cls).items() if not pair[0].startswith(("__", "_abc_")))
-    return {name: value for name, value in pairs if not hasattr(type(value), "__get__")}
+    return {
+        name: value
+        for name, value in vars(cls).items()
+        if not name.startswith(("__", "_abc_")) and not hasattr(type(value), "__get__")
+    }
 
 
 def all_attributes(value: object) -> dict[str, Any]:
@@ -205,16 +208,21 @@ def items_of(container: Any) -> Iterator[tuple[str, object]]:
         for position, (key, item) in enumerate(dict.items(container)):
             yield (str(key) if type(key) in SCALARS else str(position)), item
     elif not isinstance(container, set | frozenset):
-        yield from ((str(position), item) for position, item in enumerate(container))
+        for position, item in enumerate(container):
+            yield str(position), item
 
 
 @per_class
 def _slots_of(cls: type) -> list[str]:
-    members = (pair for base in cls.__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
-    return [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
+    slots = []
+    for members in map(vars, cls.__mro__):
+        if "__slots__" in members:
+            slots += [name for name in members if isinstance(members[name], types.MemberDescriptorType)]
+    return slots
 
 
 def _takes(method: Any, count: int) -> bool:
+    """Tell whether a function can be called with so many arguments."""
     try:
         inspect.signature(method).bind(*range(count))
     except (TypeError, ValueError):

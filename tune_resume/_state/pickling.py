@@ -1,4 +1,4 @@
-"""Pickles of single attributes, in which nodes and fixtures stand as their paths."""
+"""Pickle and load single attributes. In such a pickle, nodes and fixtures stand as their paths."""
 
 import functools
 import io
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy
 import xxhash
 from ray import cloudpickle
 
@@ -40,12 +41,12 @@ class Pickled:
     """The outcome of pickling one value."""
 
     parts: list[chunks.Part] = field(default_factory=list)  # the pickle, and the memory of its large arrays
-    handles: list[str] = field(default_factory=list)  # the types of those that it refers to
+    handles: list[str] = field(default_factory=list)  # the types of the handles that it refers to
     memo: Any = None
 
     @property
     def size(self) -> int:
-        return sum(part.data.nbytes for part in self.parts)
+        return chunks.size_of(self.parts)
 
     @property
     def digest(self) -> int:
@@ -54,8 +55,7 @@ class Pickled:
     @functools.cached_property
     def objects(self) -> dict[int, tuple[int, object]]:
         """The objects in the pickle by their ids, each with the number that it has when it is loaded."""
-        objects: dict[int, tuple[int, object]] = self.memo.copy()
-        return objects
+        return self.memo.copy()  # type: ignore[no-any-return]
 
 
 def built_object(path: Path, code: int | None = None) -> object:
@@ -64,20 +64,19 @@ def built_object(path: Path, code: int | None = None) -> object:
 
 
 def new_lock(name: str) -> object:
+    """Stand in a pickle for a lock that training has made."""
     return getattr(threading, name)()
 
 
 def code_of(value: object) -> int | None:
-    """Return what tells a function, a method or a handle from others that a constructor might have chosen."""
+    """Return a digest of a function, a method or a handle, as a constructor may choose another next time."""
     if isinstance(value, handles.Lazy | handles.Artifact):
         return _digest_of_handle(value)
     function = value.__func__ if isinstance(value, types.MethodType) else value
     return _digest_of_code(function.__code__) if isinstance(function, types.FunctionType) else None
 
 
-@functools.lru_cache(maxsize=1024)
-def _digest_of_handle(handle: object) -> int:
-    return fingerprint(handle)
+_digest_of_handle = functools.lru_cache(maxsize=1024)(fingerprint)
 
 
 @functools.cache
@@ -86,75 +85,75 @@ def _digest_of_code(code: types.CodeType) -> int:
 
 
 def is_ez_pickle(cls: type) -> bool:
+    """Tell whether Gymnasium pickles a class's instances as only the arguments of their constructor."""
     return any(base.__name__ == "EzPickle" for base in cls.__mro__)
 
 
+@dataclass
 class ValuePickler:
     """Pickles values at one moment, during which they do not change.
 
-    Args:
+    Attributes:
         paths: By id, the paths of the objects that a new process builds too.
-        built_tensors: The tensors among those.
-        limit: Give up on a value with more bytes. Every view is then a copy.
+        built_tensors: The tensors among those objects.
+        limit: The number of bytes above which a value raises `TooLarge`. With a limit, views are copied.
     """
 
-    def __init__(
-        self,
-        rules: Rules,
-        constants: Constants,
-        paths: Mapping[int, Path],
-        built_tensors: Iterable[tensors.Tensor],
-        limit: float = math.inf,
-    ) -> None:
-        self._rules = rules
-        self._paths = paths
-        self._built_tensors = built_tensors
-        self._constants = constants
-        self._limit = limit
-        self._viewed: dict[int, tuple[object, chunks.Part | None]] = {}  # arrays, by their addresses
+    rules: Rules
+    constants: Constants
+    paths: Mapping[int, Path]
+    built_tensors: Iterable[tensors.Tensor]
+    limit: float
+    # By address, the arrays that views refer to, so that each is hashed once for all of its views.
+    _viewed: dict[int, tuple[object, chunks.Part | None]] = field(default_factory=dict)
 
     def dump(self, value: object, links: Mapping[int, object] | None = None) -> Pickled:
         """Pickle a value. `links` has, by id, the places of objects that other pickles hold already."""
         outcome = Pickled()
-        file = io.BytesIO() if self._limit == math.inf else _LimitedFile(self._limit)
+        file = io.BytesIO() if self.limit == math.inf else _LimitedFile(self.limit)
         cls = _LinkingPickler if links or handles.lazy_values() else _Pickler
         pickler = cls(file, protocol=5, buffer_callback=functools.partial(self._set_apart, outcome.parts))
         pickler.reduce = functools.partial(self._reduce, outcome)
         pickler.links = links or {}
+
         try:
             pickler.dump(value)
         finally:
             del pickler.reduce  # so that no cycle keeps the pickle in memory
+
         outcome.parts.insert(0, chunks.part_of(file.getvalue()))
         outcome.memo = pickler.memo
-        if outcome.size > self._limit:
+        if outcome.size > self.limit:
             raise TooLarge
         return outcome
 
     def _set_apart(self, parts: list[chunks.Part], buffer: pickle.PickleBuffer) -> bool:
+        """Make a part of a large array's memory. Returns whether the memory stays in the pickle."""
         if chunks.stays_in_pickle(buffer):
             return True
         data = buffer.raw()
-        address = arrays.address_of(data)
+        address = numpy.frombuffer(data, numpy.uint8).ctypes.data
         owner, part = self._viewed.get(address, (None, None))
         if part is None or part.data.nbytes != data.nbytes:
             part = chunks.part_of(data)
-        if owner is not None:  # each of many views would hash it again
+        if owner is not None:
             self._viewed[address] = owner, part
         parts.append(part)
         return False
 
     def _reduce(self, outcome: Pickled, value: Any) -> object:
+        """Return the `__reduce__` value of an object that we pickle in our own way, or else None."""
         cls = type(value)
-        kind = self._rules.kind_of(cls)
+        kind = self.rules.kind_of(cls)
         if cls is handles.Lazy:  # a new process may give it another key, and would build a copy's value again
-            value = self._constants.built_handles.get(value.key, value)
-        if (path := self._paths.get(id(value))) and not is_importable(value):
+            value = self.constants.built_handles.get(value.key, value)
+        path = self.paths.get(id(value))
+        if path and not is_importable(value):
             if kind is Kind.HANDLE:
                 outcome.handles.append(cls.__name__)
             return built_object, (path, code_of(value))
-        if value in self._constants:
-            return self._constants.reduce(value)
+        if value in self.constants:
+            return self.constants.reduce(value)
         if kind is Kind.TENSOR:
             return self._reduce_tensor(value)
         if arrays.is_plain(value):
@@ -167,10 +166,10 @@ class ValuePickler:
         return None
 
     def _reduce_array(self, array: Any) -> object:
-        if array.nbytes > self._limit:
+        if array.nbytes > self.limit:
             raise TooLarge
         owner = arrays.owner_of(array)
-        if owner is array or self._limit < math.inf:
+        if owner is array or self.limit < math.inf:
             return arrays.reduce_whole(array)
         self._viewed.setdefault(owner.ctypes.data, (owner, None))
         return arrays.reduce_view(array, owner)
@@ -182,16 +181,19 @@ class ValuePickler:
         if tensors.fills_memory(base):
             self._tensor_owners.setdefault(tensors.memory_of(base), base)
         owner = self._tensor_owners.get(tensors.memory_of(tensor), tensor)
-        if owner is tensor or tensor.requires_grad or self._limit < math.inf:
+        if owner is tensor or tensor.requires_grad or self.limit < math.inf:
             return tensors.reduce(tensor)
         return tensors.reduce_view(tensor, owner)
 
     @functools.cached_property
     def _tensor_owners(self) -> dict[object, tensors.Tensor]:
-        return {tensors.memory_of(one): one for one in self._built_tensors if tensors.fills_memory(one)}
+        """By their memory, the tensors that others may be pickled as views of."""
+        return {tensors.memory_of(owner): owner for owner in filter(tensors.fills_memory, self.built_tensors)}
 
 
 class _LimitedFile(io.BytesIO):
+    """Stops a pickler as soon as it has written too much."""
+
     def __init__(self, limit: float) -> None:
         self._limit = limit
 
@@ -202,6 +204,8 @@ class _LimitedFile(io.BytesIO):
 
 
 class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+    """Asks `reduce` about each object before cloudpickle does."""
+
     reduce: Callable[[object], object]
     links: Mapping[int, object]
 
@@ -225,6 +229,7 @@ class Unpickler(pickle.Unpickler):
 
 
 def loads(data: bytes) -> Any:
+    """Load a plain pickle that any release has stored."""
     return Unpickler(io.BytesIO(data)).load()
 
 
@@ -234,7 +239,7 @@ def load(
     follow: Callable[[Any], object],
     move: Callable[[str], str],
 ) -> tuple[object, dict[int, object]]:
-    """Return a value and its objects by number.
+    """Load what `ValuePickler.dump` made. Returns the value, and the objects in it by their numbers.
 
     Args:
         find: Takes the place of `built_object`.

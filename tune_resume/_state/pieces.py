@@ -1,4 +1,4 @@
-"""The files beside a trial's checkpoints, into which chunks are packed.
+"""Write and read pieces, which are the files beside a trial's checkpoints that chunks are packed into.
 
 A save packs its new chunks into pieces, and ends with one more piece that says where all of its chunks are.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pyarrow
 
-from tune_resume._checkpoints import state_files as carried
+from tune_resume._checkpoints import state_files
 from tune_resume._checkpoints.names import PIECES, piece_name
 from tune_resume._common.containment import ignored
 from tune_resume._record.folder import Folder
@@ -21,7 +21,7 @@ from tune_resume._state.chunks import ChunkWriter, LostPiece
 
 PIECE_SIZE = 4 << 20  # before compression; it bounds the memory that a save takes
 _MOST_SMALL_PIECES = 64
-_PIECES_AT_HAND = 4
+_CACHED_PIECES = 4
 
 
 class Packing(NamedTuple):
@@ -48,14 +48,14 @@ def decompressed(data: bytes) -> bytes:
 
 def read_piece(trial: Folder, name: str) -> bytes:
     """Return a piece's content. Raises `LostPiece` or `StorageOutage`."""
-    data = carried.read_piece(trial, name)
+    data = state_files.read_piece(trial, name)
     if data is None:
         raise LostPiece(f"{trial / PIECES / name} is missing or damaged")
     return decompressed(data)
 
 
 def write_piece(trial: Folder, name: str, data: bytes) -> None:
-    """Store a piece's bytes. A checkpoint without them could take the place of the last whole one."""
+    """Store a piece, with retries, since a checkpoint without it could displace the last whole one."""
     patiently(trial / PIECES / name, lambda: (trial / PIECES).write(name, data))
 
 
@@ -89,7 +89,7 @@ class PieceWriter:
         self._writing: Future[None] | None = None
         self._written: list[str] = []
         with self._noting_failure():
-            self.index = _worth_reusing(earlier, trial)
+            self.index = _reusable_part_of(earlier, trial)
         self._unused = set(self.index)  # the earlier pieces that this save has not needed so far
         self._stored = {digest for packing in self.index.values() for digest in packing.used}
         self.chunks = ChunkWriter(self._stored, self._add, cuts)
@@ -99,25 +99,29 @@ class PieceWriter:
         self._flush()
         self._wait()
         self._thread.shutdown()
+
         used = self.chunks.used
         for name, (size, chunks) in list(self.index.items()):
-            self.index[name] = Packing(size, {digest: chunks[digest] for digest in chunks.keys() & used})
-            if not self.index[name].used:
+            if needed := chunks.keys() & used:
+                self.index[name] = Packing(size, {digest: chunks[digest] for digest in needed})
+            else:
                 del self.index[name]
+
         if not used:
-            self.failure = None  # it has cost nothing
+            self.failure = None  # the failure has cost nothing
         elif not self.failure:
             with self._noting_failure():
+                # Pieces that another actor counted on may have been freed to make room.
                 if sum(len(packing.used) for packing in self.index.values()) < len(used):
-                    raise StorageOutage(f"The disk of {self._trial} is nearly full.")  # an actor's were freed
+                    raise StorageOutage(f"The disk of {self._trial} is nearly full.")
                 return self._write({name: tuple(packing) for name, packing in self.index.items()})
-        self._take_back()
+        self._delete_written()
         return ""
 
     def abandon(self) -> None:
-        """End a save that has failed."""
+        """End a save that has failed, and delete its pieces."""
         self._thread.shutdown()
-        self._take_back()
+        self._delete_written()
 
     def _add(self, digest: bytes, data: bytes) -> None:
         self._waiting[digest] = data
@@ -135,7 +139,7 @@ class PieceWriter:
         self._waiting_size = 0
 
     def _find_room(self, size: int) -> None:
-        """That may cost the earlier pieces which this save has not needed so far."""
+        """Make room for a piece. That may delete earlier pieces which this save has not needed so far."""
         self._unused = {name for name in self._unused if self.chunks.used.isdisjoint(self.index[name].used)}
         has_room = self._make_room(size, self.index.keys() - self._unused)
         if self._unused and self._trial.is_local:
@@ -157,15 +161,15 @@ class PieceWriter:
 
     def _write(self, content: object) -> str:
         data = compressed(pickle.dumps(content, protocol=5))
-        name = piece_name(self._number, carried.piece_digest(data))
+        name = piece_name(self._number, state_files.piece_digest(data))
         self._written.append(name)
         write_piece(self._trial, name, data)
         return name
 
-    def _take_back(self) -> None:
+    def _delete_written(self) -> None:
         for name in self._written:
             self.index.pop(name, None)
-            with ignored():  # it is freed with its checkpoint
+            with ignored():  # a piece that stays is freed with its checkpoint
                 (self._trial / PIECES).delete(name)
 
     @contextlib.contextmanager
@@ -176,8 +180,11 @@ class PieceWriter:
             self.failure = error
 
 
-def _worth_reusing(earlier: Index, trial: Folder) -> Index:
-    """Leave out the pieces that are gone, mostly outdated, or small and many, to write their chunks anew."""
+def _reusable_part_of(earlier: Index, trial: Folder) -> Index:
+    """Return an index without the pieces that are gone, mostly outdated, or small and many.
+
+    The chunks of those are written anew.
+    """
     if not earlier:
         return {}
     present = set(patiently(trial / PIECES, (trial / PIECES).names))
@@ -197,12 +204,12 @@ class PieceReader(Mapping[bytes, bytes]):
 
     def __init__(self, trial: Folder, index: str) -> None:
         stored = pickle.loads(read_piece(trial, index)) if index else {}
-        self._index: Index = {name: Packing(*packing) for name, packing in stored.items()}
+        self._index = {name: Packing(*packing) for name, packing in stored.items()}
         self._trial = trial
         self._pieces = {digest: name for name, packing in self._index.items() for digest in packing.used}
         self._unread = set(self._index)
         self._ahead: dict[bytes, bytes] = {}  # read with another chunk, and not yet asked for
-        self._read = functools.lru_cache(_PIECES_AT_HAND)(self._read_piece)
+        self._read = functools.lru_cache(_CACHED_PIECES)(self._read_piece)
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self._pieces)
@@ -230,8 +237,7 @@ class PieceReader(Mapping[bytes, bytes]):
 
     def _read_piece(self, name: str) -> dict[bytes, bytes]:
         try:
-            chunks: dict[bytes, bytes] = pickle.loads(read_piece(self._trial, name))
+            return pickle.loads(read_piece(self._trial, name))  # type: ignore[no-any-return]
         except LostPiece:
             self._index.pop(name, None)
             raise
-        return chunks

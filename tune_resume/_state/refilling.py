@@ -1,4 +1,4 @@
-"""Give a built object the content of a loaded one, since code out of our sight may hold it."""
+"""Copy a loaded value into the built object, in place, since code that we cannot see may hold that object."""
 
 import collections
 import gc
@@ -12,7 +12,11 @@ from tune_resume._state import arrays
 
 
 def refill(target: Any, source: Any, inside: dict[int, object]) -> bool:
-    """Make `target` equal to `source` if that can be done. `inside` has the objects in its pickle."""
+    """Make `target` equal to `source`, and return whether that could be done.
+
+    Args:
+        inside: The objects of the source's pickle, by their numbers.
+    """
     if target is source or type(target) is not type(source) or id(target) in handles.lazy_values():
         return False
     if isinstance(target, numpy.ndarray):
@@ -20,28 +24,30 @@ def refill(target: Any, source: Any, inside: dict[int, object]) -> bool:
     if generators.is_generator(target):
         generators.copy_state(source, target)
         return True
-    is_mapping = type(target) in (dict, set, collections.defaultdict, collections.OrderedDict)
-    is_sequence = type(target) is list or (
-        type(target) is collections.deque and target.maxlen == source.maxlen
-    )
-    if not (is_mapping or is_sequence) or _holds_itself(source, inside):
+
+    cls = type(target)
+    if cls in (dict, set, collections.defaultdict, collections.OrderedDict):
+        add_all = target.update
+    elif cls is list or (cls is collections.deque and target.maxlen == source.maxlen):
+        add_all = target.extend
+    else:
+        return False
+    if any(item is source for item in gc.get_referents(*inside.values())):  # the source holds itself
         return False
     target.clear()
-    if is_mapping:
-        target.update(source)
-    else:
-        target.extend(source)
+    add_all(source)
     return True
 
 
 def _refill_array(target: numpy.ndarray, source: numpy.ndarray, inside: dict[int, object]) -> bool:
-    """Refill the whole memory of a view, and have later views of the loaded memory be of the target's."""
+    """For a view, refill the whole of its owner, which later views of the loaded memory then get too."""
     owner = arrays.owner_of(target)
     loaded = arrays.owner_of(source)
     if loaded is source:  # a copy, also of memory that is not Python's
         if owner is not target and owner.nbytes != target.nbytes:
             return False
         return _copy(source, target)
+
     if arrays.layout_of(target, owner) != arrays.layout_of(source, loaded):
         return False
     if owner is loaded:
@@ -58,7 +64,3 @@ def _copy(source: numpy.ndarray, target: numpy.ndarray) -> bool:
     if fits:
         target[...] = source
     return bool(fits)
-
-
-def _holds_itself(source: object, inside: dict[int, object]) -> bool:
-    return any(item is source for item in gc.get_referents(*inside.values()))

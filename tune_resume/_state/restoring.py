@@ -9,21 +9,23 @@ from typing import Any
 import numpy
 
 from tune_resume._common import generators
+from tune_resume._common.containment import ignored
 from tune_resume._record.outages import PASSING
 from tune_resume._state import arrays, chunks, pickling, tensors
 from tune_resume._state.baseline import Baseline, Built, describe
 from tune_resume._state.devices import Devices
 from tune_resume._state.finding import Finder
-from tune_resume._state.identity import Handover
+from tune_resume._state.identity import IdentityReplacer
 from tune_resume._state.kinds import Path, assign, holders_of, remove
 from tune_resume._state.refilling import refill
 from tune_resume._state.snapshot import OWN_STATE, Leaf, Snapshot, can_be_shared
 
 _Loaded = tuple[Any, dict[int, object]]  # a value, and the objects of its pickle by number
+_Filter = Callable[[Path], bool]
 
 
 class Restorer:
-    """Puts the attributes of one snapshot back. One that fails keeps the value that it has.
+    """Puts the attributes of one snapshot back. An attribute that fails stays as it is.
 
     Args:
         stored: The chunks of the snapshot's large values.
@@ -43,6 +45,7 @@ class Restorer:
         self.failures: dict[Path, str] = {}
         self.anew: list[Path] = []  # what training had changed, and a change of the user's has set back
         self._baseline = baseline
+        self._objects = baseline.objects
         self._snapshot = snapshot
         self._stored = {} if stored is None else stored
         self._changed = changed
@@ -53,64 +56,59 @@ class Restorer:
         self._taken: set[int] = set()  # the built objects that some leaf has become
         self._asked: set[Path] = set()  # the nodes that have been given their own state
         self._set_by_protocol: set[Path] = set()
-        self._wanted: Callable[[Path], bool] = lambda _: False
-        self._renewed: Callable[[Path], bool] = lambda _: False
+        self._wanted: _Filter = lambda _: False
+        self._renewed: _Filter = lambda _: False
 
-    def restore(
-        self,
-        wanted: Callable[[Path], bool] = lambda _: True,
-        renewed: Callable[[Path], bool] = lambda _: False,
-    ) -> None:
-        """Restore the attributes and tensors that are wanted. The renewed get their first value."""
+    def restore(self, wanted: _Filter = lambda _: True, renewed: _Filter = lambda _: False) -> None:
+        """Restore the `wanted` attributes and tensors. Those that are `renewed` get their first values."""
         self.give_own_states(wanted)
         self._wanted = wanted
         self._renewed = renewed
         for path in self._snapshot.tensors:
             if path in self._baseline.tensors and wanted(path) and not renewed(path):
-                with self._alone(path):
+                with self._noting_failure(path):
                     self._fill_tensor(path)
         for path in filter(self._finder.fits, self._snapshot.nodes):
             self._fill_node(path)
 
-    def give_own_states(self, wanted: Callable[[Path], bool]) -> None:
-        """Call the objects' own protocols, once. What such a call sets is not overwritten afterwards."""
+    def give_own_states(self, wanted: _Filter) -> None:
+        """Call each object's own protocol, once. What such a call sets is not overwritten afterwards."""
         for path, node in self._snapshot.nodes.items():
             leaf_path = (*path, OWN_STATE)
-            if (
-                OWN_STATE in node.leaves
-                and path not in self._asked
-                and self._finder.fits(path)
-                and wanted(leaf_path)
-            ):
+            is_due = OWN_STATE in node.leaves and path not in self._asked
+            if is_due and self._finder.fits(path) and wanted(leaf_path):
                 self._asked.add(path)
-                with self._alone(leaf_path):
+                with self._noting_failure(leaf_path):
                     self._give_own_state(path)
 
-    def first_fault(self, wanted: Callable[[Path], bool]) -> str | None:
-        """Say which of the wanted attributes does not load, and change nothing."""
-        trial = self._without_effects()
+    def first_fault(self, wanted: _Filter) -> str | None:
+        """Return a phrase on the first wanted attribute that does not load, or None. This changes nothing."""
+        dry_run = self._dry_run()
         for path, node in self._snapshot.nodes.items():
             for name in node.leaves:
+                leaf_path = (*path, name)
                 is_needed = name == OWN_STATE or not self._is_opaque(path)
-                if is_needed and wanted((*path, name)):
-                    with trial._alone((*path, name)):
-                        trial._whole_value((*path, name))
-        return next((f"{path[-1]} does not load: {why}" for path, why in trial.failures.items()), None)
+                if is_needed and wanted(leaf_path):
+                    with dry_run._noting_failure(leaf_path):
+                        dry_run._whole_value(leaf_path)
+        return next((f"{path[-1]} does not load: {why}" for path, why in dry_run.failures.items()), None)
 
     def has_loaded(self, path: Path) -> bool:
         return path in self._values
 
     def objects(self) -> Iterator[object]:
-        """Yield all that was loaded."""
+        """Yield every object that was loaded or made."""
         for value, inside in self._values.values():
-            yield from (value, *inside.values())
+            yield value
+            yield from inside.values()
         yield from self._finder.made.values()
 
-    def _without_effects(self) -> "Restorer":
+    def _dry_run(self) -> "Restorer":
+        """Return a restorer that wants nothing, and so loads values without changing a built object."""
         return Restorer(self._baseline, self._snapshot, self._stored, self._changed, self._held)
 
     @contextlib.contextmanager
-    def _alone(self, path: Path) -> Iterator[None]:
+    def _noting_failure(self, path: Path) -> Iterator[None]:
         try:
             yield
         except PASSING:  # what is still in storage must not be given up
@@ -119,15 +117,17 @@ class Restorer:
             self.failures[path] = str(error) or type(error).__name__
 
     def _is_opaque(self, path: Path) -> bool:
+        """Tell whether a node is restored only by its own protocol, or by that of an object around it."""
         owners = map(self._snapshot.nodes.get, holders_of(path))
         return any(owner and owner.is_opaque for owner in owners)
 
     def _give_own_state(self, path: Path) -> None:
-        node = self._baseline.objects[path]
+        node = self._objects[path]
         protocol = self._baseline.rules.protocol_of(type(node))
         if protocol is None:
             raise TypeError("its class no longer takes a state")
         state, _ = self._load(path, self._snapshot.nodes[path].leaves[OWN_STATE])
+
         before = self._attributes_under(path)
         try:
             getattr(node, protocol.set)(state)
@@ -140,22 +140,22 @@ class Restorer:
 
     def _attributes_under(self, owner: Path) -> dict[Path, Built]:
         pickler = self._baseline.pickler()
-        found: dict[Path, Built] = {}
+        found = {}
         for path in self._baseline.nodes:
             if path[: len(owner)] == owner and owner in holders_of(path):
-                attributes = self._baseline.rules.attributes_of(self._baseline.objects[path])
-                found |= {(*path, name): describe(value, pickler) for name, value in attributes.items()}
+                for name, built in self._baseline.describe_node(path, pickler).items():
+                    found[(*path, name)] = built
         return found
 
     def _fill_tensor(self, path: Path) -> None:
         leaf, learns, _, gradient = self._snapshot.tensors[path]
-        tensor = self._baseline.objects[path]
+        tensor = self._objects[path]
         is_changed = path[0] in self._changed
         packed = None if self._is_as_saved(tensor, leaf) else self._packed(path, leaf)
-        if packed and is_changed and not tensors.is_lazy(tensor) and packed.shape != tuple(tensor.shape):
-            self.anew.append(path)
-            return
         if packed:
+            if is_changed and not tensors.is_lazy(tensor) and packed.shape != tuple(tensor.shape):
+                self.anew.append(path)
+                return
             tensors.fill(tensor, tensors.unpack(packed))
         if not is_changed and tensor.is_leaf:
             tensor.requires_grad_(learns)
@@ -165,7 +165,10 @@ class Restorer:
     def _is_as_saved(self, tensor: tensors.Tensor, leaf: Leaf) -> bool:
         if not leaf.is_unchanged or not tensors.is_dense(tensor):
             return False
-        return describe(tensors.pack(tensor), self._baseline.pickler()).digest == leaf.built
+        return self._digest_of(tensors.pack(tensor)) == leaf.built
+
+    def _digest_of(self, value: object) -> int | None:
+        return describe(value, self._baseline.pickler()).digest
 
     def _packed(self, path: Path, leaf: Leaf) -> tensors.Packed | None:
         if leaf.form == "held":
@@ -175,98 +178,109 @@ class Restorer:
     def _new_tensor(self, path: Path) -> tensors.Tensor | None:
         leaf, learns, device, _ = self._snapshot.tensors[path]
         packed = self._packed(path, leaf)
-        return packed and tensors.unpack(packed, self._devices.of(path, device or "cpu"), learns)
+        return tensors.unpack(packed, self._devices.of(path, device or "cpu"), learns) if packed else None
 
     def _fill_node(self, path: Path) -> None:
         saved = self._snapshot.nodes[path]
-        node = self._baseline.objects[path]
         is_opaque = self._is_opaque(path)
         for name, leaf in saved.leaves.items():
-            if name != OWN_STATE and self._wanted((*path, name)):
-                with self._alone((*path, name)):
-                    self._restore_attribute((*path, name), leaf, is_opaque)
+            leaf_path = (*path, name)
+            if name != OWN_STATE and self._wanted(leaf_path):
+                with self._noting_failure(leaf_path):
+                    self._restore_attribute(leaf_path, leaf, is_opaque)
+
         if path[0] in self._changed or is_opaque:
             return
         for name in saved.deleted:
             if self._wanted((*path, name)):
                 with contextlib.suppress(AttributeError, KeyError):
-                    remove(node, name)
+                    remove(self._objects[path], name)
 
     def _restore_attribute(self, path: Path, leaf: Leaf, is_opaque: bool) -> None:
-        node = self._baseline.objects[path[:-1]]
+        node = self._objects[path[:-1]]
+        name = path[-1]
         built = self._built(path)
         # A protocol is likely to forget the generators.
-        is_left_to_protocol = is_opaque and not self._is_generator(path)
+        is_left_to_protocol = is_opaque and not self._is_generator(path, leaf)
         if is_left_to_protocol or path in self._set_by_protocol:
             if built and path[0] in self._changed and leaf.built != built.digest:
-                assign(node, path[-1], built.value)
+                assign(node, name, built.value)
         elif self._begins_anew(path, leaf):
             if not leaf.is_unchanged:
                 self.anew.append(path)
-            if built:  # the caller's own restore may have replaced it
-                assign(node, path[-1], built.value)
+            if built:  # the caller's own restore may have replaced the value
+                assign(node, name, built.value)
         elif leaf.form != "built" or built:
-            assign(node, path[-1], self._whole_value(path))
+            assign(node, name, self._whole_value(path))
 
     def _built(self, path: Path) -> Built | None:
-        return self._baseline.nodes[path[:-1]].get(path[-1]) if self._finder.fits(path[:-1]) else None
+        """Return an attribute's first value in this process, if its node was built and is the one to fill."""
+        owner = path[:-1]
+        return self._baseline.nodes[owner].get(path[-1]) if self._finder.fits(owner) else None
 
-    def _is_generator(self, path: Path) -> bool:
-        leaf = self._snapshot.nodes[path[:-1]].leaves[path[-1]]
-        if leaf.is_large or leaf.form == "built":
-            return False
-        try:
-            return generators.is_generator(self._without_effects()._value(path))
-        except Exception:  # the protocol answers for it
-            return False
+    def _leaf_at(self, path: Path) -> Leaf:
+        return self._snapshot.nodes[path[:-1]].leaves[path[-1]]
+
+    def _is_generator(self, path: Path, leaf: Leaf) -> bool:
+        if not leaf.is_large and leaf.form != "built":
+            with ignored():  # the protocol answers for a value that does not load
+                return generators.is_generator(self._dry_run()._value(path))
+        return False
 
     def _begins_anew(self, path: Path, leaf: Leaf) -> bool:
-        if self._renewed(path) or path[0] not in self._changed:
-            return self._renewed(path)
+        """Tell whether an attribute gets its first value, and not the saved one."""
+        if self._renewed(path):
+            return True
+        if path[0] not in self._changed:
+            return False
         built = self._built(path)
         is_built_alike = leaf.built == (built.digest if built else None)
         return leaf.is_unchanged or not (is_built_alike or self._is_same_array(path, built))
 
     def _is_same_array(self, path: Path, built: Built | None) -> bool:
-        """Tell whether it is an array of the saved shape. Its first values were probably drawn at random."""
+        """Tell whether an array of the saved shape was built. Its values were probably drawn at random."""
         if not (built and isinstance(built.value, numpy.ndarray)):
             return False
-        return bool(numpy.shape(self._without_effects()._value(path)) == built.value.shape)
+        return bool(numpy.shape(self._dry_run()._value(path)) == built.value.shape)
 
     def _whole_value(self, path: Path) -> object:
+        """Return an attribute's saved value, with the attributes of the nodes that were made for it."""
         with self._finder.completing():
             return self._value(path)
 
     def _value(self, path: Path) -> object:
-        """Return an attribute's saved value. If that was still its first object, so is this."""
+        """Return an attribute's saved value. An attribute that had kept its first object keeps it again."""
         if path not in self._values:
-            self._values[path] = self._resolve(path, self._snapshot.nodes[path[:-1]].leaves[path[-1]])
+            self._values[path] = self._resolve(path)
         return self._values[path][0]
 
-    def _resolve(self, path: Path, leaf: Leaf) -> _Loaded:
+    def _resolve(self, path: Path) -> _Loaded:
+        leaf = self._leaf_at(path)
         built = self._built(path)
         if leaf.form == "built":
             if not built:
                 raise LookupError(f"it refers to {'.'.join(path)}, which was not built this time")
             return built.value, {}
-        if built and (kept := self._kept(leaf, built)):
-            return kept
+        if built and (equal := self._built_if_equal(leaf, built)):
+            return equal
+
         value, inside = self._load(path, leaf)
         if path in self._set_by_protocol:
-            return self._baseline.rules.attributes_of(self._baseline.objects[path[:-1]])[path[-1]], inside
+            return self._baseline.attributes_at(path[:-1])[path[-1]], inside
         if not built:
             return value, inside
         if leaf.is_unchanged and path[0] in self._changed:
             return built.value, inside
         if leaf.is_unchanged and leaf.built != built.digest and leaf.form != "alias":
-            value = self._handed_over(path, value, built)
-        # It may be loaded only for a part that another attribute shares, and must then stay as it is.
+            value = self._with_own_identity(path, value, built)
+
+        # A value may be loaded only for a part that another attribute shares. The built one then stays as is.
         is_wanted = leaf.is_same_object and self._wanted(path) and not self._begins_anew(path, leaf)
         if is_wanted and leaf.form != "alias" and self._refill(built.value, value, inside):
             return built.value, inside
         return value, inside
 
-    def _kept(self, leaf: Leaf, built: Built) -> _Loaded | None:
+    def _built_if_equal(self, leaf: Leaf, built: Built) -> _Loaded | None:
         """Return the built value if it is just what was saved. It then needs no loading, and stays itself."""
         if leaf.form != "pickle" or not leaf.is_unchanged or leaf.built != built.digest:
             return None
@@ -279,10 +293,13 @@ class Restorer:
         return built.value, dict(pickled.objects.values())
 
     def _all_fit(self, pickled: pickling.Pickled) -> bool:
-        paths = map(self._baseline.paths.__getitem__, pickled.objects.keys() & self._baseline.paths.keys())
-        return all(self._finder.fits(path) for path in paths if path in self._snapshot.nodes)
+        """Tell whether every saved node that a pickle refers to is the one to fill."""
+        paths = self._baseline.paths
+        named = {paths[key] for key in pickled.objects.keys() & paths.keys()}
+        return all(map(self._finder.fits, named & self._snapshot.nodes.keys()))
 
     def _refill(self, target: object, source: object, inside: dict[int, object]) -> bool:
+        """Refill a built object, unless its memory is constant or already holds another leaf."""
         memory = arrays.owner_of(target) if isinstance(target, numpy.ndarray) else target
         is_its_view = isinstance(source, numpy.ndarray) and arrays.owner_of(source) is memory
         is_taken = id(target) in self._taken or (id(memory) in self._taken and not is_its_view)
@@ -293,22 +310,22 @@ class Restorer:
         self._taken |= {id(target), id(memory)}
         return True
 
-    def _handed_over(self, path: Path, value: object, built: Built) -> object:
-        """Return a value that was built otherwise this time, without the old process's parts."""
-        handover = Handover(self._snapshot.process or {}, self._baseline.identity)
-        value = handover.merged(value, built.value)
-        if handover.missing:
-            self.failures[path] = f"{handover.missing[0]} is not on this machine"
-        is_as_built = describe(value, self._baseline.pickler()).digest == built.digest
-        return built.value if is_as_built else value
+    def _with_own_identity(self, path: Path, value: object, built: Built) -> object:
+        """Return a saved value that was built otherwise this time, without the old process's parts."""
+        replacer = IdentityReplacer(self._snapshot.process or {}, self._baseline.identity)
+        value = replacer.merged(value, built.value)
+        if replacer.missing:
+            self.failures[path] = f"{replacer.missing[0]} is not on this machine"
+        return built.value if self._digest_of(value) == built.digest else value
 
     def _load(self, path: Path, leaf: Leaf) -> _Loaded:
         if leaf.form == "number":
             return leaf.content, {}
         if leaf.form == "path":  # say of a temporary folder, which its owner then has to make again
-            if not os.path.exists(leaf.content[1]):
-                raise FileNotFoundError(f"{leaf.content[1]} is not on this machine")
-            return leaf.content[0], {}
+            value, anchor = leaf.content
+            if not os.path.exists(anchor):
+                raise FileNotFoundError(f"{anchor} is not on this machine")
+            return value, {}
         if leaf.form == "alias":
             return self._follow(leaf.content), {}
         parts = chunks.read(leaf.content, self._stored)
@@ -316,11 +333,13 @@ class Restorer:
         return pickling.load(parts, find, self._follow, functools.partial(self._devices.of, path))
 
     def _follow(self, place: tuple[Path, int | None]) -> object:
+        """Return another leaf's value, or the object that has a number in that leaf's pickle."""
         path, number = place
         value = self._value(path)
         if number is None:
             return value
-        leaf = self._snapshot.nodes[path[:-1]].leaves[path[-1]]
+
+        leaf = self._leaf_at(path)
         if leaf.form == "built" and not self._values[path][1]:
             pickled = self._baseline.pickler().dump(value)
             if pickled.digest != leaf.built:

@@ -12,15 +12,14 @@ import numpy
 
 from tune_resume._state import chunks, identity, tensors
 from tune_resume._state.baseline import Baseline, Built, describe
-from tune_resume._state.kinds import CODE, Path, holders_of
+from tune_resume._state.kinds import CODE, NUMBERS, Path, holders_of
 from tune_resume._state.pickling import Pickled, TooLarge
 from tune_resume._state.variables import is_importable
 
 OWN_STATE = "<state>"  # the name of the leaf with what an object's own protocol gave
 
-_NUMBERS = frozenset({int, float, bool, complex, type(None)})
 _IMMUTABLE = (str, bytes, tuple, frozenset, enum.Enum, numpy.dtype, numpy.generic, types.CodeType, *CODE)
-_NEW = Built(object(), None, 0)
+_NEW = Built(object(), None, 0)  # the first value of an attribute that training has added
 
 
 class Leaf(NamedTuple):
@@ -94,6 +93,7 @@ class Writer(Protocol):
 
 
 def name_of(cls: type) -> str:
+    """Return a class's name as a `Node` has it."""
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
@@ -124,76 +124,77 @@ def capture(
         limit: Leave out every value that has more bytes.
         keeps: Tells whether a value that is still as it was built is stored. If not, only its digest is.
     """
-    taking = _Capture(baseline, writer.put if writer else chunks.inline, held or {}, limit, keeps)
+    capturing = _Capture(baseline, writer.put if writer else chunks.inline, held or {}, limit, keeps)
     for path in list(baseline.objects if paths is None else paths):
         if path in baseline.nodes:
-            taking.add_node(path, wanted)
+            capturing.add_node(path, wanted)
         elif path in baseline.tensors:
-            taking.add_tensor(path)
-    taking.forgive_losses_under_protocols()
-    return taking.snapshot
+            capturing.add_tensor(path)
+    capturing.forgive_losses_under_protocols()
+    return capturing.snapshot
 
 
+@dataclass
 class _Capture:
     """A snapshot while it is taken. Each attribute has a pickle of its own, so that it can fail alone."""
 
-    def __init__(
-        self,
-        baseline: Baseline,
-        store: Callable[[list[chunks.Part]], chunks.Stored],
-        held: Mapping[int, str],
-        limit: float,
-        keeps: Callable[[object, Pickled], bool],
-    ) -> None:
-        self.snapshot = Snapshot(process=baseline.identity)
-        self._baseline = baseline
-        self._store = store
-        self._held = held
-        self._limit = limit
-        self._keeps = keeps
-        self._pickler = baseline.pickler(limit)
+    baseline: Baseline
+    store: Callable[[list[chunks.Part]], chunks.Stored]
+    held: Mapping[int, str]
+    limit: float
+    keeps: Callable[[object, Pickled], bool]
+
+    def __post_init__(self) -> None:
+        self.snapshot = Snapshot(process=self.baseline.identity)
+        self._pickler = self.baseline.pickler(self.limit)
         self._unstored: set[Path] = set()  # the leaves of which `keeps` wants only the digest
         self._holders: dict[int, Path] = {}  # by id, the leaf that has each object
         self._objects: dict[Path, dict[int, tuple[int | None, object]]] = {}  # in each leaf, by id
 
     def add_node(self, path: Path, wanted: Callable[[object], bool]) -> None:
-        node = self._baseline.objects[path]
-        first = self._baseline.nodes[path]
-        rules = self._baseline.rules
+        node = self.baseline.objects[path]
+        first = self.baseline.nodes[path]
+        rules = self.baseline.rules
         attributes = rules.attributes_of(node)
-        leaves: dict[str, Leaf] = {}
+        leaves = {}
         # First objects go first, so that another attribute which holds one becomes the alias.
         for name in sorted(attributes, key=lambda name: attributes[name] is not first.get(name, _NEW).value):
             value = attributes[name]
             built = first.get(name, _NEW)
-            is_held = id(value) in self._held and not hasattr(value, "shape")
-            if is_held or not wanted(value) or built.size > self._limit:
+            is_held = id(value) in self.held and not hasattr(value, "shape")
+            if is_held or not wanted(value) or built.size > self.limit:
                 continue
-            if leaf := self._alone((*path, name), self._leaf, value, built, rules.is_setting(node, name)):
+            leaf_path = (*path, name)
+            if leaf := self._try(
+                leaf_path, self._leaf, leaf_path, value, built, rules.is_setting(node, name)
+            ):
                 leaves[name] = leaf
-        if rules.has_protocol(node) and (leaf := self._alone((*path, OWN_STATE), self._own_state, node)):
-            leaves[OWN_STATE] = leaf
+
+        if rules.has_protocol(node):
+            leaf = self._try((*path, OWN_STATE), self._own_state, node)
+            if leaf:
+                leaves[OWN_STATE] = leaf
         deleted = list(first.keys() - attributes.keys())
         defines = name_of(node) if isinstance(node, type) else ""
         self.snapshot.nodes[path] = Node(name_of(type(node)), leaves, deleted, defines=defines)
 
     def add_tensor(self, path: Path) -> None:
-        tensor = self._baseline.objects[path]
+        tensor = self.baseline.objects[path]
         if not tensors.has_values(tensor):
             return
         leaf: Leaf | None
         gradient = None
-        if key := self._held.get(id(tensor)):
+        if key := self.held.get(id(tensor)):
             leaf = Leaf("held", key, None, False, True)
         else:
-            leaf = self._alone(path, self._tensor_leaf, tensor, self._baseline.tensors[path])
-            if tensor.is_leaf and tensor.grad is not None and self._baseline.rules.needs_gradient(tensor):
-                gradient = self._alone((*path, "grad"), self._tensor_leaf, tensor.grad, None)
+            leaf = self._try(path, self._tensor_leaf, tensor, self.baseline.tensors[path])
+            if tensor.is_leaf and tensor.grad is not None and self.baseline.rules.needs_gradient(tensor):
+                gradient = self._try((*path, "grad"), self._tensor_leaf, tensor.grad, None)
         if leaf:
             self.snapshot.tensors[path] = TensorLeaf(leaf, tensor.requires_grad, str(tensor.device), gradient)
 
     def forgive_losses_under_protocols(self) -> None:
-        """An object that gives its own state answers for whatever in it cannot be saved."""
+        """Drop the losses inside objects that give their own state, and mark those objects as opaque."""
         nodes = self.snapshot.nodes
         for path in list(self.snapshot.losses):
             for owner in holders_of(path[:-1]):
@@ -202,82 +203,85 @@ class _Capture:
                     del self.snapshot.losses[path]
                     break
 
-    def _alone(self, path: Path, make: Callable[..., Leaf], *args: object) -> Leaf | None:
+    def _try(self, path: Path, make: Callable[..., Leaf], *args: object) -> Leaf | None:
+        """Return the leaf that `make` makes. A failure is noted as a loss at `path`."""
         try:
-            return make(path, *args)
+            return make(*args)
         except TooLarge:
-            return None
+            pass
         except MemoryError:  # the next save may have more
             raise
         except Exception as error:
             self.snapshot.losses[path] = str(error) or type(error).__name__
-            return None
+        return None
 
-    def _own_state(self, _: Path, node: object) -> Leaf:
-        """Its pickle shares nothing with the attributes, which the object may clear before it reads this."""
-        protocol = self._baseline.rules.protocol_of(type(node))
+    def _own_state(self, node: object) -> Leaf:
+        """The pickle shares nothing with the attributes, which the object may clear as it takes its state."""
+        protocol = self.baseline.rules.protocol_of(type(node))
         assert protocol
         try:
             state = getattr(node, protocol.get)()
         except Exception as error:
             raise ValueError(f"{protocol.get}() fails with {error!r}") from error
-        pickled = self._baseline.pickler(self._limit, has_paths=False).dump(state)
-        return Leaf("pickle", self._store(pickled.parts), None, False, False)
+        pickled = self.baseline.pickler(self.limit, has_paths=False).dump(state)
+        return Leaf("pickle", self.store(pickled.parts), None, False, False)
 
-    def _tensor_leaf(self, _: Path, tensor: tensors.Tensor, built: int | None) -> Leaf:
+    def _tensor_leaf(self, tensor: tensors.Tensor, built: int | None) -> Leaf:
         if not tensors.is_dense(tensor):
             raise ValueError("it is a tensor that is not dense")
         pickled = self._pickler.dump(tensors.pack(tensor))
         is_unchanged = pickled.digest == built
-        is_constant = tensors.base_of(tensor) in self._baseline.constants
-        if is_unchanged and (is_constant or not self._keeps(tensor, pickled)):
+        is_constant = tensors.base_of(tensor) in self.baseline.constants
+        if is_unchanged and (is_constant or not self.keeps(tensor, pickled)):
             return Leaf("built", None, built, True, True, built)
-        return Leaf("pickle", self._store(pickled.parts), built, is_unchanged, True, pickled.digest)
+        return Leaf("pickle", self.store(pickled.parts), built, is_unchanged, True, pickled.digest)
 
     def _leaf(self, path: Path, value: object, built: Built, is_setting: bool) -> Leaf:
         is_same = value is built.value
-        if type(value) in _NUMBERS:
+        if type(value) in NUMBERS:
             digest = built.digest if is_same else describe(value, self._pickler).digest
             is_unchanged = digest == built.digest
             form = "built" if is_unchanged and is_setting else "number"
             return Leaf(form, value, built.digest, is_unchanged, False, digest)
-        if isinstance(value, str | PurePath) and not is_same and (anchor := identity.anchor_of(str(value))):
-            return Leaf("path", (value, anchor), built.digest, False, False)
+        if isinstance(value, str | PurePath) and not is_same:
+            anchor = identity.anchor_of(str(value))
+            if anchor:
+                return Leaf("path", (value, anchor), built.digest, False, False)
+
         pickled = self._pickler.dump(value)
         if pickled.handles:
             self.snapshot.losses[path] = f"it holds a {pickled.handles[0]}"
         is_unchanged = pickled.digest == built.digest
         facts = built.digest, is_unchanged, is_same, pickled.digest
-        place = self._place_of(id(value))
-        if place and is_unchanged and is_same and place[0] in self._unstored:
-            return Leaf("built", None, *facts)
-        if place:
+
+        if place := self._place_of(id(value)):
+            if is_unchanged and is_same and place[0] in self._unstored:
+                return Leaf("built", None, *facts)
             return Leaf("alias", place, *facts)
         if is_unchanged and is_setting:
-            self._note(path, value, {})
+            self._note_objects(path, value, {})
             return Leaf("built", None, *facts)
-        if is_unchanged and not self._keeps(value, pickled):
+        if is_unchanged and not self.keeps(value, pickled):
             self._unstored.add(path)
-            self._note(path, value, pickled.objects)
+            self._note_objects(path, value, pickled.objects)
             return Leaf("built", None, *facts)
-        form, pickled = self._linked(value, pickled)
-        leaf = Leaf(form, self._store(pickled.parts), *facts)
-        self._note(path, value, pickled.objects)
-        return leaf
 
-    def _linked(self, value: object, pickled: Pickled) -> tuple[str, Pickled]:
-        """Return the form and the pickle in which the objects of earlier leaves stand as their places."""
+        # The objects that earlier leaves hold stand as their places, so that they stay shared.
         shared = pickled.objects.keys() & self._holders.keys()
         links = {key: place for key in shared if (place := self._place_of(key))}
-        return ("linked", self._pickler.dump(value, links)) if links else ("pickle", pickled)
+        if links:
+            pickled = self._pickler.dump(value, links)
+        leaf = Leaf("linked" if links else "pickle", self.store(pickled.parts), *facts)
+        self._note_objects(path, value, pickled.objects)
+        return leaf
 
-    def _note(self, path: Path, value: object, inside: Mapping[int, tuple[int, object]]) -> None:
+    def _note_objects(self, path: Path, value: object, inside: Mapping[int, tuple[int, object]]) -> None:
         self._objects[path] = {**inside, id(value): (None, value)}
         self._holders.update(dict.fromkeys(self._objects[path], path))
 
     def _place_of(self, key: int) -> tuple[Path, int | None] | None:
         """Return where an earlier leaf has an object, if it matters that the object stays one."""
-        if key not in self._holders or key in self._baseline.paths:
+        if key not in self._holders or key in self.baseline.paths:
             return None
         path = self._holders[key]
         number, value = self._objects[path][key]

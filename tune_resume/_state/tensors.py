@@ -1,4 +1,8 @@
-"""Torch's tensors as arrays. Torch's own pickles differ from one to the next, and insist on their device."""
+"""Pickle torch's tensors as arrays.
+
+Torch's own pickles of equal tensors differ, so they give no digest. They also fail to load on a machine that
+lacks their device.
+"""
 
 import sys
 from pathlib import Path
@@ -31,19 +35,21 @@ def digest(tensor: Tensor) -> str:
 
 
 def reduce(tensor: Tensor) -> tuple[Any, ...]:
-    """Return what `pickle` makes a tensor again from."""
+    """Return the `__reduce__` value of a tensor that is to load with memory of its own."""
     import torch
 
-    is_parameter, learns = isinstance(tensor, torch.nn.Parameter), tensor.requires_grad and tensor.is_leaf
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
+    learns = tensor.requires_grad and tensor.is_leaf
     return unpack, (pack(tensor), str(tensor.device), learns, is_parameter)
 
 
 def reduce_view(tensor: Tensor, owner: Tensor) -> tuple[Any, ...]:
-    """Return what `pickle` makes a view of its owner from."""
+    """Return the `__reduce__` value of a tensor that is to load as a view of `owner`."""
     return view_of, (owner, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
 
 
 def view_of(owner: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Tensor:
+    """Make a view again as a pickle loads."""
     return owner.detach().as_strided(shape, strides, owner.storage_offset() + offset)
 
 
@@ -53,11 +59,12 @@ def base_of(tensor: Tensor) -> Tensor:
 
 
 def memory_of(tensor: Tensor) -> tuple[object, ...]:
-    """Return what is equal for the tensors that share their memory."""
+    """Return a key that is equal for tensors which share their memory."""
     return tensor.untyped_storage().data_ptr(), tensor.device, tensor.dtype
 
 
 def fills_memory(tensor: Tensor) -> bool:
+    """Tell whether a tensor covers the whole of its memory, so that others can be views of it."""
     if not is_dense(tensor) or not tensor.is_contiguous():
         return False
     return bool(0 < tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes())
@@ -76,7 +83,7 @@ def unpack(packed: Packed, device: str = "cpu", learns: bool = False, is_paramet
 
 
 def fill(target: Tensor, source: Tensor) -> None:
-    """Give a tensor another's values, where optimizers and models hold it."""
+    """Give a tensor another's values in place, since optimizers and models hold it."""
     if is_lazy(target):
         target.materialize(source.shape, dtype=source.dtype)
     if (target.shape, target.dtype) == (source.shape, source.dtype):
@@ -86,6 +93,7 @@ def fill(target: Tensor, source: Tensor) -> None:
 
 
 def copy_of(tensor: Tensor) -> Packed:
+    """Return a tensor's content, which later changes of the tensor do not reach."""
     return pack(tensor.detach().clone())
 
 
@@ -100,6 +108,7 @@ def has_state_dict(value: object) -> bool:
 
 
 def save_state_dict(value: Any, file: Path) -> None:
+    """Write a file that `torch.load` reads. A failure leaves no file."""
     try:
         sys.modules["torch"].save(value.state_dict(), file)
     except BaseException:

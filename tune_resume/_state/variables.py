@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Collection, Iterator, MutableMapping
-from types import BuiltinFunctionType, CellType, CodeType, FrameType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from tune_resume._common.users_code import attributes_of, file_of, is_installed
@@ -47,7 +47,7 @@ def is_importable(code: object) -> bool:
 
 
 def is_project_module(name: str) -> bool:
-    """Tell whether an imported module is the user's. The script is not: its functions travel by value."""
+    """Tell whether an imported module is the user's. The script is not, as its code is pickled by value."""
     file = file_of(sys.modules.get(name))
     return name not in _SCRIPTS and file is not None and _is_project_file(name, file)
 
@@ -99,7 +99,11 @@ class Variables(MutableMapping[str, Any]):
         """Return the variables that have a value."""
         if isinstance(self._owner, ModuleType):
             pairs = list(attributes_of(self._owner).items())
-            return {n: v for n, v in pairs if not n.startswith("__") and n not in self._left_out}
+            return {
+                name: value
+                for name, value in pairs
+                if not name.startswith("__") and name not in self._left_out
+            }
         values = {}
         for name, holder, key in self._places():
             with contextlib.suppress(KeyError, ValueError):  # it is not bound yet
@@ -113,7 +117,8 @@ class Variables(MutableMapping[str, Any]):
             return [(attributes_of(self._owner), name)]
         return [(holder, key) for label, holder, key in self._places() if label == name]
 
-    def _places(self) -> Iterator[tuple[str, dict[str, Any] | CellType | FunctionType, str]]:
+    def _places(self) -> Iterator[tuple[str, Any, str]]:
+        """Yield each variable's name, the dict, cell or function that holds it, and its key or attribute."""
         for prefix, function in _functions_of(self._owner):
             for name in ("__defaults__", "__kwdefaults__", "__dict__"):
                 yield prefix + name, function, name
@@ -121,15 +126,17 @@ class Variables(MutableMapping[str, Any]):
                 if name != "__class__":
                     yield prefix + name, cell, "cell_contents"
             if not has_module(function.__globals__):
-                yield from ((name, function.__globals__, name) for name in globals_in(function.__code__))
+                for name in globals_in(function.__code__):
+                    yield name, function.__globals__, name
 
 
 def variables_of_modules(names: Collection[str]) -> dict[str, Variables]:
-    """Return the variables of those among some imported modules that are the user's."""
+    """Return the variables of each of the user's modules among some imported ones."""
     own = {name: dict(attributes_of(sys.modules[name])) for name in sorted(names) if is_project_module(name)}
     values = [value for namespace in own.values() for value in namespace.values()]
     imported = {id(value) for value in values if issubclass(type(value), ModuleType)}
     imported |= _in_libraries({id(value) for value in values if type(value) not in _SHARED_BY_CHANCE})
+
     variables = {}
     for name, namespace in own.items():
         left_out = {key for key, value in namespace.items() if id(value) in imported}
@@ -140,10 +147,12 @@ def variables_of_modules(names: Collection[str]) -> dict[str, Variables]:
 def _in_libraries(ids: set[int]) -> set[int]:
     """Return the ids of those values that are a library's own data, such as `sys.argv`."""
     found = set[int]()
-    for name, module in list(sys.modules.items()) if ids else ():
+    if not ids:
+        return found
+    for name, module in list(sys.modules.items()):
         if name not in _SCRIPTS and not is_project_module(name):
-            shared = [value for value in list(attributes_of(module).values()) if id(value) in ids]
-            found.update(id(value) for value in shared if not callable(value))
+            values = list(attributes_of(module).values())
+            found.update(id(value) for value in values if id(value) in ids and not callable(value))
     return found
 
 
@@ -155,7 +164,7 @@ def _functions_of(owner: object) -> Iterator[tuple[str, FunctionType]]:
         if isinstance(function, FunctionType | staticmethod | classmethod):
             function = inspect.unwrap(function)  # type: ignore[arg-type]
         if isinstance(function, FunctionType) and is_users(function):
-            yield name and f"{name}.", function
+            yield (f"{name}." if name else ""), function
 
 
 def has_module(namespace: dict[str, Any]) -> bool:
@@ -166,6 +175,7 @@ def has_module(namespace: dict[str, Any]) -> bool:
 
 @functools.cache
 def globals_in(code: CodeType) -> list[str]:
+    """Return the names of the globals that some code uses, also in the functions that it defines."""
     names = [step.argval for step in dis.get_instructions(code) if step.opname in _USES_OF_GLOBALS]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

@@ -1,6 +1,6 @@
 """The loops of a function and the variables that it will still read, from its bytecode.
 
-The source may be missing, since a script's functions travel by value.
+The source may be missing, since a script's functions are pickled by value.
 """
 
 import bisect
@@ -17,14 +17,12 @@ _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _PLAIN_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD_NO_INTERRUPT")
 _USE = re.compile("(LOAD|STORE|DELETE)_(?:FAST|DEREF)")  # from Python 3.13 on, an instruction may have two
 
-_Edges = Mapping[int, Collection[int]]
-
 
 class Loop(NamedTuple):
     """A cycle of instructions."""
 
     offsets: frozenset[int]
-    head: int  # the first of them
+    head: int  # the lowest offset
     line: int  # of the `for` or the `while`
     is_for: bool
 
@@ -34,17 +32,21 @@ class Flow:
 
     def __init__(self, code: CodeType) -> None:
         bytecode = dis.Bytecode(code)
-        self._code = code
+        self._cells = {*code.co_cellvars, *code.co_freevars}
         self._steps = {step.offset: step for step in bytecode}
         self._offsets = list(self._steps)
-        self._lines = {
-            at: line for start, end, line in code.co_lines() if line for at in range(start, end, 2)
-        }
+        self._lines: dict[int, int] = {}  # by offset
+        for start, end, line in code.co_lines():
+            if line:
+                self._lines.update(dict.fromkeys(range(start, end, 2), line))
+
+        # What can follow each instruction: without an exception, and with or without one.
         self._usual = {offset: list(self._next_of(offset)) for offset in self._offsets}
         self._after = {offset: set(following) for offset, following in self._usual.items()}
         for start, end, handler in self._guarded(bytecode):
             for offset in self._steps.keys() & range(start, end, 2):
                 self._after[offset].add(handler)
+
         self._before = collections.defaultdict[int, set[int]](set)
         for offset, following in self._after.items():
             for other in following:
@@ -53,12 +55,15 @@ class Flow:
     @functools.cached_property
     def loops(self) -> list[Loop]:
         """All loops, each before those inside it."""
-        backward = (offset for offset in self._offsets if min(self._usual[offset], default=offset) < offset)
-        found = {loop.head: loop for offset in backward for loop in self.loops_around(offset)}
+        found = {}
+        for offset, following in self._usual.items():
+            if min(following, default=offset) < offset:  # a jump backward
+                for loop in self.loops_around(offset):
+                    found[loop.head] = loop
         return [found[head] for head in sorted(found)]
 
     def instruction_at(self, offset: int) -> dis.Instruction:
-        """A frame's offset may point into the caches after an instruction."""
+        """Return the instruction at a frame's offset, which may point into the caches after it."""
         return self._steps[self._offsets[bisect.bisect_right(self._offsets, offset) - 1]]
 
     def loops_around(self, offset: int) -> Iterator[Loop]:
@@ -78,8 +83,8 @@ class Flow:
         """Return the variables that a `for` binds to each item."""
         steps = self._from(loop.head)
         next(steps)
-        names: list[str] = []
-        left = int(loop.is_for)
+        names = []
+        left = int(loop.is_for)  # how many values have yet to be stored
         while left > 0:
             step = next(steps)
             stored = [name for use, name in _uses(step) if use == "STORE"][:left]
@@ -103,15 +108,18 @@ class Flow:
             step = next(steps)
         if step.opname != "FOR_ITER":
             return None
-        # One whose body always leaves is no cycle.
-        alone = Loop(frozenset([step.offset]), step.offset, self._lines[step.offset], True)
-        return next(
-            (loop for loop in self.loops if loop.is_for and next(self._from(loop.head)) is step), alone
-        )
+        for loop in self.loops:
+            if next(self._from(loop.head)) is step:
+                return loop
+        # A `for` whose body always leaves is no cycle.
+        return Loop(frozenset([step.offset]), step.offset, self._lines[step.offset], True)
 
     def variables_in(self, offsets: Iterable[int], how: str) -> set[str]:
         """Return the variables that some instructions "LOAD" or "STORE"."""
-        return {name for offset in offsets for use, name in _uses(self._steps[offset]) if use == how}
+        names = set()
+        for offset in offsets:
+            names |= {name for use, name in _uses(self._steps[offset]) if use == how}
+        return names
 
     def names_in(self, loop: Loop) -> set[str]:
         """Return the variables, globals and attributes that a loop mentions."""
@@ -121,24 +129,18 @@ class Flow:
 
     def live_at(self, offset: int) -> set[str]:
         """Return the variables that may be read from here on before they are set, and those of closures."""
-        return {
-            *self._live[self.instruction_at(offset).offset],
-            *self._code.co_cellvars,
-            *self._code.co_freevars,
-        }
+        return self._live[self.instruction_at(offset).offset] | self._cells
 
     def has_later_lines(self, offset: int, loop: Loop | None = None) -> bool:
         """Tell whether other statements follow an instruction, in the same pass of a loop if one is given."""
         start = self.instruction_at(offset).offset
         among = loop.offsets - {loop.head} if loop else self._steps.keys()
-        return any(
-            self._lines.get(at, 0) > self._lines[start]
-            for at in _reached(start, self._usual, among)
-            if at > start
-        )
+        ahead = _reached(start, self._usual, among)
+        return any(at > start and self._lines.get(at, 0) > self._lines[start] for at in ahead)
 
     @functools.cached_property
     def _live(self) -> dict[int, set[str]]:
+        """By offset, the variables that may be read before they are set, by the usual backward analysis."""
         live = {offset: set[str]() for offset in self._offsets}
         waiting = list(self._offsets)
         while waiting:
@@ -155,9 +157,11 @@ class Flow:
         return live
 
     def _from(self, offset: int) -> Iterator[dis.Instruction]:
+        """Yield the instructions from an offset on, without their prefixes."""
         return (step for at, step in self._steps.items() if at >= offset and step.opname != "EXTENDED_ARG")
 
     def _next_of(self, offset: int) -> Iterator[int]:
+        """Yield the offsets that can follow an instruction that raises nothing."""
         step = self._steps[offset]
         if step.opcode in _JUMPS and not step.opname.startswith("SETUP_"):
             yield step.argval
@@ -170,8 +174,8 @@ class Flow:
             yield entry.start, entry.end, entry.target
         for offset, step in self._steps.items():
             if step.opcode in _JUMPS and step.opname.startswith("SETUP_"):
-                inside = _reached(offset, self._usual, self._steps.keys() & range(offset, step.argval, 2))
-                yield from ((at, at + 2, step.argval) for at in inside)
+                for at in _reached(offset, self._usual, self._steps.keys() & range(offset, step.argval, 2)):
+                    yield at, at + 2, step.argval
 
 
 @functools.lru_cache(maxsize=256)
@@ -180,11 +184,12 @@ def flow_of(code: CodeType) -> Flow:
 
 
 def _uses(step: dis.Instruction) -> list[tuple[str, str]]:
+    """Return "LOAD", "STORE" or "DELETE" with the name, for each variable that an instruction uses."""
     names = step.argval if isinstance(step.argval, tuple) else [step.argval]
     return list(zip(_USE.findall(step.opname), names, strict=False))
 
 
-def _reached(start: int, edges: _Edges, among: Collection[int]) -> set[int]:
+def _reached(start: int, edges: Mapping[int, Collection[int]], among: Collection[int]) -> set[int]:
     """Return the offsets that one or more edges lead to."""
     reached = set[int]()
     waiting = [start]

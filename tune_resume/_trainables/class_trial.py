@@ -1,6 +1,6 @@
 """What the actor of any class trainable adds to Tune's saves and restores.
 
-It fails the trial only where going on would give up a state that is still in storage.
+An error of ours fails the trial only where going on would give up a state that is still in storage.
 """
 
 import abc
@@ -16,7 +16,7 @@ from tune_resume._worker.reseeding import failure_topic, seed_topic
 
 
 class ClassTrial(abc.ABC):
-    """What `ClassHooks` calls."""
+    """The steps that `ClassHooks` takes around Tune's calls of one trainable."""
 
     def __init__(self, trainable: Any, kv: ClusterKV) -> None:
         self._trainable = trainable

@@ -1,8 +1,7 @@
-"""The variables of the user's functions while those run."""
+"""Read and write the variables of the user's functions while those run."""
 
 import ctypes
 import sys
-import traceback
 from collections.abc import Collection, Iterable, Iterator
 from types import FrameType
 from typing import Any
@@ -13,13 +12,19 @@ from tune_resume._trainables.bytecode import Loop, flow_of
 
 def stack_from(frame: FrameType | None) -> list[FrameType]:
     """Return a frame and its callers, the outermost first."""
-    return [one for one, _ in traceback.walk_stack(frame)][::-1] if frame else []
+    stack = []
+    while frame:
+        stack.append(frame)
+        frame = frame.f_back
+    return stack[::-1]
 
 
 def users_frames(frame: FrameType | None) -> list[FrameType]:
-    """Return the user's among a frame and its callers, the outermost first."""
-    # The program of a Ray worker is a script too.
-    return [one for one in stack_from(frame) if is_users_frame(one) and one.f_code.co_name != "<module>"]
+    """Return the frames of the user's functions among a frame and its callers, the outermost first."""
+    # The program of a Ray worker is a script too, so code at the level of a module does not count.
+    return [
+        outer for outer in stack_from(frame) if is_users_frame(outer) and outer.f_code.co_name != "<module>"
+    ]
 
 
 def offset_of(frame: FrameType) -> int:
@@ -34,8 +39,15 @@ class FrameVariables(Variables):
         self._holders: dict[str, tuple[FrameType, str, bool]] = {}  # with the name, and whether it is global
         self._shown: list[str] = []
 
-    def show(self, frames: Iterable[FrameType], loop: Loop | None = None, but: Collection[str] = ()) -> None:
-        """Show these frames from now on. The last may run a loop again, and is shown without some names."""
+    def show(
+        self, frames: Iterable[FrameType], loop: Loop | None = None, hidden: Collection[str] = ()
+    ) -> None:
+        """Show the variables of these frames from now on.
+
+        Args:
+            loop: A loop of the last frame. The variables that its next pass reads are shown too.
+            hidden: Variables of that frame to leave out.
+        """
         self._frames = list(frames)
         self._holders = {}
         self._shown = []
@@ -45,11 +57,12 @@ class FrameVariables(Variables):
             live = flow_of(code).live_at(frame.f_lasti)
             if loop and frame is self._frames[-1]:
                 live |= flow_of(code).live_at(loop.head)
-                names.difference_update(but)
+                names.difference_update(hidden)
             for name in sorted(names):
                 self._add(frame, name, is_global=False, is_shown=name in live)
-            for name in () if has_module(frame.f_globals) else globals_in(code):
-                self._add(frame, name, is_global=True, is_shown=True)
+            if not has_module(frame.f_globals):
+                for name in globals_in(code):
+                    self._add(frame, name, is_global=True, is_shown=True)
 
     def __setitem__(self, label: str, value: object) -> None:
         if label not in self._holders:  # its function is called later in the pass
@@ -63,13 +76,13 @@ class FrameVariables(Variables):
             ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
 
     def __delitem__(self, label: str) -> None:
-        """Leave it bound. Python does not expect another frame to unbind a variable."""
+        """Leave the variable bound. Python does not expect another frame to unbind a variable."""
 
     def copy(self) -> dict[str, Any]:
         return dict(self._values(self._shown))
 
     def by_plain_name(self) -> Iterator[tuple[str, object]]:
-        """Yield every variable, also those that are not read again."""
+        """Yield every variable without its function's name, also those that are not read again."""
         return ((self._holders[label][1], value) for label, value in self._values(self._holders))
 
     def _values(self, labels: Iterable[str]) -> Iterator[tuple[str, object]]:

@@ -1,4 +1,4 @@
-"""Step into the function that this worker runs for Tune. Importing this loads no numpy."""
+"""Wrap Ray's calls around the function that this worker runs for Tune. Importing this loads no numpy."""
 
 import functools
 from collections.abc import Mapping
@@ -32,18 +32,19 @@ class FunctionHooks:
         self.options = options
         self.trial: FunctionTrial | None = None
         self.worker: Worker | None = None
-        self._restored: dict[str, object] = {}
+        self._restored: dict[str, object] = {}  # the metrics of the checkpoint that Tune has given the trial
 
     def install(self) -> None:
-        changes: dict[str, Function] = {
-            train.STEP: self._step,
-            train.LOAD_CHECKPOINT: self._load,
-            f"{trainables.TRAINABLE}.save": self._save,
-            train.RESET: self._reset,
-            train.REPORT: self._report,
-            train.NEXT_RESULT: self._next_result,
-        }
-        wrap_all(changes)
+        wrap_all(
+            {
+                train.STEP: self._step,
+                train.LOAD_CHECKPOINT: self._load,
+                f"{trainables.TRAINABLE}.save": self._save,
+                train.RESET: self._reset,
+                train.REPORT: self._report,
+                train.NEXT_RESULT: self._next_result,
+            }
+        )
         checkpoint_use.listeners.append(self._on_asking)
 
     def _on_asking(self) -> None:
@@ -91,4 +92,7 @@ def wrap_all(methods: Mapping[str, Function]) -> None:
 
 
 installed: list[FunctionHooks] = []
-"""Has this worker's, if it is one of a recorded experiment. With state="off" they are not in force."""
+"""This worker's hooks, if it belongs to a recorded experiment. With state="off" they wrap nothing.
+
+The list is global because `resumable` and the frameworks' hooks are called by the user's code.
+"""

@@ -1,8 +1,8 @@
 """A function trainable in its actor: what we add to Tune's steps and saves.
 
 The function runs in a thread of its own, which halts in each report until Tune takes the next step. It can
-halt between two passes in the same way, with a result that is no row. Tune asks for a save right after a
-report, so the function first runs on to the end of its pass.
+halt between two passes in the same way, with a result that Tune does not log. Tune asks for a save right
+after a report, so the function first runs on to the end of its pass.
 """
 
 import collections
@@ -19,14 +19,21 @@ from tune_resume._ray import train, trainables
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import contained_unless_passing
 from tune_resume._trainables.loop_tracer import LoopTracer
-from tune_resume._trainables.options import BOUNDARY, Boundary, Options, decision_topic
+from tune_resume._trainables.options import (
+    BOUNDARY,
+    NOT_RESTORED,
+    NOT_SAVED,
+    Boundary,
+    Options,
+    decision_topic,
+)
 from tune_resume._trainables.own_checkpoints import OwnCheckpoints
 from tune_resume._trainables.resumable_loops import LoopsPosition, ResumableLoops
 from tune_resume._trainables.saving import Given, Home
-from tune_resume._trainables.training import NOT_RESTORED, NOT_SAVED, Training
+from tune_resume._trainables.training import Training
 from tune_resume._worker import checkpoint_use, reseeding, uploads
 
-_PATIENCE_S = 5.0  # for the rest of a pass, while the user's own checkpoint waits to be registered
+_PASS_END_TIMEOUT_S = 5.0  # how long the user's own checkpoint may wait to be registered
 _POLL_S = 0.2
 
 
@@ -42,21 +49,21 @@ class FunctionTrial:
         self._session = train.current_session()
         self._storage = self._session.storage
         self._restored = restored
-        self._training = Training(
-            options, trainables.name_of(self._storage), trainable.trial_id.rpartition("_")[2]
-        )
-        self._training.set_config(trainable.config)
+
+        label = trainable.trial_id.rpartition("_")[2]
+        training = Training(options, trainables.name_of(self._storage), label)
+        training.set_config(trainable.config)
         with contained_unless_passing(NOT_RESTORED):
             if given := train.given_checkpoint():
-                self._training.given = Given.read(Folder.at(given.path, given.filesystem))
-        self._training.begin(
-            Folder.at(*trainables.experiment_of(self._storage)) / options.starts,
-            self._session.training_thread,
-        )
-        self.own = OwnCheckpoints(self._training, self._halt_if_wanted)
+                training.given = Given.read(Folder.at(given.path, given.filesystem))
+        experiment = Folder.at(*trainables.experiment_of(self._storage))
+        training.begin(experiment / options.starts, self._session.training_thread)
+
+        self._training = training
+        self.own = OwnCheckpoints(training, self._halt_if_wanted)
         self.tracer = LoopTracer(self.own, trainable.config)
-        self.loops = ResumableLoops(self._training, self._halt, self._resend, lambda: self.tracer.has_asked)
-        self._ahead = collections.deque[Any]()  # results that Tune has yet to get
+        self.loops = ResumableLoops(training, self._halt, self._resend, lambda: self.tracer.has_asked)
+        self._pending = collections.deque[Any]()  # results that Tune has yet to get
         self._is_between_passes = False
         self._has_returned = False
         self._unreported_s = 0.0
@@ -71,31 +78,35 @@ class FunctionTrial:
     # In the function's thread
 
     def on_asking(self) -> None:
+        """Note that the function has called `get_checkpoint()`."""
         if not self.loops.is_used:
             self.tracer.on_asking()
 
     def passes(self, items: Iterable[Any], every: int | None, caller: FrameType) -> Iterator[Any]:
+        """Return the iterator of a `resumable`. From the first on, we write the checkpoints."""
         if not self.loops.is_used:
             self.tracer.stop()
             self.own.leave()
-            if self._training.given and isinstance(self._training.given.state.position, LoopsPosition):
+            if self.loops.target:
                 checkpoint_use.count_as_asked(self._session)
         return self.loops.passes(items, every, caller)
 
     def report(self, original: Callable[[], object], metrics: dict[str, object]) -> object:
+        """Take the place of the function's report, which halts it until Tune's next step."""
         if train.RETURNED in metrics:
             self.tracer.stop()
             if self.loops.is_catching_up:
-                self._training.say(
+                self._training.warn(
                     "has ended without reaching the loop in which it saved, so nothing has run."
                 )
             return original()
         if self.loops.is_catching_up:  # Tune has this row
             return None
+
         self.loops.note_report()
         if not self.loops.is_used:
             self.tracer.before_report()
-        if self._training.is_reseeded:
+        if self._training.seed:
             reseeding.count_as_reseeded(self._session)
         with uploads.with_more_files(self._add_to):
             outcome = original()
@@ -103,10 +114,11 @@ class FunctionTrial:
         return outcome
 
     def _add_to(self, files: Path | None) -> None:
+        """Store the state beside a checkpoint that the function reports."""
         with contained(NOT_SAVED):
             if self.tracer.has_asked and not self.loops.is_used:
                 self.tracer.before_save()
-                self.own.write(self.own.capture(self._home(self._storage.current_checkpoint_index), files))
+                self.own.write(self.own.capture(self._home(), files))
 
     def _halt_if_wanted(self) -> None:
         if self.loops.is_save_wanted:
@@ -118,16 +130,18 @@ class FunctionTrial:
         train.halt(self._session, {BOUNDARY: why})
 
     def _resend(self, reports: list[dict[str, object]]) -> None:
-        self._ahead += map(train.result_of, reports)
+        self._pending += map(train.result_of, reports)
 
     # In the actor's thread
 
     def next_result(self, original: Callable[[], Any]) -> Any:
+        """Take the place of Tune's wait for the function's next result."""
         began = time.monotonic()
         self._saved = None
-        result = self._ahead.popleft() if self._ahead else self._noted(original())
-        while result and self._is_passed_over(result.metrics.get(BOUNDARY)):
-            result = self._noted(original())
+        result = self._pending.popleft() if self._pending else self._note_result(original())
+        while result and self._is_dropped(result.metrics.get(BOUNDARY)):
+            result = self._note_result(original())
+
         if result and BOUNDARY in result.metrics:
             self._unreported_s += time.monotonic() - began
         elif result and self._unreported_s:  # Tune would time only the last part of the step
@@ -141,6 +155,7 @@ class FunctionTrial:
             with contained(NOT_SAVED):
                 self._finish_pass()
             return original()
+
         own = trainables.reported_checkpoint(self._trainable)
         metrics = dict(trainables.last_result(self._trainable) or self._restored or {"training_iteration": 0})
         with contained("A function around resumable() has failed to save, and goes on"):
@@ -152,7 +167,8 @@ class FunctionTrial:
         self.loops.note_save()
         return original() if own else train.result_of(metrics, self._saved)
 
-    def _is_passed_over(self, why: Boundary | None) -> bool:
+    def _is_dropped(self, why: Boundary | None) -> bool:
+        """Tell whether a halt is kept from the driver."""
         if why == "asked":  # too late for the save that asked
             return True
         return why is not None and not self._training.options.takes_boundaries
@@ -163,10 +179,10 @@ class FunctionTrial:
         if decision == "pause":
             self._run_ahead(math.inf)
         elif decision != "stop" and self.own.rest_matters:
-            self._run_ahead(_PATIENCE_S)
+            self._run_ahead(_PASS_END_TIMEOUT_S)
 
     def _reach_boundary(self) -> bool:
-        """A trial that ends is not kept running past its next report."""
+        """Run on to a pass's end, and return whether that worked. A trial that ends stops at a report."""
         if self._is_between_passes:
             return True
         is_ending = self._decision() == "stop"
@@ -183,43 +199,44 @@ class FunctionTrial:
         result = None
         self.loops.is_save_wanted = True
         while not result and self._session.training_thread.is_alive() and time.monotonic() < deadline:
-            result = self._noted(train.next_result_within(self._session, _POLL_S))
+            result = self._note_result(train.next_result_within(self._session, _POLL_S))
         self.loops.is_save_wanted = False
         if result and result.metrics.get(BOUNDARY) != "asked":
-            self._ahead.append(result)
+            self._pending.append(result)
         return bool(result)
 
-    def _noted(self, result: Any) -> Any:
+    def _note_result(self, result: Any) -> Any:
         self._is_between_passes = bool(result) and BOUNDARY in result.metrics
         self._has_returned = bool(result) and train.RETURNED in result.metrics and not self._is_between_passes
         return result
 
     def _decision(self) -> str:
         """Return "stop" or "pause" if Tune has decided that on the last result."""
-        decision, _, iteration = self._training.options.kv.get(decision_topic(self._training.name)).partition(
-            " "
-        )
+        mark = self._training.options.kv.get(decision_topic(self._training.name))
+        decision, _, iteration = mark.partition(" ")
         last = trainables.last_result(self._trainable) or {}
         return decision if iteration == str(last.get("iterations_since_restore")) else ""
 
     def _position(self) -> LoopsPosition:
         position = self.loops.position()
-        position.reports = [result.metrics for result in self._ahead if BOUNDARY not in result.metrics]
+        position.reports = [result.metrics for result in self._pending if BOUNDARY not in result.metrics]
         return position
 
     def _write_checkpoint(self, folder: Path) -> None:
-        home = self._home(self._storage.current_checkpoint_index)
-        position = self._position()
-        self._training.write_checkpoint(folder, home, position, self.loops.variables.by_plain_name())
+        self._training.store.write_checkpoint(
+            folder, self._home(), self._position(), self.loops.variables.by_plain_name()
+        )
 
     def _save_beside(self, checkpoint: Folder) -> None:
+        """Store the state beside a checkpoint that a function with `resumable` has reported all the same."""
         if not self.loops.is_running or self._reach_boundary():
             files = Path(checkpoint.root) if checkpoint.is_local else None
+            home = Home(self._home().folder, index_of(checkpoint.name))
+            store = self._training.store
             with uploads.with_more_files():
-                self._training.write_beside(
-                    self._training.capture(self._home(index_of(checkpoint.name)), self._position(), files)
-                )
+                store.write_beside(store.capture(home, self._position(), files))
 
-    def _home(self, number: int) -> Home:
+    def _home(self) -> Home:
+        """Return the place for the pieces of the checkpoint that is being stored."""
         folder, _ = trainables.next_checkpoint(self._storage)
-        return Home(Folder.at(*folder), number)
+        return Home(Folder.at(*folder), self._storage.current_checkpoint_index)

@@ -12,7 +12,7 @@ EPOCH_LOOP = "loops.training_epoch_loop:_TrainingEpochLoop"
 
 SUBMODULES = "_modules"
 TABLES = (SUBMODULES, "_parameters", "_buffers")  # in which a module keeps what users see as attributes
-HOOKS = "_hooks"  # is in the name of each of its tables of hooks
+HOOKS = "_hooks"  # is in the name of each of a module's tables of hooks
 # All else in these wrappers of a model is machinery.
 WRAPPERS = "torch.nn.parallel torch._dynamo"
 
@@ -48,6 +48,7 @@ def running_means(fit_loop: Any) -> dict[str, Any]:
 
 
 def put_running_means_back(fit_loop: Any, means: dict[str, Any]) -> None:
+    """Give Lightning what `running_means` returned."""
     trainer = fit_loop.trainer
     for key, (cls, meta, sums) in means.items():
         meta.sync = dataclasses.replace(meta.sync, fn=trainer.strategy.reduce)
@@ -55,7 +56,7 @@ def put_running_means_back(fit_loop: Any, means: dict[str, Any]) -> None:
         metric._update_count = 1
         for name, value in sums.items():
             setattr(metric, name, getattr(metric, name).new_tensor(value))
-        if not sums:  # one of torchmetrics, which the module holds
+        if not sums:  # a metric of torchmetrics, which the module holds
             metric.value = trainer.lightning_module.get_submodule(meta.metric_attribute)
         fit_loop.epoch_loop._results[key] = metric.to(trainer.lightning_module.device)
 

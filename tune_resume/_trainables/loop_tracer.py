@@ -4,6 +4,7 @@ It traces from `get_checkpoint()` to the loop's first pass, and from a report to
 statements follow. The training itself runs untraced.
 """
 
+import functools
 import sys
 from dataclasses import dataclass
 from types import CodeType, FrameType
@@ -13,11 +14,12 @@ from tune_resume._record.outages import contained_unless_passing
 from tune_resume._state.fingerprints import fingerprint
 from tune_resume._trainables.bytecode import Loop, flow_of
 from tune_resume._trainables.frames import FrameVariables, offset_of, stack_from, users_frames
+from tune_resume._trainables.options import NOT_SAVED
 from tune_resume._trainables.own_checkpoints import OwnCheckpoints, Position, Rest
 from tune_resume._trainables.reporting_loops import ReportingLoops
-from tune_resume._trainables.state import OWN
+from tune_resume._trainables.saving import OWN
 from tune_resume._trainables.tracing import Trace
-from tune_resume._trainables.training import NOT_SAVED
+from tune_resume._trainables.training import import_engine
 
 _MOST_CALLS_AFTER_A_REPORT = 200_000  # which tracing makes about a tenth of a second slower
 
@@ -29,8 +31,8 @@ Item = dict[str, object]
 class Counting:
     """What tells whether a loop goes on from its checkpoint, or begins again. It is stored by name."""
 
-    first: Item
-    item: Item
+    first: Item  # of the loop's first pass
+    item: Item  # of the pass that saved
     given: dict[str, int]  # digests of the variables that decide where it begins
 
 
@@ -43,7 +45,8 @@ class TracedLoop:
         self.where = f"{frame.f_code.co_filename}:{loop.line}"
         self._flow = flow_of(frame.f_code)
         self.targets = self._flow.targets_of(loop)
-        self._first = self._item() if self.is_running else {}
+        self.first = self._item() if self.is_running else {}
+
         values = frame.f_locals
         header = self._flow.variables_in(self._flow.header_of(loop), "LOAD")
         read = self._flow.variables_in(loop.offsets, "LOAD") - self._flow.variables_in(loop.offsets, "STORE")
@@ -62,20 +65,17 @@ class TracedLoop:
         if self.is_running and self.frame in frames:
             inner = frames[frames.index(self.frame) + 1 :]
             has_rest = self._flow.has_later_lines(self.frame.f_lasti, self.loop)
-            has_rest |= any(flow_of(one.f_code).has_later_lines(one.f_lasti) for one in inner)
-        counting = Counting(self._first, self._item(), self._given)
+            has_rest |= any(flow_of(frame.f_code).has_later_lines(frame.f_lasti) for frame in inner)
+        counting = Counting(self.first, self._item(), self._given)
         return Position(name_of(self.frame, self.loop), counting, Rest.UNKNOWN if has_rest else Rest.NONE)
 
     def goes_back_from(self, saved: Counting) -> bool:
-        """Tell whether it will take passes again that came before the checkpoint."""
+        """Tell whether the loop will take passes again that came before the checkpoint."""
         if not self.loop.is_for or not self.is_running:
             return False
-        if self._first == saved.first:
+        if self.first == saved.first:
             return self._given == saved.given
-        return self._first == saved.item
-
-    def begins_with(self) -> Item:
-        return self._first
+        return self.first == saved.item
 
     def _item(self) -> Item:
         values = self.frame.f_locals
@@ -93,16 +93,15 @@ class LoopTracer:
         self.has_asked = False
         self._own = own
         self._config = config
-        self._loops: ReportingLoops | None = None
+        self._loops = ReportingLoops([])
         self._trace: Trace | None = None
         self._approached: dict[FrameType, Loop] = {}  # each `for` whose header is running
 
     @property
     def is_in_charge(self) -> bool:
         """Whether the user's own loop reports, whatever a framework does inside it or before it."""
-        loop = self._own.loop
-        is_ahead = bool(self._trace and self._loops and self._loops.count)
-        return is_ahead or (isinstance(loop, TracedLoop) and loop.is_running)
+        is_ahead = self._trace and self._loops.count
+        return bool(is_ahead or self._running_loop())
 
     def on_asking(self) -> None:
         """Look out for the loop, as the function has just asked for its checkpoint."""
@@ -110,8 +109,9 @@ class LoopTracer:
         if self._is_in_followed_loop():
             return
         with contained(NOT_SAVED):
-            frames = users_frames(sys._getframe())
             self.stop()
+            import_engine()
+            frames = users_frames(sys._getframe())
             self._loops = ReportingLoops(frames)
             is_traced = self._own.due and isinstance(self._own.due.details, Counting)
             if is_traced or self._loops.may_exist:
@@ -126,21 +126,21 @@ class LoopTracer:
         if self._is_in_followed_loop():
             return
         for frame in stack_from(sys._getframe()):
-            is_ours = str(frame.f_globals.get("__name__")).partition(".")[0] in ("ray", "tune_resume")
-            around = () if is_ours else flow_of(frame.f_code).loops_around(frame.f_lasti)
-            found = [one for one in around if not (self._loops and self._loops.is_set_up(frame.f_code, one))]
-            if found:
-                self._follow_too_late(TracedLoop(frame, found[0], self._config))
-                return
+            if str(frame.f_globals.get("__name__")).partition(".")[0] in ("ray", "tune_resume"):
+                continue
+            for loop in flow_of(frame.f_code).loops_around(frame.f_lasti):
+                if not self._loops.is_set_up(frame.f_code, loop):
+                    self._follow_too_late(TracedLoop(frame, loop, self._config))
+                    return
 
     def after_report(self) -> None:
-        loop = self._own.loop
-        has_others = self._loops and self._loops.count > 1
-        if isinstance(loop, TracedLoop) and loop.is_running and (self._own.is_pass_open or has_others):
+        """Trace the rest of the pass, if it has saved or another loop that reports may follow."""
+        loop = self._running_loop()
+        if loop and (self._own.is_pass_open or self._loops.count > 1):
             with contained(NOT_SAVED):
                 self._trace = Trace(
                     [loop.frame],
-                    self._look_for_pass_end,
+                    functools.partial(self._look_for_pass_end, loop),
                     most_calls=_MOST_CALLS_AFTER_A_REPORT,
                     on_giving_up=lambda: self._own.give_up_on_pass(loop.where),
                 )
@@ -151,12 +151,17 @@ class LoopTracer:
         self._trace = None
         self._approached = {}
 
+    def _running_loop(self) -> TracedLoop | None:
+        loop = self._own.loop
+        return loop if isinstance(loop, TracedLoop) and loop.is_running else None
+
     def _is_in_followed_loop(self) -> bool:
         """A framework's loop counts until another takes its place."""
         loop = self._own.loop
         return loop.is_running if isinstance(loop, TracedLoop) else loop is not None
 
     def _follow_too_late(self, loop: TracedLoop) -> None:
+        """Follow a loop whose start was missed, and which therefore has no baseline."""
         self._own.leave()
         self._own.loop = loop
         text = (
@@ -166,91 +171,86 @@ class LoopTracer:
         contained.warn_once(text, text)
 
     def _follows(self, code: CodeType) -> bool:
+        """Tell whether a function that is called may have the loop."""
         if self._own.due:
             return code.co_name in self._own.due.loop
-        return bool(self._loops and self._loops.loops_in(code))
+        return bool(self._loops.loops_in(code))
 
     def _is_wanted(self, frame: FrameType, loop: Loop) -> bool:
         if self._own.due and self._own.due.loop:
             return name_of(frame, loop) == self._own.due.loop
-        return bool(
-            self._loops and loop in self._loops.loops_in(frame.f_code) and self._loops.may_report(frame, loop)
-        )
+        return loop in self._loops.loops_in(frame.f_code) and self._loops.may_report(frame, loop)
 
     def _look_for_loop(self, frame: FrameType, is_return: bool) -> None:
         """A `for` is entered once it has its first item, and a `while` before its first test."""
         with contained_unless_passing(NOT_SAVED):
-            loop = self._approached.get(frame)
             if is_return:
                 self._approached.pop(frame, None)
-            elif loop and frame.f_lasti > loop.head:
-                self._enter(frame, loop)
-            elif not loop:
-                here = (loop for loop in flow_of(frame.f_code).loops if loop.line == frame.f_lineno)
-                loop = next(
-                    (loop for loop in here if frame.f_lasti <= loop.head and self._is_wanted(frame, loop)),
-                    None,
-                )
-                if loop and loop.is_for:
+            elif frame not in self._approached:
+                self._approach_loop_on_line(frame)
+            elif frame.f_lasti > self._approached[frame].head:
+                self._enter(frame, self._approached[frame])
+
+    def _approach_loop_on_line(self, frame: FrameType) -> None:
+        for loop in flow_of(frame.f_code).loops:
+            if loop.line == frame.f_lineno and frame.f_lasti <= loop.head and self._is_wanted(frame, loop):
+                if loop.is_for:
                     self._approached[frame] = loop
-                elif loop:
+                else:
                     self._enter(frame, loop)
+                return
 
     def _enter(self, frame: FrameType, loop: Loop) -> None:
+        """Take the baseline before a loop's first pass, and fill it if the loop goes on from a checkpoint."""
         self.stop()
         traced = TracedLoop(frame, loop, self._config)
         frames = users_frames(frame)
         variables = FrameVariables()
-        variables.show(frames, loop if frame in frames else None, but=traced.targets)
+        variables.show(frames, loop if frame in frames else None, hidden=traced.targets)
         self._own.enter(traced, {OWN: variables})
+
         due = self._own.due
-        if not due or not isinstance(due.details, Counting):
-            pass
-        elif not traced.goes_back_from(due.details) or frame not in frames:
-            self._own.fill(is_next_pass=True)
-        else:
-            self._name_going_back(traced, due.details)
+        if due and isinstance(due.details, Counting):
+            if traced.goes_back_from(due.details) and frame in frames:
+                self._warn_of_going_back(traced, due.details)
+            else:
+                self._own.fill(is_next_pass=True)
+
         if loop.is_for and not traced.is_running:  # it had no items left
             self._own.due = None
             self._look_for_next_loop(frame)
 
-    def _name_going_back(self, loop: TracedLoop, saved: Counting) -> None:
-        first = loop.begins_with()
-        if not first:  # a stream of batches, which nothing counts
+    def _warn_of_going_back(self, loop: TracedLoop, saved: Counting) -> None:
+        if not loop.first:  # a stream of batches, which nothing counts
             self._own.fill(is_next_pass=True)
-            self._own.training.say(
+            self._own.training.warn(
                 f"takes the items of its loop at {loop.where} from the first again. "
                 "Put resumable() around them."
             )
             return
         self._own.skip_fill()  # a schedule that went on would run past its end
-        self._own.training.say(
-            f"has loaded the checkpoint that it saved at {_spelled(saved.item)}, and its loop at "
-            f"{loop.where} goes on with {_spelled(first)}. So it repeats passes, and trains too long. "
+        self._own.training.warn(
+            f"has loaded the checkpoint that it saved at {_format(saved.item)}, and its loop at "
+            f"{loop.where} goes on with {_format(loop.first)}. So it repeats passes, and trains too long. "
             "Save that counter, and start the loop after it."
         )
 
-    def _look_for_pass_end(self, frame: FrameType, is_return: bool) -> None:
-        loop = self._own.loop
-        assert isinstance(loop, TracedLoop)
-        has_left = is_return or not loop.is_running
-        if has_left or frame.f_lineno == loop.loop.line:
+    def _look_for_pass_end(self, loop: TracedLoop, frame: FrameType, is_return: bool) -> None:
+        if is_return or not loop.is_running or frame.f_lineno == loop.loop.line:
             self.stop()
             if not sys.exc_info()[1]:
                 self._own.end_pass()
-            if not is_return and self._loops and self._loops.count > 1:
-                self._trace = Trace([frame], self._look_for_loop_end)
+            if not is_return and self._loops.count > 1:
+                self._trace = Trace([frame], functools.partial(self._look_for_loop_end, loop))
 
-    def _look_for_loop_end(self, frame: FrameType, is_return: bool) -> None:
-        loop = self._own.loop
-        assert isinstance(loop, TracedLoop)
+    def _look_for_loop_end(self, loop: TracedLoop, frame: FrameType, is_return: bool) -> None:
         if is_return or frame.f_lineno != loop.loop.line:
             self.stop()
             if is_return or not loop.is_running:
                 self._look_for_next_loop(frame)
 
     def _look_for_next_loop(self, frame: FrameType) -> None:
-        if self._loops and self._loops.count > 1:
+        if self._loops.count > 1:
             self._trace = Trace(users_frames(frame), self._look_for_loop, self._follows)
             self._look_for_loop(frame, is_return=False)
 
@@ -260,5 +260,5 @@ def name_of(frame: FrameType, loop: Loop) -> tuple[object, ...]:
     return frame.f_globals.get("__name__"), frame.f_code.co_name, flow_of(frame.f_code).loops.index(loop)
 
 
-def _spelled(item: Item) -> str:
+def _format(item: Item) -> str:
     return ", ".join(f"{name} = {value!r}" for name, value in item.items())

@@ -8,9 +8,13 @@ from tune_resume._ray.hook import ClusterKV
 Boundary = Literal["first", "ranked", "extra", "asked"]
 """Why a function has halted between two passes: at its first, to save, or because Tune has asked it to."""
 
-BOUNDARY = "_tune_resume_boundary"  # the key of one in a result that is no row
+BOUNDARY = "_tune_resume_boundary"  # the key of a `Boundary` in a result that Tune does not log
 
 STOPPING = "stopping"  # the topic that is marked when the whole run is to stop
+
+# What a failure of ours costs the user, for `contained`.
+NOT_SAVED = "Checkpoints hold only what the trainable saves, so a resume is not exact"
+NOT_RESTORED = "A trainable has only what it loads itself, so the resume is not exact"
 
 
 @dataclass(frozen=True)
@@ -18,9 +22,11 @@ class Options:
     """The settings of one attempt, or of the trial step that comes before a resume under another Ray.
 
     Attributes:
+        is_on: Whether the state is carried at all.
         code: Changes when the source that the attempt runs does.
         starts: The folder within the experiment where trials keep the generators of their set-up.
         launch: Tells this experiment from every other.
+        every_s: The seconds between the saves of a `resumable` loop.
         takes_boundaries: Whether the driver can tell a halt between two passes from a result.
     """
 

@@ -1,9 +1,8 @@
-"""All that a trial draws from without naming a generator, so that each start can draw the same.
+"""Save and set the randomness that a trial uses without naming a generator, so each start draws the same.
 
 That is the global generators, and the entropy from which numpy seeds a generator that is given no seed.
 """
 
-import functools
 import hashlib
 import os
 import random
@@ -21,18 +20,20 @@ from tune_resume._common.containment import contained
 from tune_resume._trainables import internals
 
 States = dict[str, Any]
+"""The states of the global generators and of the entropy, by name."""
 
 _ENTROPY = "entropy"
 
 
 class _Entropy:
-    """A stream of bits for one thread, which a random seed determines."""
+    """Takes the place of numpy's entropy in one thread, with a stream of bits that a seed determines."""
 
     def __init__(self) -> None:
         self.seed = 0
         self.count = 0
         self.owner: tuple[int, threading.Thread] | None = None
-        self.start: States = {}
+        self.start: States = {}  # for torch, which may be imported later
+        self.is_installed = False
 
     def bits(self, usual: Callable[[int], int], count: int) -> int:
         # A forked loader would repeat the stream, and other threads draw in no fixed order.
@@ -43,7 +44,7 @@ class _Entropy:
         return int.from_bytes(digest, "little") % (1 << count)
 
 
-_entropy = _Entropy()
+_entropy = _Entropy()  # global, as the generators and the patch of numpy are
 
 
 def fresh_start() -> States:
@@ -56,9 +57,12 @@ def start_from(start: States, thread: threading.Thread) -> None:
     _entropy.owner = os.getpid(), thread
     _entropy.start = start
     put_back({name: state for name, state in start.items() if name not in ("torch", "cuda")})
-    if _step_in.cache_info().currsize and "torch" in sys.modules:
+    if not _entropy.is_installed:
+        internals.replace_numpys_entropy(_entropy.bits)
+        wrapt.register_post_import_hook(_start_torch, "torch")  # runs at once if torch is imported
+        _entropy.is_installed = True
+    elif "torch" in sys.modules:
         _start_torch(sys.modules["torch"])
-    _step_in()
 
 
 def now() -> States:
@@ -73,12 +77,6 @@ def put_back(states: States) -> None:
 def reseed(seeds: random.Random) -> None:
     generators.reseed_this_process(seeds)
     _entropy.seed = seeds.getrandbits(128)
-
-
-@functools.cache
-def _step_in() -> None:
-    internals.replace_numpys_entropy(_entropy.bits)
-    wrapt.register_post_import_hook(_start_torch, "torch")
 
 
 def _start_torch(torch: ModuleType) -> None:

@@ -1,6 +1,7 @@
-"""Which of the user's loops may report. The variables have to be seen before such a loop's first pass.
+"""Predict which of the user's loops may report, since the baseline must precede such a loop's first pass.
 
-The answer only says where to look. The first report shows whether it was right.
+The prediction follows the names in the bytecode, from the running frames to all of the user's code that they
+can reach. It only says where to trace. The first report shows whether it was right.
 """
 
 import functools
@@ -21,7 +22,7 @@ class ReportingLoops:
 
     def __init__(self, frames: Sequence[FrameType]) -> None:
         self._asked_at = {frame.f_code: offset_of(frame) for frame in frames}
-        self._names = {_REPORT}
+        self._names = {_REPORT}  # of `report`, and of the functions that lead to it
         self._codes: set[CodeType] = set()
         self._seen: dict[int, object] = {}
         self._methods: set[CodeType] = set()
@@ -29,7 +30,8 @@ class ReportingLoops:
             self._visit_code(frame.f_code, frame.f_globals)
             self._visit(frame.f_locals.values())
         self._seen.clear()
-        self._reporters: set[CodeType] = set()
+
+        self._reporters: set[CodeType] = set()  # the functions that lead to a report
         others = self._codes - self._asked_at.keys()
         while found := {code for code in others - self._reporters if self._names & _names_in(code)}:
             self._reporters |= found
@@ -48,7 +50,7 @@ class ReportingLoops:
         return bool(self.count or self._reporters - self._methods)
 
     def may_report(self, frame: FrameType, loop: Loop) -> bool:
-        """Tell that of a loop which is about to begin."""
+        """Tell whether a loop that is about to begin names a function that reports, also by a variable."""
         values = map(frame.f_locals.get, flow_of(frame.f_code).names_in(loop))
         is_handed = any(type(value) is FunctionType and value.__code__ in self._reporters for value in values)
         return is_handed or self._is_named(frame.f_code, loop)
@@ -82,7 +84,8 @@ class ReportingLoops:
                 self._visit(self._parts_of(value))
 
     def _parts_of(self, value: Any) -> Iterator[object]:
-        cls = type(value)  # a proxy may raise at any other look
+        """Yield the values through which a value may lead to more of the user's code."""
+        cls = type(value)  # a proxy may raise at any other access
         if cls is FunctionType:
             yield vars(value).get("__wrapped__")
             if is_users(value) and value.__code__ not in self._asked_at:
@@ -93,13 +96,15 @@ class ReportingLoops:
         elif cls is functools.partial:
             yield value.func
         elif cls is ModuleType:
-            yield from vars(value).values() if is_project_module(value.__name__) else ()
+            if is_project_module(value.__name__):
+                yield from vars(value).values()
         elif not issubclass(cls, type):
             yield cls
         else:
-            members = [member for base in value.__mro__ if is_users(base) for member in vars(base).values()]
-            self._methods |= {member.__code__ for member in members if inspect.isfunction(member)}
-            yield from members
+            for base in filter(is_users, value.__mro__):
+                members = vars(base).values()
+                self._methods |= {member.__code__ for member in members if inspect.isfunction(member)}
+                yield from members
 
 
 def _names_in(code: CodeType) -> set[str]:

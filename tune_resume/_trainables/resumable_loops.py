@@ -16,15 +16,17 @@ from tune_resume._common.containment import contained
 from tune_resume._record.outages import contained_unless_passing
 from tune_resume._trainables.bytecode import Loop, flow_of
 from tune_resume._trainables.frames import FrameVariables, users_frames
-from tune_resume._trainables.options import STOPPING, Boundary
-from tune_resume._trainables.state import OWN
+from tune_resume._trainables.options import NOT_RESTORED, NOT_SAVED, STOPPING, Boundary
+from tune_resume._trainables.saving import OWN
 from tune_resume._trainables.tracing import Trace
-from tune_resume._trainables.training import NOT_RESTORED, NOT_SAVED, Randoms, Training
+from tune_resume._trainables.training import Randoms, Training
 from tune_resume.errors import ResumeError
 
-_POLL_S = 1.0  # between two looks for a signal
+_POLL_S = 1.0  # between two checks for a signal
 _LONG_PASS_S = 0.02  # before such a pass, reading the generators costs next to nothing
 _END = object()
+
+_Ending = Literal["", "exhausted", "left"]
 
 
 @dataclass
@@ -45,7 +47,7 @@ class LoopsPosition:
     """Where a function saved between two passes. It is stored by name."""
 
     levels: list[Level]
-    ending: Literal["", "exhausted", "left"] = ""  # of the only level
+    ending: _Ending = ""  # of the only level
     reports: list[dict[str, object]] = field(default_factory=list)  # made by then, and unknown to Tune
 
 
@@ -84,10 +86,11 @@ class ResumableLoops:
         self._resend = resend
         self._has_asked = has_asked
         position = training.given.state.position if training.given else None
-        self._target = position if isinstance(position, LoopsPosition) else None
+        self.target = position if isinstance(position, LoopsPosition) else None  # until it is reached
         self._running: list[_Running] = []
         self._sites: list[object] = []  # of the outermost loops
-        self._ended: tuple[_Running, Literal["exhausted", "left"]] | None = None
+        self._ended: list[_Running] = []  # the last outermost loop, once it is over
+        self._ending: _Ending = ""
         self._has_begun = False
         self._is_saved = False  # as a checkpoint that stays
         self._next_poll = 0.0
@@ -95,7 +98,8 @@ class ResumableLoops:
 
     @property
     def is_catching_up(self) -> bool:
-        return self.is_used and self._target is not None
+        """Whether the function is repeating what it did before its checkpoint."""
+        return self.is_used and self.target is not None
 
     @property
     def is_running(self) -> bool:
@@ -103,10 +107,9 @@ class ResumableLoops:
 
     def position(self) -> LoopsPosition:
         """Return where the halted function is, and show its variables."""
-        running = self._running or ([self._ended[0]] if self._ended else [])
-        self.variables.show(running[-1].frames, running[-1].loop)
-        ending = self._ended[1] if self._ended and not self._running else ""
-        return LoopsPosition([one.level for one in running], ending)
+        loops = self._running or self._ended
+        self.variables.show(loops[-1].frames, loops[-1].loop)
+        return LoopsPosition([loop.level for loop in loops], "" if self._running else self._ending)
 
     def note_report(self) -> None:
         for running in self._running:
@@ -118,8 +121,7 @@ class ResumableLoops:
     def passes(self, items: Iterable[Any], every: int | None, caller: FrameType) -> Iterator[Any]:
         """Return the iterator for the `for` statement that `caller` is at, or that leads to it."""
         frames = users_frames(caller) or [caller]
-        loop = self._loop_of(frames, caller)
-        return self._iterate(items, every, frames, loop)
+        return self._iterate(items, every, frames, self._loop_of(frames, caller))
 
     def _iterate(
         self, items: Iterable[Any], every: int | None, frames: list[FrameType], loop: Loop
@@ -127,13 +129,13 @@ class ResumableLoops:
         running = self._enter(frames, loop)
         level = running.level
         try:
-            iterator = self._catch_up(running, items) if self._target else iter(items)
+            iterator = self._catch_up(running, items) if self.target else iter(items)
             if iterator is None:
                 return
             began = 0.0
             while True:
                 now = time.monotonic()
-                if not self._target:
+                if not self.target:
                     self._between_passes(running, every, now)
                 item = next(iterator, _END)
                 if item is _END:
@@ -142,7 +144,7 @@ class ResumableLoops:
                 began = now
                 yield item
                 level.done += 1
-                self._miss_target()
+                self._give_up_on_target()
         except GeneratorExit:
             if self._is_left(running):
                 level.done += 1
@@ -150,17 +152,20 @@ class ResumableLoops:
             raise
         finally:
             self._running.remove(running)
-        self._miss_target()
+
+        self._give_up_on_target()
         if not self._running:
             self._end(running, "exhausted")
 
     def _enter(self, frames: list[FrameType], loop: Loop) -> _Running:
+        """Note a loop that begins. Before the first loop, take the baseline."""
         if not self.is_used:
             self.is_used = True
             self.note_save()
             self.variables.show(frames, loop)
             with contained(NOT_SAVED):
-                self._training.follow({OWN: self.variables}, is_ours=True, keeps_drawn=True)
+                self._training.take_baseline({OWN: self.variables}, owns_checkpoint=True, stores_drawn=True)
+
         sites = self._running[-1].sites if self._running else self._sites
         is_first = not self._running and not sites
         site = [(frame.f_code, frame.f_lasti) for frame in frames]
@@ -176,7 +181,7 @@ class ResumableLoops:
         level = running.level
         if not level.done and type(item) is int:
             level.first_item = item
-        if self._target:
+        if self.target:
             self._fill(running)
             self._training.put_back(level.at_pass or level.at_start)
         else:
@@ -186,6 +191,7 @@ class ResumableLoops:
         self._is_saved = False
 
     def _between_passes(self, running: _Running, every: int | None, now: float) -> None:
+        """Halt before the first pass, and whenever a save is due."""
         level = running.level
         is_due = every and level.done and not level.done % every
         if not self._has_begun:
@@ -211,8 +217,10 @@ class ResumableLoops:
             return bool(self._training.options.kv.get(STOPPING))
         return False
 
-    def _end(self, running: _Running, ending: Literal["exhausted", "left"]) -> None:
-        self._ended = running, ending
+    def _end(self, running: _Running, ending: _Ending) -> None:
+        """Save after an outermost loop, unless its last pass has just been saved."""
+        self._ended = [running]
+        self._ending = ending
         if not self._is_saved and (running.level.done or self.is_save_wanted):
             self._save(running.level)
 
@@ -220,7 +228,7 @@ class ResumableLoops:
         """Tell a `break` or a `return` from an error, after which the pass is not whole."""
         frame = running.frames[-1]
         is_dropped = flow_of(frame.f_code).instruction_at(frame.f_lasti).opname == "POP_TOP"
-        return is_dropped and self._running == [running] and not self._target
+        return is_dropped and self._running == [running] and not self.target
 
     def _end_at_next_line(self, running: _Running) -> None:
         """Tune stops a halted function by an exception, which Python would ignore in an iterator's end."""
@@ -233,25 +241,27 @@ class ResumableLoops:
 
     def _catch_up(self, running: _Running, items: Iterable[Any]) -> Iterator[Any] | None:
         """Return the items that are left, or None if the checkpoint was saved after this loop."""
-        assert self._target
+        assert self.target
         depth = len(self._running) - 1
-        saved = self._target.levels[depth]
+        saved = self.target.levels[depth]
         if not saved.is_first:
             self._fill(running)
         if running.level.ordinal != saved.ordinal:
             return None
+
         vars(running.level).update(vars(saved))
         self._training.put_back(saved.at_start)
         iterator = self._after(saved, iter(items))
-        if depth < len(self._target.levels) - 1:
+        if depth < len(self.target.levels) - 1:
             return iterator
-        if self._target.ending == "left" and not self._training.is_changed:
+
+        if self.target.ending == "left" and not self._training.is_changed:
             iterator = iter(())
-        elif self._target.ending:  # to find that there are no more may draw numbers
+        elif self.target.ending:  # to find that there are no more may draw numbers
             iterator = itertools.chain(list(itertools.islice(iterator, 1)), iterator)
-        self._is_saved = bool(self._target.ending)
+        self._is_saved = bool(self.target.ending)
         self._fill(running)
-        self._arrive()
+        self._end_catching_up()
         return iterator
 
     def _after(self, saved: Level, iterator: Iterator[Any]) -> Iterator[Any]:
@@ -267,21 +277,21 @@ class ResumableLoops:
         with contained_unless_passing(NOT_RESTORED):
             assert self._training.given
             self.variables.show(running.frames, running.loop)
-            self._training.fill(self._training.given.state)
+            self._training.store.fill(self._training.given.state)
 
-    def _arrive(self) -> None:
-        assert self._target and self._training.given
-        self._resend(self._target.reports)
-        self._target = None
+    def _end_catching_up(self) -> None:
+        assert self.target and self._training.given
+        self._resend(self.target.reports)
+        self.target = None
         with contained(NOT_RESTORED):
-            self._training.go_on_drawing(self._training.given.state)
+            self._training.resume_generators(self._training.given.state)
 
-    def _miss_target(self) -> None:
-        if self._target:
-            self._training.say(
+    def _give_up_on_target(self) -> None:
+        if self.target:
+            self._training.warn(
                 "goes on with the next pass, as it did not reach the inner loop in which it saved."
             )
-            self._arrive()
+            self._end_catching_up()
 
     def _loop_of(self, frames: list[FrameType], caller: FrameType) -> Loop:
         """Return the loop that iterates. Refuses what would count or begin again after a resume."""
@@ -295,7 +305,9 @@ class ResumableLoops:
                 "iterates, so what is around it would begin again at a resume. Put it outermost, as in "
                 "`for number, item in resumable(enumerate(items)):`."
             )
-        known = [(frame, loop), *((running.frames[-1], running.loop) for running in self._running)]
+
+        known = [(running.frames[-1], running.loop) for running in self._running]
+        known.append((frame, loop))
         for outer in frames:
             for plain in flow_of(outer.f_code).loops_around(outer.f_lasti):
                 if plain.is_for and (outer, plain) not in known:
@@ -310,7 +322,8 @@ class ResumableLoops:
 def _counts_outside(frame: FrameType, loop: Loop) -> bool:
     """Tell whether a progress bar hides an `enumerate` or a `zip` around `resumable`."""
     flow = flow_of(frame.f_code)
-    names = [flow.instruction_at(offset).argval for offset in flow.header_of(loop)]
-    return any(
-        name in ("enumerate", "zip") for name in itertools.takewhile(lambda name: name != "resumable", names)
-    )
+    for offset in flow.header_of(loop):
+        name = flow.instruction_at(offset).argval
+        if name in ("resumable", "enumerate", "zip"):
+            return bool(name != "resumable")
+    return False

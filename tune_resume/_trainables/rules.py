@@ -10,7 +10,7 @@ from tune_resume._ray import trainables
 from tune_resume._state.kinds import Kind, Protocol, Rules, is_from, is_in_cluster, per_class
 from tune_resume._trainables import internals
 
-# What shows or logs progress, or only points to something.
+# The packages whose objects show or log progress, or only point to something.
 _MACHINERY = (
     "ray.tune ray.train ray.air ray.util ray.remote_function tqdm rich wandb mlflow tempfile tensorboardX "
     "torch.utils.tensorboard lightning.pytorch.loggers pytorch_lightning.loggers transformers.training_args"
@@ -25,12 +25,12 @@ class TrainingRules(Rules):
     """The rules for one start of a trainable. `close` ends them.
 
     Args:
-        is_ours: Whether we write the checkpoint, so that nobody saves what we cannot.
+        owns_checkpoint: Whether we write the checkpoint. If so, a framework's own trainer is a loss to name.
     """
 
-    def __init__(self, is_ours: bool) -> None:
+    def __init__(self, owns_checkpoint: bool) -> None:
         super().__init__()
-        self._is_ours = is_ours
+        self._owns_checkpoint = owns_checkpoint
         self._stepped: dict[int, _Step] = {}  # by the optimizer's id
         self._hook = None
         if "torch" in sys.modules:
@@ -44,16 +44,11 @@ class TrainingRules(Rules):
 
     def find_kind(self, cls: type) -> Kind:
         if is_from(cls, _SAVED_BY_THEIR_OWN_CALLS):
-            return Kind.HANDLE if self._is_ours else Kind.FIXTURE
-        if _is_machinery(cls):
-            return Kind.FIXTURE
-        if is_from(cls, "xgboost") and cls.__name__.endswith("DMatrix"):
+            return Kind.HANDLE if self._owns_checkpoint else Kind.FIXTURE
+        is_data_matrix = is_from(cls, "xgboost") and cls.__name__.endswith("DMatrix")
+        if _is_machinery(cls) or is_data_matrix:
             return Kind.FIXTURE
         return super().find_kind(cls)
-
-    def is_state(self, value: object) -> bool:
-        """A progress bar or a logger's writer is not, wherever it was made."""
-        return not _is_machinery(type(value))
 
     def is_transparent(self, cls: type) -> bool:
         return is_from(cls, "torch.utils.data scipy.sparse") or super().is_transparent(cls)
@@ -75,7 +70,7 @@ class TrainingRules(Rules):
         return {name: value for name, value in attributes.items() if not _is_empty_table(name, value)}
 
     def needs_gradient(self, tensor: Any) -> bool:
-        """One that an optimizer has used, and that the loop is known to drop, would only take room."""
+        """A gradient that an optimizer has used, and that the loop is known to drop, would only take room."""
         return not any(step.has_used(tensor) for step in self._stepped.values())
 
     def _note_step(self, optimizer: Any, *_: object) -> None:
@@ -87,20 +82,17 @@ class _Step:
 
     def __init__(self, optimizer: Any, before: "_Step | None") -> None:
         self._optimizer = weakref.ref(optimizer)
-        last_first = (one for group in reversed(optimizer.param_groups) for one in reversed(group["params"]))
-        self._parameter: Any = next((one for one in last_first if one.grad is not None), None)
+        self._parameter = _last_parameter_with_gradient(optimizer)
         self._gradient = None if self._parameter is None else self._parameter.grad
         self._version = internals.version_of(self._gradient)
         self._is_dropped = not before or before._gradient is not self._gradient
 
     def has_used(self, tensor: Any) -> bool:
+        """Tell whether a tensor's gradient is still the one of this step, in a loop that drops gradients."""
         if self._gradient is None or self._parameter.grad is not self._gradient:
             return False
-        return (
-            self._is_dropped
-            and internals.version_of(self._gradient) == self._version
-            and id(tensor) in self._ids
-        )
+        is_unchanged = internals.version_of(self._gradient) == self._version
+        return self._is_dropped and is_unchanged and id(tensor) in self._ids
 
     @functools.cached_property
     def _ids(self) -> set[int]:
@@ -108,13 +100,22 @@ class _Step:
         return {id(parameter) for group in groups for parameter in group["params"]}
 
 
+def is_state(value: object) -> bool:
+    """Tell whether an attribute is captured. A progress bar or a logger is not, wherever it was made."""
+    return not _is_machinery(type(value))
+
+
+def _last_parameter_with_gradient(optimizer: Any) -> Any:
+    for group in reversed(optimizer.param_groups):
+        for parameter in reversed(group["params"]):
+            if parameter.grad is not None:
+                return parameter
+    return None
+
+
 def _is_empty_table(name: str, value: object) -> bool:
-    return (
-        name.startswith("_")
-        and internals.HOOKS in name
-        and type(value) is collections.OrderedDict
-        and not value
-    )
+    is_table = name.startswith("_") and internals.HOOKS in name and type(value) is collections.OrderedDict
+    return is_table and not value
 
 
 @per_class

@@ -1,11 +1,14 @@
-"""The objects of one trainable from the start of its loop: capturing them, and filling them."""
+"""Decide which of a trainable's objects are stored, and which of the stored ones a resume fills.
+
+The baseline is taken as the loop starts. What training changes afterwards is stored. What the set-up has made
+is left to the set-up, apart from small arrays and lists, which it may have drawn at random.
+"""
 
 import copy
 import importlib
-import itertools
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,133 +16,119 @@ import numpy
 
 from tune_resume._common import generators
 from tune_resume._state import tensors
-from tune_resume._state.baseline import VARIABLES, Baseline
+from tune_resume._state.baseline import VARIABLES, Baseline, Built
 from tune_resume._state.chunks import LARGE, Chunks
-from tune_resume._state.in_files import SparingWriter
+from tune_resume._state.in_files import DeduplicatingWriter
 from tune_resume._state.kinds import Path
 from tune_resume._state.pickling import Pickled
 from tune_resume._state.restoring import Restorer
-from tune_resume._state.snapshot import OWN_STATE, Leaf, Snapshot, capture
+from tune_resume._state.snapshot import OWN_STATE, Snapshot, capture
 from tune_resume._state.variables import variables_of_modules
 from tune_resume._trainables import internals
-from tune_resume._trainables.rules import TrainingRules
+from tune_resume._trainables.rules import TrainingRules, is_state
+from tune_resume._trainables.saving import OWN as OWN
+from tune_resume._trainables.saving import IsLoaded, Key, digests_of, leaves_of
 
-MODULE = "module "  # begins the name of a root with the variables of one of the project's modules
-OWN = "variables"  # the root with a function's variables, or a class's attributes
+_MODULE = "module "  # begins the name of a root with the variables of one of the project's modules
 
 # Bytes, for all the values that training never changes. A split fits, and a data set does not.
 _ROOM_FOR_DRAWN = 512 << 10
 _CLOCKS = (time.time, time.monotonic, time.perf_counter)
 _LONGEST_SET_UP_S = 86_400
 
-Key = tuple[Path, bool]
-"""A path, and whether it means the tensor there or the attribute that holds it."""
 
-
-class Look(NamedTuple):
-    """The attributes at one moment."""
+class Observation(NamedTuple):
+    """The attributes at one moment, and their digests."""
 
     values: dict[Path, object]
     digests: dict[Key, int | None]
 
 
 @dataclass
-class Filled:
-    """What a fill has done, and what it has not, as names for the user."""
+class FillReport:
+    """The objects that a fill has loaded, and the names of the values that have not come back."""
 
     objects: list[object] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
-    anew: list[str] = field(default_factory=list)  # because of a change
-    otherwise: list[str] = field(default_factory=list)  # than the set-up made them before
+    anew: list[str] = field(default_factory=list)  # because the config or the code has changed
+    differing: list[str] = field(default_factory=list)  # because the set-up has made them otherwise
 
 
 class TrainingState:
     """The baseline of some roots and of the project's modules.
 
     Args:
-        is_ours: Whether we write the checkpoints.
-        keeps_drawn: Whether to store small arrays and lists that training has not changed, to put them
+        owns_checkpoint: Whether we write the checkpoints, and not the user.
+        stores_drawn: Whether to store small arrays and lists that training has not changed, to put them
             back. That would be wrong where the set-up may have made them from the checkpoint.
     """
 
-    def __init__(self, roots: Mapping[str, object], is_ours: bool, keeps_drawn: bool) -> None:
+    def __init__(self, roots: Mapping[str, object], owns_checkpoint: bool, stores_drawn: bool) -> None:
         self.imported: list[str] = []  # the project's modules that came after the baseline
-        self._keeps_drawn = keeps_drawn
-        self._rules = TrainingRules(is_ours)
+        self._stores_drawn = stores_drawn
+        self._rules = TrainingRules(owns_checkpoint)
         self._baseline = Baseline(self._rules)
         self._roots = dict(roots)
         self._seen_modules: set[str] = set()
         self._adopt_modules()
-        self._largest_drawn = self._find_largest_drawn()
-        firsts = ((key[0], value) for key, value in self._first_values() if generators.is_generator(value))
-        self._generators = dict(firsts)
+
+        firsts = self._first_values()
+        self._largest_drawn = _largest_drawn_among(firsts)
+        self._generators = {
+            path: built.value for (path, _), built in firsts.items() if generators.is_generator(built.value)
+        }
 
     def close(self) -> None:
         self._rules.close()
 
-    def capture(self, writer: SparingWriter) -> Snapshot:
+    def capture(self, writer: DeduplicatingWriter) -> Snapshot:
         def keeps(value: object, pickled: Pickled) -> bool:
-            if not self._keeps_drawn or not _may_be_drawn(value):
+            if not self._stores_drawn or not _may_be_drawn(value):
                 return False
             return pickled.size <= self._largest_drawn or bool(writer.places_of(pickled.parts))
 
         self._adopt_later_modules()
-        return capture(self._baseline, writer, wanted=self._rules.is_state, keeps=keeps)
+        return capture(self._baseline, writer, wanted=is_state, keeps=keeps)
 
-    def first_digests(self) -> dict[Key, int | None]:
-        nodes = self._baseline.nodes.items()
-        digests = {
-            ((*path, name), False): built.digest for path, node in nodes for name, built in node.items()
-        }
-        return digests | {(path, True): digest for path, digest in self._baseline.tensors.items()}
+    def observe(self) -> Observation:
+        """Return what the attributes are now, for `changes_since`."""
+        values = {}
+        for path in self._baseline.nodes:
+            for name, value in self._baseline.attributes_at(path).items():
+                values[(*path, name)] = value
+        snapshot = capture(self._baseline, _NullWriter(), wanted=is_state, keeps=lambda *_: False)
+        return Observation(values, digests_of(snapshot))
 
-    def look(self) -> Look:
-        """Return what the attributes are now."""
-        nodes = ((path, self._baseline.objects[path]) for path in self._baseline.nodes)
-        values = {
-            (*path, name): value
-            for path, node in nodes
-            for name, value in self._rules.attributes_of(node).items()
-        }
-        return Look(
-            values,
-            digests_of(
-                capture(self._baseline, _Nowhere(), wanted=self._rules.is_state, keeps=lambda *_: False)
-            ),
-        )
-
-    def changes_since(self, before: Look) -> set[Path]:
-        """Return what was set since a look, even to an equal value, or was changed in place."""
-        now = self.look()
+    def changes_since(self, before: Observation) -> set[Path]:
+        """Return the paths that were changed in place since then, or were set, even to an equal value."""
+        now = self.observe()
         keys = before.digests.keys() | now.digests.keys()
         changes = {key[0] for key in keys if before.digests.get(key) != now.digests.get(key)}
-        return changes | {
-            path for path, value in now.values.items() if before.values.get(path, now) is not value
-        }
+        for path, value in now.values.items():
+            if path not in before.values or before.values[path] is not value:
+                changes.add(path)
+        return changes
 
     def has_replaced_data_of(self, earlier: "TrainingState") -> bool:
         """Tell whether the trainable had arrays or tensors, and has none of those any more."""
         before = earlier._ids_of_own_data()
         return bool(before) and before.isdisjoint(self._ids_of_own_data())
 
-    def go_on_from(self, earlier: "TrainingState", changes: Collection[Path]) -> None:
-        """Keep the first values of an actor's earlier trial, apart from some that were set since."""
+    def inherit_first_values(self, earlier: "TrainingState", changes: Collection[Path]) -> None:
+        """Keep the first values of an actor's earlier trial, except at the paths that have changed since."""
         old = earlier._baseline
-        for path, value in self._baseline.objects.items():
+        new = self._baseline
+        for path, value in new.objects.items():
             if len(path) > 1 and old.objects.get(path) is not value:
                 continue
             if path in old.tensors and path not in changes:
-                self._baseline.tensors[path] = old.tensors[path]
-            if path in old.nodes and path in self._baseline.nodes:
-                firsts = {
+                new.tensors[path] = old.tensors[path]
+            if path in old.nodes and path in new.nodes:
+                kept = {
                     name: built for name, built in old.nodes[path].items() if (*path, name) not in changes
                 }
-                given = {
-                    name: built
-                    for name, built in self._baseline.nodes[path].items()
-                    if (*path, name) in changes
-                }
-                self._baseline.nodes[path] = firsts | given
+                reset = {name: built for name, built in new.nodes[path].items() if (*path, name) in changes}
+                new.nodes[path] = kept | reset
 
     def generator_states(self) -> dict[Path, object]:
         """Return a copy of each generator that the set-up has made."""
@@ -155,74 +144,67 @@ class TrainingState:
         chunks: Chunks,
         imported: Collection[str],
         is_changed: bool,
-        is_users: Callable[[Key, Leaf, int | None], bool] | None = None,
-    ) -> Filled:
-        """Bring a snapshot back.
+        is_loaded: IsLoaded | None = None,
+    ) -> FillReport:
+        """Restore a snapshot.
 
         Args:
+            imported: The project's modules that training had imported.
             is_changed: Whether the config or the code differs, so that a value which is built otherwise wins.
-            is_users: Tells by a saved value and the digest of the built one whether the user's own loading
-                has set it. None if there is no such loading.
+            is_loaded: None if the user's code loads nothing.
         """
-        filled = Filled(lost=self._import(imported))
-        wanted = self._wanted(snapshot, is_changed, is_users, filled)
-        # A function's baseline follows its loading, so `is_users` has compared the first values already.
-        changed = self._roots.keys() if is_changed and self._keeps_drawn else ()
+        report = FillReport(lost=self._import(imported))
+        wanted = self._wanted(snapshot, is_changed, is_loaded, report)
+        # A function's baseline follows its loading, so `is_loaded` has compared the first values already.
+        changed = self._roots.keys() if is_changed and self._stores_drawn else ()
         restorer = Restorer(self._baseline, snapshot, chunks, changed)
         restorer.restore(wanted.__contains__)
         if changed:
             self._scale_rates(snapshot, wanted)
-        filled.objects = list(restorer.objects())
-        filled.lost += [f"{spelled(path)} ({why})" for path, why in restorer.failures.items()]
-        filled.anew = list(map(spelled, restorer.anew))
-        return filled
+
+        report.objects += restorer.objects()
+        report.lost += [f"{display_name(path)} ({why})" for path, why in restorer.failures.items()]
+        report.anew += map(display_name, restorer.anew)
+        return report
 
     def _wanted(
-        self,
-        snapshot: Snapshot,
-        is_changed: bool,
-        is_users: Callable[[Key, Leaf, int | None], bool] | None,
-        filled: Filled,
+        self, snapshot: Snapshot, is_changed: bool, is_loaded: IsLoaded | None, report: FillReport
     ) -> set[Path]:
-        digests = self.first_digests()
-        differing: dict[Key, Leaf] = {}
-        accepted = set[Path]()
-        refused = set[Path]()
+        """Return the paths to restore."""
+        firsts = self._first_values()
+        accepted = set()
+        refused = set()
+        differing = {}  # unchanged by training, and built otherwise this time
         for key, leaf in leaves_of(snapshot):
             path = key[0]
+            digest = firsts[key].digest if key in firsts else None
             if path[-1] == OWN_STATE:  # what the user has loaded cannot be seen in it
-                is_accepted = not is_users or (snapshot.nodes[path[:-1]].is_opaque and not is_changed)
-            elif is_users and path not in self._generators and is_users(key, leaf, digests.get(key)):
-                is_accepted = False
+                if not is_loaded or (snapshot.nodes[path[:-1]].is_opaque and not is_changed):
+                    accepted.add(path)
+            elif is_loaded and path not in self._generators and is_loaded(key, leaf, digest):
                 refused.add(path)
-            elif not leaf.is_unchanged:
-                is_accepted = True
-            else:
-                is_accepted = not is_changed and digests.get(key) == leaf.built
-                if not (is_accepted or is_changed):
-                    differing[key] = leaf
-            if is_accepted:
+            elif not leaf.is_unchanged or (not is_changed and digest == leaf.built):
                 accepted.add(path)
-        return (accepted | self._drawn_to_put_back(differing, filled)) - refused
+            elif not is_changed:
+                differing[key] = leaf
 
-    def _drawn_to_put_back(self, differing: Mapping[Key, Leaf], filled: Filled) -> set[Path]:
-        """Return the stored ones among the values that the set-up has made otherwise, and name the rest.
-
-        The labels of the first start must not meet other samples, so all data comes back, or none does.
-        """
-        values = dict(self._first_values())
-        named = [key for key in differing if key in values and self._is_worth_naming(key[0], values[key])]
+        # Those of the differing values that are stored are put back, and the others are named. But the labels
+        # of the first start must not meet other samples, so either all data comes back or none does.
+        named = [
+            key for key in differing if key in firsts and self._is_worth_naming(key[0], firsts[key].value)
+        ]
         stored = {key for key, leaf in differing.items() if leaf.form not in ("built", "number", "alias")}
         if any(differing[key].form == "built" for key in named):
             stored.clear()
-        filled.otherwise = [spelled(key[0]) for key in named if key not in stored]
-        return {path for path, _ in stored}
+        report.differing = [display_name(key[0]) for key in named if key not in stored]
+        accepted.update(path for path, _ in stored)
+        return accepted - refused
 
     def _is_worth_naming(self, path: Path, value: object) -> bool:
         """A text is likely to be a path or a device, and a function's own loading sets its first epoch."""
         if type(value) in (int, float):
-            return self._keeps_drawn and not _is_clock_reading(value)
-        if (*path, "0") in self._baseline.objects:  # a list of objects, which speak for themselves
+            return self._stores_drawn and not _is_clock_reading(value)
+        if (*path, "0") in self._baseline.objects:  # a list of objects, which are named on their own
             return False
         return _may_be_drawn(value) or sys.getsizeof(value) >= LARGE or _is_table(value)
 
@@ -230,56 +212,55 @@ class TrainingState:
         """Let a learning rate that the user has changed go on from where its schedule was."""
         for path, node in snapshot.nodes.items():
             group = self._baseline.objects.get(path)
-            saved = [node.leaves.get(name) for name in ("lr", "initial_lr")]
             if type(group) is dict and "initial_lr" in group and (*path, "lr") in wanted:
-                rate, first = (leaf.content if leaf and leaf.form == "number" else None for leaf in saved)
+                saved = {name: leaf.content for name, leaf in node.leaves.items() if leaf.form == "number"}
+                rate = saved.get("lr")
+                first = saved.get("initial_lr")
                 if rate is not None and first and first != group["initial_lr"]:
                     group["lr"] = rate * group["initial_lr"] / first
 
-    def _first_values(self) -> Iterator[tuple[Key, object]]:
+    def _first_values(self) -> dict[Key, Built]:
+        """Return every attribute and tensor of the baseline."""
+        firsts = {}
         for path, node in self._baseline.nodes.items():
-            yield from ((((*path, name), False), built.value) for name, built in node.items())
-        yield from (((path, True), self._baseline.objects[path]) for path in self._baseline.tensors)
+            for name, built in node.items():
+                firsts[(*path, name), False] = built
+        for path, digest in self._baseline.tensors.items():
+            firsts[path, True] = Built(self._baseline.objects[path], digest, 0)
+        return firsts
 
     def _ids_of_own_data(self) -> set[int]:
-        values = (
-            value for (path, _), value in self._first_values() if path[0] == OWN and VARIABLES not in path
-        )
-        return {id(value) for value in values if _is_array(value) or _is_table(value)}
-
-    def _find_largest_drawn(self) -> int:
-        """Return the size up to which all the arrays and lists that were built fit into their room."""
-        firsts = (built for node in self._baseline.nodes.values() for built in node.values())
-        sizes = [built.size for built in firsts if isinstance(built.value, numpy.ndarray | list)]
-        built_tensors = (
-            self._baseline.objects[path] for path, digest in self._baseline.tensors.items() if digest
-        )
-        sizes += [tensor.nbytes + 256 for tensor in built_tensors if not tensor.requires_grad]
-        sizes.sort()
-        totals = zip(sizes, itertools.accumulate(sizes), strict=True)
-        return next((size - 257 for size, total in totals if total > _ROOM_FOR_DRAWN), _ROOM_FOR_DRAWN)
+        ids = set()
+        for (path, _), (value, _, _) in self._first_values().items():
+            if path[0] == OWN and VARIABLES not in path and (_is_array(value) or _is_table(value)):
+                ids.add(id(value))
+        return ids
 
     def _adopt_modules(self) -> list[str]:
+        """Add the project's newly imported modules to the roots, and return their names."""
         names = set(sys.modules) - self._seen_modules
         is_first = not self._seen_modules
         self._seen_modules |= names
         found = variables_of_modules(names)
-        self._roots |= {MODULE + name: variables for name, variables in found.items()}
+        self._roots |= {_MODULE + name: variables for name, variables in found.items()}
         if found or is_first:
             self._baseline.adopt(self._roots)
         return list(found)
 
     def _adopt_later_modules(self) -> None:
-        """Training may have changed them before we saw them, so none of their values counts as the first."""
+        """Training may have changed such a module before we saw it, so none of its values counts as first."""
         names = self._adopt_modules()
+        if not names:
+            return
         self.imported += names
-        roots = {MODULE + name for name in names}
-        for path, node in self._baseline.nodes.items() if roots else ():
+        roots = {_MODULE + name for name in names}
+        for path, node in self._baseline.nodes.items():
             if path[0] in roots:
                 node.update({name: built._replace(digest=None) for name, built in node.items()})
         self._baseline.tensors.update({path: None for path in self._baseline.tensors if path[0] in roots})
 
     def _import(self, names: Collection[str]) -> list[str]:
+        """Import modules, and return a phrase for each that fails."""
         failures = []
         for name in names:
             try:
@@ -290,26 +271,33 @@ class TrainingState:
         return failures
 
 
-class _Nowhere:
+class _NullWriter:
     """A writer for a snapshot of which only the digests are read."""
 
     def put(self, _: object) -> Any:
         return None
 
 
-def leaves_of(snapshot: Snapshot) -> Iterator[tuple[Key, Leaf]]:
-    for path, node in snapshot.nodes.items():
-        yield from ((((*path, name), False), leaf) for name, leaf in node.leaves.items())
-    yield from (((path, True), tensor.leaf) for path, tensor in snapshot.tensors.items())
+def _largest_drawn_among(firsts: Mapping[Key, Built]) -> int:
+    """Return the size up to which all the arrays, lists and constant tensors fit into `_ROOM_FOR_DRAWN`."""
+    sizes = []
+    for (_, is_tensor), (value, digest, size) in firsts.items():
+        if isinstance(value, numpy.ndarray | list):
+            sizes.append(size)
+        elif is_tensor and digest and not value.requires_grad:
+            sizes.append(value.nbytes + 256)  # with room for its pickle
+
+    total = 0
+    for size in sorted(sizes):
+        total += size
+        if total > _ROOM_FOR_DRAWN:
+            return size - 257
+    return _ROOM_FOR_DRAWN
 
 
-def digests_of(snapshot: Snapshot) -> dict[Key, int | None]:
-    return {key: leaf.digest for key, leaf in leaves_of(snapshot)}
-
-
-def spelled(path: Path) -> str:
+def display_name(path: Path) -> str:
     """Return a path as the user would write it."""
-    names = path[1:] if path[0] == OWN else (path[0].removeprefix(MODULE), *path[1:])
+    names = path[1:] if path[0] == OWN else (path[0].removeprefix(_MODULE), *path[1:])
     return ".".join(name for name in names if name not in (VARIABLES, *internals.TABLES))
 
 
@@ -326,4 +314,5 @@ def _is_array(value: object) -> bool:
 
 
 def _is_clock_reading(value: Any) -> bool:
+    """Tell whether a number looks like the time at which the set-up began."""
     return type(value) is float and any(0 <= clock() - value <= _LONGEST_SET_UP_S for clock in _CLOCKS)

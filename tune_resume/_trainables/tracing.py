@@ -13,7 +13,7 @@ class Trace:
     """Calls `on_line` before each line of the frames that it follows, and as they return, until `stop`.
 
     Args:
-        frames: Those to follow among the running ones.
+        frames: The running frames to follow.
         follows: Tells whether to follow a function that is called meanwhile.
         most_calls: After so many calls it stops, and calls `on_giving_up`. Tracing slows all of them.
     """
@@ -38,6 +38,7 @@ class Trace:
         sys.settrace(self._on_call)
 
     def stop(self) -> None:
+        """Give the thread and the frames their earlier tracers back."""
         self._is_on = False
         if sys.gettrace() == self._on_call:  # a `breakpoint()` may have taken its place
             sys.settrace(self._other)
@@ -68,10 +69,10 @@ class Trace:
         return None  # which leaves the frame's tracer as it is
 
     def _pass_on(self, tracer: _Tracer, frame: FrameType, event: str, arg: object) -> _Tracer | None:
+        """Hand an event to another tracer, and stay the thread's tracer."""
         result: _Tracer | None = tracer(frame, event, arg)
-        if (
-            sys.gettrace() != self._on_call
-        ):  # coverage puts itself back at each call, and a debugger may leave
+        # Coverage puts itself back at each call, and a debugger may leave.
+        if sys.gettrace() != self._on_call:
             self._other = sys.gettrace()
             sys.settrace(self._on_call)
         return result
