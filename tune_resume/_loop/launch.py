@@ -35,6 +35,12 @@ from tune_resume._worker.setup import Setup
 
 logger = logging.getLogger(__name__)
 
+_EDITED = "These files have changed since the last run. The new versions run, and are recorded:"
+_NO_HASH_SEED = (
+    "RLlib orders agents by their hashes, which differ in each process, so a resume of this loop "
+    "may not be exact. To make it so, start the script with PYTHONHASHSEED=0 every time."
+)
+
 
 def begin(request: LoopRequest) -> LoopSession:
     """Return the session of this run, which is recorded and has yet to build its algorithm."""
@@ -42,6 +48,7 @@ def begin(request: LoopRequest) -> LoopSession:
     with storage_errors(folder):
         refuse_other_folders(request)
         refuse_if_running_here(folder)
+
     with generators.kept():  # the script may have seeded them, and starting Ray draws numbers
         start_ray()
         with leaving_on_sigterm(request.handlers), storage_errors(folder):
@@ -56,38 +63,51 @@ def begin(request: LoopRequest) -> LoopSession:
 
 
 def _record_and_repair(request: LoopRequest, lease: Lease) -> LoopSession:
-    prepared, folder = prepare(request), request.folder
-    record, last = prepared.experiment.record, prepared.experiment.latest
+    prepared = prepare(request)
+    folder = request.folder
+    record = prepared.experiment.record
+    last = prepared.experiment.latest
     refuse_over(lacking_secrets(prepared.experiment, references.current(), prepared.plan.starting_points))
     if last:
         refuse_over(changed_by_the_shell(last, record.blobs))
+
     storage = storage_at(folder.parent.root, folder.name, folder.filesystem)  # before the project is packed
     registry.follow_current_job()
     request.bundle.apply_here()
     with refusing_obstacles(request.is_strict):
         registrations = Registrations.capture() | request.bundle.registrations
-        attempt, source = _attempt(request, prepared, registrations)
+        attempt, source = _new_attempt(request, prepared, registrations)
     write_attempt(record, attempt)
     if source and not last:
         say_what_is_recorded(source, folder)
-    edited = changed_files(last, attempt, record.blobs) if last else []
-    text = "These files have changed since the last run. The new versions run, and are recorded:"
-    for note in (*prepared.notes, *[listed(text, edited, 15)] * bool(edited), *_limits(request)):
+
+    notes = list(prepared.notes)
+    if last and (edited := changed_files(last, attempt, record.blobs)):
+        notes.append(listed(_EDITED, edited, most=15))
+    has_hash_seed = os.environ.get("PYTHONHASHSEED", "").isdigit()
+    if not has_hash_seed and is_multi_agent(request.config) and request.carries_state:
+        notes.append(_NO_HASH_SEED)
+    for note in notes:
         logger.warning("%s", note)
+
     setup = Setup.of(attempt, record.blobs, dict.fromkeys(attempt.sources, True))
     setup = replace(setup, registrations=registrations, launched=attempt.sources[-1] if source else "")
     return LoopSession(request, prepared, lease, storage, setup)
 
 
-def _attempt(
+def _new_attempt(
     request: LoopRequest, prepared: PreparedLoop, registrations: Registrations
 ) -> tuple[Attempt, Source | None]:
-    experiment, went_back = prepared.experiment, prepared.went_back
-    store, script = PickleStore(experiment.record.blobs), getattr(sys.modules["__main__"], "__file__", None)
+    """Return this run's entry in the record, and the project's source if there is any."""
+    experiment = prepared.experiment
+    store = PickleStore(experiment.record.blobs)
     config = request.config.to_dict()
     store.put("trainable", request.cls)
     store.put("param_space", config)  # which stores the artifacts in it, for the loaders
-    store.warnings.clear()  # the script brings both again, whether or not they pickle
+    store.warnings.clear()  # the script makes both again, whether or not they pickle
+
+    went_back = prepared.went_back
+    script = getattr(sys.modules["__main__"], "__file__", None)
     start = [f"started from {prepared.starting_point}"] if prepared.starting_point else []
     attempt = replace(
         next_attempt(experiment, store),
@@ -110,13 +130,3 @@ def _attempt(
         loop=os.path.abspath(script) if script else "<interactive>",
     )
     return with_this_process(attempt, store, request.cls, config, registrations, request.bundle, {})
-
-
-def _limits(request: LoopRequest) -> list[str]:
-    has_own_order = not os.environ.get("PYTHONHASHSEED", "").isdigit()
-    if has_own_order and is_multi_agent(request.config) and request.options["state"] != "off":
-        return [
-            "RLlib orders agents by their hashes, which differ in each process, so a resume of this loop "
-            "may not be exact. To make it so, start the script with PYTHONHASHSEED=0 every time."
-        ]
-    return []

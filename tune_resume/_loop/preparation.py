@@ -23,8 +23,6 @@ from tune_resume._rllib.loading.selection import select
 from tune_resume._search.descriptions import Change, differences
 from tune_resume.errors import ResumeError
 
-_START_FROM = "Pass a new folder as the path, and this one as start_from=."
-
 
 @dataclass(frozen=True)
 class PreparedLoop:
@@ -42,8 +40,10 @@ class PreparedLoop:
 def refuse_other_folders(request: LoopRequest) -> None:
     """Refuse a path that a loop must not write to, before the lease is put there."""
     folder = request.folder
-    if (record := Record.read(folder)) and record.latest.loop:
+    record = Record.read(folder)
+    if record and record.latest.loop:
         return
+
     if folder.exists() and not folder.is_folder(""):
         raise ResumeError(f"{folder} is a file. Pass the folder to keep the run in.")
     names = folder.names()
@@ -53,10 +53,15 @@ def refuse_other_folders(request: LoopRequest) -> None:
             "To go on from it in a loop, pass a new folder as the path, and this one as start_from=."
         )
     if internals.is_checkpoint(names):
-        raise ResumeError(f"{folder} is one checkpoint, and no folder to keep a run in. {_START_FROM}")
+        raise ResumeError(
+            f"{folder} is one checkpoint, and no folder to keep a run in. "
+            "Pass a new folder as the path, and this one as start_from=."
+        )
     if names and (outer := enclosing_experiment(folder)):
         raise ResumeError(f"{folder} is inside the experiment {outer}. Pass that, or a folder outside it.")
-    if request.start_from is None and (saved := [name for name in names if index_of(name) >= 0]):
+
+    saved = [name for name in names if index_of(name) >= 0]
+    if saved and request.start_from is None:
         raise ResumeError(
             f"{folder} has checkpoints but no record, so the loop would begin anew beside them. "
             f"Pass start_from={str(folder / saved[-1])!r} to go on from the last, or choose another folder."
@@ -92,6 +97,7 @@ def prepare(request: LoopRequest) -> PreparedLoop:
 
 
 def _changes_since_own(request: LoopRequest, settings: Settings, plan: TrialPlan) -> dict[str, Change]:
+    """Return the settings that differ from those of the loop's own checkpoint, or refuse them."""
     if not plan.runs:
         raise ResumeError(
             f"The loop in {request.folder} has ended, and none of its checkpoints is left whole. "
@@ -99,19 +105,23 @@ def _changes_since_own(request: LoopRequest, settings: Settings, plan: TrialPlan
         )
     with malformed_as_damage(request.folder):
         changed = settings.changed_since(Settings.loads(plan.point.pickled_config))
-    is_whole = STATE in plan.point.files and request.options["state"] != "off"
+    is_whole = STATE in plan.point.files and request.carries_state
     refuse_fixed(request.config, changed, is_whole, request.folder / str(plan.point.checkpoint))
     return changed
 
 
 def _changes_since_start(request: LoopRequest) -> tuple[dict[str, Change], Folder]:
+    """Do the same for the checkpoint that `start_from` names, and return its folder too."""
     assert request.start_from is not None
-    selected, config = select(request.start_from), request.config.copy(copy_frozen=False)
+    selected = select(request.start_from)
+    config = request.config.copy(copy_frozen=False)
     config.validate()  # which fills some settings in, as it did for the checkpoint's
     with opened_checkpoint(selected) as checkpoint:
         saved = internals.read_algorithm(checkpoint)[1]
-        is_whole = (checkpoint / STATE).exists() and request.options["state"] != "off"
-    new, old = (Settings.of(build_config(request.cls, one.to_dict())) for one in (config, saved))
-    changed = {path: line for path, line in new.changed_since(old).items() if not new.is_left_open(path)}
+        is_whole = (checkpoint / STATE).exists() and request.carries_state
+
+    new = Settings.of(build_config(request.cls, config.to_dict()))
+    old = Settings.of(build_config(request.cls, saved.to_dict()))
+    changed = {path: change for path, change in new.changed_since(old).items() if not new.is_left_open(path)}
     refuse_fixed(config, changed, is_whole, selected.folder)
     return changed, selected.folder

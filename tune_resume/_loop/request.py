@@ -28,3 +28,8 @@ class LoopRequest:
     mode: str | None
     going_back: GoingBack
     start_from: str | os.PathLike[str] | None
+
+    @property
+    def carries_state(self) -> bool:
+        """Whether checkpoints hold more than RLlib saves."""
+        return self.options["state"] != "off"

@@ -1,4 +1,4 @@
-"""A run of a loop: its one trial, and what the journal hears of that."""
+"""A run of a loop: its one trial, whose results, checkpoints and end go into the journal."""
 
 import traceback
 
@@ -13,8 +13,7 @@ from tune_resume._ray.standalone import StandaloneTrial
 from tune_resume._record.events import BY_ITSELF, RUNNING, TERMINATED
 from tune_resume._record.lease import Lease
 from tune_resume._resume.repair import restore_past, roll_back
-from tune_resume._rllib import overrides
-from tune_resume._rllib import workers as rllib_workers
+from tune_resume._rllib import overrides, workers
 from tune_resume._run.session import Session, Start
 from tune_resume._worker import uploads
 from tune_resume._worker.setup import Setup
@@ -26,7 +25,8 @@ class LoopSession(Session):
     def __init__(
         self, request: LoopRequest, prepared: PreparedLoop, lease: Lease, storage: object, setup: Setup
     ) -> None:
-        self.request, self.starting_point = request, prepared.starting_point
+        self.request = request
+        self.starting_point = prepared.starting_point
         start = Start(plans=prepared.plan.trials, config=overrides_in(request.config, prepared.changed))
         settings = prepared.settings.dumps()
         super().__init__(prepared.experiment, lease, request.handlers, start, lambda _: settings)
@@ -39,15 +39,23 @@ class LoopSession(Session):
             raise
 
     def _begin_trial(self, storage: object) -> None:
-        request, plan = self.request, next(iter(self.start.plans), None)
+        request = self.request
+        plan = next(iter(self.start.plans), None)
         trial_id = plan.trial.id if plan else StandaloneTrial.generate_id()
         folder = plan.trial.folder if plan else f"{request.cls.__name__}_{trial_id}"
         self._logs = Logs(request.folder / folder, self.lease, self.contained)
         self._exits.callback(self._logs.delete_staged)
-        keeping = {"checkpoint_frequency": request.checkpoint_frequency, "num_to_keep": request.num_to_keep}
         self.trial = trial = StandaloneTrial(
-            request.cls, request.config.to_dict(), trial_id, folder, storage, self._logs.local_path, **keeping
+            request.cls,
+            request.config.to_dict(),
+            trial_id,
+            folder,
+            storage,
+            self._logs.local_path,
+            checkpoint_frequency=request.checkpoint_frequency,
+            num_to_keep=request.num_to_keep,
         )
+
         if plan:
             with self.checkpoints.restoring(trial, plan):
                 restore_past(self.experiment.folder, trial, plan)
@@ -55,6 +63,7 @@ class LoopSession(Session):
         else:
             self.recorder.created(trial)
         self._set_status(RUNNING)
+
         self._logs.open(trial, plan.trial if plan else None, plan.logs if plan else None)
         self.log_marker = LogMarker(self._logs.loggers)
         self._exits.callback(self._logs.end, trial)
@@ -62,12 +71,13 @@ class LoopSession(Session):
     def _set_processes_up(self, setup: Setup) -> None:
         with self.contained("RLlib's actors get neither the recorded names nor the metric guard"):
             self._exits.enter_context(hook.giving_actors(self.variables_for_workers(setup)))
-        rllib_workers.prepare(self.request.options["metrics"])
+        workers.prepare(self.request.options["metrics"])
         uploads.describe_uploads()
         overrides.pin(self.start.config)
         self._exits.callback(overrides.pin, {})
 
     def reported(self, result: dict[str, object]) -> None:
+        """Log and journal the result of an iteration."""
         row = result | {"trial_id": self.trial.trial_id}  # a copy, since the loop may change its own
         self.expect_result(self.trial)
         self._logs.add(self.trial, row)
@@ -77,7 +87,7 @@ class LoopSession(Session):
             self.commit()
 
     def saved(self, result: TrainingResult, is_extra: bool) -> None:
-        """Journal a checkpoint, and only then delete those that it makes too many."""
+        """Journal a checkpoint, and only then delete the older ones that are no longer to be kept."""
         with self.checkpoints.registering(self.trial, is_extra):
             self.trial.on_checkpoint(result)
         self.take_checkpoint(self.trial, result, is_extra)
@@ -89,17 +99,18 @@ class LoopSession(Session):
         self.delete_outdated_checkpoints()
 
     def finished(self) -> None:
+        """Journal that the loop has come to its end."""
         self._logs.end(self.trial)
         self.recorder.will_end(self.trial, BY_ITSELF)
         self._set_status(TERMINATED)
 
     def failed(self, error: Exception) -> None:
-        """Journal that an iteration has failed, with its traceback, as Tune has that from an actor."""
+        """Journal that an iteration has failed, with its traceback as text, as Tune gets it from an actor."""
         self.commit()
         self.recorder.aborted(Exception("".join(traceback.format_exception(error))), self.trial)
 
     def interrupted(self, error: BaseException | None) -> None:
-        """Leave the trial unfinished, with a note of an error that is not an iteration's or a signal's."""
+        """Leave the trial unfinished. An error of the loop's body is journaled, unless a signal has come."""
         self.commit()
         if isinstance(error, Exception) and not self.stop.is_requested:
             self.recorder.aborted(error)

@@ -1,8 +1,7 @@
-"""A loop's config as text, so that it can be compared with a checkpoint's without unpickling that."""
+"""A loop's config as text, so that comparing it with a checkpoint's config unpickles nothing."""
 
 import base64
 import dataclasses
-import functools
 import json
 import os
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ from tune_resume._common.wording import listed
 from tune_resume._rllib.hints import AlgorithmConfig
 from tune_resume._rllib.internals import spellings
 from tune_resume._rllib.overrides.internals import why_fixed
-from tune_resume._rllib.state.internals import is_a, settings_of
+from tune_resume._rllib.state.internals import is_a, is_config, settings_of
 from tune_resume._search.descriptions import Change, describe, describe_space, differences
 from tune_resume._secrets import references
 from tune_resume.errors import ResumeError
@@ -44,7 +43,7 @@ class Settings:
 
     @classmethod
     def of(cls, config: AlgorithmConfig) -> "Settings":
-        return cls(describe_space(_opened(config)))
+        return cls(describe_space(_as_plain(config)))
 
     @classmethod
     def loads(cls, text: str) -> "Settings":
@@ -62,16 +61,23 @@ class Settings:
     def changed_since(self, old: "Settings") -> dict[str, Change]:
         """Return the settings that differ, by their paths."""
         changes = differences(old.values, self.values, absent="None")
-        return {one.name: dataclasses.replace(one, name=f"config[{one.name.lstrip('_')}]") for one in changes}
+        return {
+            change.name: dataclasses.replace(change, name=f"config[{change.name.lstrip('_')}]")
+            for change in changes
+        }
 
 
 def refuse_fixed(
     config: AlgorithmConfig, changed: Mapping[str, Change], is_whole: bool, source: object
 ) -> None:
-    """Refuse the changes that `config=` would. `is_whole` says whether `source` carries the whole state."""
-    lines = [
-        f"{line} ({why})" for path, line in changed.items() if (why := _why_fixed(config, path, is_whole))
-    ]
+    """Refuse the changes that `safe_restore(config=...)` would refuse.
+
+    `source` names the checkpoint, and `is_whole` says whether it carries the whole state.
+    """
+    lines = []
+    for path, change in changed.items():
+        if why := _why_fixed(config, path, is_whole):
+            lines.append(f"{change} ({why})")
     if lines:
         raise ResumeError(
             listed(f"The config differs from that of {source} in ways that cannot be applied:", lines)
@@ -92,24 +98,28 @@ def _why_fixed(config: AlgorithmConfig, path: str, is_whole: bool) -> str | None
     samples_here = spellings(key)[0] == "num_env_runners" and not vars(config)[key]
     if samples_here and not vars(config).get("create_local_env_runner", True):
         return "a local env runner would not get the checkpoint's connector state"
-    return why_fixed(config, is_whole, key) or (why_fixed(config, is_whole, key, inner[0]) if inner else None)
+    why = why_fixed(config, is_whole, key)
+    if inner and not why:
+        return why_fixed(config, is_whole, key, inner[0])
+    return why
 
 
-def _opened(value: Any, depth: int = _DEEPEST) -> Any:
+def _as_plain(value: Any, depth: int = _DEEPEST) -> Any:
     """Return a value with RLlib's own objects as dicts, which `describe` would name only by their class."""
-    value, inner = in_essence(value), functools.partial(_opened, depth=depth - 1)
+    value = in_essence(value)
     if not depth:  # a dataclass may refer to itself
         return None
-    if is_a(value, "AlgorithmConfig"):
-        value = settings_of(value) | {"class": None}  # which one that was stored has as a setting
+    if is_config(value):
+        value = settings_of(value) | {"class": None}  # a config that was stored has this setting too
     elif is_a(value, *_SPECS) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
         value = getattr(value, "__dict__", {})
+
     if isinstance(value, gymnasium.Space | os.PathLike):
         return str(value)
     if isinstance(value, Mapping):
-        return {key: inner(item) for key, item in value.items()}
+        return {key: _as_plain(item, depth - 1) for key, item in value.items()}
     if isinstance(value, set | frozenset):
         return sorted(map(describe, value))
     if isinstance(value, list | tuple):
-        return list(map(inner, value))
+        return [_as_plain(item, depth - 1) for item in value]
     return value.item() if isinstance(value, numpy.generic) else value

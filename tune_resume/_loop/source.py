@@ -9,12 +9,11 @@ from tune_resume._record.blobs import Blobs
 from tune_resume._record.source import CODE_SUFFIXES, Source
 from tune_resume.errors import ResumeError
 
-_SCRIPT = ""  # stands for its name, which may change
-
 
 def changed_files(old: Attempt, new: Attempt, blobs: Blobs) -> list[str]:
     """Return the names of the files that were added, removed or edited."""
-    before, after = _hashes(old, blobs), _hashes(new, blobs)
+    before = _hashes(old, blobs)
+    after = _hashes(new, blobs)
     return sorted(name for name in before | after if before.get(name) != after.get(name))
 
 
@@ -26,11 +25,12 @@ def has_new_code(old: Attempt, new: Attempt, blobs: Blobs) -> bool:
     if (old.sources, old.loop) == (new.sources, new.loop):
         return False
     try:
-        before, after = _code(old, blobs), _code(new, blobs)
+        before = _code(old, blobs)
+        after = _code(new, blobs)
     except ResumeError:  # the old source is damaged
         return True
-    edited = ((data, after.get(name, b"")) for name, data in before.items() if data != after.get(name))
-    return any(_meaning(one) != _meaning(other) for one, other in edited)
+    edited = [name for name in before if before[name] != after.get(name)]
+    return any(_meaning(before[name]) != _meaning(after.get(name, b"")) for name in edited)
 
 
 def _hashes(attempt: Attempt, blobs: Blobs) -> dict[str, str]:
@@ -42,16 +42,19 @@ def _hashes(attempt: Attempt, blobs: Blobs) -> dict[str, str]:
 
 
 def _code(attempt: Attempt, blobs: Blobs) -> dict[str, bytes]:
-    return {
-        _SCRIPT if Path(source.origin, name) == Path(attempt.loop) else name: data
-        for source in (Source.read(digest, blobs) for digest in attempt.sources)
-        for name, data, _ in source.contents(blobs)
-        if name.endswith(CODE_SUFFIXES)
-    }
+    """Return an attempt's code files by name. The script is under "", since its name may change."""
+    files = {}
+    for digest in attempt.sources:
+        source = Source.read(digest, blobs)
+        for name, data, _ in source.contents(blobs):
+            if name.endswith(CODE_SUFFIXES):
+                is_script = Path(source.origin, name) == Path(attempt.loop)
+                files["" if is_script else name] = data
+    return files
 
 
 def _meaning(data: bytes) -> object:
-    """Return code without its comments, its layout and the loop's block, which one edits to go back or on."""
+    """Return code without comments, layout and the loop's block, which users edit to go back or further."""
     try:
         return ast.dump(_WithoutLoops().visit(ast.parse(data)))
     except (SyntaxError, ValueError, RecursionError):  # such as a compiled module

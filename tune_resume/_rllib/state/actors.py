@@ -6,54 +6,55 @@ RLlib's `foreach` calls would mark an actor that fails as unhealthy, and count i
 import functools
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import ray
 
 from tune_resume._rllib.state import episode_ids
+from tune_resume._rllib.state.owner_internals import Actors, ProcessKey
 from tune_resume._rllib.state.process import Process
 
 T = TypeVar("T")
-Place = tuple[str, int]
-"""A role and a number from 0, which name an actor."""
 
-MOST_SECONDS = 600.0
+_TIMEOUT_S = 600.0
 
-_here: list[Process] = []  # in an actor
+_process: Process | None = None  # global, because an actor has to find its baseline again at each call
 
 
 def on_actors(
-    actors: Mapping[Place, Any], calls: Mapping[Place, Callable[[Process], T]], is_new: bool = False
-) -> tuple[dict[Place, T], dict[Place, str]]:
-    """Make the calls at once. Returns the answers, and why the others failed."""
+    actors: Actors, calls: Mapping[ProcessKey, Callable[[Process], T]], is_new: bool = False
+) -> tuple[dict[ProcessKey, T], dict[ProcessKey, str]]:
+    """Make the calls in parallel. Returns the answers, and the cause of each failure."""
     futures = {
-        place: actors[place].apply.remote(functools.partial(_call, place[0], call, is_new))
-        for place, call in calls.items()
+        key: actors[key].apply.remote(functools.partial(_call, key[0], call, is_new))
+        for key, call in calls.items()
     }
     if futures:
-        ray.wait(list(futures.values()), num_returns=len(futures), timeout=MOST_SECONDS)
-    answers, failures = {}, {}
-    for place, future in futures.items():
+        ray.wait(list(futures.values()), num_returns=len(futures), timeout=_TIMEOUT_S)
+
+    answers = {}
+    failures = {}
+    for key, future in futures.items():
         try:
             answer, failure = ray.get(future, timeout=1)
         except ray.exceptions.RayError as error:
-            answer, failure = None, type(error).__name__
+            failure = type(error).__name__
         if failure:
-            failures[place] = failure
+            failures[key] = failure
         else:
-            answers[place] = answer
+            answers[key] = answer
     return answers, failures
 
 
-def meet(actors: Mapping[Place, Any]) -> None:
-    """Have actors that are new take their baseline."""
-    on_actors(actors, dict.fromkeys(actors, bool), is_new=True)
+def take_baselines(actors: Actors) -> None:
+    """Have actors that have not trained yet make their `Process`."""
+    on_actors(actors, dict.fromkeys(actors, lambda _: None), is_new=True)
 
 
-def all_answer(actors: Mapping[Place, Any]) -> bool:
-    """Tell whether every one of the actors is alive."""
+def are_alive(actors: Actors) -> bool:
+    """Tell whether every actor answers."""
     try:
-        ray.get([actor.apply.remote(lambda _: None) for actor in actors.values()], timeout=MOST_SECONDS)
+        ray.get([actor.apply.remote(lambda _: None) for actor in actors.values()], timeout=_TIMEOUT_S)
     except ray.exceptions.RayError:
         return False
     return True
@@ -62,10 +63,11 @@ def all_answer(actors: Mapping[Place, Any]) -> bool:
 def _call(
     role: str, call: Callable[[Process], T], is_new: bool, owner: object
 ) -> tuple[T | None, str | None]:
+    global _process
     try:  # RLlib ends an env runner in which a function raises
-        if not _here:
+        if not _process:
             episode_ids.draw_from_source()
-            _here.append(Process({role: owner}, is_new=is_new))
-        return call(_here[0]), None
+            _process = Process({role: owner}, is_new=is_new)
+        return call(_process), None
     except Exception as error:
         return None, traceback.format_exception_only(error)[-1].strip()

@@ -1,10 +1,13 @@
-"""A replay buffer. All of it is looked at in every save, and storing by content finds what is new.
+"""Save and load a replay buffer.
 
-Its episodes or batches are pickled in groups that stay the same from save to save, so their pickles do too.
+Every save looks at the whole buffer, and storing by content finds what is new. For that, the episodes or
+batches are pickled in groups that stay the same from save to save. Long sequences of numbers become arrays.
+In the pickle of the buffer's attributes, a `Layout` takes the place of each value that is stored apart.
 """
 
 import collections
 import contextlib
+import functools
 import io
 import pickle
 import random
@@ -24,15 +27,15 @@ from tune_resume._state import chunks
 from tune_resume._state.chunks import ChunkWriter, LostPiece, Stored
 from tune_resume._state.kinds import all_attributes, assign
 
-_LONG = 256
+_LONG = 256  # values, from which on a container is stored apart
 _STEPS_IN_A_GROUP = 1024  # on average
 
 
 class StoredBuffer(NamedTuple):
-    """A buffer as a checkpoint holds it."""
+    """A buffer as a checkpoint holds it. Stored pickles name this class and its fields."""
 
     attributes: Stored  # their pickle, with layouts in the place of all that is long
-    settings: dict[str, object]  # as it was built
+    settings: dict[str, object]  # the buffer's class and numbers, as it was built
 
 
 class BufferReader(Protocol):
@@ -84,18 +87,24 @@ class BufferStore:
 
     def __init__(self, buffer: ReplayBuffer) -> None:
         self.buffer = buffer
-        attributes = all_attributes(buffer).items()
-        numbers = {name: value for name, value in attributes if isinstance(value, int | float)}
-        self._settings: dict[str, object] = {**numbers, "class": type(buffer).__name__}
+        self._settings: dict[str, object] = {
+            name: value for name, value in all_attributes(buffer).items() if isinstance(value, int | float)
+        }
+        self._settings["class"] = type(buffer).__name__
 
     def save(self, writer: ChunkWriter) -> StoredBuffer:
+        """Give the buffer's contents to `writer`, and return what refers to them."""
+        # By id. Each value is kept alive with its pickled layout, so that no other value gets its id.
         layouts: dict[int, tuple[object, bytes]] = {id(self.buffer): (self.buffer, pickle.dumps(("buffer",)))}
 
         class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             def persistent_id(self, value: object) -> bytes | None:
-                if id(value) not in layouts and (layout := _put(value, writer)):
+                if id(value) not in layouts:
+                    layout = _put(value, writer)
+                    if not layout:
+                        return None
                     layouts[id(value)] = value, cloudpickle.dumps((*layout, len(layouts)))
-                return layouts[id(value)][1] if id(value) in layouts else None
+                return layouts[id(value)][1]
 
         file = io.BytesIO()
         Pickler(file).dump(all_attributes(self.buffer))
@@ -104,17 +113,17 @@ class BufferStore:
     def load(self, reader: BufferReader) -> bool:
         """Fill the buffer. Returns whether the saved one fits it as it is.
 
-        One that was built otherwise, say with another capacity, is given the items, but not their priorities.
+        A buffer that was built otherwise, say with another capacity, gets the items without their priorities.
         """
         fits = reader.settings == self._settings
-        target = self.buffer if fits else _Stub()
+        target = self.buffer if fits else _Attributes()
         _fill(target, reader.attributes(), lambda layout: _get(layout, reader))
         if not fits:
-            buffer_internals.pour(target, self.buffer)
+            buffer_internals.move_items(target, self.buffer)
         return fits
 
     def salvage(self, reader: BufferReader) -> bool:
-        """Add the items in the intact pieces, after `load` has met a lost one. Returns if there were any."""
+        """Add the items of the intact pieces, after `load` has met a lost piece. Returns whether any were."""
         found: list[object] = []
 
         def get(layout: Layout) -> object:
@@ -122,25 +131,25 @@ class BufferStore:
                 return None
             items = reader.intact_items(layout)
             for item in items:
-                buffer_internals.end_growth(item)
+                buffer_internals.close_episode(item)
             found.extend(items)
             return _filled(layout[1], items)
 
-        remains = _Stub()
+        remains = _Attributes()
         _fill(remains, reader.attributes(), get)
-        buffer_internals.pour(remains, self.buffer)
+        buffer_internals.move_items(remains, self.buffer)
         return bool(found)
 
     def reseed(self, seed: str) -> None:
         generators.reseed(all_attributes(self.buffer).values(), random.Random(seed))
 
 
-class _Stub:
+class _Attributes:
     """Holds the attributes of a saved buffer while its items move into another."""
 
 
 def _put(value: Any, writer: ChunkWriter) -> Layout | None:
-    """Store a value of the buffer's apart from its pickle, if it is a long one."""
+    """Store a long value apart from the buffer's pickle and return its layout. Other values have none."""
 
     def put(array: numpy.ndarray) -> tuple[str, Stored]:
         return array.dtype.str, writer.put([chunks.part_of(array.view("u1").data)], is_large=bool(array.size))
@@ -157,7 +166,8 @@ def _put(value: Any, writer: ChunkWriter) -> Layout | None:
                 container,
                 [writer.put(_parts_of(group), is_large=True) for group in _groups(value)],
             )
-        return ("sequence", container, sequences.pack(value, put)) if len(value) >= _LONG else None
+        if len(value) >= _LONG:
+            return "sequence", container, sequences.pack(value, put)
     if cls is dict and len(value) >= _LONG:
         return "dict", sequences.pack(value.keys(), put), sequences.pack(value.values(), put)
     if cls is numpy.ndarray and value.size >= _LONG and value.dtype.kind in "fiub":
@@ -166,23 +176,25 @@ def _put(value: Any, writer: ChunkWriter) -> Layout | None:
 
 
 def _get(layout: Layout, reader: BufferReader) -> object:
+    """Return the value that `_put` has stored."""
+    unpack = functools.partial(sequences.unpack, get=reader.array)
     match layout:
         case "tree", cls, rest, leaves:
-            return buffer_internals.join_tree(cls, rest, sequences.unpack(leaves, reader.array))
+            return buffer_internals.join_tree(cls, rest, unpack(leaves))
         case "items", container, *_:
             return _filled(container, reader.items(layout))
         case "sequence", container, values:
-            return _filled(container, sequences.unpack(values, reader.array))
+            return _filled(container, unpack(values))
         case "dict", keys, values:
-            pairs = zip(
-                sequences.unpack(keys, reader.array), sequences.unpack(values, reader.array), strict=True
-            )
-            return dict(pairs)
+            return dict(zip(unpack(keys), unpack(values), strict=True))
     return reader.array(layout[1]).reshape(layout[2]).copy()
 
 
 def _groups(items: Iterable[object]) -> Iterator[list[object]]:
-    """Each item tells by itself whether it ends a group, so adding and evicting change only two groups."""
+    """Split a buffer's items into groups.
+
+    Each item decides by itself whether it ends a group, so adding and evicting change only two groups.
+    """
     group = []
     for item in items:
         group.append(item)
@@ -194,7 +206,7 @@ def _groups(items: Iterable[object]) -> Iterator[list[object]]:
 
 
 def _parts_of(group: list[object]) -> list[chunks.Part]:
-    """Plain pickle is nearly twice as fast, and does unless an item holds code that travels by value."""
+    """Pickle a group. Plain pickle is nearly twice as fast, and is enough unless an item holds code."""
     with ignored():
         data, buffers = _pickled(group, pickle.dumps)
         if b"__main__" not in data:
@@ -216,7 +228,7 @@ def _pickled(group: list[object], dumps: Callable[..., bytes]) -> tuple[bytes, l
 
 
 def _fill(target: object, attributes: bytes, get: Callable[[Layout], object]) -> None:
-    """Give `target` the attributes of a saved buffer, or none. `get` makes the value of a layout."""
+    """Give `target` the attributes of a saved buffer, all or none. `get` makes the value of a layout."""
     made: dict[int, object] = {}
 
     class Unpickler(pickle.Unpickler):
@@ -224,13 +236,15 @@ def _fill(target: object, attributes: bytes, get: Callable[[Layout], object]) ->
             layout = pickle.loads(pickled)
             if layout == ("buffer",):
                 return target
-            if layout[-1] not in made:
-                made[layout[-1]] = get(layout[:-1])
-            return made[layout[-1]]
+            number = layout[-1]
+            if number not in made:
+                made[number] = get(layout[:-1])
+            return made[number]
 
     for name, value in Unpickler(io.BytesIO(attributes)).load().items():
         assign(target, name, value)
 
 
 def _filled(container: tuple[type, int | None], values: list[object]) -> object:
-    return values if container[0] is list else collections.deque(values, container[1])
+    cls, maxlen = container
+    return values if cls is list else collections.deque(values, maxlen)

@@ -9,8 +9,6 @@ from tune_resume._rllib.hints import Env, EnvRunner
 from tune_resume._rllib.state.internals import is_a
 from tune_resume._state.kinds import is_in_cluster
 
-VARIABLES_OF_ENV_PROCESS = ("env", "autoreset", "observation")
-
 
 @dataclass
 class EnvProcess:
@@ -42,7 +40,7 @@ def layers_of(env: Env) -> list[Any]:
     """Return an env's wrappers, from the outside in, and then the env itself."""
     layers = [env]
     while True:
-        inner = (getattr(layers[-1], "__dict__", {}).get(name) for name in ("env", "par_env", "aec_env"))
+        inner = map(getattr(layers[-1], "__dict__", {}).get, ("env", "par_env", "aec_env"))
         layer = next((found for found in inner if hasattr(type(found), "step")), None)
         if layer is None or any(layer is outer for outer in layers):
             return layers
@@ -63,14 +61,17 @@ def pending_outputs(runner: EnvRunner) -> list[object]:
     if "_env_runner_obj" not in vars(sampler):
         raise ValueError("without connectors, the sampler keeps its episodes in a generator")
     variables = inspect.getgeneratorlocals(sampler._env_runner)
-    outputs = variables.get("outputs", [])
-    return list(
-        outputs[next((n + 1 for n, output in enumerate(outputs) if output is variables.get("o")), 0) :]
-    )
+    outputs = list(variables.get("outputs", []))
+    for index, output in enumerate(outputs):
+        if output is variables.get("o"):  # the one that was yielded last
+            return outputs[index + 1 :]
+    return outputs
 
 
 def set_pending_outputs(runner: EnvRunner, outputs: list[object]) -> None:
-    def run(outputs: list[object]) -> Iterator[object]:  # with the variables of RLlib's own
+    """Have an old-stack sampler yield these outputs before it takes its next step."""
+
+    def run(outputs: list[object]) -> Iterator[object]:  # `pending_outputs` reads RLlib's variable names
         while True:
             for o in outputs:  # noqa: UP028
                 yield o

@@ -1,6 +1,11 @@
-"""The envs of an async vector env, each of which lives in a process of its own that gymnasium has started."""
+"""Run a function on the `Process` of each env of an async vector env.
+
+Gymnasium starts a process for each such env, and can only set and call the env's attributes there. So the
+function becomes an attribute of the env for one call.
+"""
 
 import ctypes
+import dataclasses
 import functools
 import pickle
 import sys
@@ -12,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ray import cloudpickle
 
 from tune_resume._rllib.hints import Env
-from tune_resume._rllib.state import env_internals
+from tune_resume._rllib.state.env_internals import EnvProcess, layers_of
 
 if TYPE_CHECKING:
     from tune_resume._rllib.state.process import Process
@@ -20,7 +25,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CALL = "_tune_resume_call"  # an attribute that the env has for the length of a call
-_here: list["Process"] = []  # in an env's process
+
+_process: "Process | None" = None  # global, because an env's process has to find its baseline at each call
 
 
 def on_envs(vector: Env, role: str, calls: Sequence[Callable[["Process"], T]]) -> list[T]:
@@ -43,23 +49,23 @@ def _call(role: str, pickled: bytes) -> bytes:
 
 
 def _in_frame(frame: FrameType, role: str, call: Callable[["Process"], T]) -> T:
+    """Make the call with the variables of gymnasium's loop as the owner, and write them back afterwards."""
     from tune_resume._rllib.state.process import Process
 
+    global _process
     variables: dict[str, Any] = {
-        name: frame.f_locals.get(name) for name in env_internals.VARIABLES_OF_ENV_PROCESS
+        field.name: frame.f_locals.get(field.name) for field in dataclasses.fields(EnvProcess)
     }
-    for layer in env_internals.layers_of(variables["env"]):
+    for layer in layers_of(variables["env"]):
         vars(layer).pop(_CALL, None)
-    if not _here:
-        _here.append(Process({role: env_internals.EnvProcess(**variables)}))
-    owner = _here[0].owners[role]
+    if not _process:
+        _process = Process({role: EnvProcess(**variables)})
+
+    owner = _process.owners[role]
     vars(owner).update(variables)
-    answer = call(_here[0])
-    _set_locals(frame, vars(owner))
-    return answer
+    answer = call(_process)
 
-
-def _set_locals(frame: FrameType, values: dict[str, Any]) -> None:
-    frame.f_locals.update(values)
+    frame.f_locals.update(vars(owner))
     if sys.version_info < (3, 13):  # from then on `f_locals` writes through
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+    return answer

@@ -1,6 +1,6 @@
 """Read the state that checkpoints of format 2 carry.
 
-It has other digests, a piece for each large value, and replay buffers as chains of patches.
+That format has other digests, a piece for each large value, and replay buffers as chains of patches.
 """
 
 import collections
@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from tune_resume._rllib.state.carrier import SavedState
     from tune_resume._rllib.state.process import Process, SavedProcess
 
-_NOT_STORED = 16 << 20  # a larger value that training had not changed
-_NOT_LOOKED_AT = 256 << 20
+_MOST_STORED = 16 << 20  # bytes; a larger value was stored only if training had changed it
+_MOST_DIGESTED = 256 << 20  # bytes; a larger value had no digest
 _OTHER = -1  # the digest of a first value that was not the one which is built now
 _Patch = tuple[str, int, int, bytes, bytes]  # dtype, length, shift, the mask of changes, and the new values
 
@@ -51,6 +51,7 @@ def is_same(now: int, saved: int | None) -> bool:
 
 
 def _outline(value: Any, depth: int) -> object:
+    """Return the parts of a value that format 2 made its fingerprint from."""
     value = in_essence(value)
     if type(value) is str:
         return references.current().keys_of_launch.hide_texts(value)
@@ -69,7 +70,8 @@ def _outline(value: Any, depth: int) -> object:
     if isinstance(value, set | frozenset):
         return sorted(repr(inner(item)) for item in value)
     if isinstance(value, type):
-        members = [member for base in value.__mro__ if is_users(base) for member in vars(base).values()]
+        bases = filter(is_users, value.__mro__)
+        members = [member for base in bases for member in vars(base).values()]
         return value.__name__, [inner(member) for member in members if isinstance(member, types.FunctionType)]
     if isinstance(value, types.FunctionType):
         return inner((value.__code__, value.__defaults__))
@@ -82,11 +84,12 @@ def _outline(value: Any, depth: int) -> object:
 
 
 def tensor_digest(tensor: tensors.Tensor) -> str:
+    """Return the digest that format 2 has in the keys of tensors."""
     return hashlib.sha1(tensors.pack(tensor).data, usedforsecurity=False).hexdigest()
 
 
-def complete(state: "SavedState", trial: Folder) -> None:
-    """Put the large values into their leaves. One whose piece is lost is named when it is loaded."""
+def read_large_values(state: "SavedState", trial: Folder) -> None:
+    """Put the large values into their leaves. A value whose piece is lost is named when it is loaded."""
     contents = {}
     for digest, name in vars(state)["large"].items():
         with contextlib.suppress(LostPiece):
@@ -115,7 +118,7 @@ def first_digests(baseline: Baseline) -> dict[Path, int]:
         for name, built in attributes.items():
             if not built.size:  # a number, whose digest has stayed
                 digests[(*path, name)] = built.digest or 0
-            elif built.size <= _NOT_LOOKED_AT:
+            elif built.size <= _MOST_DIGESTED:
                 with ignored():
                     digests[(*path, name)] = _checksum(built.value, baseline)
     return digests
@@ -141,37 +144,40 @@ def _checksum(value: object, baseline: Baseline) -> int:
     return file.checksum
 
 
-def fit(saved: "SavedProcess", process: "Process", digests: Mapping[Path, int]) -> list[Path]:
+def upgrade(saved: "SavedProcess", process: "Process") -> list[Path]:
     """Give the leaves today's digests, and the envs their own states as leaves.
 
     Returns the large values that were not stored, and are built otherwise now.
     """
     baseline = process.baseline
-    for name, env in saved.envs.items():
-        saver = name in process.envs and baseline.paths.get(id(process.envs[name].saver))
-        if env.own_state is not None and saver:
-            node = saved.snapshot.nodes.get(saver) or Node(type(baseline.objects[saver]).__qualname__, {}, [])
+    nodes = saved.snapshot.nodes
+    for root, env in saved.envs.items():
+        if env.own_state is None or root not in process.envs:
+            continue
+        if path := baseline.paths.get(id(process.envs[root].layer_with_protocol)):
+            node = nodes.get(path) or Node(type(baseline.objects[path]).__qualname__, {}, [])
             leaves = {key: Leaf("built", None, old, True, True) for key, old in (env.built or {}).items()}
             leaves |= node.leaves
             leaves[OWN_STATE] = Leaf("linked", env.own_state, None, False, False)
-            saved.snapshot.nodes[saver] = node._replace(leaves=leaves, is_opaque=True)
+            nodes[path] = node._replace(leaves=leaves, is_opaque=True)
+
     lost = []
-    for path in saved.snapshot.nodes.keys() & baseline.nodes.keys():
-        leaves = saved.snapshot.nodes[path].leaves
+    for path in nodes.keys() & baseline.nodes.keys():
+        leaves = nodes[path].leaves
         for name in leaves.keys() & baseline.nodes[path].keys():
             leaf = leaves[name]
             built = baseline.nodes[path][name]
             if leaf.built is None:
                 continue
-            is_alike = digests.get((*path, name), leaf.built) == leaf.built
+            is_alike = process.format_2_digests.get((*path, name), leaf.built) == leaf.built
             leaves[name] = leaf._replace(built=built.digest if is_alike else _OTHER)
-            if leaf.form == "built" and not is_alike and built.size > _NOT_STORED:
+            if leaf.form == "built" and not is_alike and built.size > _MOST_STORED:
                 lost.append((*path, name))
     return lost
 
 
 class SavedBuffer(NamedTuple):
-    """A buffer as a checkpoint of format 2 holds it."""
+    """A buffer as a checkpoint of format 2 holds it. Stored pickles name this class and its fields."""
 
     pickled: bytes  # with layouts in the place of all that is long
     chain: list[str]  # the pieces whose patches, one after the other, give its arrays
@@ -207,7 +213,7 @@ class SavedBufferReader:
         return [items[index] for index in sorted(items)]
 
     def intact_items(self, layout: Layout) -> list[object]:
-        """Of an episode that grew, the last version counts."""
+        """Return the items of the pieces that are left. Of an episode that grew, the last version counts."""
         items = {}
         for name in layout[2]:
             with contextlib.suppress(LostPiece):
@@ -225,6 +231,7 @@ def _read(trial: Folder, name: str) -> bytes:
 
 
 def _patched(before: numpy.ndarray, patch: _Patch) -> numpy.ndarray:
+    """Return the array that a patch makes of the array before it."""
     dtype, length, shift, mask, by_byte = patch
     array = numpy.zeros(length, dtype)
     if before.dtype == dtype:

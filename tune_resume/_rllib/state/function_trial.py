@@ -7,7 +7,7 @@ that has not trained. Any other load, such as of the best weights so far, does w
 import contextlib
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +30,13 @@ _NOT_LOCAL = (
     "An algorithm that a function saves to a URI has only what RLlib saves. Save it to a local folder."
 )
 
+# These are global, because an actor runs one function, whose algorithms share each checkpoint.
 _algorithms = weakref.WeakSet["AlgorithmInFunction"]()
 _saved_here: set[str] = set()  # the tokens of this process's saves
 
 
 class AlgorithmInFunction(AlgorithmTrial):
-    """Carries the whole state of one such algorithm."""
+    """Carries the whole state of one algorithm that a function trainable has built."""
 
     def __init__(
         self, algorithm: Algorithm, kv: ClusterKV, settings: dict[str, int], keeps_buffers: bool
@@ -46,18 +47,19 @@ class AlgorithmInFunction(AlgorithmTrial):
         self._manifest = Manifest()  # of its last save
         _algorithms.add(self)
 
-    @contextlib.contextmanager
-    def saving_to(self) -> Iterator[list[object]]:
-        """Surround one of RLlib's saves. The block adds the folder that it has written to the list."""
-        folders: list[object] = []
+    def save_with(self, save: Callable[[], object], target: object) -> object:
+        """Call one of RLlib's saves, and add the state to the folder that it returns, or else to `target`."""
         with self._outermost() as is_outermost:
-            if is_outermost:
-                self.before_save()
-            yield folders
-        if is_outermost and (folder := _local_folder(*folders)):
+            if not is_outermost:
+                return save()
+            self.before_save()
+            result = save()
+
+        if folder := _local_folder(result or target):
             self.add_to(folder)
-        elif is_outermost:
+        else:
             contained.warn_once(_NOT_LOCAL, _NOT_LOCAL)
+        return result
 
     @contextlib.contextmanager
     def loading_from(self, source: object) -> Iterator[None]:
@@ -72,6 +74,7 @@ class AlgorithmInFunction(AlgorithmTrial):
             self.put_generators_back()
 
     def _state_to_restore(self, source: object) -> tuple[SavedState, Folder] | None:
+        """Return the state in `source` and the folder of its trial, if this load is the function's resume."""
         given = train.given_checkpoint()
         folder = _local_folder(source)
         if not given or not folder or self.has_trained:
@@ -88,7 +91,7 @@ class AlgorithmInFunction(AlgorithmTrial):
     def _storage(self) -> Any:
         return train.current_session().storage
 
-    def _note_save(self, checkpoint: Path, manifest: Manifest, token: str) -> None:
+    def _write_manifest(self, checkpoint: Path, manifest: Manifest, token: str) -> None:
         """Write the manifest beside the checkpoint, in which the function may put the folder anywhere."""
         _saved_here.add(token)
         self._manifest = manifest
@@ -97,13 +100,16 @@ class AlgorithmInFunction(AlgorithmTrial):
         whole = Manifest.joined([algorithm._manifest for algorithm in _algorithms])
         write_manifest_beside(trial, number, whole)
         piece_marks.note_pieces(self._kv)
+
+        pieces = trial / PIECES
         with contained("A function that saves more often than it reports may fill the disk"):
-            for name in (trial / PIECES).names():
+            for name in pieces.names():
                 if writer_of(name) == number and is_shared(name) and name not in whole.pieces:
-                    (trial / PIECES).delete(name)
+                    pieces.delete(name)
 
     @contextlib.contextmanager
     def _outermost(self) -> Iterator[bool]:
+        """Yield whether this save or load is the function's own call, and not one that RLlib makes in it."""
         was_busy = self._is_busy
         self._is_busy = True
         try:
@@ -112,7 +118,7 @@ class AlgorithmInFunction(AlgorithmTrial):
             self._is_busy = was_busy
 
 
-def _local_folder(place: object = None) -> Path | None:
+def _local_folder(place: object) -> Path | None:
     place = getattr(place, "path", place)  # of a `Checkpoint`
     is_local = isinstance(place, str | os.PathLike) and os.path.isdir(place)
     return Path(str(place)) if is_local else None

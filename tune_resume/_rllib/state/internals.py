@@ -3,10 +3,7 @@
 import functools
 import inspect
 import traceback
-from collections.abc import Callable, Collection, Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
+from collections.abc import Iterable
 
 RLLIB = "ray.rllib"
 ALGORITHM = "ray.rllib.algorithms.algorithm:Algorithm"
@@ -51,11 +48,11 @@ _LEFT_OUT = {
 }
 
 # The attributes that belong to the episodes in flight: an env runner's, and those of a policy's connectors.
-MOMENT = frozenset(
+IN_FLIGHT = frozenset(
     "_episodes _ongoing_episodes _ongoing_episodes_for_metrics _cached_to_module _shared_data "  # noqa: SIM905
     "_needs_initial_reset sampler input_reader async_env".split()
 )
-MOMENT_OF_CONNECTORS = frozenset({"agent_collectors", "_states"})
+IN_FLIGHT_IN_CONNECTORS = frozenset({"agent_collectors", "_states"})
 
 # Readings of `time.perf_counter`, which mean nothing in another process.
 CLOCK_READINGS = frozenset(
@@ -75,12 +72,9 @@ _DERIVED = {
 }
 
 
-def _per_class(function: Callable[[type], T]) -> Callable[[type], T]:
-    return functools.cache(function)
-
-
-@_per_class
+@functools.cache
 def _names_in(cls: type) -> set[str]:
+    """Return the names of a class and its bases, as far as they are Ray's, gymnasium's or torch's."""
     return {
         base.__name__ for base in cls.__mro__ if base.__module__.startswith(("ray.", "gymnasium.", "torch."))
     }
@@ -88,14 +82,14 @@ def _names_in(cls: type) -> set[str]:
 
 def is_a(value: object, *class_names: str) -> bool:
     """Tell whether a value is of one of these classes of Ray's, whichever module this release has it in."""
-    return not _names_in(type(value)).isdisjoint(class_names)
+    return not _names_in(type(value)).isdisjoint(class_names)  # type: ignore[arg-type]
 
 
 def is_machinery(cls: type) -> bool:
     return not _MACHINERY.isdisjoint(_names_in(cls))
 
 
-@_per_class
+@functools.cache
 def machinery_of(cls: type) -> frozenset[str]:
     """Return the attributes of a class's instances that are not carried."""
     names = {name for base in _names_in(cls) for name in _LEFT_OUT.get(base, "").split()}
@@ -109,9 +103,8 @@ def machinery_of(cls: type) -> frozenset[str]:
 def folder_being_opened() -> object:
     """Return the folder from which `Algorithm.from_checkpoint` takes this thread's config, or None."""
     for frame, _ in traceback.walk_stack(None):
-        if frame.f_code.co_name == "from_checkpoint" and ALGORITHM.startswith(
-            f"{frame.f_globals.get('__name__')}:"
-        ):
+        module = frame.f_globals.get("__name__")
+        if frame.f_code.co_name == "from_checkpoint" and ALGORITHM.startswith(f"{module}:"):
             has_other_config = "config" in frame.f_locals.get("kwargs", {})
             return None if has_other_config else frame.f_locals["checkpoint_info"].get("checkpoint_dir")
     return None
@@ -126,19 +119,27 @@ def is_description(name: str) -> bool:
     return name.endswith(("_space", "_spaces")) or name in ("spec", "_cached_spec")
 
 
-def derived_from(settings: Collection[str]) -> set[str]:
+def derived_from(settings: set[str]) -> set[str]:
     """Return the attributes that begin anew when these settings have changed."""
-    rows = (names for keys, names in _DERIVED.items() if not set(settings).isdisjoint(keys.split()))
-    return {name for names in rows for name in names.split()}
+    derived: set[str] = set()
+    for keys, names in _DERIVED.items():
+        if settings.intersection(keys.split()):
+            derived.update(names.split())
+    return derived
 
 
 def settings_of(config: object) -> dict[str, object]:
-    left_out = machinery_of(type(config))  # and Tune passes its own things under names like __trial_info__
+    """Return a config's settings by name."""
+    left_out = machinery_of(type(config))  # type: ignore[arg-type]
+    # Tune passes its own things under names like __trial_info__.
     return {name: value for name, value in vars(config).items() if name not in left_out and name[:2] != "__"}
 
 
 def shift_clock(value: object, seconds: float, names: Iterable[str]) -> None:
-    """Add to those of the named readings that one of RLlib's objects has."""
-    for name in names if type(value).__module__.startswith(RLLIB) or is_a(value, "EnvRunner") else ():
-        if type(reading := getattr(value, name, None)) is float:
+    """Add seconds to the named readings of a clock, if the value is one of RLlib's objects and has them."""
+    if not (type(value).__module__.startswith(RLLIB) or is_a(value, "EnvRunner")):
+        return
+    for name in names:
+        reading = getattr(value, name, None)
+        if type(reading) is float:
             setattr(value, name, reading + seconds)

@@ -1,4 +1,4 @@
-"""Bring the whole state back around RLlib's own loading of a checkpoint."""
+"""Restore the whole state around RLlib's own loading of a checkpoint."""
 
 import contextlib
 import logging
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tune_resume._common import generators
 from tune_resume._common.wording import in_short
-from tune_resume._ray.patches import Function, patched
+from tune_resume._ray.patches import Function, around, patched
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import contained_unless_passing
 from tune_resume._rllib import offline
@@ -23,34 +23,33 @@ NOT_RESTORED = "The algorithm has only what RLlib restores, and not its whole st
 
 @contextlib.contextmanager
 def restoring_whole(
-    algorithm: Algorithm, carrier: Carrier, state: SavedState, trial: Folder, terms: RestoreOptions
+    algorithm: Algorithm, carrier: Carrier, state: SavedState, trial: Folder, options: RestoreOptions
 ) -> Iterator[Outcome]:
-    """Surround a call of `load_checkpoint`, and have the outcome at the end.
+    """Surround a call of `load_checkpoint`. The outcome is complete when the block has ended.
 
     The state comes back right after RLlib's own part, so that `on_checkpoint_loaded` and the rest of a
     subclass's method see it and have the last word.
     """
-    outcome, pending = Outcome(), [state]
+    outcome = Outcome()
+    has_tried = False
 
-    def restore() -> None:
-        with contained_unless_passing(NOT_RESTORED):
-            if pending:
-                restored = carrier.restore(pending.pop(), trial, terms)
-                outcome.add(restored)
+    def restore_once() -> None:
+        nonlocal has_tried
+        if not has_tried:
+            has_tried = True
+            with contained_unless_passing(NOT_RESTORED):
+                outcome.add(carrier.restore(state, trial, options))
                 outcome.generators = generators.of_this_process()
 
-    def then_restore(load: Function) -> Function:
-        def loading(*args: object, **options: object) -> None:
-            load(*args, **options)
-            restore()
-
-        return loading
+    def load_and_restore(load: Function, *args: object, **kwargs: object) -> None:
+        load(*args, **kwargs)
+        restore_once()
 
     with contained_unless_passing(NOT_RESTORED):
-        outcome.lost += carrier.reshape(state, terms.changed).lost
-    with patched(algorithm, owner_internals.inner_restore(algorithm), then_restore):
+        outcome.lost += carrier.prepare_restore(state, options.changed)
+    with patched(algorithm, owner_internals.inner_restore(algorithm), around(load_and_restore)):
         yield outcome
-    restore()
+    restore_once()
 
 
 @contextlib.contextmanager
@@ -63,8 +62,9 @@ def bringing_back_what_was_learned(
     with contained_unless_passing(NOT_RESTORED):
         if state := read_state(local_copy):
             carrier = Carrier(algorithm, {}, keeps_buffers=True, will_save=False)
-            terms = RestoreOptions(frozenset({*changed, "the process"}), state.token, owns_process=False)
-            restoring = restoring_whole(algorithm, carrier, state, checkpoint.parent, terms)
+            options = RestoreOptions({*changed, "the process"}, state.token, owns_process=False)
+            restoring = restoring_whole(algorithm, carrier, state, checkpoint.parent, options)
+
     with restoring as outcome:
         yield
     if outcome.lost:

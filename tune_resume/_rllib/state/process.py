@@ -1,4 +1,8 @@
-"""The state of one process: of the algorithm's own, or of one remote env runner or learner."""
+"""The state of one process: of the algorithm's own, of a remote env runner or learner, or of an async env.
+
+The roots of a process's baseline are named "role" for an owner, and "role/part" for each of the owner's
+modules, optimizers and envs.
+"""
 
 import contextlib
 import importlib
@@ -16,28 +20,33 @@ from tune_resume._common import generators
 from tune_resume._common.containment import ignored
 from tune_resume._rllib.state import env_internals, episode_ids, format_2, internals, owner_internals
 from tune_resume._rllib.state.env_processes import on_envs
-from tune_resume._rllib.state.envs import EnvState, SavedEnv, is_not_ours
+from tune_resume._rllib.state.envs import EnvState, SavedEnv
+from tune_resume._rllib.state.episode_replay import is_not_ours
+from tune_resume._rllib.state.owner_internals import member_ids, members_of, optimizers_of
 from tune_resume._rllib.state.rules import RULES
 from tune_resume._secrets import references
-from tune_resume._state import chunks, tensors
+from tune_resume._state import tensors
 from tune_resume._state.baseline import VARIABLES, Baseline
+from tune_resume._state.chunks import Chunks, ChunkWriter, LostPiece, Stored, digests_in
 from tune_resume._state.kinds import Path
 from tune_resume._state.snapshot import Snapshot, capture
 from tune_resume._state.variables import Variables, variables_of_modules
 
 MODULE_VARIABLES = "/variables of "  # in the name of a root, between a role and a module of the project
 
+Members = dict[str, dict[str, bytes | None]]
+"""By role and id, the pickled spec of each module that training added, and None for each that it removed."""
+
 
 @dataclass
 class SavedProcess:
-    """What a checkpoint holds of one process. It is stored by name."""
+    """What a checkpoint holds of one process. Stored pickles name this class and its fields."""
 
     snapshot: Snapshot
     generators: dict[str, object]
     episode_ids: tuple[Any, ...]
     clock: float
-    # By role and id, the spec of each module that training added, and None for each that it removed.
-    members: dict[str, dict[str, bytes | None]] = field(default_factory=dict)
+    members: Members = field(default_factory=dict)
     envs: dict[str, SavedEnv] = field(default_factory=dict)  # by root
     remade: list[str] = field(default_factory=list)  # the roles that have made their envs again
     outputs: dict[str, bytes] = field(default_factory=dict)  # by role, what an old-stack sampler has pending
@@ -47,10 +56,7 @@ class SavedProcess:
     imported: list[str] = field(default_factory=list)  # the project's modules that training has imported
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({"env_processes": {}, "imported": []} | state)
-
-    def with_env_processes(self) -> list["SavedProcess"]:
-        return [self, *(one for saved in self.env_processes.values() for one in saved)]
+        vars(self).update({"env_processes": {}, "imported": []} | state)  # older checkpoints lack these
 
     def modules_with_state(self) -> set[str]:
         """Return the project's modules that training has imported or changed."""
@@ -60,30 +66,39 @@ class SavedProcess:
                 names.add(path[0].partition(MODULE_VARIABLES)[2])
         return names
 
-    def digests(self) -> set[bytes]:
-        """Return those of the chunks that it needs."""
-        contents = (stored for one in self.with_env_processes() for _, stored in one.snapshot.large_values())
-        return {digest for stored in contents for digest in chunks.digests_in(stored)}
+    def large_values(self) -> Iterator[tuple[Path, Stored]]:
+        """Yield the values that are stored in chunks, with those of the envs' own processes."""
+        yield from self.snapshot.large_values()
+        for processes in self.env_processes.values():
+            for saved in processes:
+                yield from saved.large_values()
 
-    def chunks_among(self, stored: chunks.Chunks) -> dict[bytes, bytes]:
-        """Return the chunks that it needs, to send along. The attribute that lacks one is named."""
+    def chunk_digests(self) -> set[bytes]:
+        """Return the digests of the chunks that a restore of this process needs."""
+        return {digest for _, stored in self.large_values() for digest in digests_in(stored)}
+
+    def chunks_among(self, stored: Chunks) -> dict[bytes, bytes]:
+        """Read the chunks that a restore needs, to send them along. The restore names what lacks a chunk."""
+        needed = self.chunk_digests()
         found = {}
-        for digest in filter(self.digests().__contains__, stored):
-            with contextlib.suppress(chunks.LostPiece):
-                found[digest] = stored[digest]
+        for digest in stored:
+            if digest in needed:
+                with contextlib.suppress(LostPiece):
+                    found[digest] = stored[digest]
         return found
 
 
-class Sent(NamedTuple):
-    """The state of another process, on its way to the one that stores it."""
+class ExportedProcess(NamedTuple):
+    """The state of another process, on its way to the process that stores it."""
 
     saved: SavedProcess
-    keys: set[str]  # of what RLlib's checkpoint holds
+    keys: set[str]  # of the tensors in RLlib's checkpoint
     new_chunks: dict[bytes, bytes]
-    secrets: set[str]  # the names of those that it has hidden
+    secrets: set[str]  # the names of the secrets that were hidden
 
-    def add_to(self, writer: chunks.ChunkWriter) -> SavedProcess:
-        writer.used |= self.saved.digests() - self.new_chunks.keys()
+    def add_to(self, writer: ChunkWriter) -> SavedProcess:
+        """Store the new chunks, and return the state that refers to them."""
+        writer.used |= self.saved.chunk_digests() - self.new_chunks.keys()
         for digest, data in self.new_chunks.items():
             writer.add(digest, data)
         references.current().used.update(self.secrets)
@@ -91,17 +106,19 @@ class Sent(NamedTuple):
 
 
 def role_of(path: Path) -> str:
-    """Return the role of the owner that a path is under. Its roots are named "role" and "role/part"."""
+    """Return the role of the owner that a path is under."""
     return path[0].partition("/")[0]
 
 
-def is_of_moment(path: Path) -> bool:
+def is_in_flight(path: Path) -> bool:
+    """Tell whether a path belongs to the episodes in flight."""
     if path[0] in ("runner", "evaluator"):
-        return not internals.MOMENT.isdisjoint(path[1:2])
-    return "agent_connectors" in path and not internals.MOMENT_OF_CONNECTORS.isdisjoint(path)
+        return not internals.IN_FLIGHT.isdisjoint(path[1:2])
+    return "agent_connectors" in path and not internals.IN_FLIGHT_IN_CONNECTORS.isdisjoint(path)
 
 
 def spelled(path: Path) -> str:
+    """Return a path as messages name it, such as "runner's env 0.position"."""
     return ".".join(name for name in path if name != VARIABLES).replace("/", "'s ", 1)
 
 
@@ -110,7 +127,7 @@ class Process:
 
     Args:
         fixtures: What the owners hold that is carried in another way.
-        is_new: Whether the owners have not yet trained. A restarted env runner is met only later.
+        is_new: Whether the owners have not trained yet. A restarted env runner may be found only later.
         will_save: Whether to record the episodes of envs that need a replay.
     """
 
@@ -123,47 +140,53 @@ class Process:
     ) -> None:
         self.owners = owners
         self.baseline = Baseline(RULES, fixtures)
+        self.envs: dict[str, EnvState] = {}  # by root
         self.cuts: dict[bytes, bytes] = {}  # of the last save
-        self.old_digests: dict[Path, int] = {}  # while a checkpoint of format 2 is loaded
+        self.format_2_digests: dict[Path, int] = {}  # while a checkpoint of format 2 is loaded
         self._will_save = will_save
         self._seen_modules: set[str] = set()
         self._variables: dict[str, Variables] = {}  # of the project's modules, by root
-        self.envs: dict[str, EnvState] = {}
-        self._later: set[str] = set()  # the roots that training has added or replaced
+        self._added_roots: set[str] = set()  # those that training has added or replaced
+
         self.adopt(is_new)
-        self._later.clear()
-        self._first_members = {role: owner_internals.member_ids(owner) for role, owner in owners.items()}
+        self._added_roots.clear()
+        self._first_members = {role: member_ids(owner) for role, owner in owners.items()}
 
     def adopt(self, is_new: bool = False) -> None:
         """Take the modules, policies, optimizers, envs and variables that are new into the baseline."""
-        members, optimizers, envs, vectors = (dict[str, Any]() for _ in range(4))
+        members = {}
+        optimizers = {}
+        envs = {}
+        vectors = {}
         for role, owner in self.owners.items():
             vector, singles = env_internals.envs_of(owner)
-            vectors |= {} if vector is None else {f"{role}/envs": vector}
-            envs |= {f"{role}/env {number}": env for number, env in enumerate(singles)}
-            if vector is not None and not singles and env_internals.async_envs_of(owner) is None:
-                envs[f"{role}/envs"] = vector
-            members |= {
-                f"{role}/module {key}": value
-                for key, value in sorted(owner_internals.members_of(owner).items())
-            }
-            optimizers |= {
-                f"{role}/optimizer {key}": value
-                for key, value in owner_internals.optimizers_of(owner).items()
-            }
+            for number, env in enumerate(singles):
+                envs[f"{role}/env {number}"] = env
+            if vector is not None:
+                vectors[f"{role}/envs"] = vector
+                if not singles and env_internals.async_envs_of(owner) is None:  # it is vectorized in itself
+                    envs[f"{role}/envs"] = vector
+            for name, member in sorted(members_of(owner).items()):
+                members[f"{role}/module {name}"] = member
+            for name, optimizer in optimizers_of(owner).items():
+                optimizers[f"{role}/optimizer {name}"] = optimizer
         self._find_variables()
+
         new = self.baseline.adopt(
             {**members, **optimizers, **envs, **vectors, **self.owners, **self._variables}
         )
-        self._later.update(new)
-        self.envs = {name: keeper for name, keeper in self.envs.items() if name in envs}
-        for name in filter(envs.__contains__, new):
-            can_replay = self._will_save and not name.endswith("/envs")
-            self.envs[name] = EnvState(name, envs[name], self.baseline, can_replay, is_new)
+        self._added_roots.update(new)
+
+        self.envs = {root: env for root, env in self.envs.items() if root in envs}
+        for root in new:
+            if root in envs:
+                can_replay = self._will_save and not root.endswith("/envs")
+                self.envs[root] = EnvState(root, envs[root], self.baseline, can_replay, is_new)
+
         for role, vector in self.async_envs().items():
             if f"{role}/envs" in new:
-                with ignored():  # a save names it
-                    on_envs(vector, role, [bool] * vector.num_envs)
+                with ignored():  # a save names the failure
+                    on_envs(vector, role, [lambda _: None] * vector.num_envs)  # each takes its baseline
 
     def _find_variables(self) -> None:
         names = set(sys.modules) - self._seen_modules
@@ -172,76 +195,83 @@ class Process:
         for module, variables in variables_of_modules(names).items():
             self._variables[f"{role}{MODULE_VARIABLES}{module}"] = variables
 
-    def import_modules(self, names: Collection[str]) -> list[str]:
-        """Import the project's modules that training had, so that their variables have a place."""
-        failures = []
-        names = sorted(set(names) - self._seen_modules)
-        for name in names:
+    def import_modules(self, names: set[str]) -> list[str]:
+        """Import the project's modules, so that their variables can be restored. Returns what is lost."""
+        lost = []
+        missing = sorted(names - self._seen_modules)
+        for name in missing:
             try:
                 importlib.import_module(name)
             except (Exception, SystemExit) as error:  # it may parse this process's arguments
-                failures.append(f"the variables of {name} ({error!r})")
-        if names:
+                lost.append(f"the variables of {name} ({error!r})")
+        if missing:
             self.adopt()
-        return failures
+        return lost
 
     def async_envs(self) -> dict[str, Any]:
         """Return, by role, the vector envs whose envs have processes of their own."""
         vectors = {role: env_internals.async_envs_of(owner) for role, owner in self.owners.items()}
         return {role: vector for role, vector in vectors.items() if vector is not None}
 
-    def checkpointed(
+    def is_of_env(self, path: Path) -> bool:
+        return path[0] in self.envs and self.envs[path[0]].holds(path)
+
+    def keyed_tensors(
         self, role: str, is_source: bool = True, digest: Callable[[Any], str] = tensors.digest
     ) -> Iterator[tuple[str, Any]]:
-        """Yield an owner's weights and optimizers' states, each with a key that tells its content.
+        """Yield an owner's weights and the states of its optimizers, each with a key made from its content.
 
-        RLlib's checkpoint holds those of one owner, the source.
+        RLlib's checkpoint holds the tensors of one owner, the source. Only those are yielded for that owner.
         """
         owner = self.owners[role]
-        for name, member in owner_internals.members_of(owner).items():
+        for name, member in members_of(owner).items():
             if not is_source or owner_internals.is_checkpointed(owner, name):
-                yield from (
-                    (f"{name}:{digest(tensor)}", tensor) for tensor in owner_internals.weights_of(member)
-                )
-        for name, optimizer in (
-            owner_internals.optimizers_of(owner).items() if owner_internals.restores_optimizers(owner) else ()
-        ):
+                for tensor in owner_internals.weights_of(member):
+                    yield f"{name}:{digest(tensor)}", tensor
+
+        if not owner_internals.restores_optimizers(owner):
+            return
+        for name, optimizer in optimizers_of(owner).items():
             states = getattr(optimizer, "state", {})
-            values = [
-                value for state in states.values() for value in state.values() if hasattr(value, "detach")
-            ]
+            values = []
+            for state in states.values():
+                values += [value for value in state.values() if hasattr(value, "detach")]
             key = f"optimizer {name}:{''.join(digest(value)[:8] for value in values)}"
-            yield from ((key, value) for value in (states, *values))
+            for value in (states, *values):
+                yield key, value
 
-    def send(self, source: str | Collection[str], stored: Container[bytes]) -> Sent:
+    def export(self, source: str | set[str], stored: Container[bytes]) -> ExportedProcess:
         """Do as `save` does, for another process. `stored` has the digests of the chunks in storage."""
-        new: dict[bytes, bytes] = {}
-        saved, keys = self.save(source, chunks.ChunkWriter(stored, new.__setitem__, self.cuts))
-        return Sent(saved, keys, new, references.current().used)
+        new_chunks: dict[bytes, bytes] = {}
+        saved, keys = self.save(source, ChunkWriter(stored, new_chunks.__setitem__, self.cuts))
+        return ExportedProcess(saved, keys, new_chunks, references.current().used)
 
-    def save(
-        self, source: str | Collection[str], writer: chunks.ChunkWriter
-    ) -> tuple[SavedProcess, set[str]]:
-        """Return this process's state, and the keys of what RLlib's checkpoint holds.
+    def save(self, source: str | set[str], writer: ChunkWriter) -> tuple[SavedProcess, set[str]]:
+        """Return this process's state, and the keys of the tensors in RLlib's checkpoint.
 
         Args:
-            source: The role of the owner that RLlib saves, or those keys if it is in another process.
+            source: The role of the owner that RLlib saves, or those keys if that owner is in another process.
             writer: Takes the large values.
         """
-        states, ids = generators.of_this_process(), episode_ids.source.getstate()
+        states = generators.of_this_process()
+        id_state = episode_ids.source.getstate()
         try:
             self.adopt()
-            pairs = list(self.checkpointed(source)) if isinstance(source, str) else []
-            keys = {key for key, _ in pairs} if isinstance(source, str) else set(source)
-            pairs += [
-                pair for role in self.owners if role != source for pair in self.checkpointed(role, False)
-            ]
+            if isinstance(source, str):
+                pairs = list(self.keyed_tensors(source))
+                keys = {key for key, _ in pairs}
+            else:
+                pairs = []
+                keys = source
+            for role in self.owners:
+                if role != source:
+                    pairs += self.keyed_tensors(role, is_source=False)
+
             held = {id(value): key for key, value in pairs if key in keys}
             snapshot = capture(self.baseline, writer, wanted=is_not_ours, held=held)
-            saved = SavedProcess(snapshot, states, ids, time.perf_counter())
-            saved.imported = [
-                root.partition(MODULE_VARIABLES)[2] for root in self._later & self._variables.keys()
-            ]
+            saved = SavedProcess(snapshot, states, id_state, time.perf_counter())
+            for root in self._added_roots & self._variables.keys():
+                saved.imported.append(root.partition(MODULE_VARIABLES)[2])
             self._save_envs(saved)
             self._save_env_processes(saved, writer)
             self._save_owners(saved)
@@ -250,71 +280,73 @@ class Process:
         self.cuts = writer.cuts
         return saved, keys
 
-    def is_of_env(self, path: Path) -> bool:
-        return path[0] in self.envs and self.envs[path[0]].holds(path)
-
-    def _save_env_processes(self, saved: SavedProcess, writer: chunks.ChunkWriter) -> None:
-        send = methodcaller("send", (), writer.stored)
-        for role, vector in self.async_envs().items():
-            try:
-                answers = on_envs(vector, role, [send] * vector.num_envs)
-            except Exception as error:
-                saved.obstacles[role] = str(error)
-                continue
-            saved.env_processes[role] = [sent.add_to(writer) for sent in answers]
-            saved.not_carried += [line for sent in answers for line in sent.saved.not_carried]
-
     def _save_envs(self, saved: SavedProcess) -> None:
-        for name, keeper in self.envs.items():
-            losses = {path: why for path, why in saved.snapshot.losses.items() if keeper.holds(path)}
-            saved.envs[name], note = keeper.save(losses)
-            saved.not_carried += [note] if note else []
-        for path, why in saved.snapshot.losses.items():
+        losses = saved.snapshot.losses
+        for root, env in self.envs.items():
+            saved.envs[root], note = env.save({path: why for path, why in losses.items() if env.holds(path)})
+            if note:
+                saved.not_carried.append(note)
+
+        for path, why in losses.items():
             if self.is_of_env(path):
                 continue
-            if VARIABLES not in path and (is_of_moment(path) or path[0].endswith("/envs")):
+            if VARIABLES not in path and (is_in_flight(path) or path[0].endswith("/envs")):
                 saved.obstacles[role_of(path)] = f"{path[-1]} cannot be saved ({why})"
             else:
                 saved.not_carried.append(
                     f"The {spelled(path)} cannot be saved ({why}), so a resume builds it anew."
                 )
 
+    def _save_env_processes(self, saved: SavedProcess, writer: ChunkWriter) -> None:
+        export = methodcaller("export", set(), writer.stored)
+        for role, vector in self.async_envs().items():
+            try:
+                answers = on_envs(vector, role, [export] * vector.num_envs)
+            except Exception as error:
+                saved.obstacles[role] = str(error)
+                continue
+            saved.env_processes[role] = [exported.add_to(writer) for exported in answers]
+            for exported in answers:
+                saved.not_carried += exported.saved.not_carried
+
     def _save_owners(self, saved: SavedProcess) -> None:
         for role, owner in self.owners.items():
-            present = owner_internals.member_ids(owner)
+            present = member_ids(owner)
             saved.members[role] = {name: None for name in self._first_members[role] if name not in present}
-            saved.remade += [role] if f"{role}/envs" in self._later else []
-            for name, member in owner_internals.members_of(owner).items():
+            for name, member in members_of(owner).items():
                 try:
-                    if f"{role}/module {name}" in self._later:
+                    if f"{role}/module {name}" in self._added_roots:
                         saved.members[role][name] = cloudpickle.dumps(owner_internals.spec_of(member))
                 except Exception as error:
                     saved.not_carried.append(f"The added module {name} cannot be built again ({error}).")
+
+            if f"{role}/envs" in self._added_roots:
+                saved.remade.append(role)
             try:
                 saved.outputs[role] = cloudpickle.dumps(env_internals.pending_outputs(owner))
             except Exception as error:
                 saved.obstacles[role] = str(error)
+
         for why in saved.obstacles.values():
             saved.not_carried.append(
                 f"The episodes in flight are not saved, so a resume begins new ones: {why}."
             )
 
-    def reshape(
-        self, members: Mapping[str, Mapping[str, bytes | None]], changed: Collection[str], is_old: bool
-    ) -> list[str]:
-        """Add and remove modules as training did, so that RLlib's restore finds them. Returns what failed."""
-        failures = []
+    def prepare_restore(self, members: Members, changed: Collection[str], is_format_2: bool) -> list[str]:
+        """Add and remove modules as training did, so that RLlib can load them. Returns what is lost."""
+        lost = []
         for role in self.owners.keys() & members.keys():
-            owner, saved = self.owners[role], members[role]
-            for name, data in saved.items():
+            owner = self.owners[role]
+            for name, data in members[role].items():
                 try:
-                    spec = data and pickle.loads(data)
-                    if name in owner_internals.member_ids(owner):
+                    spec = pickle.loads(data) if data else None
+                    if name in member_ids(owner):
                         owner_internals.remove_member(owner, name)
                     if spec:
                         owner_internals.add_member(owner, name, spec, changed)
                 except Exception as error:
-                    failures.append(f"the {role}'s module {name} ({error!r})")
+                    lost.append(f"the {role}'s module {name} ({error!r})")
+
         self.adopt()
-        self.old_digests = format_2.first_digests(self.baseline) if is_old else {}
-        return failures
+        self.format_2_digests = format_2.first_digests(self.baseline) if is_format_2 else {}
+        return lost

@@ -14,7 +14,7 @@ class _RLlibRules(Rules):
         return is_from(cls, internals.RLLIB) or super().is_transparent(cls)
 
     def find_protocol(self, cls: type) -> Protocol | None:
-        """RLlib has called its own objects' `get_state`, and what that leaves out is why we are here."""
+        """RLlib's own objects have none. RLlib has called their `get_state`, and we carry what it omits."""
         return None if _is_rllibs(cls) else super().find_protocol(cls)
 
     def left_out(self, cls: type) -> frozenset[str]:
@@ -24,7 +24,10 @@ class _RLlibRules(Rules):
         return internals.is_config(node) or (name == "config" and _is_rllibs(type(node)))
 
     def neighbourhoods(self, path: Path, device: str) -> Iterator[Path]:
-        """After a path's own come its owner's and the process's. An env chooses its device by itself."""
+        """Yield where to look for a tensor's device: near it, then in its owner, then in the process.
+
+        An env chooses its device by itself, so the search ends with the env.
+        """
         yield from super().neighbourhoods(path, device)
         owner, _, part = path[0].partition("/")
         if not part.startswith("env"):

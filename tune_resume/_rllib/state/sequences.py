@@ -1,4 +1,4 @@
-"""Long sequences of numbers as arrays. A buffer has millions of them, which pickle would take one by one."""
+"""Store long sequences as arrays. A buffer has millions of numbers, which pickle would take one by one."""
 
 import array
 import contextlib
@@ -25,16 +25,17 @@ def pack(values: Collection[Any], put: _Put, start: int = 0) -> Layout:
     Types are kept, since a sum of float32 priorities differs from that of the same Python floats.
     """
     items = values if type(values) is list else list(values)
-    if len(items) > start and type(items[start]) in _FLOATS and (layout := _pack_floats(items, put, start)):
+    if layout := _pack_floats(items, put, start):
         return layout
     if start:
         items = items[start:]
     if layout := _pack_small_integers(items, put):
         return layout
+
     types, codes = _distinct(numpy.fromiter(map(type, items), object, len(items)))
-    if types == [tuple] and len(widths := set(map(len, items))) == 1 and 0 not in widths:
-        columns = (list(map(operator.itemgetter(at), items)) for at in range(*widths))
-        return "tuples", [pack(column, put) for column in columns]
+    if types == [tuple] and items[0] and len(set(map(len, items))) == 1:
+        getters = map(operator.itemgetter, range(len(items[0])))
+        return "tuples", [pack(list(map(getter, items)), put) for getter in getters]
     if types == [str] and "\0" not in "".join(items):  # which numpy would strip
         texts = numpy.array(items)
         return "texts", put(texts.view("u4")), texts.dtype.str
@@ -45,16 +46,18 @@ def pack(values: Collection[Any], put: _Put, start: int = 0) -> Layout:
 
 
 def _pack_floats(items: list[Any], put: _Put, start: int) -> Layout | None:
+    if len(items) <= start or type(items[start]) not in _FLOATS:
+        return None
     numbers = array.array("d")
-    each_type = []
-    for at in range(start, len(items), _BLOCK):
-        block = items[at : at + _BLOCK]
-        each_type.append(numpy.fromiter(map(type, block), object, len(block)))
+    value_types = []
+    for offset in range(start, len(items), _BLOCK):
+        block = items[offset : offset + _BLOCK]
+        value_types.append(numpy.fromiter(map(type, block), object, len(block)))
         try:
             numbers.fromlist(block)
         except (TypeError, OverflowError):
             return None
-    types, codes = _distinct(numpy.concatenate(each_type))
+    types, codes = _distinct(numpy.concatenate(value_types))
     if not _FLOATS.issuperset(types):
         return None
     return "numbers", put(numpy.frombuffer(numbers, "f8")), types, put(codes), None
@@ -68,15 +71,16 @@ def _pack_small_integers(items: list[Any], put: _Put) -> Layout | None:
     if not items or type(items[0]) not in (int, tuple):
         return None
     is_tuple = type(items[0]) is tuple
-    tags = [b"(", *[b"i"] * len(items[0])] if is_tuple else [b"i"]
+    tags = b"(" + b"i" * len(items[0]) if is_tuple else b"i"
     try:
         data = marshal.dumps(items, 2)
     except ValueError:
         return None
-    if len(data) != 5 * (1 + len(tags) * len(items)) or tags == [b"("]:
+    if len(data) != 5 * (1 + len(tags) * len(items)) or tags == b"(":
         return None
+
     fields = numpy.frombuffer(data, [("tag", "S1"), ("number", "<i4")], offset=5).reshape(len(items), -1)
-    if (fields["tag"].view("u1") != numpy.frombuffer(b"".join(tags), "u1")).any():
+    if (fields["tag"].view("u1") != numpy.frombuffer(tags, "u1")).any():
         return None
     numbers = fields["number"].T
     if not is_tuple:
@@ -85,14 +89,17 @@ def _pack_small_integers(items: list[Any], put: _Put) -> Layout | None:
 
 
 def _steps(numbers: numpy.ndarray, types: list[type], codes: numpy.ndarray, put: _Put) -> Layout:
-    """The differences of indices stay the same when all of them shift."""
+    """Store integers as their differences, which stay the same when all indices of a buffer shift."""
     steps = numpy.diff(numbers.astype("i8"), prepend=0)
     return "steps", put(steps), types, put(codes)
 
 
-def _distinct(each_type: numpy.ndarray) -> tuple[list[type], numpy.ndarray]:
-    """Return the distinct types, or too many to pack, and if there are several, each value's among them."""
-    addresses = numpy.frombuffer(each_type.tobytes(), numpy.intp)
+def _distinct(value_types: numpy.ndarray) -> tuple[list[type], numpy.ndarray]:
+    """Return the distinct types and, if there are several, the index of each value's type among them.
+
+    The search ends once there are more types than can be packed together.
+    """
+    addresses = numpy.frombuffer(value_types.tobytes(), numpy.intp)
     types: list[type] = []
     codes = numpy.zeros(len(addresses), "u1")
     is_left = numpy.ones(len(addresses), bool)
@@ -101,11 +108,12 @@ def _distinct(each_type: numpy.ndarray) -> tuple[list[type], numpy.ndarray]:
         is_same = addresses == addresses[first]
         codes[is_same] = len(types)
         is_left &= ~is_same
-        types.append(each_type[first])
+        types.append(value_types[first])
     return types, codes if len(types) > 1 else _NO_CODES
 
 
 def unpack(layout: Layout, get: Callable[[Any], numpy.ndarray]) -> list[Any]:
+    """Return the values that `pack` was given. `get` reads an array that `put` has stored."""
     match layout:
         case "tuples", columns:
             return list(zip(*(unpack(column, get) for column in columns), strict=True))
@@ -126,4 +134,6 @@ def _typed(numbers: numpy.ndarray, types: list[type], codes: numpy.ndarray) -> l
 
 def _swapped(numbers: numpy.ndarray, blank: object) -> numpy.ndarray:
     """Return the numbers with zeros in the place of `blank` and the other way round, as format 2 has them."""
-    return numpy.where(numbers == blank, 0, numpy.where(numbers == 0, blank, numbers)) if blank else numbers
+    if not blank:
+        return numbers
+    return numpy.where(numbers == blank, 0, numpy.where(numbers == 0, blank, numbers))
