@@ -45,7 +45,8 @@ def spellings(key: str) -> tuple[str, ...]:
 def overwrite(config: AlgorithmConfig, settings: Mapping[str, object]) -> None:
     """Set those of `settings` that this release has, under whichever name it keeps them."""
     for key, value in settings.items():
-        vars(config).update(dict.fromkeys(vars(config).keys() & spellings(key), value))
+        for name in vars(config).keys() & spellings(key):
+            vars(config)[name] = value
 
 
 def build_config(algorithm_class: type[Algorithm], settings: Mapping[str, object]) -> AlgorithmConfig:
@@ -70,7 +71,7 @@ def class_of(config: AlgorithmConfig) -> type[Algorithm] | None:
 
 def build(config: AlgorithmConfig) -> Algorithm:
     """Build the algorithm as its user would."""
-    return (getattr(config, "build_algo", None) or config.build)()
+    return config.build_algo() if hasattr(config, "build_algo") else config.build()
 
 
 def is_new_stack(config: AlgorithmConfig) -> bool:
@@ -92,15 +93,17 @@ def runner_groups(algorithm: Algorithm) -> list[EnvRunnerGroup]:
 def on_every_runner(algorithm: Algorithm, function: Callable[[EnvRunner], object]) -> None:
     """Call `function` with each env runner. Unlike RLlib's own syncing, this waits for all of them."""
     for group in runner_groups(algorithm):
-        (getattr(group, "foreach_env_runner", None) or group.foreach_worker)(function)
+        for_each = getattr(group, "foreach_env_runner", None) or group.foreach_worker
+        for_each(function)
 
 
 def relink_filters(runner: EnvRunner) -> None:
     """Make an old-stack runner sync the filters that a restore gave its policies, not the replaced ones."""
     from ray.rllib.connectors.util import maybe_get_filters_for_syncing
 
-    for name in list(runner.policy_map.keys()) if getattr(runner.config, "enable_connectors", True) else ():
-        maybe_get_filters_for_syncing(runner, name)
+    if getattr(runner.config, "enable_connectors", True):
+        for name in list(runner.policy_map.keys()):
+            maybe_get_filters_for_syncing(runner, name)
 
 
 def has_modules(checkpoint: Path) -> bool:
@@ -110,4 +113,5 @@ def has_modules(checkpoint: Path) -> bool:
 
 def pipeline_folder(checkpoint: Path, name: str) -> Path:
     """Return where a checkpoint has one of `PIPELINES`. Without a local env runner, that is at its top."""
-    return checkpoint / "env_runner" / name if (checkpoint / "env_runner").is_dir() else checkpoint / name
+    runner = checkpoint / "env_runner"
+    return runner / name if runner.is_dir() else checkpoint / name

@@ -1,4 +1,4 @@
-"""Which agents a policy acts for, where the mapping function may depend on the episode or on chance."""
+"""Find the agents that a policy acts for, though the mapping may depend on the episode or on chance."""
 
 import random
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from tune_resume._common import generators
 from tune_resume._common.containment import ignored
 from tune_resume._rllib.hints import AlgorithmConfig
 
-EPISODES = 500  # enough to meet each of a league's 50 opponents
+_EPISODES = 500  # enough to meet each of a league's 50 opponents
 
 
 class _EpisodeId(str):
@@ -26,10 +26,11 @@ def agents_of(policy_id: str, agents: Iterable[object], config: AlgorithmConfig)
 def _is_ever_mapped(agent: object, policy_id: str, config: AlgorithmConfig) -> bool:
     from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
-    ids, episode = random.Random(0), MultiAgentEpisode()
-    for _ in range(EPISODES):
+    ids = random.Random(0)
+    episode = MultiAgentEpisode()
+    for _ in range(_EPISODES):
         episode.id_ = _EpisodeId(f"{ids.getrandbits(128):032x}")
-        with ignored():  # it may read what only an episode that has begun holds
+        with ignored():  # the function may read what only an episode that has begun holds
             if config.policy_mapping_fn(agent, episode) == policy_id:
                 return True
     return False

@@ -5,7 +5,7 @@ RLlib's restore ends by syncing the env runners, and fails where there are none.
 
 from functools import cache
 
-from tune_resume._ray.patches import Function, patch_on_import, patched
+from tune_resume._ray.patches import Function, around, patch_on_import, patched
 from tune_resume._rllib.hints import Algorithm
 
 
@@ -27,14 +27,11 @@ class _NoRunners:
 @cache
 def allow_restores() -> None:
     """Make each offline algorithm in this process able to restore."""
-    patch_on_import("ray.rllib.algorithms:Algorithm.restore_from_path", _without_runners)
+    patch_on_import("ray.rllib.algorithms:Algorithm.restore_from_path", around(_restore))
 
 
-def _without_runners(original: Function) -> Function:
-    def restore_from_path(algorithm: Algorithm, *args: object, **options: object) -> object:
-        if algorithm.env_runner_group is not None:
-            return original(algorithm, *args, **options)
-        with patched(algorithm, "env_runner_group", lambda _: _NoRunners()):
-            return original(algorithm, *args, **options)
-
-    return restore_from_path
+def _restore(original: Function, algorithm: Algorithm, *args: object, **options: object) -> object:
+    if algorithm.env_runner_group is not None:
+        return original(algorithm, *args, **options)
+    with patched(algorithm, "env_runner_group", lambda _: _NoRunners()):
+        return original(algorithm, *args, **options)
