@@ -20,7 +20,7 @@ from tune_resume._common.users_code import attributes_of
 from tune_resume._common.wording import option
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._pickles import portable
-from tune_resume._pickles.likeness import differences
+from tune_resume._pickles.comparison import differences
 from tune_resume._plan.problems import Problem
 from tune_resume._ray import registry, search
 from tune_resume._ray.tuner import TunerFile

@@ -19,13 +19,13 @@ from tune_resume._ray.protocols import Checkpoint, Trial
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.events import CallbacksSaved, SearcherSaved, SnapshotSaved
 from tune_resume._record.lease import Lease
-from tune_resume._run.lazy_trials import StateFileWriter
 from tune_resume._run.marks import TrainableMarks
 from tune_resume._run.realignment import Realignment
 from tune_resume._run.session import Session, Start
 from tune_resume._run.shared_folders import SharedFolders
 from tune_resume._run.signals.handlers import Handlers
 from tune_resume._run.staged_files import StagedFiles
+from tune_resume._run.state_file import StateFileWriter
 from tune_resume._search.state import SearchState
 from tune_resume._secrets import references
 from tune_resume._worker.setup import Setup

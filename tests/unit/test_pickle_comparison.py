@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tune_resume._pickles.likeness import differences
+from tune_resume._pickles.comparison import differences
 from tune_resume._ray.registry import classes_left_alone
 
 pytestmark = pytest.mark.lengthy
