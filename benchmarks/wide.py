@@ -79,7 +79,7 @@ def write_wide_run(experiment: Path, count: int) -> int:
         time.sleep(TUNES_PACE_S if step > count - 500 else 0)  # which decides how old the summary is
         if recorder.is_due or step == count:
             recorder.commit([trial])
-    journal._housekeeper.shutdown()  # without `close`, which a killed driver never reaches
+    journal._packer.shutdown()  # without `close`, which a killed driver never reaches
     return size
 
 

@@ -7,7 +7,7 @@ from ray.tune.experiment import Trial
 from tests import synthetic
 from tune_resume._common.containment import Containment
 from tune_resume._experiment.summary import read_journal
-from tune_resume._integrations.callbacks.past import Past
+from tune_resume._integrations.callbacks.past import EarlierResults
 from tune_resume._integrations.callbacks.states import CallbackStates
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._record.events import CallbacksSaved
@@ -30,8 +30,8 @@ class Attempt:
         self.trials = {trial_id: new_trial(trial_id) for trial_id in ids}
         plans = make_plan(self.experiment, {}, Choices()).trials
         self.called = []
-        controller = SimpleNamespace(callbacks=[callback], stand_in_for_callbacks=self.called.extend)
-        past = Past(self.experiment, plans, Containment())
+        controller = SimpleNamespace(callbacks=[callback], replace_callbacks=self.called.extend)
+        past = EarlierResults(self.experiment, plans, Containment())
         self.states = CallbackStates(controller, self.experiment, past, lambda: True)
         callback.setup()
 

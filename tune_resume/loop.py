@@ -9,7 +9,7 @@ from pyarrow.fs import FileSystem
 from tune_resume._loop.launch import begin
 from tune_resume._loop.request import LoopRequest
 from tune_resume._loop.train_hooks import hooked_algorithm
-from tune_resume._plan.going_back import GoingBack
+from tune_resume._plan.going_back import RewindRequest
 from tune_resume._ray import contract
 from tune_resume._ray.job import refuse_ray_client
 from tune_resume._record.attempt import Carried
@@ -122,7 +122,7 @@ def resume_or_build(
         num_to_keep=num_to_keep,
         metric=metric,
         mode=mode,
-        going_back=GoingBack.of(None, checkpoint, reseed, metric, mode, once=True),
+        going_back=RewindRequest.of(None, checkpoint, reseed, metric, mode, once=True),
         start_from=start_from,
     )
     with contextlib.closing(begin(request)) as session, hooked_algorithm(session) as algorithm:

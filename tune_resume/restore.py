@@ -20,7 +20,7 @@ from tune_resume._common.wording import option
 from tune_resume._environment import variables
 from tune_resume._environment.packages import has_met_other_ray
 from tune_resume._experiment.locate import find_experiment
-from tune_resume._plan.going_back import GoingBack
+from tune_resume._plan.going_back import RewindRequest
 from tune_resume._plan.plan import Choices
 from tune_resume._plan.problems import Allowed
 from tune_resume._ray import space
@@ -32,7 +32,7 @@ from tune_resume._record.record import Record
 from tune_resume._resume.callbacks import Callbacks
 from tune_resume._resume.changes import Changes
 from tune_resume._resume.checks import check_fit
-from tune_resume._resume.configs import Configs
+from tune_resume._resume.configs import TunerConfigs
 from tune_resume._resume.execution import Execution
 from tune_resume._resume.other_ray.first_step import try_first_steps
 from tune_resume._resume.preparation import PreparedResume, prepare
@@ -144,7 +144,7 @@ def request_of(arguments: Mapping[str, Any], script: Script | None = None) -> Re
         trainable = trainable.as_trainable()
     passed = {"trainable": trainable, "param_space": space.as_dict(given.param_space)}
     _check_arguments(given.code, given.registry, **passed)
-    going_back = GoingBack.of(
+    going_back = RewindRequest.of(
         given.trial, given.checkpoint, given.reseed, given.metric, given.mode, once=script is not None
     )
     if (given.metric or given.mode) and not going_back.choice:
@@ -207,7 +207,7 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         self._handlers = users_handlers()
         self._logged_notes: set[str] = set()
         self._results: tune.ResultGrid | None = None
-        self._configs: Configs | None = None
+        self._configs: TunerConfigs | None = None
         self._has_fitted = False
         with collected_rarely(), storage_errors(request.folder), contextlib.ExitStack() as exits:
             refuse_if_running_here(request.folder)
@@ -285,17 +285,17 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         if self._results is not None:
             return self._results
         with contextlib.ExitStack() as exits, storage_errors(self._request.folder):
-            as_it_is = replace(self._request, going_back=GoingBack())
+            as_it_is = replace(self._request, going_back=RewindRequest())
             return results_so_far(prepare(as_it_is, exits, dry=True))
 
-    def _shown_configs(self) -> Configs:
+    def _shown_configs(self) -> TunerConfigs:
         if not self._configs:
             with contextlib.ExitStack() as exits:
                 prepared = self._prepare(exits, dry=True)
-                self._configs = Configs(prepared, Callbacks.load(prepared, RegistryCallback))
+                self._configs = TunerConfigs(prepared, Callbacks.load(prepared, RegistryCallback))
         return self._configs
 
-    def _configs_for(self, prepared: PreparedResume) -> Configs:
+    def _configs_for(self, prepared: PreparedResume) -> TunerConfigs:
         """Return the configs of this `fit()`. Callbacks that the user has seen stay, if still unused."""
         shown = self._configs
         is_first_fit = not self._has_fitted
@@ -304,7 +304,7 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
             callbacks = shown.callbacks
         else:
             callbacks = Callbacks.load(prepared, RegistryCallback)
-        self._configs = shown or Configs(prepared, callbacks)
+        self._configs = shown or TunerConfigs(prepared, callbacks)
         self._configs.show(prepared, callbacks)
         return self._configs
 

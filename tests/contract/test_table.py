@@ -20,7 +20,7 @@ PRIVATE = re.compile(r"_[a-zA-Z]\w*")
 NOT_RAYS = {"_getframe", "_current_frames", "_exit", "_asdict", "_abc_impl", "_frombuffer", "_reconstruct"}
 NOT_RAYS |= {"_vendor", "_marker", "_spaces", "_pickle", "_type"}
 NOT_RAYS |= {"_abc_", "_cached_spec", "_space", "_queue", "_thread", "_step", "_strip_protocol"}
-NOT_RAYS |= {"_base"}
+NOT_RAYS |= {"_base", "_make", "_replace"}
 NOT_RAYS |= {"_ray_trace_ctx", "_hostname", "_node_ip", "_pid", "_time_total_s"}  # no members of anything
 
 
@@ -28,7 +28,9 @@ NOT_RAYS |= {"_ray_trace_ctx", "_hostname", "_node_ip", "_pid", "_time_total_s"}
 def test_this_ray_has_every_name_that_a_feature_needs(feature):
     names = [name for name in contract.table() if name.feature == feature and name.is_expected()]
     faults = [fault for name in names if (fault := name.fault())]
-    assert not faults, f"With Ray {ray.__version__}: {names[0].loss}. docs/architecture.md says what to do."
+    assert not faults, (
+        f"With Ray {ray.__version__}: {names[0].loss}. docs/dev/architecture.md says what to do."
+    )
     assert not ray.is_initialized()
 
 

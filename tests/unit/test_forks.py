@@ -19,7 +19,7 @@ from tests.synthetic import ended, failed, point, row, run, write
 from tune_resume import DamagedRecord, ResumeError, fork, policy_ids
 from tune_resume._experiment.reading import read_experiment
 from tune_resume._fork.contents import Copier
-from tune_resume._plan.going_back import GoingBack
+from tune_resume._plan.going_back import RewindRequest
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._record.folder import Folder
 
@@ -66,7 +66,7 @@ def listed(path, trial):
 def went_back(path, **choice):
     experiment = read_experiment(Folder.at(path))
     files = experiment.folder.sizes()
-    wish = GoingBack.of(
+    wish = RewindRequest.of(
         **{"trial": "a", "reseed": False, "metric": None, "mode": None, "once": False} | choice
     )
     return experiment, wish.take(experiment, has_changes=False), files

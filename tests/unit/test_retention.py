@@ -18,7 +18,7 @@ from tune_resume._checkpoints.names import PIECES, folder_name
 from tune_resume._checkpoints.retention import TrialPieces, make_room
 from tune_resume._checkpoints.state_files import MANIFEST, STATE, Manifest, write_manifest
 from tune_resume._experiment.reading import read_experiment
-from tune_resume._plan.going_back import GoingBack
+from tune_resume._plan.going_back import RewindRequest
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._record.folder import Folder
 from tune_resume._state.baseline import Baseline
@@ -220,7 +220,7 @@ def recorded(tmp_path):
 def notes_of(folder, going_back=None):
     known = read_experiment(folder)
     if going_back:
-        GoingBack.of("a", going_back, False, None, None, False).take(known, has_changes=False)
+        RewindRequest.of("a", going_back, False, None, None, False).take(known, has_changes=False)
     plan = make_plan(known, folder.sizes(), Choices(), ReadingInspection(folder, known.checksums))
     return plan.trials[0].point.iteration, " ".join(plan.notes)
 

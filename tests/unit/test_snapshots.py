@@ -490,7 +490,7 @@ class Walk(gymnasium.Env):
         return self.database.execute("select sum(size) from steps").fetchone()[0], 0.0, False, False, {}
 
 
-def keeper_of(env, pid=1):
+def env_state_of(env, pid=1):
     env.pid = pid
     baseline = baseline_of(env)
     baseline.identity = {"pid": {str(pid)}}
@@ -499,18 +499,18 @@ def keeper_of(env, pid=1):
 
 @pytest.mark.parametrize("episodes", [1, 3])
 def test_an_env_with_a_handle_is_played_to_the_same_point(episodes):
-    old, new = keeper_of(Walk()), keeper_of(Walk(), pid=2)
+    old, new = env_state_of(Walk()), env_state_of(Walk(), pid=2)
     for _ in range(episodes):
         old.env.reset(), old.env.step(1), old.env.step(5)
     saved, note = old.save({("root", "database"): "it does not pickle"})
-    new.go_to_moment(pickle.loads(pickle.dumps(saved)))
+    new.replay_episode(pickle.loads(pickle.dumps(saved)))
     assert new.env.step(2) == old.env.step(2) and new.env.pid == 2
     assert "database cannot be saved" in note
 
 
 def test_an_env_that_needs_no_replay_is_left_alone_and_a_copy_steps_itself():
     env = gymnasium.make("CartPole-v1").unwrapped
-    keeper_of(env)
+    env_state_of(env)
     twin = copy.deepcopy(env)
     twin.reset()
     assert env.state is None and twin.state is not None

@@ -10,7 +10,8 @@ import scipy.sparse
 
 from tune_resume._state import chunks
 from tune_resume._state.in_files import DeduplicatingWriter
-from tune_resume._trainables.state import OWN, TrainingState
+from tune_resume._trainables.saving import OWN
+from tune_resume._trainables.state import TrainingState
 
 
 @pytest.fixture(autouse=True)

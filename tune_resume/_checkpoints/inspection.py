@@ -18,7 +18,7 @@ from tune_resume._checkpoints.state_files import (
 )
 from tune_resume._record.events import Point
 from tune_resume._record.folder import Folder
-from tune_resume._record.outages import patiently
+from tune_resume._record.outages import with_retries
 from tune_resume.errors import DamagedRecord
 
 # A file of these formats never begins with nothing but zeros.
@@ -80,9 +80,11 @@ class ReadingInspection(Inspection):
 
     def given_up(self, checkpoint: str) -> list[str]:
         folder = self._experiment / checkpoint
-        if not patiently(folder, lambda: has_given_up(folder)):
+        if not with_retries(folder, lambda: has_given_up(folder)):
             return []
-        return patiently(folder, lambda: manifest_of(folder)).large or ["its replay buffer and large values"]
+        return with_retries(folder, lambda: manifest_of(folder)).large or [
+            "its replay buffer and large values"
+        ]
 
     def is_tunes_events(self, path: str) -> bool:
         return b"ray/tune/" in self._experiment.head(path, 1 << 16)
@@ -97,16 +99,16 @@ class ReadingInspection(Inspection):
         folder = self._experiment / checkpoint
         checksum = self._checksums.get(checkpoint, {}).get(name)
         if checksum is not None:
-            return patiently(folder / name, lambda: folder.checksum(name)) != checksum
+            return with_retries(folder / name, lambda: folder.checksum(name)) != checksum
         if not name.endswith(_STRUCTURED):
             return False
         # Without a checksum, only what a power cut leaves can be told.
-        return set(patiently(folder / name, lambda: folder.head(name, 4096))) == {0}
+        return set(with_retries(folder / name, lambda: folder.head(name, 4096))) == {0}
 
     def _first_lost_piece(self, point: Point) -> str | None:
         checkpoint = str(point.checkpoint)
         try:
-            pieces = patiently(
+            pieces = with_retries(
                 self._experiment / checkpoint, lambda: self._pieces_of(checkpoint, point.files)
             )
         except DamagedRecord:  # without a checksum, only reading it shows that

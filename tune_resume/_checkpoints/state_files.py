@@ -21,7 +21,7 @@ from tune_resume._checkpoints.names import (
 )
 from tune_resume._common.nested import from_known_fields
 from tune_resume._record.folder import Folder, malformed_as_damage
-from tune_resume._record.outages import patiently
+from tune_resume._record.outages import with_retries
 
 STATE = "tune_resume_state.pkl"
 MANIFEST = "tune_resume_state.json"
@@ -79,7 +79,7 @@ def manifest_beside(trial: Folder, index: int) -> Manifest:
 
     Unlike `read_manifest`, this waits for a failing storage, and takes a torn manifest for an empty one.
     """
-    data = patiently(trial / PIECES, lambda: (trial / PIECES).read(manifest_piece(index)))
+    data = with_retries(trial / PIECES, lambda: (trial / PIECES).read(manifest_piece(index)))
     with contextlib.suppress(ValueError, TypeError):
         return from_known_fields(Manifest, json.loads(data or ""))
     return Manifest()
@@ -88,7 +88,7 @@ def manifest_beside(trial: Folder, index: int) -> Manifest:
 def write_manifest_beside(trial: Folder, index: int, manifest: Manifest) -> None:
     """Write the manifest of a checkpoint whose folder is the user's own, among the trial's pieces."""
     data = json.dumps(asdict(manifest)).encode()
-    patiently(trial / PIECES, lambda: (trial / PIECES).write(manifest_piece(index), data))
+    with_retries(trial / PIECES, lambda: (trial / PIECES).write(manifest_piece(index), data))
 
 
 def write_manifest(checkpoint: Path, manifest: Manifest) -> None:
@@ -115,7 +115,7 @@ def read_piece(trial: Folder, name: str) -> bytes | None:
             raise OSError("its listing does not confirm what it gave")
         return None
 
-    return patiently(pieces / name, read)
+    return with_retries(pieces / name, read)
 
 
 def _is_intact(name: str, data: bytes) -> bool:

@@ -19,7 +19,7 @@ from tune_resume._record.record import Record
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedCheckpoint:
     """A complete checkpoint."""
 
     path: str  # relative to the experiment
@@ -34,7 +34,7 @@ class TrialEntry:
     id: str
     folder: str
     last_result: Mapping[str, Any]
-    checkpoints: list[Saved]  # oldest first
+    checkpoints: list[SavedCheckpoint]  # oldest first
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,9 @@ class Catalog:
         trials = []
         for trial in experiment.in_order():
             points = (point for point in trial.points if is_complete(point, files))
-            complete = [Saved(str(point.checkpoint), trial.row_at(point).values, point) for point in points]
+            complete = [
+                SavedCheckpoint(str(point.checkpoint), trial.row_at(point).values, point) for point in points
+            ]
             trials.append(TrialEntry(trial.id, trial.folder, trial.last_row.values, complete))
         mode = experiment.latest.run.mode if experiment.latest else None
         return cls(experiment.folder, trials, experiment.metric, mode or None)
@@ -91,5 +93,7 @@ def trial_from_files(trial: Folder) -> TrialEntry:
         metrics |= dict(enumerate(rows))
     elif indexes and last.get("done"):
         metrics.setdefault(indexes[-1], last)
-    saved = [Saved(f"{trial.name}/{folder_name(index)}", metrics.get(index, {})) for index in indexes]
+    saved = [
+        SavedCheckpoint(f"{trial.name}/{folder_name(index)}", metrics.get(index, {})) for index in indexes
+    ]
     return TrialEntry(str(last.get("trial_id", trial.name)), trial.name, last, saved)

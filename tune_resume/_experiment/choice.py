@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from tune_resume._common.nested import flattened
 from tune_resume._common.wording import listed, option, spelled
-from tune_resume._experiment.catalog import Catalog, Saved, TrialEntry
+from tune_resume._experiment.catalog import Catalog, SavedCheckpoint, TrialEntry
 from tune_resume.errors import ResumeError, did_you_mean
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class CheckpointChoice:
         )
         raise ResumeError(listed(text, [f"{trial.id}  {trial.folder}" for trial in trials]))
 
-    def checkpoint_in(self, catalog: Catalog) -> tuple[TrialEntry, Saved]:
+    def checkpoint_in(self, catalog: Catalog) -> tuple[TrialEntry, SavedCheckpoint]:
         """Return the chosen trial and checkpoint, or raise a `ResumeError` that lists those which exist."""
         trial = self.trial_in(catalog)
         if not trial.checkpoints:

@@ -44,7 +44,7 @@ class Experiment:
     caught_up: list[events.Event] = field(default_factory=list)  # what only the trials' folders knew
     notes_on_files: list[str] = field(default_factory=list)  # for the user, about `caught_up`
 
-    def take_in(self, journal: JournalReader, last_attempt: int) -> None:
+    def apply_entries(self, journal: JournalReader, last_attempt: int) -> None:
         """Add the entries that follow, up to the end of an attempt. A baseline replaces all before it."""
         new = [
             attempt for attempt in self.record.attempts if self.last_attempt < attempt.number <= last_attempt
@@ -108,7 +108,7 @@ class Experiment:
         return self.record.latest if self.record.attempts else None
 
     @property
-    def unacted(self) -> Attempt:
+    def unapplied_attempt(self) -> Attempt:
         """The last attempt if it was killed before it could act on its changes, or else an empty one."""
         last = self.latest
         return last if last and self.last_entry < last.first_entry else Attempt()

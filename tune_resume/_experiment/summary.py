@@ -47,7 +47,7 @@ def read_journal(record: Record, *, verify: bool = False) -> Experiment:
     With `verify`, a summary on a disk counts only if the files behind it still have their checksums.
     """
     experiment, _ = _newest(record, verify)
-    experiment.take_in(JournalReader(record, after=experiment.last_entry), record.latest.number)
+    experiment.apply_entries(JournalReader(record, after=experiment.last_entry), record.latest.number)
     return experiment
 
 
@@ -64,7 +64,7 @@ def summarize(record: Record, up_to: int) -> float:
             reading_started = time.thread_time()
             journal = JournalReader(record, after=experiment.last_entry, up_to=up_to)
             begun = [attempt.number for attempt in record.attempts if attempt.first_entry <= up_to]
-            experiment.take_in(journal, max(begun))
+            experiment.apply_entries(journal, max(begun))
             started += time.thread_time() - reading_started
 
             name = f"{experiment.last_entry:09d}.summary"

@@ -25,7 +25,7 @@ def enter(
     """Follow a framework's loop, with the variables of the functions around it and some of its callbacks."""
     from tune_resume._state.variables import is_users
     from tune_resume._trainables.frames import FrameVariables, users_frames
-    from tune_resume._trainables.state import OWN
+    from tune_resume._trainables.saving import OWN
 
     hooks = function_hooks.installed[0]
     running = hooks.trial or hooks.worker

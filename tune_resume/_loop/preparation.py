@@ -10,7 +10,7 @@ from tune_resume._experiment.reading import read_experiment
 from tune_resume._experiment.tune_state import is_state_file
 from tune_resume._loop.request import LoopRequest
 from tune_resume._loop.settings import Settings, refuse_fixed
-from tune_resume._plan.going_back import WentBack
+from tune_resume._plan.going_back import RewindResult
 from tune_resume._plan.plan import Choices, Plan, TrialPlan, plan_resume
 from tune_resume._plan.problems import problems_of, warnings_among
 from tune_resume._record.attempt import Attempt
@@ -31,7 +31,7 @@ class PreparedLoop:
     experiment: Experiment
     settings: Settings
     changed: dict[str, Change]  # the settings that differ from the checkpoint's, by their paths
-    went_back: WentBack
+    went_back: RewindResult
     plan: Plan
     starting_point: Folder | None  # a checkpoint from elsewhere, while the loop has none of its own
     notes: list[str]  # for the user

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from tune_resume._plan.going_back import GoingBack
+from tune_resume._plan.going_back import RewindRequest
 from tune_resume._record.attempt import Options
 from tune_resume._record.folder import Folder
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
@@ -26,7 +26,7 @@ class LoopRequest:
     num_to_keep: int | None
     metric: str | None
     mode: str | None
-    going_back: GoingBack
+    going_back: RewindRequest
     start_from: str | os.PathLike[str] | None
 
     @property

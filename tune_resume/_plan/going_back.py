@@ -15,7 +15,7 @@ from tune_resume.errors import DamagedRecord, ResumeError
 
 
 @dataclass(frozen=True)
-class WentBack:
+class RewindResult:
     """What going back has done to an experiment in memory, for the next attempt to record."""
 
     rewind: Rewind = field(default_factory=Rewind)
@@ -26,7 +26,7 @@ class WentBack:
 
 
 @dataclass(frozen=True)
-class GoingBack:
+class RewindRequest:
     """A request to go back. `once` is for a script that runs again, with its request, at every requeue."""
 
     choice: CheckpointChoice | None = None
@@ -42,7 +42,7 @@ class GoingBack:
         metric: str | None,
         mode: str | None,
         once: bool,
-    ) -> "GoingBack":
+    ) -> "RewindRequest":
         """Check the caller's arguments. Without any of the first three, nothing goes back."""
         if reseed not in (True, False):
             raise ResumeError(f"reseed={reseed!r} is neither True nor False. Pass one of those.")
@@ -50,11 +50,11 @@ class GoingBack:
         is_asked = trial is not None or checkpoint is not None or reseed
         return cls(choice if is_asked else None, bool(reseed), once)
 
-    def take(self, experiment: Experiment, has_changes: bool) -> WentBack:
+    def take(self, experiment: Experiment, has_changes: bool) -> RewindResult:
         """Rewind the chosen trial in memory. `has_changes` says whether its config or code are new."""
         choice = self.choice
         if not choice:
-            return WentBack()
+            return RewindResult()
         asked = f"trial={choice.trial} checkpoint={choice.checkpoint}"
         if "best" in asked:
             asked += f" {choice.mode}={choice.metric}"
@@ -67,7 +67,7 @@ class GoingBack:
                 "This script has gone back already, so it goes on from the newest checkpoint. "
                 "To go back in the same way again, start it once without asking for that."
             )
-            return WentBack(asked=asked, notes=(note,))
+            return RewindResult(asked=asked, notes=(note,))
         if self.reseed and last.options["state"] == "off":
             raise ResumeError(
                 f'{option("reseed", True)} has nothing to replace, as state="off" carries no '
@@ -81,7 +81,7 @@ class GoingBack:
         note = self._note(trial, point, has_changes)
         reopens = () if trial.ends_at(point) else (trial.id,)
         experiment.go_back(rewind)
-        return WentBack(rewind, asked, reopens, changes, (note,))
+        return RewindResult(rewind, asked, reopens, changes, (note,))
 
     def _note(self, trial: TrialState, point: Point, has_changes: bool) -> str:
         if trial.ends_at(point):

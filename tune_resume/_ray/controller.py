@@ -98,7 +98,7 @@ class Controller:
     def wrap_scheduler(self, wrapper: TrialScheduler) -> None:
         patch(self.tunes, "_scheduler_alg", lambda _: wrapper)
 
-    def stand_in_for_callbacks(self, stand_ins: list[Callback]) -> None:
+    def replace_callbacks(self, stand_ins: list[Callback]) -> None:
         """Have Tune call `stand_ins`. `callbacks` stays as it is, since that list is also the user's."""
         patch(self.tunes._callbacks, "_callbacks", lambda _: stand_ins)
 

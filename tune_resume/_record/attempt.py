@@ -1,6 +1,6 @@
 """An attempt describes one launch or resume. Each is complete, so a resume needs only the newest.
 
-The names of the fields are the keys of the stored JSON. `docs/record.md` describes them.
+The names of the fields are the keys of the stored JSON. `docs/dev/record.md` describes them.
 """
 
 from __future__ import annotations

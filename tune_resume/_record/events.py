@@ -1,4 +1,4 @@
-"""The events that the journal holds. `docs/record.md` describes each.
+"""The events that the journal holds. `docs/dev/record.md` describes each.
 
 An event is stored as a JSON object whose keys are the names of its fields, so those names must not change.
 """

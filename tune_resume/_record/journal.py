@@ -85,7 +85,7 @@ class JournalWriter:
         self._summary_at = 0.0
         self._sender = ThreadPoolExecutor(1, "tune_resume-journal")
         self._sends: list[Future[None]] = []
-        self._housekeeper = ThreadPoolExecutor(1, "tune_resume-packing")
+        self._packer = ThreadPoolExecutor(1, "tune_resume-packing")
 
     @property
     def has_uncommitted(self) -> bool:
@@ -163,7 +163,7 @@ class JournalWriter:
 
     def summarize_earlier_attempts(self) -> None:
         """Write the summary of the entries before this attempt, in the background."""
-        self._housekeeper.submit(self._summarize, self._record.latest.first_entry - 1)
+        self._packer.submit(self._summarize, self._record.latest.first_entry - 1)
 
     def close(self) -> None:
         """Store, pack and summarize the committed entries, unless another driver has taken over."""
@@ -172,7 +172,7 @@ class JournalWriter:
             self._send()
             if self._unpacked and not self._unsent:
                 self._pack()
-        self._housekeeper.shutdown()
+        self._packer.shutdown()
         if self._may_write():
             self._summarize_packs()
 
@@ -202,7 +202,7 @@ class JournalWriter:
                 kept = self._snapshots[kind]
                 kept.append(name)
                 while len(kept) > 2:
-                    self._housekeeper.submit(self._record.snapshots.delete, kept.pop(0))
+                    self._packer.submit(self._record.snapshots.delete, kept.pop(0))
             if len(self._unpacked) >= PACK_ENTRIES or sum(map(len, self._unpacked)) >= PACK_BYTES:
                 self._pack()
             return True
@@ -256,7 +256,7 @@ class JournalWriter:
             if time.monotonic() >= self._summary_at:
                 self._summarize_packs()
 
-        self._housekeeper.submit(replace_loose_files)
+        self._packer.submit(replace_loose_files)
 
     def _summarize_packs(self) -> None:
         if self._packed > self._summarized:

@@ -40,7 +40,7 @@ def contained_unless_passing(loss: str) -> Iterator[None]:
             raise
 
 
-def patiently(place: object, request: Callable[[], T]) -> T:
+def with_retries(place: object, request: Callable[[], T]) -> T:
     """Repeat a request about `place` until it works, or raise `StorageOutage` after `MOST_SECONDS`."""
     deadline = time.monotonic() + MOST_SECONDS
     pause_s = _FIRST_PAUSE_S

@@ -1,4 +1,4 @@
-"""`Record` owns the names of the record's files and folders. `docs/record.md` describes the layout."""
+"""`Record` owns the names of the record's files and folders. `docs/dev/record.md` describes the layout."""
 
 from __future__ import annotations
 

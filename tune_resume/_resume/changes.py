@@ -85,7 +85,7 @@ class Changes:
         ids = {trial.id for trial in trials}
         if self.stop is not None:
             ids -= stopped_by(self.stop, experiment)
-        return ids.union(experiment.unacted.requested.reopens)
+        return ids.union(experiment.unapplied_attempt.requested.reopens)
 
     def notes_on_returned(self, experiment: Experiment, reopened: Collection[str]) -> list[str]:
         """Name the trials that have returned under another config, and stay finished."""
@@ -126,7 +126,7 @@ class Changes:
 
     def reopens_search(self, experiment: Experiment) -> bool:
         """Tell whether a search that a budget or a rule has ended may make trials again."""
-        return self._lifts(experiment.closed) or experiment.unacted.requested.reopens_search
+        return self._lifts(experiment.closed) or experiment.unapplied_attempt.requested.reopens_search
 
     def _lifts(self, reason: str | None) -> bool:
         """Tell whether the budget or the rule is replaced that was the `reason` for an end."""

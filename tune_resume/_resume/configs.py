@@ -25,7 +25,7 @@ _TUNE_FIELDS = (
 )
 
 
-class Configs:
+class TunerConfigs:
     """The `RunConfig` and the `TuneConfig` of a resume. They stay the same objects as it runs."""
 
     def __init__(self, prepared: PreparedResume, callbacks: Callbacks) -> None:

@@ -122,7 +122,7 @@ class Execution:
         if limit := prepared.arguments.settings.max_concurrent_trials:
             live = {trial.id for trial in experiment.trials.values() if not trial.told}
             search.set_concurrency(controller.search_alg, limit, live)
-        self.show_search(controller.search_alg, session.search_state.tap.scheduler)
+        self.show_search(controller.search_alg, session.search_state.scheduler_proxy.scheduler)
         controller.tunes.update_max_pending_trials()
         session.state_file_writer.begin(
             list(trials.values()), partial(session.replace_tunes_state, self.callbacks.tuner_file)

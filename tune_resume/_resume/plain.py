@@ -154,7 +154,7 @@ def _restore(launch: Launch, prepared: _Prepared, lease: Lease) -> None:
     # The script may look at its own searcher and scheduler afterwards, so those get the restored states.
     if given_searcher is not None:
         controller.search_alg.searcher = search.with_state_of(controller.search_alg.searcher, given_searcher)
-    proxy = session.search_state.tap
+    proxy = session.search_state.scheduler_proxy
     proxy.scheduler = search.with_state_of(proxy.scheduler, given_scheduler)
     session.state_file_writer.begin(list(trials.values()), lambda: session.replace_tunes_state(None))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tune_resume._integrations.callbacks.keys import keys_of
-from tune_resume._plan.going_back import GoingBack
+from tune_resume._plan.going_back import RewindRequest
 from tune_resume._plan.plan import Choices
 from tune_resume._plan.problems import Allowed
 from tune_resume._record.folder import Folder
@@ -37,7 +37,7 @@ class Request:
     bundle: Bundle  # registrations that win over the recorded ones
     passed: Mapping[str, object]  # `trainable` and `param_space`, which must be this experiment's
     script: Script | None = None  # if the caller is `resume_or_start`
-    going_back: GoingBack = field(default_factory=GoingBack)
+    going_back: RewindRequest = field(default_factory=RewindRequest)
     allowed: Allowed = field(default_factory=Allowed)
     save_within_s: dict[str, float] = field(default_factory=dict)  # if any, in place of the recorded
     launch: int | None = None  # by default the one that ran last

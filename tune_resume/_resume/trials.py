@@ -51,11 +51,11 @@ def restore_trials(session: TuneSession, concluded: Collection[str], changes: Ch
     """
     search_alg = session.call.controller.search_alg
     plans = session.start.plans
-    session.search_state.tap.is_deaf = True
+    session.search_state.scheduler_proxy.hides_new_trials = True
     restored = {
         plan.trial.id: _add_trial(session, plan, changes) for plan in counted("Restoring the trials", plans)
     }
-    session.search_state.tap.is_deaf = False
+    session.search_state.scheduler_proxy.hides_new_trials = False
 
     lost = _advance_grid(search_alg, plans)
     _advance_functions(session, restored.values())

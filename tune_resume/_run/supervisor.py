@@ -223,7 +223,7 @@ class Supervisor:
         is_row = RETURNED not in result
         was_done = result.get("done")
         had_tag = "experiment_tag" in result
-        scheduler = self._session.search_state.tap
+        scheduler = self._session.search_state.scheduler_proxy
         scheduler.was_asked = False
         with self._session.contained("The history of a trial that keeps its own state may be wrong"):
             self._session.realignment.see_result(trial, result)

@@ -9,7 +9,7 @@ from tune_resume._code.output.driver import keeping_output
 from tune_resume._common.nested import flattened, merged
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.tune_state import misleading_state
-from tune_resume._integrations.callbacks.past import Past
+from tune_resume._integrations.callbacks.past import EarlierResults
 from tune_resume._integrations.callbacks.states import CallbackStates
 from tune_resume._logs.files import LogMarker
 from tune_resume._pickles.configs import ConfigPickler
@@ -47,7 +47,7 @@ class TuneSession(Session):
         super().__init__(experiment, lease, handlers, start, self.configs.dumps, self.search_state)
         self._exits.callback(self._say_how_to_go_on)
 
-        past = Past(experiment, start.plans, self.contained)
+        past = EarlierResults(experiment, start.plans, self.contained)
         self.callbacks = CallbackStates(controller, experiment, past, self._is_cut_short)
         self.recorder.keep_snapshots(SearcherSaved, self.search_state.whole_searcher, "The searcher's trials")
         self.recorder.keep_snapshots(
@@ -128,7 +128,7 @@ class TuneSession(Session):
     def _checkpoints_in_use(self) -> list[Checkpoint]:
         live = self.call.controller.tunes.get_live_trials()
         latest = [trial.checkpoint for trial in live if trial.checkpoint]
-        return [*latest, *schedulers.checkpoints_to_clone(self.search_state.tap.scheduler)]
+        return [*latest, *schedulers.checkpoints_to_clone(self.search_state.scheduler_proxy.scheduler)]
 
     def _is_cut_short(self) -> bool:
         return self.call.interrupt.is_set() or self.call.controller.is_failing_fast

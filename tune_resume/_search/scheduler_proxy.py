@@ -19,7 +19,9 @@ class SchedulerProxy:
     def __init__(self, scheduler: TrialScheduler) -> None:
         self.scheduler = scheduler
         self.was_asked = False  # about a result, since this was last reset
-        self.is_deaf = False  # hides added trials while a resume puts back those that the scheduler may know
+        self.hides_new_trials = (
+            False  # hides added trials while a resume puts back those that the scheduler may know
+        )
         self._requests: dict[Trial, PlacementGroupFactory] = {}  # what each trial itself has asked for
 
     def __getattr__(self, name: str) -> object:
@@ -27,7 +29,7 @@ class SchedulerProxy:
 
     def on_trial_add(self, controller: object, trial: Trial) -> None:
         self._requests[trial] = trial.placement_group_factory
-        if not self.is_deaf:
+        if not self.hides_new_trials:
             self.scheduler.on_trial_add(controller, trial)
 
     def on_trial_result(self, controller: object, trial: Trial, result: object) -> object:

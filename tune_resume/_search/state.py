@@ -42,8 +42,8 @@ class SearchState:
         self._controller = controller
         self._record = record
         self._search = controller.search_alg
-        self.tap = SchedulerProxy(controller.tunes.scheduler_alg)
-        controller.wrap_scheduler(self.tap)
+        self.scheduler_proxy = SchedulerProxy(controller.tunes.scheduler_alg)
+        controller.wrap_scheduler(self.scheduler_proxy)
         self._unpicklable = set(record.latest.unrecorded)
         self._warnings = Containment()
         self._has_suggested = False
@@ -53,7 +53,7 @@ class SearchState:
     @property
     def needs_snapshots(self) -> bool:
         """Whether the scheduler has memory that only a snapshot can restore."""
-        return type(self.tap.scheduler) not in _REPLAYED and "scheduler" not in self._unpicklable
+        return type(self.scheduler_proxy.scheduler) not in _REPLAYED and "scheduler" not in self._unpicklable
 
     def note_suggestion(self, trial: Trial) -> None:
         self._has_suggested = True
@@ -65,7 +65,7 @@ class SearchState:
         self._calls.start_from("")
 
     def bracket_of(self, trial: Trial) -> int | None:
-        return schedulers.bracket_of(self.tap.scheduler, trial.trial_id)
+        return schedulers.bracket_of(self.scheduler_proxy.scheduler, trial.trial_id)
 
     def whole_searcher(self) -> bytes | None:
         """Return a pickle of a searcher whose snapshots only list its calls, if a new one is due."""
@@ -88,8 +88,8 @@ class SearchState:
         elif search.suggests(self._search):
             members["searcher"] = self._search.searcher
         if self.needs_snapshots:
-            members["scheduler"] = self.tap.scheduler
-            members["allocations"] = self.tap.allocations()
+            members["scheduler"] = self.scheduler_proxy.scheduler
+            members["allocations"] = self.scheduler_proxy.allocations()
 
         pickles = {}
         for name, member in members.items():
@@ -126,7 +126,7 @@ class SearchState:
 
         # An older snapshot could keep trials paused for ever, or repeat random draws.
         newest = snapshots[0][1] if snapshots and snapshots[0][0] == experiment.snapshots[-1][0] else {}
-        if type(self.tap.scheduler) in _REPLAYED:
+        if type(self.scheduler_proxy.scheduler) in _REPLAYED:
             self._replay_scheduler(known, trials)
         else:
             saved = self._load(newest, "scheduler", trials)
@@ -134,7 +134,9 @@ class SearchState:
                 schedulers.forget_base_resources(saved)
             self._restore_scheduler(saved, trials, reopened)
             if not has_new_resources:
-                self.tap.restore_allocations(self._load(newest, "allocations", trials) or {}, trials)
+                self.scheduler_proxy.restore_allocations(
+                    self._load(newest, "allocations", trials) or {}, trials
+                )
             if saved is not None:
                 self._conclude([trial for trial in known if trial.ended > snapshots[0][0]], trials)
 
@@ -239,7 +241,7 @@ class SearchState:
 
     def _replay_scheduler(self, known: list[TrialState], trials: Mapping[str, Trial]) -> None:
         """Show a new scheduler the trials, their results and their ends, in the order of the journal."""
-        scheduler = self.tap.scheduler
+        scheduler = self.scheduler_proxy.scheduler
         if type(scheduler) is FIFOScheduler:
             return
         controller = self._controller.for_scheduler()
@@ -268,7 +270,7 @@ class SearchState:
     ) -> None:
         """Put the `saved` scheduler in place, if any, and add the trials that the scheduler lacks."""
         if saved is not None:
-            self.tap.scheduler = saved
+            self.scheduler_proxy.scheduler = saved
             new = [
                 trial
                 for trial in trials.values()
@@ -277,19 +279,19 @@ class SearchState:
             ]
         else:
             if any(trial.run_metadata.last_result for trial in trials.values()):
-                name = type(self.tap.scheduler).__name__
+                name = type(self.scheduler_proxy.scheduler).__name__
                 logger.warning("The scheduler %s starts without its memory: none was saved.", name)
-            waits_for_all = isinstance(self.tap.scheduler, HyperBandScheduler)
+            waits_for_all = isinstance(self.scheduler_proxy.scheduler, HyperBandScheduler)
             new = [trial for trial in trials.values() if not (waits_for_all and trial.is_finished())]
 
         for trial in new:
             if trial.status == PAUSED:
                 self._controller.set_status(trial, PENDING)
-            self.tap.scheduler.on_trial_add(self._controller.for_scheduler(), trial)
+            self.scheduler_proxy.scheduler.on_trial_add(self._controller.for_scheduler(), trial)
 
     def _conclude(self, ended: list[TrialState], trials: Mapping[str, Trial]) -> None:
         """Tell the scheduler of the trials that have ended since its snapshot."""
-        scheduler = self.tap.scheduler
+        scheduler = self.scheduler_proxy.scheduler
         controller = self._controller.for_scheduler()
         for trial in ended:
             if trial.has_finished and trial.was_concluded:

@@ -64,7 +64,7 @@ class StopKeys:
         stopper = self._controller.stopper
         return (
             issubclass(trial.get_trainable_cls(), FunctionTrainable)
-            or type(self._search.tap.scheduler) is not FIFOScheduler
+            or type(self._search.scheduler_proxy.scheduler) is not FIFOScheduler
             or bool(stoppers.rules_in(stopper))
             or stoppers.budget_left_s(stopper) is not None
         )

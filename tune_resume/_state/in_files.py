@@ -17,7 +17,7 @@ import numpy
 import xxhash
 
 from tune_resume._record.folder import Folder
-from tune_resume._record.outages import patiently
+from tune_resume._record.outages import with_retries
 from tune_resume._state.chunks import LARGE, Chunks, ChunkWriter, LostPiece, Part, Stored, digests_in, size_of
 from tune_resume._state.snapshot import Snapshot
 
@@ -181,7 +181,7 @@ class ChunksWithFiles(collections.ChainMap[bytes, Any]):
         if not isinstance(found, Place):
             return found
         file = self._checkpoint / found.file
-        data = patiently(file, lambda: self._read(found))
+        data = with_retries(file, lambda: self._read(found))
         if xxhash.xxh3_128_digest(data) != digest:
             raise LostPiece(f"{file} has changed since it was saved")
         return data

@@ -16,7 +16,7 @@ from tune_resume._checkpoints import state_files
 from tune_resume._checkpoints.names import PIECES, piece_name
 from tune_resume._common.containment import ignored
 from tune_resume._record.folder import Folder
-from tune_resume._record.outages import PASSING, StorageOutage, patiently
+from tune_resume._record.outages import PASSING, StorageOutage, with_retries
 from tune_resume._state.chunks import ChunkWriter, LostPiece
 
 PIECE_SIZE = 4 << 20  # before compression; it bounds the memory that a save takes
@@ -56,7 +56,7 @@ def read_piece(trial: Folder, name: str) -> bytes:
 
 def write_piece(trial: Folder, name: str, data: bytes) -> None:
     """Store a piece, with retries, since a checkpoint without it could displace the last whole one."""
-    patiently(trial / PIECES / name, lambda: (trial / PIECES).write(name, data))
+    with_retries(trial / PIECES / name, lambda: (trial / PIECES).write(name, data))
 
 
 class PieceWriter:
@@ -187,7 +187,7 @@ def _reusable_part_of(earlier: Index, trial: Folder) -> Index:
     """
     if not earlier:
         return {}
-    present = set(patiently(trial / PIECES, (trial / PIECES).names))
+    present = set(with_retries(trial / PIECES, (trial / PIECES).names))
     index = {
         name: packing
         for name, packing in earlier.items()

@@ -17,7 +17,7 @@ from tune_resume._record.folder import Folder
 from tune_resume._record.outages import contained_unless_passing
 from tune_resume._trainables.class_trial import ClassTrial
 from tune_resume._trainables.options import NOT_RESTORED, NOT_SAVED, Options, checkpoint_topic
-from tune_resume._trainables.saving import OWN, Given, Home
+from tune_resume._trainables.saving import OWN, GivenCheckpoint, PieceLocation
 from tune_resume._trainables.state import TrainingState
 from tune_resume._trainables.training import Training
 from tune_resume._worker import uploads
@@ -80,7 +80,7 @@ class AttributesTrial(ClassTrial):
         if not training.given or training.given.checkpoint != checkpoint:
             training.given = None
             with contained_unless_passing(NOT_RESTORED):
-                training.given = Given.read(checkpoint)
+                training.given = GivenCheckpoint.read(checkpoint)
 
         given = training.given
         if given and self._owns_checkpoint:
@@ -110,7 +110,7 @@ class AttributesTrial(ClassTrial):
         experiment = Folder.at(*trainables.experiment_of(storage))
         with contained_unless_passing(NOT_RESTORED):
             if checkpoint := self._kv.get(checkpoint_topic(training.name)):
-                training.given = Given.read(experiment / checkpoint)
+                training.given = GivenCheckpoint.read(experiment / checkpoint)
         training.begin(experiment / self._options.starts, threading.current_thread())
         return training
 
@@ -129,13 +129,15 @@ class AttributesTrial(ClassTrial):
     def _write_checkpoint(self, folder: str) -> None:
         place, number = trainables.next_checkpoint(self._storage)
         attributes = list(vars(self._trainable).items())
-        self._training.store.write_checkpoint(Path(folder), Home(Folder.at(*place), number), None, attributes)
+        self._training.store.write_checkpoint(
+            Path(folder), PieceLocation(Folder.at(*place), number), None, attributes
+        )
 
     def _save_beside(self, files: Path | None) -> None:
         with contained(NOT_SAVED):
             place, following = trainables.next_checkpoint(self._storage)
             store = self._training.store
-            store.write_beside(store.capture(Home(Folder.at(*place), following - 1), None, files))
+            store.write_beside(store.capture(PieceLocation(Folder.at(*place), following - 1), None, files))
 
     def _restore_generators(self, checkpoint: Folder) -> None:
         """Restore the generators beside a checkpoint of format 2, except in a clone or after a failure."""

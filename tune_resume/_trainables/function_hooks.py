@@ -45,11 +45,11 @@ class FunctionHooks:
                 train.NEXT_RESULT: self._next_result,
             }
         )
-        checkpoint_use.listeners.append(self._on_asking)
+        checkpoint_use.listeners.append(self._on_get_checkpoint)
 
-    def _on_asking(self) -> None:
+    def _on_get_checkpoint(self) -> None:
         if self.trial:
-            self.trial.on_asking()
+            self.trial.on_get_checkpoint()
 
     def _step(self, original: Function, trainable: Any) -> object:
         if not train.current_session().training_started:

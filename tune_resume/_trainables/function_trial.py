@@ -29,7 +29,7 @@ from tune_resume._trainables.options import (
 )
 from tune_resume._trainables.own_checkpoints import OwnCheckpoints
 from tune_resume._trainables.resumable_loops import LoopsPosition, ResumableLoops
-from tune_resume._trainables.saving import Given, Home
+from tune_resume._trainables.saving import GivenCheckpoint, PieceLocation
 from tune_resume._trainables.training import Training
 from tune_resume._worker import checkpoint_use, reseeding, uploads
 
@@ -55,7 +55,7 @@ class FunctionTrial:
         training.set_config(trainable.config)
         with contained_unless_passing(NOT_RESTORED):
             if given := train.given_checkpoint():
-                training.given = Given.read(Folder.at(given.path, given.filesystem))
+                training.given = GivenCheckpoint.read(Folder.at(given.path, given.filesystem))
         experiment = Folder.at(*trainables.experiment_of(self._storage))
         training.begin(experiment / options.starts, self._session.training_thread)
 
@@ -77,10 +77,10 @@ class FunctionTrial:
 
     # In the function's thread
 
-    def on_asking(self) -> None:
+    def on_get_checkpoint(self) -> None:
         """Note that the function has called `get_checkpoint()`."""
         if not self.loops.is_used:
-            self.tracer.on_asking()
+            self.tracer.on_get_checkpoint()
 
     def passes(self, items: Iterable[Any], every: int | None, caller: FrameType) -> Iterator[Any]:
         """Return the iterator of a `resumable`. From the first on, we write the checkpoints."""
@@ -231,12 +231,12 @@ class FunctionTrial:
         """Store the state beside a checkpoint that a function with `resumable` has reported all the same."""
         if not self.loops.is_running or self._reach_boundary():
             files = Path(checkpoint.root) if checkpoint.is_local else None
-            home = Home(self._home().folder, index_of(checkpoint.name))
+            home = PieceLocation(self._home().folder, index_of(checkpoint.name))
             store = self._training.store
             with uploads.with_more_files():
                 store.write_beside(store.capture(home, self._position(), files))
 
-    def _home(self) -> Home:
+    def _home(self) -> PieceLocation:
         """Return the place for the pieces of the checkpoint that is being stored."""
         folder, _ = trainables.next_checkpoint(self._storage)
-        return Home(Folder.at(*folder), self._storage.current_checkpoint_index)
+        return PieceLocation(Folder.at(*folder), self._storage.current_checkpoint_index)

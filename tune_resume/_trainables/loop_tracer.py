@@ -103,7 +103,7 @@ class LoopTracer:
         is_ahead = self._trace and self._loops.count
         return bool(is_ahead or self._running_loop())
 
-    def on_asking(self) -> None:
+    def on_get_checkpoint(self) -> None:
         """Look out for the loop, as the function has just asked for its checkpoint."""
         self.has_asked = True
         if self._is_in_followed_loop():

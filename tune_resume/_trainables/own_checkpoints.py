@@ -16,7 +16,7 @@ from tune_resume._common.containment import contained
 from tune_resume._record.outages import contained_unless_passing
 from tune_resume._state.fingerprints import fingerprint
 from tune_resume._trainables.options import NOT_RESTORED, NOT_SAVED
-from tune_resume._trainables.saving import Home, Key, SavedState, digests_of
+from tune_resume._trainables.saving import Key, PieceLocation, SavedState, digests_of
 from tune_resume._trainables.training import Captured, Training
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ class OwnCheckpoints:
         self.due = None
 
     def capture(
-        self, home: Home, files: Path | None, known: Mapping[bytes, "Place"] | None = None
+        self, home: PieceLocation, files: Path | None, known: Mapping[bytes, "Place"] | None = None
     ) -> Captured:
         """Capture the state at a report with a checkpoint. Hand it to `write`."""
         position = self.loop.position() if self.loop else Position(())

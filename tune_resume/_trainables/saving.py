@@ -16,7 +16,7 @@ from ray import cloudpickle
 from tune_resume._checkpoints.names import index_of, pass_end_piece, variables_piece
 from tune_resume._checkpoints.state_files import VARIABLES, read_piece
 from tune_resume._record.folder import Folder
-from tune_resume._record.outages import patiently
+from tune_resume._record.outages import with_retries
 from tune_resume._secrets import references
 from tune_resume._trainables.randomness import States
 
@@ -56,7 +56,7 @@ class SavedState:
         return secrets.hide(cloudpickle.dumps(self))
 
 
-class Home(NamedTuple):
+class PieceLocation(NamedTuple):
     """The folder that has a checkpoint's pieces, and the number that they go by."""
 
     folder: Folder
@@ -64,18 +64,18 @@ class Home(NamedTuple):
 
 
 @dataclass
-class Given:
+class GivenCheckpoint:
     """The checkpoint that a trainable goes on from, with its state."""
 
     state: SavedState
     checkpoint: Folder
-    home: Home
+    home: PieceLocation
 
     @classmethod
-    def read(cls, checkpoint: Folder, home: Home | None = None) -> "Given | None":
+    def read(cls, checkpoint: Folder, home: PieceLocation | None = None) -> "GivenCheckpoint | None":
         """Read a checkpoint's state, or return None if it has none. `home` defaults to its trial's folder."""
-        home = home or Home(checkpoint.parent, index_of(checkpoint.name))
-        data = patiently(checkpoint, lambda: checkpoint.read(VARIABLES))
+        home = home or PieceLocation(checkpoint.parent, index_of(checkpoint.name))
+        data = with_retries(checkpoint, lambda: checkpoint.read(VARIABLES))
         if not data and home.number >= 0:
             data = read_piece(home.folder, variables_piece(home.number))
         return cls(_loads(data), checkpoint, home) if data else None
@@ -107,7 +107,7 @@ def write_start(starts: Folder, trial: str, start: States) -> None:
 
 def read_start(starts: Folder, trial: str) -> States | None:
     """Return what `write_start` stored, or None if the file is missing or a kill has cut it short."""
-    data = patiently(starts, lambda: starts.read(trial)) or b""
+    data = with_retries(starts, lambda: starts.read(trial)) or b""
     return dict(pickle.loads(data)) if data[-4:] == _checksum(data[:-4]) else None
 
 

@@ -26,8 +26,7 @@ from tune_resume._state.snapshot import OWN_STATE, Snapshot, capture
 from tune_resume._state.variables import variables_of_modules
 from tune_resume._trainables import internals
 from tune_resume._trainables.rules import TrainingRules, is_state
-from tune_resume._trainables.saving import OWN as OWN
-from tune_resume._trainables.saving import IsLoaded, Key, digests_of, leaves_of
+from tune_resume._trainables.saving import OWN, IsLoaded, Key, digests_of, leaves_of
 
 _MODULE = "module "  # begins the name of a root with the variables of one of the project's modules
 

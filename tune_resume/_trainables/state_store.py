@@ -24,7 +24,7 @@ from tune_resume._state.chunks import LostPiece
 from tune_resume._state.pieces import Index, PieceReader, PieceWriter, write_piece
 from tune_resume._state.snapshot import Snapshot
 from tune_resume._trainables import randomness
-from tune_resume._trainables.saving import Home, IsLoaded, SavedState
+from tune_resume._trainables.saving import IsLoaded, PieceLocation, SavedState
 from tune_resume._trainables.state import display_name
 from tune_resume._trainables.training import Captured, Training
 from tune_resume._worker import piece_marks, uploads
@@ -42,7 +42,7 @@ class StateStore:
 
     def capture(
         self,
-        home: Home,
+        home: PieceLocation,
         position: object,
         files: Path | None = None,
         known: Mapping[bytes, in_files.Place] | None = None,
@@ -97,7 +97,7 @@ class StateStore:
         write_piece(folder, piece, data)
 
     def write_checkpoint(
-        self, folder: Path, home: Home, position: object, variables: Iterable[tuple[str, object]]
+        self, folder: Path, home: PieceLocation, position: object, variables: Iterable[tuple[str, object]]
     ) -> None:
         """Write a checkpoint of our own into a local folder, with a file for each model and optimizer."""
         for name, value in _with_state_dicts(variables).items():

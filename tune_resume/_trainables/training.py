@@ -18,10 +18,8 @@ from tune_resume._common.containment import contained
 from tune_resume._record.folder import Folder
 from tune_resume._state.fingerprints import fingerprint
 from tune_resume._trainables import randomness
-from tune_resume._trainables.options import NOT_RESTORED as NOT_RESTORED
-from tune_resume._trainables.options import NOT_SAVED as NOT_SAVED
 from tune_resume._trainables.options import Options
-from tune_resume._trainables.saving import Given, Home, SavedState, read_start, write_start
+from tune_resume._trainables.saving import GivenCheckpoint, PieceLocation, SavedState, read_start, write_start
 from tune_resume._worker.reseeding import failure_topic, seed_topic
 
 if TYPE_CHECKING:
@@ -36,7 +34,7 @@ class Captured(NamedTuple):
 
     state: SavedState
     manifest: Manifest
-    home: Home
+    home: PieceLocation
 
 
 class Randoms(NamedTuple):
@@ -62,7 +60,7 @@ class Training:
     def __init__(self, options: Options, name: str, label: str) -> None:
         self.options = options
         self.name = name
-        self.given: Given | None = None
+        self.given: GivenCheckpoint | None = None
         self.start: randomness.States = {}  # the generators from which the set-up draws
         self.state: TrainingState | None = None
         self.settings = 0  # a digest of the config and the code

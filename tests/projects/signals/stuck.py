@@ -17,7 +17,7 @@ def last_words():
 
 
 options = json.loads(os.environ["OPTIONS"])
-signals.CLEAN_UP_S, signals.LAST_WORDS_S = 0.05, 0.3
+signals.CLEAN_UP_S, signals.BEFORE_EXIT_S = 0.05, 0.3
 stop = signals.StopRequest({}, options["save_within_s"], last_words)
 stop.listen(is_loop=options.get("is_loop", False))
 for name in sys.argv[1:]:

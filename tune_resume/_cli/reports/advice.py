@@ -22,7 +22,7 @@ from tune_resume._record.attempt import Attempt
 from tune_resume.errors import DamagedRecord
 
 _ABSOLUTE_PATH = re.compile(r"(~?/|[A-Za-z]:[\\/])[^\n*?{}|$]{2,1000}")
-_SEE = "docs/rllib-state.md says more."
+_SEE = "docs/guides/rllib-state.md says more."
 
 
 def advice_on(experiment: Experiment, will_run: bool) -> Iterator[Problem]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tune_resume._checkpoints.names import PIECES, given_up_mark, index_of
 from tune_resume._checkpoints.state_files import STATE, carries_state, manifest_of
 from tune_resume._cli.reports.progress import Progress
-from tune_resume._experiment.catalog import Catalog, Saved
+from tune_resume._experiment.catalog import Catalog, SavedCheckpoint
 from tune_resume._experiment.choice import CheckpointChoice
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.trial_status import default_metric, number_at
@@ -65,7 +65,7 @@ def list_checkpoints(progress: Progress, trial_id: str, metric: str | None = Non
     return CheckpointList(str(experiment.folder), entry.id, state, iteration, metric, listed)
 
 
-def _is_whole(experiment: Experiment, saved: Saved) -> bool | None:
+def _is_whole(experiment: Experiment, saved: SavedCheckpoint) -> bool | None:
     """Tell by the listing whether a checkpoint has all of its state. Only `doctor` reads the pieces."""
     files = experiment.files
     if f"{saved.path}/{STATE}" not in files and not (saved.point and carries_state(saved.point.files)):

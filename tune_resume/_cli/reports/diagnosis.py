@@ -46,7 +46,7 @@ class Diagnosis:
 def diagnose(progress: Progress, choices: Choices, allowed: Allowed) -> Diagnosis:
     """Plan a resume as `safe_restore` would, and find its problems, without unpickling anything."""
     experiment = progress.experiment
-    choices = replace(choices, reopen=set(experiment.unacted.requested.reopens))
+    choices = replace(choices, reopen=set(experiment.unapplied_attempt.requested.reopens))
     notes = []
     if experiment.loop:
         choices = Choices(resume_errored=True)  # as its script does

@@ -2,5 +2,6 @@
 
 A resume runs the steps after the last checkpoint again, and a callback would count or log them twice. So Tune
 calls a `CallbackProxy` in place of each callback that has a state or logs to a tracker. `CallbackStates`
-makes the proxies and saves their states in the journal, and `Past` tells them what earlier attempts reported.
+makes the proxies and saves their states in the journal, and `EarlierResults` tells them what earlier attempts
+reported.
 """

@@ -14,7 +14,7 @@ from tune_resume._results.encoding import as_json, reported, without_config
 from tune_resume._results.repeats import Difference, comparable, differences
 
 
-class Past:
+class EarlierResults:
     """The trials that a resume brings, as callbacks need to know them. It is empty at a launch."""
 
     def __init__(self, experiment: Experiment, plans: Sequence[TrialPlan], contained: Containment) -> None:

@@ -7,14 +7,14 @@ from typing import Any
 
 from ray.tune import Callback
 
-from tune_resume._integrations.callbacks.past import Past
+from tune_resume._integrations.callbacks.past import EarlierResults
 from tune_resume._ray.protocols import Trial
 
 
 class CallbackProxy:
     """Passes every call on to `callback`, which is itself never changed for good."""
 
-    def __init__(self, callback: Callback, past: Past) -> None:
+    def __init__(self, callback: Callback, past: EarlierResults) -> None:
         self.callback = callback
         self._past = past
         self._contained = past.contained
@@ -47,7 +47,7 @@ class TrackerProxy(CallbackProxy):
     `is_cut_short` tells whether the attempt is being stopped, so that its unfinished trials will go on.
     """
 
-    def __init__(self, callback: Callback, past: Past, is_cut_short: Callable[[], bool]) -> None:
+    def __init__(self, callback: Callback, past: EarlierResults, is_cut_short: Callable[[], bool]) -> None:
         super().__init__(callback, past)
         self._is_cut_short = is_cut_short
         self._open: set[Trial] = set()  # the trials whose runs have started and not ended

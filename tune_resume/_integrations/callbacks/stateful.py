@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from ray.tune import Callback
 
-from tune_resume._integrations.callbacks.past import Past
+from tune_resume._integrations.callbacks.past import EarlierResults
 from tune_resume._integrations.callbacks.proxy import CallbackProxy
 from tune_resume._ray.protocols import Trial
 from tune_resume._record.events import ERROR, PAUSED, PENDING
@@ -29,7 +29,7 @@ def is_stateful(callback: Callback) -> bool:
 class StatefulProxy(CallbackProxy):
     """Holds back the results that the callback's restored state has counted already."""
 
-    def __init__(self, callback: Callback, past: Past, name: str) -> None:
+    def __init__(self, callback: Callback, past: EarlierResults, name: str) -> None:
         super().__init__(callback, past)
         self._name = name
         self._iterations: dict[Trial, int] = {}  # the last one of each trial that the callback has had

@@ -12,7 +12,7 @@ import ray
 from ray.tune import Callback
 
 from tune_resume._experiment.experiment import Experiment
-from tune_resume._integrations.callbacks.past import Past
+from tune_resume._integrations.callbacks.past import EarlierResults
 from tune_resume._integrations.callbacks.proxy import CallbackProxy
 from tune_resume._integrations.callbacks.stateful import StatefulProxy, is_stateful
 from tune_resume._integrations.callbacks.tracker_internals import is_mlflow, is_wandb
@@ -34,7 +34,11 @@ class CallbackStates:
     """The proxies of an attempt's callbacks. `is_cut_short` tells whether unfinished trials will go on."""
 
     def __init__(
-        self, controller: Controller, experiment: Experiment, past: Past, is_cut_short: Callable[[], bool]
+        self,
+        controller: Controller,
+        experiment: Experiment,
+        past: EarlierResults,
+        is_cut_short: Callable[[], bool],
     ) -> None:
         self._experiment = experiment
         self._past = past
@@ -43,7 +47,7 @@ class CallbackStates:
         self._counts = Counter[str]()
         # An empty snapshot is needed only to outdate one of callbacks that have been replaced.
         self._last = None if experiment.callback_snapshots else pickle.dumps({})
-        controller.stand_in_for_callbacks(list(map(self._proxy_for, controller.callbacks)))
+        controller.replace_callbacks(list(map(self._proxy_for, controller.callbacks)))
 
     @property
     def stateful(self) -> list[str]:

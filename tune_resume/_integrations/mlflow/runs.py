@@ -14,7 +14,7 @@ from ray.tune import Callback
 from ray.tune.utils import flatten_dict
 
 from tune_resume._common.wording import without_addresses
-from tune_resume._integrations.callbacks.past import Past
+from tune_resume._integrations.callbacks.past import EarlierResults
 from tune_resume._integrations.callbacks.proxy import TrackerProxy
 from tune_resume._integrations.callbacks.tracker_internals import mlflow_client, mlflow_runs
 from tune_resume._integrations.mlflow.earlier_run import ResumedRun, step_of
@@ -35,7 +35,7 @@ _VALUES = "MLflow may show other values than result.json"
 class MlflowRuns(TrackerProxy):
     """The proxy of a `MLflowLoggerCallback`."""
 
-    def __init__(self, callback: Callback, past: Past, is_cut_short: Callable[[], bool]) -> None:
+    def __init__(self, callback: Callback, past: EarlierResults, is_cut_short: Callable[[], bool]) -> None:
         super().__init__(callback, past, is_cut_short)
         self._resumed: dict[Trial, ResumedRun] = {}
 

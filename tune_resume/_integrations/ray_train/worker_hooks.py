@@ -51,7 +51,7 @@ class TrainWorkerHooks:
     def _get_in_worker(self, original: Function, *args: object, **options: object) -> object:
         checkpoint = original(*args, **options)
         if self._worker:
-            self._worker.tracer.on_asking()
+            self._worker.tracer.on_get_checkpoint()
         return checkpoint
 
     def _report_in_worker(

@@ -17,10 +17,10 @@ from tune_resume._record.folder import Folder
 from tune_resume._record.outages import contained_unless_passing
 from tune_resume._state.in_files import Place
 from tune_resume._trainables.loop_tracer import LoopTracer
-from tune_resume._trainables.options import Options
+from tune_resume._trainables.options import NOT_RESTORED, NOT_SAVED, Options
 from tune_resume._trainables.own_checkpoints import OwnCheckpoints
-from tune_resume._trainables.saving import Given, Home
-from tune_resume._trainables.training import NOT_RESTORED, NOT_SAVED, Captured, Training
+from tune_resume._trainables.saving import GivenCheckpoint, PieceLocation
+from tune_resume._trainables.training import Captured, Training
 from tune_resume._worker import uploads
 from tune_resume._worker.reseeding import failure_topic
 
@@ -93,7 +93,7 @@ class TrainWorker:
         if home.exists():  # from a start that came further
             home.delete_tree()
         self.tracer.before_save()
-        return self.own.capture(Home(home, 0), files, known)
+        return self.own.capture(PieceLocation(home, 0), files, known)
 
     def _topic(self, number: int) -> str:
         """Return the key for a report. Two take turns, as a rank can be one report ahead of the others."""
@@ -102,9 +102,9 @@ class TrainWorker:
     def _stored_numbers(self) -> list[int]:
         return sorted(int(name) for name in self._states.names() if name.isdigit())
 
-    def _state_of(self, checkpoint: Folder) -> Given | None:
+    def _state_of(self, checkpoint: Folder) -> GivenCheckpoint | None:
         for number in reversed(self._stored_numbers()):
-            given = Given.read(checkpoint, Home(self._states / str(number), 0))
+            given = GivenCheckpoint.read(checkpoint, PieceLocation(self._states / str(number), 0))
             if given and given.state.checkpoint == checkpoint.name:
                 self._numbers[checkpoint.name] = number
                 return given

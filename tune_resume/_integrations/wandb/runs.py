@@ -11,7 +11,7 @@ from typing import Any
 
 from ray.tune import Callback
 
-from tune_resume._integrations.callbacks.past import Past
+from tune_resume._integrations.callbacks.past import EarlierResults
 from tune_resume._integrations.callbacks.proxy import TrackerProxy
 from tune_resume._integrations.callbacks.tracker_internals import (
     change_wandb_actor,
@@ -31,7 +31,7 @@ _LOSS = "A trial's W&B run may start anew, or lack steps"
 class WandbRuns(TrackerProxy):
     """The proxy of a `WandbLoggerCallback`."""
 
-    def __init__(self, callback: Callback, past: Past, is_cut_short: Callable[[], bool]) -> None:
+    def __init__(self, callback: Callback, past: EarlierResults, is_cut_short: Callable[[], bool]) -> None:
         super().__init__(callback, past, is_cut_short)
         self._offered: set[Trial] = set()  # the trials whose history has gone to their actors
         self._resumes = not past.is_launch and not any(map(callback.kwargs.get, _BRANCHING))

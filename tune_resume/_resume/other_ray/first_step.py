@@ -33,7 +33,7 @@ from tune_resume._resume.trials import build_trial
 from tune_resume._rllib.loading import comparison
 from tune_resume._run.workers import variables_for_actors
 from tune_resume._trainables.options import Options
-from tune_resume._trainables.saving import Given, write_start
+from tune_resume._trainables.saving import GivenCheckpoint, write_start
 
 _STARTS = "starts"
 
@@ -102,7 +102,7 @@ def _copy_starts(plans: list[TrialPlan], experiment: Folder, scratch: Folder) ->
     """Copy each trial's first random state: a class runs its set-up before it gets its checkpoint."""
     for plan in plans:
         with contained("A class that is tried under this Ray draws other numbers in its set-up"):
-            if plan.point.checkpoint and (given := Given.read(experiment / plan.point.checkpoint)):
+            if plan.point.checkpoint and (given := GivenCheckpoint.read(experiment / plan.point.checkpoint)):
                 write_start(scratch / _STARTS, plan.trial.folder, given.state.start)
 
 

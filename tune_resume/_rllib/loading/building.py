@@ -37,7 +37,7 @@ def build_agent(selected: SelectedCheckpoint, policy_id: str | None, agent_id: o
 
 def build_algorithm(selected: SelectedCheckpoint, overrides: Mapping[str, object]) -> Algorithm:
     """Build the algorithm in this process, with `overrides` in its config, and restore it."""
-    from tune_resume._rllib.state.loading import bringing_back_what_was_learned  # which imports Ray
+    from tune_resume._rllib.state.loading import restoring_learned_state  # which imports Ray
 
     with opened_checkpoint(selected) as checkpoint, selected.with_secrets(checkpoint / STATE):
         trainable = selected.apply_record()
@@ -58,7 +58,7 @@ def build_algorithm(selected: SelectedCheckpoint, overrides: Mapping[str, object
         with warm.suspended():
             algorithm = cls(config=config)
         try:
-            with bringing_back_what_was_learned(algorithm, checkpoint, selected.folder, changed):
+            with restoring_learned_state(algorithm, checkpoint, selected.folder, changed):
                 internals.restore_algorithm(algorithm, checkpoint)
         except BaseException:
             algorithm.stop()

@@ -13,7 +13,7 @@ from ray import cloudpickle
 from tune_resume._checkpoints.state_files import STATE, Manifest
 from tune_resume._common.wording import in_short
 from tune_resume._record.folder import Folder
-from tune_resume._record.outages import PASSING, patiently
+from tune_resume._record.outages import PASSING, with_retries
 from tune_resume._rllib.hints import Algorithm
 from tune_resume._rllib.state import buffer_internals, episode_ids, format_2, owner_internals
 from tune_resume._rllib.state.actors import on_actors, take_baselines
@@ -264,7 +264,7 @@ class Carrier:
 def read_state(checkpoint: Path) -> SavedState | None:
     """Return the state that a checkpoint carries, or None if it carries none."""
     file = checkpoint / STATE
-    data = patiently(file, lambda: file.read_bytes() if file in checkpoint.iterdir() else None)
+    data = with_retries(file, lambda: file.read_bytes() if file in checkpoint.iterdir() else None)
     return None if data is None else pickling.loads(references.current().fill(data))
 
 

@@ -93,7 +93,7 @@ class EnvState:
         """Tell whether the classes of the env and its wrappers differ from those of the saved env."""
         return not format_2.is_same(self._code, saved.code)
 
-    def go_to_moment(self, saved: SavedEnv) -> None:
+    def replay_episode(self, saved: SavedEnv) -> None:
         """Replay the saved episode, before the attributes are restored. Raises if it cannot go on."""
         if saved.obstacle:
             self.open(saved)

@@ -53,7 +53,7 @@ def restoring_whole(
 
 
 @contextlib.contextmanager
-def bringing_back_what_was_learned(
+def restoring_learned_state(
     algorithm: Algorithm, local_copy: Path, checkpoint: Folder, changed: Collection[str]
 ) -> Iterator[None]:
     """Surround the loading of a checkpoint in the user's own process, whose generators stay the user's."""

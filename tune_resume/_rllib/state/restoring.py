@@ -222,7 +222,7 @@ class _ProcessRestorer:
                 if obstacle or is_reseeded:
                     env.open(saved)
                 else:
-                    env.go_to_moment(saved)
+                    env.replay_episode(saved)
             except Exception as error:
                 obstacle = f"the env {env.class_name}: {error}"
         obstacle = self._give_own_states(envs) or obstacle

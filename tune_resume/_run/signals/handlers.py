@@ -17,7 +17,7 @@ from tune_resume._run.signals import grace_period
 logger = logging.getLogger(__name__)
 
 CLEAN_UP_S = 6.0  # from the end of the grace period to a forced exit
-LAST_WORDS_S = 2.0  # how long a forced exit waits for `before_exit`
+BEFORE_EXIT_S = 2.0  # how long a forced exit waits for `before_exit`
 _TERMINATED = 128 + signal.SIGTERM
 _NOT_THE_USERS = ("ray.", "tune_resume.")
 _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
@@ -192,6 +192,6 @@ class StopRequest:
             try:
                 thread = threading.Thread(target=self._before_exit, daemon=True)  # storage can hang as well
                 thread.start()
-                thread.join(LAST_WORDS_S)
+                thread.join(BEFORE_EXIT_S)
             finally:
                 os._exit(128 + number)
