@@ -18,10 +18,12 @@ from tests.lab import PROJECTS
 from tests.synthetic import ended, failed, point, row, run, write
 from tune_resume import DamagedRecord, ResumeError, fork, policy_ids
 from tune_resume._experiment.reading import read_experiment
+from tune_resume._experiment.summary import summarize
 from tune_resume._fork.contents import Copier
 from tune_resume._plan.going_back import RewindRequest
 from tune_resume._plan.plan import Choices, make_plan
 from tune_resume._record.folder import Folder
+from tune_resume._record.record import Record
 
 SCORES = {"a": [1.0, 5.0, 2.0, float("nan")], "b": [0.0, 1.0, 2.0, 3.0]}
 BLOBS = {name: hashlib.sha256(name.encode()).hexdigest() for name in ("data", "old")}
@@ -296,3 +298,12 @@ def test_a_loops_fork_has_the_code_that_saved_its_checkpoint_and_not_that_of_a_l
     write(original, [], loop="train.py", trainable="Broken")
     output = run("fork", original, tmp_path / "fork", "--trial", "b")
     assert "1 trial of Good" in output and f"Next: resume_or_build(config, '{tmp_path / 'fork'}')" in output
+
+
+def test_a_summarized_trial_that_was_stopped_with_all_others_is_forked_to_go_on(tmp_path):
+    root = tmp_path / "exp"
+    facts = [point("a"), row("a", 1, done=True), saved(root, "a", 1), ended("a") | {"reason": "stop_all"}]
+    summarize(Record.read(Folder.at(write(root, facts))), 1)
+    fork(root, tmp_path / "fork")
+    [trial] = read_experiment(Folder.at(tmp_path / "fork")).in_order()
+    assert [row.values["done"] for row in trial.history] == [False]

@@ -45,7 +45,8 @@ def _rows_up_to(trial: TrialState, end: Point) -> dict[int, Row]:
     if rows and not trial.ends_at(end):
         last = rows[max(rows)]
         if last.is_done:
-            rows[max(rows)] = replace(last, values=last.values | {"done": False})
+            values = last.values | {"done": False}
+            rows[max(rows)] = Row(last.clock, values, last.judged, last.exact, last.exact_config)
     return rows
 
 
