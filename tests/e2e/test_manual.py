@@ -88,6 +88,8 @@ def run_command(lab, arguments):
     return lab.spawn("-m", "tune_resume", *arguments, cwd=lab.empty).finish().output
 
 
+@pytest.mark.slow
+@pytest.mark.promise
 def test_the_tutorial_kills_and_resumes_a_function(lab, home):
     function, _, _ = blocks("docs/tutorial.md", "python")
     status, resume, _ = commands("docs/tutorial.md")
@@ -101,6 +103,8 @@ def test_the_tutorial_kills_and_resumes_a_function(lab, home):
     assert history(*trial_folders(lab.experiment), "epoch") == list(range(20))
 
 
+@pytest.mark.slow
+@pytest.mark.promise
 def test_the_tutorial_kills_and_resumes_ppo(lab, home):
     _, ppo, resume = blocks("docs/tutorial.md", "python")
     _, _, doctor = commands("docs/tutorial.md")
