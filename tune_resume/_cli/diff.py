@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from tune_resume._cli.common import attempt_numbered, json_option, launch_option, reading, reported
-from tune_resume._cli.screen import Screen, counted, print_json, short_path
+from tune_resume._cli.screen import Screen, print_json, short_path
 from tune_resume._code.comparison import Difference, compare, export
+from tune_resume._common.wording import counted
 from tune_resume._experiment.locate import find_record
 
 _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}

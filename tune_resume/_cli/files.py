@@ -3,7 +3,8 @@
 import click
 
 from tune_resume._cli.common import json_option, launch_option, reading, reported
-from tune_resume._cli.screen import Screen, counted, print_json, short_path
+from tune_resume._cli.screen import Screen, print_json, short_path
+from tune_resume._common.wording import counted
 from tune_resume._experiment.locate import find_record
 from tune_resume._record.source import Source
 

@@ -123,11 +123,6 @@ def short_time(iso: str) -> str:
     return iso.replace("T", " ").replace("+00:00", " UTC") or "an unknown time"
 
 
-def counted(number: int, noun: str) -> str:
-    """Return a phrase such as "1 trial" or "2,000 trials"."""
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
 def counts_in_words(counts: Mapping[str, int | None]) -> str:
     """Return a phrase such as "3 finished, 1 failed" for the counts that are above zero."""
     return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "none"

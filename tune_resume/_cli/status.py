@@ -22,12 +22,12 @@ from tune_resume._cli.screen import (
     MOST_ROWS,
     STYLES,
     Screen,
-    counted,
     counts_in_words,
     print_json,
     short_path,
     short_time,
 )
+from tune_resume._common.wording import counted
 from tune_resume._experiment.locate import find_experiment, is_experiment
 from tune_resume._record.folder import Folder
 from tune_resume.errors import ResumeError

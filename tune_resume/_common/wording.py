@@ -75,3 +75,8 @@ def how_to_supply(name: str) -> str:
     if name == "scheduler":
         return "A resume runs without it, unless resume_or_start() supplies a new one."
     return "A resume needs resume_or_start() to supply it again."
+
+
+def counted(number: int, noun: str) -> str:
+    """Return a phrase such as "1 trial" or "2,000 trials"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tune_resume._common.ray_metrics import is_incidental
-from tune_resume._common.wording import without_addresses
+from tune_resume._common.wording import counted, without_addresses
 from tune_resume._experiment.trial import TrialState
 from tune_resume._record.events import StepRepeated
 
@@ -44,11 +44,11 @@ class Repeat:
         return cls(attempt, last.steps, difference, last.identical, last.differing, last.others)
 
     def __str__(self) -> str:
-        steps = f"{_counted(self.steps, 'step')} repeated"
+        steps = f"{counted(self.steps, 'step')} repeated"
         if self.difference:
             return f"{steps}, but {self.describe_differences()}"
         if self.identical:
-            return f"{steps}, identical in {_counted(self.identical, 'metric')}"
+            return f"{steps}, identical in {counted(self.identical, 'metric')}"
         return f"{steps}, identical"
 
     def describe_differences(self) -> str:
@@ -60,7 +60,7 @@ class Repeat:
                 names += f" and {unnamed:,} more"
             sentences.append(f"Also different: {names}")
         if self.differing:
-            total = _counted(self.identical + self.differing, "metric")
+            total = counted(self.identical + self.differing, "metric")
             sentences.append(f"Identical: {self.identical:,} of {total}")
         return ". ".join(sentences)
 
@@ -126,7 +126,3 @@ def _is_blank(value: object) -> bool:
 def _as_text(value: object) -> str:
     text = "absent" if value is _ABSENT else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
