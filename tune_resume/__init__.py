@@ -10,6 +10,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from tune_resume._common.garbage import collected_rarely
+from tune_resume._common.messages import show_messages
 from tune_resume.errors import (
     DamagedRecord,
     ExperimentInUse,
@@ -78,6 +79,8 @@ _MODULE_OF = {
     "safe_restore": "restore",
     "warm_start": "warm",
 }
+
+show_messages()
 
 
 def __getattr__(name: str) -> object:

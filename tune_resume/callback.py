@@ -9,16 +9,19 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, SupportsIndex, get_args
 
 from pathspec import GitIgnoreSpec
 from ray.tune import Callback
 
 from tune_resume._common.containment import Refusal, contained
+from tune_resume._common.durations import seconds_in
 from tune_resume._ray.contract import explained
 from tune_resume._ray.job import refuse_ray_client
-from tune_resume._record.attempt import Carried
+from tune_resume._record.attempt import Carried, default_options
 from tune_resume._rllib.metrics import Mode
+from tune_resume._run import command
 from tune_resume._run.signals.grace_period import GracePeriod, seconds_by_signal
 from tune_resume._run.signals.handlers import leaving_on_sigterm, users_handlers
 from tune_resume.errors import ExperimentInUse, ResumeError, UnsupportedRay, did_you_mean
@@ -67,6 +70,9 @@ class RegistryCallback(Callback):  # type: ignore[misc]
             SIGINT, and 100 for SIGUSR1. If several signals come, the earliest deadline counts.
         keep_all_state: Keep the replay buffer and the other large parts of every checkpoint. By default,
             older checkpoints lose those once they take three times the room of the newest checkpoint's.
+        stalled_after: How long a trial may report nothing, as seconds, a `timedelta` or a text such as "30m".
+            Its stacks are then written into its failure, and it goes on from its last checkpoint. After
+            three retries from one checkpoint, a stall counts for `max_failures`. None sets no limit.
 
     Raises:
         ResumeError: If any argument cannot be used. The error lists them all.
@@ -89,6 +95,7 @@ class RegistryCallback(Callback):  # type: ignore[misc]
         strict: bool = False,
         save_within_s: GracePeriod = None,
         keep_all_state: bool = False,
+        stalled_after: float | timedelta | str | None = None,
     ) -> None:
         problems = []
         if registry is not None and not _is_registry(registry):
@@ -104,12 +111,16 @@ class RegistryCallback(Callback):  # type: ignore[misc]
             problems.append(
                 f"checkpoint_every_s={checkpoint_every_s!r} is no duration. Pass seconds, or None."
             )
+        if stalled_after is not None and not seconds_in(stalled_after):
+            problems.append(
+                f"stalled_after={stalled_after!r} is no duration. Pass one such as '30m', or None."
+            )
         for name, flag in ("strict", strict), ("keep_all_state", keep_all_state):
             if flag not in (True, False):
                 problems.append(f"{name}={flag!r} is neither True nor False. Pass one of those.")
 
         self.registry = registry
-        self.strict = bool(strict)
+        self.strict = bool(strict) or command.current.is_strict
         self.options: Options = {
             "include": _patterns("include", include, problems),
             "exclude": _patterns("exclude", exclude, problems),
@@ -118,7 +129,9 @@ class RegistryCallback(Callback):  # type: ignore[misc]
             "state": state,
             "keep_all_state": bool(keep_all_state),
             "save_within_s": seconds_by_signal(save_within_s, problems),
+            "stalled_after": seconds_in(stalled_after),
         }
+        self.options |= command.current.options
         if problems:
             raise ResumeError(*problems)
         self._handlers = users_handlers()
@@ -204,17 +217,18 @@ class RegistryCallback(Callback):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state, _handlers=users_handlers())
-        self.options.setdefault("state", "whole")  # for stored callbacks that lack these
-        self.options.setdefault("save_within_s", {})
-        self.options.setdefault("keep_all_state", False)
+        self.options = default_options() | self.options  # a stored callback may lack some
 
 
-def grace_period_among(callbacks: Sequence[object]) -> dict[str, float]:
-    """Return the `save_within_s` of the first `RegistryCallback` in `callbacks`, or an empty dict."""
+def changeable_options(callbacks: Sequence[object]) -> dict[str, object]:
+    """Return the options that a resume takes from its last `RegistryCallback`, and not from the record."""
+    options: dict[str, object] = {}
     for callback in callbacks:
         if isinstance(callback, RegistryCallback):
-            return callback.options["save_within_s"]
-    return {}
+            options["stalled_after"] = callback.options["stalled_after"]
+            if seconds := callback.options["save_within_s"]:
+                options["save_within_s"] = seconds
+    return options
 
 
 def _unsupervised_call() -> TuneCall | None:

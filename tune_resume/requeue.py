@@ -2,13 +2,13 @@
 
 import inspect
 import logging
+from collections.abc import Mapping
 from typing import Any, cast
 
 from ray import tune
 
 from tune_resume._code.invocation import is_run_again
-from tune_resume._experiment.tune_state import is_state_file
-from tune_resume._integrations.callbacks.keys import keys_of
+from tune_resume._experiment.locate import has_trials
 from tune_resume._ray import contract
 from tune_resume._ray.job import refuse_ray_client
 from tune_resume._ray.tuner import TunerView
@@ -62,39 +62,37 @@ def resume_or_start(tuner: tune.Tuner, **restore_options: object) -> tune.Tuner:
             "Set RunConfig(name=...)."
         )
 
-    folder = Folder.at(view.storage_path, view.filesystem) / view.name
-    arguments = view.arguments()
+    folder = view.folder
+    call = view.arguments()
     record = Record.read(folder, cast("int | None", restore_options.get("launch")))
-    recorders = [callback for callback in view.callbacks if isinstance(callback, RegistryCallback)]
-    options: dict[str, object] = {"storage_filesystem": folder.filesystem}
-    if record:
-        if restore_options.get("code") == "current":
-            options |= _current_arguments(record, arguments)
-    elif _has_trials(folder):
-        logger.warning("%s has trials but no record. They resume with this script's code.", folder)
-        options |= {name: arguments[name] for name in ("trainable", "param_space")}
-    else:
-        if not recorders:
-            home = Folder.at(view.staging) if view.staging else folder
-            home.write("tuner.pkl", view.add_callback(RegistryCallback()))
-        return tuner
+    if record or has_trials(folder):
+        return restored_for(script_of(call, record), folder, record, restore_options)
+    if not any(isinstance(callback, RegistryCallback) for callback in view.callbacks):
+        home = Folder.at(view.staging) if view.staging else folder
+        home.write("tuner.pkl", view.add_callback(RegistryCallback()))
+    return tuner
 
-    script = Script(
-        arguments,
-        view.settings(),
-        recorders[0].options if recorders else {},
-        keys_of(view.callbacks),
-        is_run_again=record is not None and _is_run_again(record),
-    )
-    call = inspect.signature(safe_restore).bind(folder.root, **options | restore_options)
+
+def script_of(call: Mapping[str, Any], record: Record | None) -> Script:
+    """Describe the script that has these arguments for `tune.run`, and whose experiment has this record."""
+    recorders = [callback for callback in call["callbacks"] if isinstance(callback, RegistryCallback)]
+    options: Mapping[str, object] = recorders[0].options if recorders else {}
+    return Script.of(call, options, is_run_again=record is not None and _is_run_again(record))
+
+
+def restored_for(
+    script: Script, folder: Folder, record: Record | None, restore_options: Mapping[str, object]
+) -> RestoredTuner:
+    """Return what `safe_restore` would for an experiment that a script describes again."""
+    options: dict[str, object] = {"storage_filesystem": folder.filesystem}
+    if not record:
+        logger.warning("%s has trials but no record. They resume with this script's code.", folder)
+        options |= {name: script.arguments[name] for name in ("trainable", "param_space")}
+    elif restore_options.get("code") == "current":
+        options |= _current_arguments(record, script.arguments)
+    call = inspect.signature(safe_restore).bind(folder.root, **{**options, **restore_options})
     call.apply_defaults()
     return RestoredTuner(request_of(call.arguments, script))
-
-
-def _has_trials(folder: Folder) -> bool:
-    """Tell whether Tune has run in the folder. Building a `Tuner` writes only `tuner.pkl`."""
-    names = [name for name in folder.names() if name != "tuner.pkl"]
-    return any(is_state_file(name) or (folder / name).exists("params.json") for name in names)
 
 
 def _is_run_again(record: Record) -> bool:
@@ -103,7 +101,7 @@ def _is_run_again(record: Record) -> bool:
     return not has_run_here and is_run_again(record.attempts[0], record.blobs)
 
 
-def _current_arguments(record: Record, arguments: dict[str, Any]) -> dict[str, object]:
+def _current_arguments(record: Record, arguments: Mapping[str, Any]) -> dict[str, object]:
     """Return the script's arguments that take the place of the recorded ones, under code="current"."""
     space = descriptions.describe_space(arguments["param_space"])
     if descriptions.differences(record.latest.run.space, space):  # by chance, or by an override

@@ -38,12 +38,13 @@ from tune_resume._resume.other_ray.first_step import try_first_steps
 from tune_resume._resume.preparation import PreparedResume, prepare
 from tune_resume._resume.request import Code, Request, Script
 from tune_resume._resume.results import results_so_far
+from tune_resume._run import command
 from tune_resume._run.recording.environment import ResumedEnvironment
 from tune_resume._run.shared_folders import SharedFolders
 from tune_resume._run.signals.handlers import leaving_on_sigterm, users_handlers
 from tune_resume._search.stopping import StopRule
 from tune_resume._worker.bundle import Bundle
-from tune_resume.callback import RegistryCallback, grace_period_among
+from tune_resume.callback import RegistryCallback, changeable_options
 from tune_resume.errors import ResumeError
 from tune_resume.registry import ResumeRegistry
 
@@ -153,6 +154,7 @@ def request_of(arguments: Mapping[str, Any], script: Script | None = None) -> Re
             f"{option('checkpoint')} too."
         )
 
+    of_script = script.settings["callbacks"] if script else ()
     return Request(
         folder=find_experiment(given.path, given.storage_filesystem),
         choices=from_known_fields(Choices, arguments),
@@ -163,17 +165,9 @@ def request_of(arguments: Mapping[str, Any], script: Script | None = None) -> Re
         script=script,
         going_back=going_back,
         allowed=_allowed(given.allow_other_ray, given.allow_missing),
-        save_within_s=_grace_period(given.callbacks, script),
+        options=changeable_options([*of_script, *(given.callbacks or ())]) | command.current.options,
         launch=given.launch,
     )
-
-
-def _grace_period(callbacks: Sequence[object] | None, script: Script | None) -> dict[str, float]:
-    """Return a new `save_within_s` from the callbacks that were passed, or else from the script's."""
-    seconds = grace_period_among(callbacks or ())
-    if script and not seconds:
-        return grace_period_among(script.settings["callbacks"])
-    return seconds
 
 
 def _allowed(other_ray: object, missing: object) -> Allowed:
@@ -206,6 +200,7 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
         self._request = request
         self._handlers = users_handlers()
         self._logged_notes: set[str] = set()
+        self._analysis: tune.ExperimentAnalysis | None = None
         self._results: tune.ResultGrid | None = None
         self._configs: TunerConfigs | None = None
         self._has_fitted = False
@@ -276,8 +271,8 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
             execution = Execution(
                 prepared, lease, self._handlers, exits, configs.callbacks, configs.show_search, has_started
             )
-            analysis = execution.run(RegistryCallback)
-            self._results = tune.ResultGrid(analysis)
+            self._analysis = execution.run(RegistryCallback)
+            self._results = tune.ResultGrid(self._analysis)
         return self._results
 
     def get_results(self) -> tune.ResultGrid:

@@ -124,7 +124,7 @@ def test_a_registry_from_a_newer_release_is_not_taken_for_a_damaged_one(tmp_path
 
 def test_a_scaling_config_in_the_space_is_read_as_a_tuner_reads_it(unstarted):
     param_space = {"rate": 1, "scaling_config": train.ScalingConfig(num_workers=2)}
-    launched = TunerView(build_tuner(unstarted, dict(param_space))).arguments()["param_space"]
+    launched = TunerView(build_tuner(unstarted, dict(param_space))).arguments()["config"]
     assert space.as_dict(param_space) == launched != param_space
 
 

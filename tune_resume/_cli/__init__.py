@@ -10,7 +10,7 @@ import click
 
 from tune_resume._common.garbage import collected_rarely
 
-_COMMANDS = ("clean", "diff", "doctor", "files", "fork", "requirements", "resume", "status")
+_COMMANDS = ("clean", "diff", "doctor", "files", "fork", "requirements", "resume", "run", "status")
 
 
 class _Commands(click.Group):

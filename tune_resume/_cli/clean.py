@@ -5,9 +5,9 @@ from rich import filesize
 
 from tune_resume._cli.common import reading, reported
 from tune_resume._cli.reports.leftovers import leftovers_of
-from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import Screen, short_path
 from tune_resume._experiment.locate import find_experiment
+from tune_resume._experiment.progress import Progress
 
 
 @click.command()

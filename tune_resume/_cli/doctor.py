@@ -7,13 +7,14 @@ from collections.abc import Sequence
 import click
 
 from tune_resume._cli.common import PROBLEM, all_option, json_option, launch_option, reading, reported
-from tune_resume._cli.options import allowed_options, choices_options
+from tune_resume._cli.flags import allowed_options
+from tune_resume._cli.options import choices_options
 from tune_resume._cli.reports.diagnosis import Diagnosis, Step, diagnose
 from tune_resume._cli.reports.failures import FailureGroup
-from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import MOST_ROWS, Screen, counts_in_words, print_json, short_path, short_time
 from tune_resume._common.wording import counted
 from tune_resume._experiment.locate import find_experiment
+from tune_resume._experiment.progress import Progress
 from tune_resume._plan.plan import Choices
 from tune_resume._plan.problems import Allowed, Problem
 

@@ -8,8 +8,8 @@ from tune_resume import forking
 from tune_resume._cli.common import json_option, launch_option, reading, reported
 from tune_resume._cli.options import checkpoint_options
 from tune_resume._cli.reports.overview import overview_of
-from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.status import show_overview
+from tune_resume._experiment.progress import Progress
 from tune_resume._record.folder import Folder
 
 

@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import click
 
-from tune_resume._cli.reports.progress import Progress
+from tune_resume._cli.flags import errored_options
 from tune_resume._cli.values import UNKNOWN, is_text, parse_number, parse_value
 from tune_resume._common.nested import flattened, merged
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.locate import find_experiment
+from tune_resume._experiment.progress import Progress
 from tune_resume._plan.plan import Choices
 from tune_resume.errors import ResumeError, did_you_mean
 
@@ -29,36 +30,13 @@ _Command = Callable[..., None]
 def choices_options(command: _Command) -> _Command:
     """Add the flags that choose which trials run, and pass them to the command as `choices`."""
 
-    @click.option(
-        "--resume-errored", is_flag=True, help="Go on with failed trials from their last checkpoint."
-    )
-    @click.option("--restart-errored", is_flag=True, help="Start failed trials again from the beginning.")
+    @errored_options
     @click.option("--skip-unfinished", is_flag=True, help="Leave interrupted trials as they are.")
     @functools.wraps(command)
     def run(resume_errored: bool, restart_errored: bool, skip_unfinished: bool, **others: object) -> None:
-        if resume_errored and restart_errored:
-            raise click.UsageError(
-                "--resume-errored and --restart-errored exclude each other. Give one of them."
-            )
         command(choices=Choices(not skip_unfinished, resume_errored, restart_errored), **others)
 
     return run
-
-
-def allowed_options(command: _Command) -> _Command:
-    """Add the options that let a resume run with other packages than the recorded ones."""
-    missing = "A missing package or named actor that the trials do not need after all. Repeatable."
-    other_ray = "Resume under another minor release of Ray, if everything loads."
-    for option in (
-        click.option("--allow-missing", multiple=True, metavar="NAME", callback=_parse_names, help=missing),
-        click.option("--allow-other-ray", is_flag=True, help=other_ray),
-    ):
-        command = option(command)
-    return command
-
-
-def _parse_names(context: object, _: object, given: Sequence[str]) -> tuple[str, ...]:
-    return tuple(re.findall(r"[^\s,;]+", " ".join(given)))
 
 
 def checkpoint_options(command: _Command) -> _Command:

@@ -9,13 +9,14 @@ from typing import Any
 
 import click
 
-from tune_resume._cli import options
+from tune_resume._cli import flags, options
 from tune_resume._cli.common import PROBLEM, launch_option, reading, reported
 from tune_resume._cli.reports.overview import overview_of
-from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import Screen
 from tune_resume._cli.status import show_overview
+from tune_resume._common.messages import label_of
 from tune_resume._experiment.locate import find_experiment
+from tune_resume._experiment.progress import Progress
 from tune_resume._plan.plan import Choices
 from tune_resume.errors import ResumeError, did_you_mean
 
@@ -41,13 +42,8 @@ def _check_address(context: object, option: object, address: str | None) -> str 
 @click.argument("path", is_eager=True)  # --config and --stop are read against the experiment
 @launch_option
 @options.choices_options
-@options.allowed_options
-@click.option(
-    "--code",
-    type=click.Choice(["recorded", "current"]),
-    default="recorded",
-    help="Run the recorded source (the default), or the project as it is now.",
-)
+@flags.allowed_options
+@flags.code_option
 @click.option(
     "--stop",
     multiple=True,
@@ -179,4 +175,4 @@ class _ScreenHandler(logging.Handler):
     """A handler that prints the library's log messages as the command prints its own."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        Screen(stderr=True).say(record.getMessage(), label="tune-resume")
+        Screen(stderr=True).say(record.getMessage(), label=label_of(record))

@@ -17,7 +17,6 @@ from tune_resume._cli.common import (
 )
 from tune_resume._cli.reports.checkpoint_list import CheckpointList, list_checkpoints
 from tune_resume._cli.reports.overview import Overview, TrialOverview, overview_of
-from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.screen import (
     MOST_ROWS,
     STYLES,
@@ -29,6 +28,7 @@ from tune_resume._cli.screen import (
 )
 from tune_resume._common.wording import counted
 from tune_resume._experiment.locate import find_experiment, is_experiment
+from tune_resume._experiment.progress import Progress
 from tune_resume._record.folder import Folder
 from tune_resume.errors import ResumeError
 

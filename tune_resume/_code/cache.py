@@ -38,6 +38,15 @@ def cached(
     )
 
 
+def private_folder(kind: str) -> Path:
+    """Return a folder in the cache for files of our own. Raises `OSError` if there is no usable cache."""
+    *preferred, last = _cache_roots()
+    for cache in preferred:
+        with contextlib.suppress(OSError):
+            return _checked_private(cache) / kind
+    return _checked_private(last) / kind
+
+
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keep this machine's other processes out of a block. If the lock cannot be had, the block still runs."""

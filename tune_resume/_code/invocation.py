@@ -25,19 +25,22 @@ def script_file() -> Path | None:
 
 def invocation() -> str:
     """Return a digest of the script, its arguments and the shell's variables that the user's code names."""
-    script = script_file()
-    program = _text_of(script) if script else os.fsencode(" ".join(sys.orig_argv[1:]))
-    code = b"\n".join([program, *map(_text_of, imported_modules().values())])
+    return digest_of(_program() + ascii([sys.argv[1:], named_variables()]).encode())[:_DIGITS]
+
+
+def named_variables() -> list[tuple[str, str]]:
+    """Return the shell's variables that the user's code names, and so may take as arguments."""
+    code = b"\n".join([_program(), *map(_text_of, imported_modules().values())])
     named = {name.decode() for name in re.findall(rb"""["'](\w+)(?=["'])""", code)}
     shell = portable(at_start())
-    variables = sorted((name, shell[name]) for name in named & shell.keys())
-    return digest_of(program + ascii([sys.argv[1:], variables]).encode())[:_DIGITS]
+    return sorted((name, shell[name]) for name in named & shell.keys())
 
 
 def is_run_again(launch: Attempt, blobs: Blobs) -> bool:
     """Tell whether this process was started as the launch was, in a project that nobody has edited since."""
     script = script_file()
-    if not script and sys.argv[:1] != ["-c"]:  # what else a notebook or a prompt has run cannot be seen
+    is_interactive = not file_of(sys.modules.get("__main__")) and sys.argv[:1] != ["-c"]
+    if is_interactive:  # what else a notebook or a prompt has run cannot be seen
         return False
     if launch.invocation not in ("", invocation()):
         return False
@@ -52,6 +55,11 @@ def is_run_again(launch: Attempt, blobs: Blobs) -> bool:
         project = Path(os.path.normpath(script.parent / os.path.relpath(project, project / source.home)))
     inputs = source.files.keys() - output.rewritten.get(digest, ())
     return all(source.matches(name, project / name) for name in inputs)
+
+
+def _program() -> bytes:
+    script = script_file()
+    return _text_of(script) if script else os.fsencode(" ".join(sys.orig_argv[1:]))
 
 
 def _text_of(file: Path) -> bytes:

@@ -17,6 +17,5 @@ def counted(label: str, items: Collection[_Item]) -> Iterator[_Item]:
     for done, item in enumerate(items):
         if time.monotonic() - said_at > QUIET_S:
             said_at = time.monotonic()
-            # The one level that a script which configures no logging shows.
-            logger.warning("%s: %s of %s.", label, f"{done:,}", f"{len(items):,}")
+            logger.info("%s: %s of %s.", label, f"{done:,}", f"{len(items):,}")
         yield item

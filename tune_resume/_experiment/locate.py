@@ -22,6 +22,12 @@ def is_experiment(folder: Folder) -> bool:
     return any(name.startswith(("manifest.", "experiment-", FORKING)) for name in (folder / RECORD).names())
 
 
+def has_trials(folder: Folder) -> bool:
+    """Tell whether Tune has run in the folder. Building a `Tuner` writes only `tuner.pkl`."""
+    names = [name for name in folder.names() if name != "tuner.pkl"]
+    return any(is_state_file(name) or (folder / name).exists("params.json") for name in names)
+
+
 def _experiments_in(folder: Folder) -> list[Folder]:
     children = (folder / name for name in folder.names()[:_MOST_SEARCHED])
     return list(filter(_is_readable_experiment, children))

@@ -8,6 +8,7 @@ from ray.tune import Callback, Stopper
 from ray.tune.execution import class_cache
 from ray.tune.execution.tune_controller import TuneController
 from ray.tune.schedulers import TrialScheduler
+from ray.util.placement_group import PlacementGroup
 
 from tune_resume._ray.patches import Function, around, patch, patched
 from tune_resume._ray.protocols import Trial
@@ -160,6 +161,36 @@ class Controller:
         trial.temporary_state.saving_to = None
         self.tunes._queue_decision(trial, self.tunes._cached_trial_decisions.pop(trial.trial_id, "CONTINUE"))
         self.tunes._maybe_execute_queued_decision(trial)
+
+    def awaited_calls(self) -> dict[ray.ObjectRef, Trial]:
+        """Return the calls to the trials' actors that Tune has no answer to yet, their creation included."""
+        manager = self.tunes._actor_manager
+        calls: dict[ray.ObjectRef, Trial] = {}
+        for trial, actor in self.actors.items():
+            for by_actor in (
+                manager._tracked_actors_to_state_futures,
+                manager._tracked_actors_to_task_futures,
+            ):
+                calls |= dict.fromkeys(by_actor.get(actor, ()), trial)
+        return calls
+
+    def placement_group_of(self, trial: Trial) -> PlacementGroup:
+        _, resources = self.tunes._actor_manager._live_actors_to_ray_actors_resources[self.actors[trial]]
+        return resources.placement_group
+
+    def kill_actor(self, trial: Trial) -> None:
+        """Kill a trial's actor. Tune learns of that as of any other death."""
+        actor, _ = self.tunes._actor_manager._live_actors_to_ray_actors_resources[self.actors[trial]]
+        ray.kill(actor)
+
+    def retry(self, trial: ray.tune.experiment.Trial, exception: Exception) -> None:
+        """Have Tune restore a trial after a failure that `max_failures` and `fail_fast` do not count."""
+        with (
+            patched(self.tunes, "_has_errored", lambda before: before),
+            patched(trial.run_metadata, "num_failures", lambda before: before),
+            patched(trial, "max_failures", lambda _: -1),
+        ):
+            self.tunes._process_trial_failure(trial, exception=exception)
 
     def give_actors(self, variables: dict[str, str]) -> None:
         """Set environment variables for this controller's actors, and for no other experiment's."""

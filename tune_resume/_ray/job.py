@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import psutil
 import ray
@@ -48,6 +49,11 @@ def worker_output_dropped() -> Iterator[None]:
     ):
         yield
         time.sleep(_OUTPUT_LAG_S)
+
+
+def session_folder() -> Path:
+    """Return Ray's temporary folder on this node."""
+    return Path(ray._private.worker._global_node.get_session_dir_path())
 
 
 def is_local_instance() -> bool:

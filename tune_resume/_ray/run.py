@@ -11,12 +11,12 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-import ray
 from ray import tune
 
 from tune_resume._ray import contract, search, space
 from tune_resume._ray.controller import Controller
 from tune_resume._ray.history import LOGGERS
+from tune_resume._ray.job import session_folder
 
 _FROM_SPEC = (
     "time_budget_s",
@@ -54,7 +54,8 @@ class TuneCall:
         self.location = self._storage.experiment_fs_path, self._storage.storage_filesystem
         self.was_asked_to_resume = bool(self._locals.get("resume") or self._locals.get("resume_config"))
         self.has_resumed: bool = self.controller.tunes.resumed
-        caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
+        callers = (str(outer.f_globals.get("__name__")) for outer in _frames(frame.f_back))
+        caller = next((name for name in callers if not name.startswith("tune_resume.")), None)
         self.is_from_tuner = caller == "ray.tune.impl.tuner_internal"
 
     def is_active(self) -> bool:
@@ -139,8 +140,7 @@ class TuneCall:
     def use_own_staging(self) -> None:
         """Stage in a new folder. Ray 2.8 would upload whatever an earlier run left in ~/ray_results."""
         if getattr(self._storage, "storage_local_path", None) and self._storage.syncer:
-            session = ray._private.worker._global_node.get_session_dir_path()
-            self._storage.storage_local_path = os.path.join(session, "artifacts", os.urandom(4).hex())
+            self._storage.storage_local_path = str(session_folder() / "artifacts" / os.urandom(4).hex())
             self.staging.mkdir(parents=True)
 
 

@@ -6,16 +6,31 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from pyarrow.fs import FileSystem
 from ray import cloudpickle, train, tune
 from ray.train import constants
-from ray.tune.schedulers import FIFOScheduler
 from ray.tune.utils import flatten_dict
 
-from tune_resume._ray import search
+from tune_resume._record.folder import Folder
 
 # These moved to ray.tune in 2.43.
 RunConfig = getattr(tune, "RunConfig", None) or train.RunConfig
 FailureConfig = getattr(tune, "FailureConfig", None) or train.FailureConfig
+_OF_TUNE_CONFIG = (
+    "metric",
+    "mode",
+    "num_samples",
+    "time_budget_s",
+    "search_alg",
+    "scheduler",
+    "max_concurrent_trials",
+)
+
+
+def storage_folder(path: str | Path | None, filesystem: FileSystem | None) -> Folder:
+    """Return the folder in which Tune puts an experiment that has this `storage_path`."""
+    default = getattr(constants, "DEFAULT_STORAGE_PATH", None) or constants._get_defaults_results_dir()
+    return Folder.at(path or default, filesystem)
 
 
 def param_space_being_saved() -> object:
@@ -55,7 +70,7 @@ class TunerView:
         self._tuner = tuner._local_tuner
         self._run_config = config = self._tuner._run_config
         self.name = str(config.name)
-        self.filesystem = config.storage_filesystem
+        self.folder = storage_folder(config.storage_path, config.storage_filesystem) / self.name
         self.callbacks: list[tune.Callback] = list(config.callbacks or [])
 
     @property
@@ -66,37 +81,19 @@ class TunerView:
         return bool(self._run_config.name) and not is_made_up
 
     @property
-    def storage_path(self) -> str | Path:
-        default = getattr(constants, "DEFAULT_STORAGE_PATH", None) or constants._get_defaults_results_dir()
-        path: str | Path = self._run_config.storage_path or default
-        return path
-
-    @property
     def staging(self) -> str | None:
         """The local folder in which Ray 2.8 keeps `tuner.pkl`. Later releases write it to the storage."""
         return getattr(self._tuner, "_local_experiment_dir", None)
 
     def arguments(self) -> dict[str, Any]:
-        """Return the arguments that define the search, under the names that the record has for them."""
-        config = self._tuner._tune_config
-        arguments = {
-            "trainable": self._tuner.converted_trainable,
-            "param_space": self._tuner.param_space or {},
-            "stop": self._run_config.stop,
-            "searcher": search.as_tune_builds(config.search_alg, config.max_concurrent_trials),
-        }
-        if config.scheduler:
-            arguments["scheduler"] = config.scheduler
-        return arguments
-
-    def settings(self) -> dict[str, Any]:
-        """Return the other settings that decide what runs, under the names that `tune.run` has for them."""
+        """Return what decides what runs, under the names that `tune.run` has for it."""
         config = self._tuner._tune_config
         failures = self._run_config.failure_config
-        scheduler = config.scheduler or FIFOScheduler()
         return {
-            **{name: getattr(config, name) for name in ("metric", "mode", "num_samples", "time_budget_s")},
-            "scheduler": tune.create_scheduler(scheduler) if isinstance(scheduler, str) else scheduler,
+            **{name: getattr(config, name) for name in _OF_TUNE_CONFIG},
+            "run_or_experiment": self._tuner.converted_trainable,
+            "config": self._tuner.param_space,
+            "stop": self._run_config.stop,
             "checkpoint_config": self._run_config.checkpoint_config,
             "callbacks": self.callbacks,
             "max_failures": failures.max_failures,

@@ -38,6 +38,7 @@ class Options(TypedDict):
     state: Carried
     keep_all_state: bool
     save_within_s: dict[str, float]  # signal name -> seconds, where the user has chosen
+    stalled_after: float | None  # in seconds
 
 
 class Rewind(TypedDict, total=False):
@@ -58,7 +59,8 @@ class Origin(TypedDict, total=False):
     launch: str  # the `launch_key` of the experiment
 
 
-def _default_options() -> Options:
+def default_options() -> Options:
+    """Return the options of a callback that was given none."""
     return Options(
         include=[],
         exclude=[],
@@ -67,6 +69,7 @@ def _default_options() -> Options:
         state="whole",
         keep_all_state=False,
         save_within_s={},
+        stalled_after=None,
     )
 
 
@@ -147,7 +150,7 @@ class Attempt:
     uid: str = ""  # random, and empty in a fork's first attempt
     origin: Origin = field(default_factory=Origin)
     loop: str = ""  # the script that runs a hand-written loop, where Tune does not run the experiment
-    options: Options = field(default_factory=_default_options)
+    options: Options = field(default_factory=default_options)
 
     run: RunSummary = field(default_factory=RunSummary)
     software: Software = field(default_factory=Software)
@@ -205,7 +208,7 @@ class Attempt:
         try:
             stored = json.loads(data)
             options = stored["options"]
-            stored["options"] = {key: options.get(key, usual) for key, usual in _default_options().items()}
+            stored["options"] = {key: options.get(key, usual) for key, usual in default_options().items()}
             stored.setdefault("iteration_limit", _limit_in_description(stored["stop"]))
         except (ValueError, RecursionError, TypeError, KeyError, AttributeError):
             return None

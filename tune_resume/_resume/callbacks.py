@@ -34,7 +34,10 @@ class Callbacks:
         """Return the callbacks as they were before their `setup` at the launch, with their keys."""
         tuner_file = prepared.arguments.tuner
         given = prepared.arguments.callbacks
-        if tuner_file and given is None:
+        script = prepared.request.script
+        if script and script.runs_own_callbacks:
+            given = script.settings["callbacks"]
+        elif tuner_file and given is None:
             given = TunerFile(tuner_file).run_config.callbacks
         callbacks = list(given or [])
         give_keys_back(callbacks, prepared.request.keys)

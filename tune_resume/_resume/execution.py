@@ -144,7 +144,6 @@ class Execution:
         credentials = [credential.value for credential in credentials_of(blobs.folder)]
         sources = prepared.code.sources(stored, [*keys, *credentials])
 
-        save_within_s = request.save_within_s or last.options["save_within_s"]
         has_new_budget = request.changes.time_budget_s is not None
         attempt = replace(
             describe_attempt(call, experiment, prepared.store),
@@ -158,7 +157,7 @@ class Execution:
             artifacts=stored,
             places=places,
             baseline=prepared.baseline,
-            options=last.options | {"save_within_s": save_within_s},
+            options=last.options | request.options,
             budget_start_s=experiment.elapsed_s if has_new_budget else last.budget_start_s,
         )
         if attempt.code == "current":

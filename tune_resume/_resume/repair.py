@@ -1,6 +1,7 @@
 """The steps that Tune and a loop share: roll the folder back, and give trials their results again."""
 
 import base64
+import logging
 import pickle
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ from tune_resume._checkpoints.set_aside import set_aside
 from tune_resume._common.containment import ignored
 from tune_resume._common.nested import merged
 from tune_resume._experiment.trial import TrialState
+from tune_resume._plan.announcement import announcement
 from tune_resume._plan.plan import Plan, TrialPlan
 from tune_resume._ray import trials
 from tune_resume._ray.protocols import Trial
@@ -17,6 +19,8 @@ from tune_resume._results.encoding import reported
 from tune_resume._run.session import Session
 from tune_resume._secrets import references
 from tune_resume.errors import ResumeError
+
+logger = logging.getLogger(__name__)
 
 
 def roll_back(session: Session, plan: Plan, more: Sequence[Event] = ()) -> None:
@@ -35,6 +39,9 @@ def roll_back(session: Session, plan: Plan, more: Sequence[Event] = ()) -> None:
             f"Cannot write to {record.journal}, so nothing was repaired. Resume when it is writable."
         )
     session.experiment.apply(events, record.latest.number)
+    if record.latest.kind != "launch":
+        for line in announcement(session.experiment, plan):
+            logger.info("%s", line)
 
     for trial in plan.trials:
         for name in trial.set_aside:

@@ -4,26 +4,56 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+
 from tune_resume._integrations.callbacks.keys import keys_of
 from tune_resume._plan.going_back import RewindRequest
 from tune_resume._plan.plan import Choices
 from tune_resume._plan.problems import Allowed
+from tune_resume._ray import search, space
 from tune_resume._record.folder import Folder
 from tune_resume._resume.changes import Changes
 from tune_resume._worker.bundle import Bundle
 
 Code = Literal["recorded", "current"]
+_SETTINGS = (
+    "metric",
+    "mode",
+    "num_samples",
+    "time_budget_s",
+    "checkpoint_config",
+    "callbacks",
+    "max_failures",
+    "fail_fast",
+)
 
 
 @dataclass(frozen=True)
 class Script:
-    """What `resume_or_start` knows of its `Tuner`."""
+    """What `resume_or_start` and `tune-resume run` know of the experiment that a script describes."""
 
-    arguments: Mapping[str, object]  # these stand in for any that could not be recorded
+    arguments: Mapping[str, Any]  # these stand in for any that could not be recorded
     settings: Mapping[str, Any]
     options: Mapping[str, object]  # of its `RegistryCallback`, if it has one
-    keys: Mapping[str, str]  # of its trackers
     is_run_again: bool  # then what differs comes from chance, the clock or the machine, and not from the user
+    runs_own_callbacks: bool = False  # and not the recorded copies
+
+    @classmethod
+    def of(cls, call: Mapping[str, Any], options: Mapping[str, object], is_run_again: bool) -> "Script":
+        """Describe a script by the arguments that it has for `tune.run`."""
+        arguments = {
+            "trainable": call["run_or_experiment"],
+            "param_space": space.as_dict(call["config"]) or {},
+            "stop": call["stop"],
+            "searcher": search.as_tune_builds(call["search_alg"], call["max_concurrent_trials"]),
+        }
+        settings = {name: call[name] for name in _SETTINGS}
+        scheduler = call["scheduler"] or FIFOScheduler()
+        settings["scheduler"] = tune.create_scheduler(scheduler) if isinstance(scheduler, str) else scheduler
+        if call["scheduler"]:
+            arguments["scheduler"] = call["scheduler"]
+        return cls(arguments, settings, options, is_run_again)
 
 
 @dataclass(frozen=True)
@@ -36,10 +66,10 @@ class Request:
     code: Code
     bundle: Bundle  # registrations that win over the recorded ones
     passed: Mapping[str, object]  # `trainable` and `param_space`, which must be this experiment's
-    script: Script | None = None  # if the caller is `resume_or_start`
+    script: Script | None = None  # if the caller describes the experiment again
     going_back: RewindRequest = field(default_factory=RewindRequest)
     allowed: Allowed = field(default_factory=Allowed)
-    save_within_s: dict[str, float] = field(default_factory=dict)  # if any, in place of the recorded
+    options: Any = field(default_factory=dict)  # of the callback: those that replace the recorded ones
     launch: int | None = None  # by default the one that ran last
 
     @property
@@ -47,7 +77,7 @@ class Request:
         """The trackers' keys in the caller's callbacks, each with its variable."""
         keys = keys_of(self.changes.callbacks)
         if self.script:
-            keys |= self.script.keys
+            keys |= keys_of(self.script.settings["callbacks"])
         return keys
 
     @property

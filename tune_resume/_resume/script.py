@@ -17,7 +17,7 @@ from tune_resume._code.invocation import script_file
 from tune_resume._common.containment import contained, ignored
 from tune_resume._common.nested import flattened
 from tune_resume._common.users_code import attributes_of
-from tune_resume._common.wording import option
+from tune_resume._common.wording import option, spelled
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._pickles import portable
 from tune_resume._pickles.comparison import differences
@@ -63,7 +63,7 @@ class _Comparison:
         self._experiment = experiment
         self._last = last
         self._given: dict[str, Any] = dict(request.fallbacks)
-        self._script = request.script or Script({}, {}, {}, {}, is_run_again=False)
+        self._script = request.script or Script({}, {}, {}, is_run_again=False)
 
         self._recorded: dict[str, Any] = {}
         blobs = experiment.record.blobs
@@ -92,12 +92,13 @@ class _Comparison:
             yield Problem("warning", "arguments", text, lines)
         elif lines:
             listing = "\n  ".join(lines)
-            text = (
-                f"{folder} holds another experiment than this script describes:\n  {listing}\n"
+            advice = spelled(
                 "To start a new experiment, give RunConfig another name. To go on with the recorded one, "
                 f"put these back, or call safe_restore({folder.as_arguments}).fit(). Either takes "
-                "config= for a value that is to change."
+                "config= for a value that is to change.",
+                "To start a new run, pass --new. To go on with the recorded one, put these back.",
             )
+            text = f"{folder} holds another experiment than this script describes:\n  {listing}\n{advice}"
             yield Problem("problem", "arguments", text)
 
         yield from self._of_limits()
@@ -195,7 +196,8 @@ class _Comparison:
             new = describe(given[name])
             if getattr(self._request.changes, name) is None and recorded.get(name, new) != new:
                 text = f"The recorded {name}={recorded[name]} stays, not this script's {new}."
-                yield Problem("warning", "arguments", f"{text} To change it, pass {name}=.")
+                advice = spelled(f"pass {name}=", f"use `tune-resume resume` with {option(name)}")
+                yield Problem("warning", "arguments", f"{text} To change it, {advice}.")
 
     def _of_other_settings(self) -> Iterator[str]:
         recorded = self._settings
@@ -215,16 +217,21 @@ class _Comparison:
 
     def _of_callbacks(self) -> Iterator[str]:
         for name, value in self._script.options.items():
-            if name != "save_within_s" and (old := dict(self._last.options)[name]) != value:
+            if (
+                name not in self._request.options
+                and name != "save_within_s"
+                and (old := dict(self._last.options)[name]) != value
+            ):
                 yield _change(f"RegistryCallback.{name}", describe(old), describe(value))
         recorded = self._recorded.get("callbacks")
         if recorded is None and "tuner" in self._recorded:
             recorded = self._recorded["tuner"].run_config.callbacks
         if recorded is not None and self._request.changes.callbacks is None:
             before = _class_names(recorded)
+            unless = spelled(", unless you pass callbacks=", "")
             now = _class_names(self._script.settings["callbacks"])
             if now != before:
-                yield f"callbacks: {before} -> {now}, unless you pass callbacks="
+                yield f"callbacks: {before} -> {now}{unless}"
 
     def _algorithms(self) -> Iterator[tuple[str, object, object]]:
         """Yield the recorded and the script's searcher and scheduler."""

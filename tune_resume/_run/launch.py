@@ -21,6 +21,7 @@ from tune_resume._record.folder import Folder, storage_errors
 from tune_resume._record.lease import Lease
 from tune_resume._record.record import Record
 from tune_resume._record.source import Source
+from tune_resume._run import command
 from tune_resume._run.recording.attempts import describe_attempt
 from tune_resume._run.recording.baseline import store_baseline
 from tune_resume._run.recording.capture import (
@@ -186,6 +187,7 @@ def plain_attempt(call: TuneCall, experiment: Experiment, last: Attempt) -> Atte
     if search.suggests(call.controller.search_alg):
         store.put("searcher", search.pristine(call.controller.search_alg))
     kept = {name: getattr(last, name) for name in _CARRIED_OVER}
+    kept["options"] = last.options | command.current.options
     attempt = describe_attempt(call, experiment, store)
     run = replace(
         attempt.run, space=last.run.space, stop=last.run.stop, iteration_limit=last.run.iteration_limit

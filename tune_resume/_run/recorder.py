@@ -27,6 +27,7 @@ from tune_resume._record.journal import JournalWriter
 from tune_resume._record.record import Record
 from tune_resume._results import encoding
 from tune_resume._results.metric_analysis import DUMP_EVERY, dump_metric_analysis
+from tune_resume._run import command
 from tune_resume._run.marks import is_lost_node
 from tune_resume._search.state import SearchState
 from tune_resume._worker import uploads
@@ -235,6 +236,11 @@ class Recorder:
         """Whether a trial has a checkpoint that could not be journaled yet."""
         return bool(self._lacking_point)
 
+    @property
+    def has_lost_trials(self) -> bool:
+        """Whether a trial has ended with its node, so that a resume would go on with it."""
+        return any(trial.status == ERROR and trial.reason == NODE_LOST for trial in self._trials.values())
+
     def entry_of(self, trial: Trial) -> int:
         """Return the number of the entry that has, or will have, a trial's last point."""
         journaled = self._trials.get(trial.trial_id)
@@ -284,6 +290,8 @@ class Recorder:
             default = BY_SCHEDULER if trial.status == TERMINATED else None
             self._journal.add(status_changed(trial, journaled.reason or default))
             self.logs_written(trial)
+            if journaled.reason != NODE_LOST:
+                command.current.progressed()
         else:
             self._journal.add(status_changed(trial, None))
             journaled.reason = None

@@ -19,6 +19,7 @@ from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._ray.trials import relative_path
 from tune_resume._record.journal import PACK_BYTES, JournalWriter
 from tune_resume._record.lease import Lease
+from tune_resume._run import command
 from tune_resume._run.checkpoints import CheckpointRetention
 from tune_resume._run.marks import RestoreMarks
 from tune_resume._run.recorder import Recorder
@@ -88,6 +89,8 @@ class Session:
         self.checkpoints = CheckpointRetention(experiment.folder, record.latest, self.kv)
         self.self_check = SelfCheck(record, start.plans, self.recorder)
         self._exits.callback(self.self_check.close)
+        command.current.began(self)
+        self._exits.callback(command.current.ended, self)
 
     def variables_for_workers(self, setup: Setup) -> dict[str, str]:
         """Return the environment variables that make an actor install `setup`."""
@@ -114,6 +117,7 @@ class Session:
     def take_result(self, trial: Trial, row: dict[str, object], judged: bool) -> None:
         """Journal a result, and compare it with its first run if it had one."""
         self.unsaved.finish_step(trial)
+        command.current.reported(self)
         marks = None
         with self.contained(_NO_MARKS):
             if not row.get("done"):  # a resume may undo `done`
@@ -130,6 +134,7 @@ class Session:
         if is_extra:
             self.checkpoints.add_extra(trial, relative_path(result.checkpoint))
         self.recorder.saved(trial, result, is_extra)
+        command.current.progressed()
         with self.contained("Older checkpoints keep their large parts until the disk is nearly full"):
             self.checkpoints.note_registered(trial)
 

@@ -16,6 +16,7 @@ from tune_resume._ray.protocols import TrainingResult, Trial
 from tune_resume._ray.train import RETURNED
 from tune_resume._record.events import BY_BUDGET, BY_ITSELF, BY_RULE, BY_STOP_ALL, RUNNING, SearchClosed
 from tune_resume._run.marks import is_lost_node
+from tune_resume._run.stalls.detection import Stalls
 from tune_resume._run.tune_session import TuneSession
 from tune_resume._search.stop_keys import StopKeys
 from tune_resume._trainables.options import BOUNDARY
@@ -47,6 +48,8 @@ class Supervisor:
         self._stop_keys = StopKeys(
             self._controller, session.search_state, session.experiment.folder, self._stop.request
         )
+        attempt = session.experiment.record.latest
+        self._stalls = Stalls(self._controller, attempt.options["stalled_after"], attempt.run.rllib)
         self._lost_trials = session.search_state.lost_trials
         self._lost_trials.on_telling = self._recorder.searcher_told
 
@@ -75,6 +78,8 @@ class Supervisor:
                 self._session.trainable_marks.stopping()
             for trial in list(filter(self._checkpoints.is_due, self._to_save_again)):
                 self._save_extra(trial)
+            with self._session.contained("A trial that has stalled is not noticed"):
+                self._stalls.check()
 
             with self._session.state_file_writer.working_after():
                 original()
@@ -221,6 +226,10 @@ class Supervisor:
             return None
 
         is_row = RETURNED not in result
+        if is_row and self._stalls.passes_over(trial, result):
+            self._controller.train(trial)
+            return None
+
         was_done = result.get("done")
         had_tag = "experiment_tag" in result
         scheduler = self._session.search_state.scheduler_proxy
@@ -295,7 +304,9 @@ class Supervisor:
             self._session.marks.saved(trial.relative_logdir, checkpoint_value.metrics)
 
     def process_failure(self, original: Function, trial: Trial, exception: Exception) -> None:
-        """Let a trial fail, unless a signal or an extra checkpoint of ours is the cause."""
+        """Let a trial fail, unless a signal, a stall or an extra checkpoint of ours is the cause."""
+        stall = self._stalls.take_failure(trial)
+        exception = stall or exception
         cause = getattr(exception, "cause", None)
         is_death = isinstance(exception, RayActorError) or isinstance(cause, RayActorError)
         if is_death and time.monotonic() - self._last_death > SIGNAL_GRACE_S:
@@ -310,6 +321,10 @@ class Supervisor:
             self._controller.go_on_without_save(trial)
         elif self._stop.is_requested:  # it stays unfinished, and the searcher and the scheduler hear nothing
             self._idle.add(trial)
+        elif stall and stall.preempted:
+            self._last_failure = stall
+            self._note_failure(trial, stall)
+            self._controller.retry(trial, stall)
         else:
             self._last_failure = exception
             if self._controller.raises_on_failure:  # Tune leaves at once, and never marks the trial

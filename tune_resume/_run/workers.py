@@ -12,7 +12,8 @@ from ray import cloudpickle
 from tune_resume._ray import hook, job, registry
 from tune_resume._record.record import Record
 from tune_resume._rllib.workers import pin_overrides
-from tune_resume._run.worker_steps import prepare_actor
+from tune_resume._run.stalls.stacks import offer_stacks
+from tune_resume._run.worker_steps import prepare_actor, unblock_for_children
 from tune_resume._trainables.options import Options
 from tune_resume._worker.setup import Setup
 
@@ -31,7 +32,9 @@ def variables_for_actors(
     attempt = record.latest
     prefix = options.kv.prefix
     is_resume = bool(setup.resumed_at)
-    late_steps = setup.late_steps
+    late_steps = (unblock_for_children, *setup.late_steps)
+    if attempt.options["stalled_after"]:
+        late_steps = (offer_stacks, *late_steps)
     if overrides and attempt.run.rllib:
         late_steps = (functools.partial(pin_overrides, cloudpickle.dumps(overrides)), *late_steps)
 

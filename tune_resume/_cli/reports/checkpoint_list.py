@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from tune_resume._checkpoints.names import PIECES, given_up_mark, index_of
 from tune_resume._checkpoints.state_files import STATE, carries_state, manifest_of
-from tune_resume._cli.reports.progress import Progress
 from tune_resume._experiment.catalog import Catalog, SavedCheckpoint
 from tune_resume._experiment.choice import CheckpointChoice
 from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.progress import Progress
 from tune_resume._experiment.trial_status import default_metric, number_at
 from tune_resume.errors import DamagedRecord
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from tune_resume._cli.reports.advice import advice_on
 from tune_resume._cli.reports.failures import FailureGroup, failure_groups
-from tune_resume._cli.reports.progress import Progress
+from tune_resume._experiment.progress import Progress
 from tune_resume._plan.plan import Choices, TrialPlan, plan_resume
 from tune_resume._plan.problems import Allowed, Problem, problems_of, run_it_again
 

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tune_resume._cli.reports.progress import Progress
 from tune_resume._cli.reports.remedies import remedy_for
 from tune_resume._common.tracebacks import Frame, cause_of
 from tune_resume._experiment.experiment import Experiment
+from tune_resume._experiment.progress import Progress
 from tune_resume._experiment.tune_state import session_of
 from tune_resume._record.record import RECORD, Record
 from tune_resume._record.source import Source

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tune_resume._cli.reports.leftovers import leftovers_of
-from tune_resume._cli.reports.progress import Progress
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.launches import other_experiments
+from tune_resume._experiment.progress import Progress
 from tune_resume._experiment.trial import TrialState
 from tune_resume._experiment.trial_status import default_metric, sample_result, trial_status_of
 from tune_resume._results.repeats import Repeat, repeats_of
@@ -102,7 +102,7 @@ def overview_of(progress: Progress, metric: str | None = None) -> Overview:
 
     return Overview(
         experiment=str(experiment.folder),
-        state=_state(progress, counts),
+        state=progress.state,
         recorded=last is not None,
         driver=str(progress.driver) if progress.driver else None,
         trainable=str(experiment.trainable),
@@ -128,18 +128,10 @@ def _launch(experiment: Experiment) -> LaunchOverview:
     return LaunchOverview(
         number=experiment.record.generation,
         time=experiment.record.attempts[0].time,
-        state=_state(progress, counts),
+        state=progress.state,
         counts=counts,
         iteration=max((trial.iteration for trial in trials), default=0),
     )
-
-
-def _state(progress: Progress, counts: Counter[str]) -> str:
-    if progress.driver:
-        return "running"
-    if progress.creates_trials or counts.keys() - {"finished", "failed"}:
-        return "interrupted" if progress.experiment.latest else "unfinished"
-    return "failed" if counts["failed"] else "finished"
 
 
 def _trial(progress: Progress, trial: TrialState, metric: str | None) -> TrialOverview:

@@ -97,7 +97,7 @@ def say_what_is_recorded(source: Source, folder: Folder) -> None:
     """Log how many of the project's files are recorded, and how many are left out."""
     reasons = list((source.left_out or {}).values())
     secret = sum(map(reasons.count, (Reason.SECRET, Reason.KEY, Reason.IGNORED_KEY, Reason.PRIVATE)))
-    logger.warning(  # the one level that a script which configures no logging shows
+    logger.info(
         "Recorded %s of the project's files and left out %s%s. To list them: tune-resume files %s",
         f"{len(source.files):,}",
         f"{len(reasons):,}",

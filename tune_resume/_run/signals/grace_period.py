@@ -1,13 +1,12 @@
 """This module checks the option `save_within_s`, which is how long trials have to save after a signal."""
 
 import contextlib
-import math
-import numbers
 import signal
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
+from tune_resume._common.durations import seconds_in
 from tune_resume.errors import did_you_mean
 
 DEFAULTS = {
@@ -16,7 +15,7 @@ DEFAULTS = {
     "SIGINT": 20.0,
 }
 
-GracePeriod = float | timedelta | Mapping[Any, float | timedelta] | None
+GracePeriod = float | timedelta | str | Mapping[Any, float | timedelta | str] | None
 """Seconds for every signal, or for some of them by name or by number."""
 
 
@@ -25,7 +24,7 @@ def seconds_by_signal(given: GracePeriod, problems: list[str]) -> dict[str, floa
     if given is None:
         return {}
     if not isinstance(given, Mapping):
-        if (seconds := _seconds(given)) is not None:
+        if (seconds := seconds_in(given)) is not None:
             return dict.fromkeys(DEFAULTS, seconds)
         problems.append(
             f"save_within_s={given!r} is no duration. Pass seconds, or a dict such as {{'SIGUSR1': 280}}."
@@ -35,7 +34,7 @@ def seconds_by_signal(given: GracePeriod, problems: list[str]) -> dict[str, floa
     chosen: dict[str, float] = {}
     for key, value in given.items():
         name = _name(key)
-        seconds = _seconds(value)
+        seconds = seconds_in(value)
         if name not in DEFAULTS:
             problems.append(
                 f"save_within_s names {key!r}, which is not a signal that trials save on."
@@ -53,12 +52,3 @@ def _name(key: object) -> str:
     with contextlib.suppress(ValueError):
         return signal.Signals(int(key if isinstance(key, int) else str(key))).name
     return "SIG" + str(key).strip().upper().removeprefix("SIG")
-
-
-def _seconds(value: object) -> float | None:
-    """Return a duration in seconds, or None if the value is no duration."""
-    if isinstance(value, timedelta):
-        value = value.total_seconds()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        return None
-    return float(value) if 0 <= float(value) < math.inf else None

@@ -59,6 +59,16 @@ class Progress:
         """Whether a resume is known to create more trials."""
         return self.experiment.latest is not None and self.trials_to_create != 0
 
+    @property
+    def state(self) -> str:
+        """The word that `status` shows for the experiment."""
+        if self.driver:
+            return "running"
+        trials = self.experiment.in_order()
+        if self.creates_trials or not all(trial.has_finished or trial.has_failed for trial in trials):
+            return "interrupted" if self.experiment.latest else "unfinished"
+        return "failed" if any(trial.has_failed for trial in trials) else "finished"
+
     def state_of(self, trial: TrialState) -> str:
         """Return the word that `status` shows for a trial."""
         if trial.has_finished:
