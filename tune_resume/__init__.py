@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from tune_resume.registry import ResumeRegistry
     from tune_resume.requeue import resume_or_start
     from tune_resume.restore import safe_restore
+    from tune_resume.tables import history
     from tune_resume.warm import warm_start
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "artifact",
     "check",
     "fork",
+    "history",
     "lazy",
     "load_agent",
     "load_algorithm",
@@ -68,6 +70,7 @@ _MODULE_OF = {
     "artifact": "handles",
     "check": "checking",
     "fork": "forking",
+    "history": "tables",
     "lazy": "handles",
     "load_agent": "loading",
     "load_algorithm": "loading",

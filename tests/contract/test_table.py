@@ -20,7 +20,7 @@ PRIVATE = re.compile(r"_[a-zA-Z]\w*")
 NOT_RAYS = {"_getframe", "_current_frames", "_exit", "_asdict", "_abc_impl", "_frombuffer", "_reconstruct"}
 NOT_RAYS |= {"_vendor", "_marker", "_spaces", "_pickle", "_type"}
 NOT_RAYS |= {"_abc_", "_cached_spec", "_space", "_queue", "_thread", "_step", "_strip_protocol"}
-NOT_RAYS |= {"_base", "_make", "_replace", "_run_module_as_main"}
+NOT_RAYS |= {"_base", "_make", "_replace", "_fields", "_run_module_as_main"}
 NOT_RAYS |= {"_ray_trace_ctx", "_hostname", "_node_ip", "_pid", "_time_total_s"}  # no members of anything
 
 

@@ -19,8 +19,8 @@ def test_bad_options_are_reported_together():
 
 def test_the_grace_period_is_checked_and_kept_by_the_signals_name():
     assert RegistryCallback(save_within_s={"usr1": 280}).options["save_within_s"] == {"SIGUSR1": 280}
-    with pytest.raises(ResumeError, match="save_within_s='2m' is no duration"):
-        RegistryCallback(save_within_s="2m")
+    with pytest.raises(ResumeError, match="save_within_s='soon' is no duration"):
+        RegistryCallback(save_within_s="soon")
 
 
 def test_what_does_not_pickle_is_named_when_the_tuner_is_built(tmp_path):

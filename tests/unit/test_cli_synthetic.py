@@ -11,7 +11,7 @@ from tests.synthetic import ended, failed, point, row, run, write
 from tune_resume._cli import main
 from tune_resume._cli.options import parse_config, parse_resources, parse_stop
 from tune_resume._cli.reports.remedies import remedy_for
-from tune_resume._cli.status import sparkline
+from tune_resume._cli.views.experiment import sparkline
 from tune_resume._common.tracebacks import Frame, cause_of
 from tune_resume._record.blobs import digest_of
 from tune_resume._record.source import Source

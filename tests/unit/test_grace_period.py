@@ -33,7 +33,7 @@ def test_a_grace_period_is_taken_as_people_type_it(given, stored):
 @pytest.mark.parametrize(
     ("given", "text"),
     [
-        *((value, "is no duration") for value in ("2m", -1, True, float("nan"), float("inf"), [20, 100])),
+        *((value, "is no duration") for value in ("soon", -1, True, float("nan"), float("inf"), [20, 100])),
         ({"SIGTERM": None}, "save_within_s['SIGTERM']=None is no duration"),
         ({"SIGUSR2": 5}, "Did you mean 'SIGUSR1'?"),
         *(({key: 5}, "Use 'SIGTERM', 'SIGUSR1' or 'SIGINT'") for key in (signal.SIGHUP, 999, None)),

@@ -26,7 +26,7 @@ def test_a_new_field_of_an_attempt_gets_its_default_in_old_records():
 
 def test_an_old_attempt_gets_its_iteration_limit_from_the_description_of_its_rule():
     stored = json.loads(Attempt.of(stop="{'loss': 1, 'training_iteration': 7}").to_json())
-    del stored["iteration_limit"]
+    del stored["stop_limits"]
     assert Attempt.from_json(json.dumps(stored).encode()).run.iteration_limit == 7
 
 

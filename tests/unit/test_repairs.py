@@ -64,7 +64,7 @@ def test_a_checkpoint_with_the_wrong_bytes_gives_way_to_the_one_before(tmp_path,
         (2, 7, {}, 7),  # the rows name the checkpoint
         (2, 0, {}, 7),  # the journaled ones have come evenly
         (0, 0, {"checkpoint_frequency": 3}, 21),
-        (2, 0, {"iteration_limit": 7}, 6),  # a step from 7 would be one too many
+        (2, 0, {"stop_limits": {"training_iteration": 7}}, 6),  # a step from 7 would be one too many
     ],
 )
 def test_a_copy_whose_journal_is_behind_goes_on_from_its_whole_checkpoints(

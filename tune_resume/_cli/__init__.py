@@ -10,7 +10,7 @@ import click
 
 from tune_resume._common.garbage import collected_rarely
 
-_COMMANDS = ("clean", "diff", "doctor", "files", "fork", "requirements", "resume", "run", "status")
+_COMMANDS = ("clean", "diff", "doctor", "files", "fork", "plot", "requirements", "resume", "run", "status")
 
 
 class _Commands(click.Group):
@@ -31,7 +31,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="tune-resume")
 def main() -> None:
-    """Inspect, resume and fork Ray Tune and RLlib experiments.
+    """Run, inspect, resume and fork Ray Tune and RLlib experiments.
 
     PATH is an experiment's folder or URI. Exit codes: 0 for fine, 1 for a problem found or failed trials,
     2 for wrong usage.

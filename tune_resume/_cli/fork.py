@@ -7,8 +7,7 @@ import click
 from tune_resume import forking
 from tune_resume._cli.common import json_option, launch_option, reading, reported
 from tune_resume._cli.options import checkpoint_options
-from tune_resume._cli.reports.overview import overview_of
-from tune_resume._cli.status import show_overview
+from tune_resume._cli.views.experiment import show_experiment
 from tune_resume._experiment.progress import Progress
 from tune_resume._record.folder import Folder
 
@@ -27,5 +26,4 @@ def fork(path: str, to: str, checkpoint: str | int | None, as_json: bool, **choi
     with reported(as_json), reading(path):
         chosen = "latest" if checkpoint is None else checkpoint
         forking.fork(path, to, checkpoint=chosen, **choice)
-        overview = overview_of(Progress.read(Folder.at(to)), choice["metric"])
-    show_overview(overview, as_json=as_json)
+        show_experiment(Progress.read(Folder.at(to)), choice["metric"], as_json=as_json)

@@ -11,9 +11,8 @@ import click
 
 from tune_resume._cli import flags, options
 from tune_resume._cli.common import PROBLEM, launch_option, reading, reported
-from tune_resume._cli.reports.overview import overview_of
 from tune_resume._cli.screen import Screen
-from tune_resume._cli.status import show_overview
+from tune_resume._cli.views.experiment import show_experiment
 from tune_resume._common.messages import label_of
 from tune_resume._experiment.locate import find_experiment
 from tune_resume._experiment.progress import Progress
@@ -122,11 +121,10 @@ def resume(
             restart_errored=choices.restart_errored,
             **changes,
         )
+        Screen().say()
         with reading(path):
-            overview = overview_of(Progress.read(experiment))
+            overview = show_experiment(Progress.read(experiment))
 
-    Screen().say()
-    show_overview(overview)
     if not overview.is_fine:
         raise SystemExit(PROBLEM)
 

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import textwrap
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from tune_resume._common.durations import in_words
 from tune_resume._common.wording import quoted
 
 MOST_ROWS = 20  # of a table, without --all
@@ -29,6 +31,7 @@ STYLES = {
     "unverified": "magenta",
 }
 _PIPE_WIDTH = 100_000
+_LONGEST_VALUE = 24
 _CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -121,6 +124,26 @@ def short_path(path: str) -> str:
 def short_time(iso: str) -> str:
     """Format an ISO time. Tune's own times have no zone, and are those of the driver's clock."""
     return iso.replace("T", " ").replace("+00:00", " UTC") or "an unknown time"
+
+
+def time_since(timestamp: float | None) -> str | None:
+    return None if timestamp is None else f"{in_words(time.time() - timestamp)} ago"
+
+
+def time_left(seconds: float | None) -> str | None:
+    return None if seconds is None else in_words(seconds)
+
+
+def short_number(value: float | None) -> str | None:
+    return None if value is None else f"{value:.6g}"
+
+
+def short_value(value: object) -> str:
+    """Return a value of a config, short enough for a column."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_VALUE else f"...{text[3 - _LONGEST_VALUE :]}"  # paths differ last
 
 
 def counts_in_words(counts: Mapping[str, int | None]) -> str:

@@ -1,7 +1,6 @@
 """Gives our log messages a name and a level, so that they stand out among Ray's tables."""
 
 import logging
-import sys
 
 
 def label_of(record: logging.LogRecord) -> str:
@@ -18,11 +17,9 @@ class _LastResort(logging.Handler):
             if any(handler is not self for handler in logger.handlers):
                 return
             logger = logger.parent if logger.propagate else None
-        try:
-            sys.stderr.write(f"{label_of(record)}: {self.format(record)}\n")
-            sys.stderr.flush()
-        except Exception:  # a closed stream must not end the run
-            self.handleError(record)
+        printer = logging.StreamHandler()  # anew, as `sys.stderr` may have been replaced
+        printer.setFormatter(logging.Formatter(f"{label_of(record)}: %(message)s"))
+        printer.emit(record)
 
 
 def show_messages() -> None:

@@ -35,7 +35,7 @@ class CheckpointChoice:
         """Return the chosen trial, or raise a `ResumeError` that lists those which exist."""
         wanted = self.trial
         trials = catalog.trials
-        if wanted is None and len(trials) == 1:
+        if wanted in (None, "best") and len(trials) == 1:
             return trials[0]
 
         if wanted == "best" or (wanted is None and all(self._metric_and_mode(catalog))):

@@ -17,7 +17,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from tune_resume._experiment.experiment import PER_ENTRY, Experiment, baseline_events
-from tune_resume._experiment.trial import TrialState
+from tune_resume._experiment.trial import TrialState, TrialStatus
 from tune_resume._experiment.trial_status import default_metric
 from tune_resume._experiment.trial_summary import SummarizedTrial, summary_of
 from tune_resume._record import events
@@ -36,7 +36,8 @@ _AFTER_FAILURE_S = 1.0  # the time that a failed summary counts for, which delay
 _PLAIN = ("closed", "elapsed_s", "clock", "baseline_clock", "last_entry", "last_attempt", "lost_entries")
 # A release that knows other events or fields adds the same journal up to something else.
 _SUMMARIZED = (TrialState, events.Point, events.StepRepeated)
-_SHAPE = [1, *events.TYPES, *(field.name for cls in _SUMMARIZED for field in dataclasses.fields(cls))]
+_FIELDS = [field.name for cls in _SUMMARIZED for field in dataclasses.fields(cls)]
+_SHAPE = [1, *events.TYPES, *_FIELDS, *TrialStatus._fields]
 
 Files = dict[str, tuple[int, int]]  # the journal's, each with its size and its CRC-32
 

@@ -22,6 +22,7 @@ class TrialStatus(NamedTuple):
     has_rows: bool
     metric: str | None
     trend: list[float | None]  # the metric at evenly spaced results, from the first to the last
+    reported_at: float | None  # the time of its last result
 
 
 def precedes_reseeding(result: Mapping[str, object]) -> bool:

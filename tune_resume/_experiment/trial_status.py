@@ -23,7 +23,8 @@ def trial_status_of(trial: TrialState, metric: str | None) -> TrialStatus:
         positions = [positions[step * last // (TREND_POINTS - 1)] for step in range(TREND_POINTS)]
     trend = [number_at(trial.rows[position].values, metric or "") for position in positions]
     checkpoint = next((point.checkpoint for point in reversed(trial.points) if point.checkpoint), None)
-    return TrialStatus(trial.iteration, checkpoint, bool(trial.rows), metric, trend)
+    reported_at = number_at(trial.last_row.values, "timestamp")
+    return TrialStatus(trial.iteration, checkpoint, bool(trial.rows), metric, trend, reported_at)
 
 
 def default_metric(experiment: Experiment) -> str | None:

@@ -37,7 +37,9 @@ def announcement(experiment: Experiment, plan: Plan) -> list[str]:
     if names := sum(map(len, attempt.names.values())):
         parts.append(counted(names, "registered name"))
     if points:
-        whole = sum(carries_state(point.files) for point in points)
-        parts.append(f"{counted(len(points), 'checkpoint')} ({whole:,} with the whole state)")
+        is_whole = all(carries_state(point.files) for point in points)
+        parts.append(counted(len(points), "whole-state checkpoint" if is_whole else "checkpoint"))
+    if experiment.snapshots and not experiment.origin:
+        parts.append("the state of the search")
     parts.append(counted(sum(trial.point.rows for trial in plan.trials if trial.runs), "earlier result"))
     return [*lines, f"They go on with {', '.join(parts[:-1])} and {parts[-1]}."]

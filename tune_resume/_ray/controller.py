@@ -13,6 +13,7 @@ from ray.util.placement_group import PlacementGroup
 from tune_resume._ray.patches import Function, around, patch, patched
 from tune_resume._ray.protocols import Trial
 from tune_resume._ray.space import Resolvers
+from tune_resume._record.events import PENDING
 
 # A supervisor's method -> the controller's method that it stands in for.
 _WRAPPED = {
@@ -184,8 +185,12 @@ class Controller:
         ray.kill(actor)
 
     def retry(self, trial: ray.tune.experiment.Trial, exception: Exception) -> None:
-        """Have Tune restore a trial after a failure that `max_failures` and `fail_fast` do not count."""
+        """Have Tune restore a trial after a failure that `max_failures` and `fail_fast` do not count.
+
+        Tune would also move it to the end of the results, and show it to the scheduler as a new trial.
+        """
         with (
+            patched(self.tunes, "_requeue_trial", lambda _: lambda trial: self.set_status(trial, PENDING)),
             patched(self.tunes, "_has_errored", lambda before: before),
             patched(trial.run_metadata, "num_failures", lambda before: before),
             patched(trial, "max_failures", lambda _: -1),

@@ -88,9 +88,16 @@ class RunSummary:
     mode: str = ""
     total_trials: int = 0
     space: dict[str, str] = field(default_factory=dict)  # param_space, as path -> description
+    searched: list[str] = field(default_factory=list)  # those of its paths that the search fills in
     stop: str = ""  # a description
-    iteration_limit: int = 0  # if the stopping rule has one
+    stop_limits: dict[str, float] = field(default_factory=dict)  # if the stopping rule is a dict
+    time_budget_s: float = 0.0
     checkpoint_frequency: int = 0
+
+    @property
+    def iteration_limit(self) -> int:
+        """The iteration at which the stopping rule ends a trial, or 0 if it names none."""
+        return int(self.stop_limits.get("training_iteration", 0))
 
 
 @dataclass(frozen=True)
@@ -209,7 +216,7 @@ class Attempt:
             stored = json.loads(data)
             options = stored["options"]
             stored["options"] = {key: options.get(key, usual) for key, usual in default_options().items()}
-            stored.setdefault("iteration_limit", _limit_in_description(stored["stop"]))
+            stored.setdefault("stop_limits", _limits_in_description(stored["stop"]))
         except (ValueError, RecursionError, TypeError, KeyError, AttributeError):
             return None
         is_typed = all(type(stored.get(name, usual)) is type(usual) for name, usual in cls()._flat().items())
@@ -225,7 +232,7 @@ class Attempt:
         return fields
 
 
-def _limit_in_description(stop: str) -> int:
+def _limits_in_description(stop: str) -> dict[str, float]:
     """Formats 1 and 2 have the limit only in the description of the stopping rule."""
     match = re.search(r"'training_iteration': (\d+)[,.}]", stop)
-    return int(match[1]) if match else 0
+    return {"training_iteration": int(match[1])} if match else {}

@@ -9,7 +9,6 @@ import contextlib
 import functools
 import json
 import pickle
-import re
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -20,15 +19,14 @@ from ray.tune.logger.json import SafeFallbackEncoder
 from tune_resume._common.containment import contained, ignored
 from tune_resume._experiment.rows import Row
 from tune_resume._pickles import portable
+from tune_resume._results.decoding import ARRAY, decoded
 from tune_resume._secrets import references
 
 LARGEST_CONFIG_VALUE = 1 << 16  # a larger one comes back from the trial's own config
-_ARRAY = "__ndarray__"
 _KEPT_BY_JSON = frozenset({str, int, float, bool, type(None)})
 _KINDS = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool_")
 _SCALARS = {getattr(numpy, kind): kind for kind in _KINDS}  # JSON keeps their values, and loses their types
 _TYPES = "#"  # begins the part of a text that lists such types
-_TENSOR = re.compile(r"tensor\(([-+]?(?:[\d.]+(?:e[-+]?\d+)?|inf))[,)].*")
 
 _Leaf = tuple[tuple[str, ...], Any]  # the keys that lead to a value, and the value
 
@@ -38,7 +36,7 @@ class Encoder(SafeFallbackEncoder):  # type: ignore[misc]
 
     def default(self, value: Any) -> object:
         if isinstance(value, numpy.ndarray) and value.ndim >= 3:
-            return {_ARRAY: value.tolist(), "dtype": str(value.dtype)}
+            return {ARRAY: value.tolist(), "dtype": str(value.dtype)}
         if isinstance(value, numpy.floating):
             return float(value)
         if type(value).__module__.startswith("torch") and getattr(value, "ndim", None) == 0:
@@ -75,7 +73,7 @@ def reported(row: Row) -> dict[str, Any]:
     result = dict(_filled(row.values))
     for key, value in row.values.items():
         if mend or type(value) is dict:
-            result[key] = _decoded(result[key], mend and key != "config")
+            result[key] = decoded(result[key], mend and key != "config")
 
     pickles = row.exact or ""
     if pickles.startswith(_TYPES):
@@ -167,25 +165,6 @@ def _leaves_in(text: str) -> list[_Leaf]:
 
 
 _config_leaves_in = functools.lru_cache(maxsize=8)(_leaves_in)  # a trial's rows share theirs
-
-
-def _decoded(value: object, mend: bool) -> Any:
-    """Undo the encoding of arrays. With `mend`, numbers that Tune wrote as text are numbers again."""
-    if isinstance(value, dict):
-        if _ARRAY in value:
-            return numpy.array(value[_ARRAY], dtype=value["dtype"])
-        return {
-            key: _decoded(item, mend) if mend or type(item) is dict else item for key, item in value.items()
-        }
-    if not mend:
-        return value
-    if isinstance(value, list):
-        return [_decoded(item, mend) for item in value]
-    if value == "null":
-        return numpy.float32("nan")  # the width for which the encoder writes the same again
-    if isinstance(value, str) and (tensor := _TENSOR.fullmatch(value)):
-        return float(tensor[1])
-    return value
 
 
 def without_config(metrics: Mapping[str, object]) -> dict[str, object]:

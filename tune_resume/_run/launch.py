@@ -55,6 +55,7 @@ _CARRIED_OVER = (
     "environment",
     "budget_start_s",
 )
+_OF_THE_LAUNCH = ("space", "searched", "stop", "stop_limits", "time_budget_s")  # the same for its summary
 
 
 @dataclass(frozen=True)
@@ -189,9 +190,7 @@ def plain_attempt(call: TuneCall, experiment: Experiment, last: Attempt) -> Atte
     kept = {name: getattr(last, name) for name in _CARRIED_OVER}
     kept["options"] = last.options | command.current.options
     attempt = describe_attempt(call, experiment, store)
-    run = replace(
-        attempt.run, space=last.run.space, stop=last.run.stop, iteration_limit=last.run.iteration_limit
-    )
+    run = replace(attempt.run, **{name: getattr(last.run, name) for name in _OF_THE_LAUNCH})
     return replace(attempt, kind="plain", run=run, **kept)
 
 

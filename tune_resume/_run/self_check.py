@@ -147,5 +147,5 @@ class SelfCheck:
         differs = found.difference is not None
         self._outcomes[differs] += 1
         if self._outcomes[differs] <= MOST_LINES:
-            # The one level that a script which configures no logging shows.
-            logger.warning("Trial %s: %s.%s", comparison.trial.name, found, _CAUSES if differs else "")
+            level = logging.WARNING if differs else logging.INFO
+            logger.log(level, "Trial %s: %s.%s", comparison.trial.name, found, _CAUSES if differs else "")

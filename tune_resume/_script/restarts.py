@@ -60,7 +60,11 @@ def keep_running(request: Request, restarts: int) -> int:
             pause_s = min(_FIRST_PAUSE_S * 2 ** min(in_a_row, 10), _LONGEST_PAUSE_S)
             in_a_row += 1
             logger.warning(
-                "%s Starting it again in %g s (restart %d of %d).", cause, pause_s, in_a_row, restarts
+                "%s Starting it again in %g s (restart %d of at most %d in a row).",
+                cause,
+                pause_s,
+                in_a_row,
+                restarts,
             )
             deadline = time.monotonic() + pause_s
             while not signals.first and time.monotonic() < deadline:

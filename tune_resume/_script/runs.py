@@ -58,15 +58,13 @@ class Run:
     def __init__(self, exchange: Exchange, request: Request, directory: str, storage: Folder) -> None:
         self._name = f".tune_resume-run-{_key_of(request, directory)}.json"
         self._own = Folder.at(exchange.folder)
-        self._shared = [storage]
-        with ignored():
-            self._shared.append(Folder.at(private_folder("runs")))
+        self._storage = storage
 
         own = self._read(self._own)
         self.is_restart = own is not None
-        self._entries = own or []
+        self._entries: list[Entry] = own or []
         if not self.is_restart and not request.is_new:
-            self._entries = next(filter(None, map(self._read, self._shared)), [])
+            self._entries = next(filter(None, map(self._read, self._shared())), [])
         self._unclaimed = list(self._entries)
         self._retries_failed = bool({"resume_errored", "restart_errored"} & request.restore_options.keys())
 
@@ -91,17 +89,27 @@ class Run:
         else:
             self._entries.append(entry)
         data = json.dumps(list(map(vars, self._entries))).encode()
-        for folder in (self._own, *self._shared):
+        for folder in (self._own, *self._shared()):
             with contained("A later start of this command may not find this run"):
                 folder.write(self._name, data)
 
     def forget(self) -> None:
         """Have the next start of the command begin a new run. A run that `--new` has begun since stays."""
         ours = {entry.uid for entry in self._entries}
-        for folder in self._shared:
+        for folder in self._shared():
             with contained("The next start of this command may take this run for unfinished"):
                 if ours & {entry.uid for entry in self._read(folder) or ()}:
                     folder.delete(self._name)
+
+    def _shared(self) -> list[Folder]:
+        """Return the folders with the copies that later commands read."""
+        folders = [self._storage]
+        with ignored():
+            first = Folder(self._storage.filesystem, self._entries[0].path) if self._entries else None
+            if first and first.exists():
+                folders = [first.parent]
+            folders.append(Folder.at(private_folder("runs")))
+        return folders
 
     def _is_given_up(self, record: Record) -> bool:
         """Tell whether all trials had failed before this command. It is then most likely run with a fix."""

@@ -21,6 +21,12 @@ def describe_space(param_space: Mapping[str, object]) -> dict[str, str]:
     return {path: _shortened(describe(value)) for path, value in flattened(param_space).items()}
 
 
+def searched_paths(param_space: Mapping[str, object]) -> list[str]:
+    """Return the paths whose values the search chooses."""
+    values = flattened(param_space)
+    return [path for path, value in values.items() if is_grid(value) or isinstance(value, Domain)]
+
+
 def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST else f"{text[:200]}... (CRC {zlib.crc32(text.encode()):08x})"
 

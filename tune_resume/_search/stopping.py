@@ -23,10 +23,11 @@ def is_rule(stop: object) -> bool:
     return isinstance(stop, dict | Stopper) or (callable(stop) and FunctionStopper.is_valid_function(stop))
 
 
-def iteration_limit(stop: StopRule | None) -> int:
-    """Return the iteration at which a rule stops trials, or 0 if it names none."""
-    limit = stop.get("training_iteration") if isinstance(stop, dict) else None
-    return int(float(limit)) if isinstance(limit, numbers.Real) and 0 < float(limit) < math.inf else 0
+def stop_limits(stop: StopRule | None) -> dict[str, float]:
+    """Return the positive, finite limits of a rule that is a dict."""
+    limits = stop.items() if isinstance(stop, dict) else ()
+    numeric = {str(key): float(limit) for key, limit in limits if isinstance(limit, numbers.Real)}
+    return {key: limit for key, limit in numeric.items() if 0 < limit < math.inf}
 
 
 def stopped_by(stop: StopRule, experiment: Experiment) -> set[str]:

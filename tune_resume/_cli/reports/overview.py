@@ -1,9 +1,13 @@
 """The summary of an experiment. The fields are those of `tune-resume status --json`."""
 
+import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from tune_resume._cli.reports.leftovers import leftovers_of
+from tune_resume._cli.reports.time_left import experiment_time_left, trial_time_left
+from tune_resume._common.nested import flattened
+from tune_resume._common.wording import without_addresses
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.launches import other_experiments
 from tune_resume._experiment.progress import Progress
@@ -24,6 +28,9 @@ class TrialOverview:
     metric: float | None
     trend: list[float | None]  # the metric at evenly spaced results, from the first to the last
     repeats: list[Repeat]  # one for each resume that ran steps again
+    reported_at: float | None  # the time of its last result, in seconds since 1970
+    left_s: float | None  # if its stopping rule tells
+    searched: dict[str, object] = field(default_factory=dict)  # `with_searched_values` fills it in
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,8 @@ class Overview:
     set_aside_bytes: int  # what `clean` would delete
     launch: int | None  # its number, if it is recorded
     other_launches: list[LaunchOverview]
+    reported_at: float | None  # the last of its trials'
+    left_s: float | None
 
     @property
     def is_fine(self) -> bool:
@@ -118,7 +127,32 @@ def overview_of(progress: Progress, metric: str | None = None) -> Overview:
         set_aside_bytes=sum(leftover.bytes for leftover in leftovers_of(progress.journaled)),
         launch=experiment.record.generation if last else None,
         other_launches=[_launch(other) for other in other_experiments(experiment.record)],
+        reported_at=max(filter(None, (trial.reported_at for trial in trials)), default=None),
+        left_s=experiment_time_left(progress, {trial.id: trial.left_s for trial in trials}),
     )
+
+
+def with_searched_values(trials: list[TrialOverview], experiment: Experiment) -> list[TrialOverview]:
+    """Add the values that the search has chosen. That reads more of each trial, so give only those to show.
+
+    A searcher with a space of its own, PBT and a run without a record show only in values that differ.
+    """
+    configs = [flattened(experiment.trials[trial.id].config) for trial in trials]
+    texts = [{key: without_addresses(repr(value)) for key, value in config.items()} for config in configs]
+    declared = experiment.latest.run.searched if experiment.latest else []
+    keys = dict.fromkeys(key for config in configs for key in config)
+    differing = {key for key in keys if len({text.get(key) for text in texts}) > 1}
+    inside = tuple(f"{path}/" for path in declared)
+    shown = [key for key in keys if key in differing or f"{key}/".startswith(inside)]
+    return [
+        replace(trial, searched={key: _strict(config[key]) for key in shown if key in config})
+        for trial, config in zip(trials, configs, strict=True)
+    ]
+
+
+def _strict(value: object) -> object:
+    """Return a value with text in place of NaN and infinity, which strict JSON lacks."""
+    return json.loads(json.dumps(value), parse_constant=str)
 
 
 def _launch(experiment: Experiment) -> LaunchOverview:
@@ -136,6 +170,7 @@ def _launch(experiment: Experiment) -> LaunchOverview:
 
 def _trial(progress: Progress, trial: TrialState, metric: str | None) -> TrialOverview:
     status = trial_status_of(trial, metric)
+    last = progress.experiment.latest
     return TrialOverview(
         id=str(trial.id),
         state=progress.state_of(trial),
@@ -144,4 +179,6 @@ def _trial(progress: Progress, trial: TrialState, metric: str | None) -> TrialOv
         metric=status.trend[-1] if status.trend else None,
         trend=status.trend,
         repeats=repeats_of(trial),
+        reported_at=status.reported_at,
+        left_s=trial_time_left(trial, last.run.stop_limits if last else {}),
     )

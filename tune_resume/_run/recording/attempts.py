@@ -11,6 +11,7 @@ from tune_resume._code import artifacts
 from tune_resume._code.invocation import invocation
 from tune_resume._code.usage.imports import script_imports
 from tune_resume._common.containment import contained, obstacle
+from tune_resume._common.durations import seconds_in
 from tune_resume._environment.packages import installed
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.tune_state import is_state_file
@@ -21,8 +22,8 @@ from tune_resume._ray.registry import is_rllib
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.attempt import Attempt, RunSummary, Software
 from tune_resume._run.arguments import RunArguments
-from tune_resume._search.descriptions import describe, describe_space
-from tune_resume._search.stopping import iteration_limit
+from tune_resume._search.descriptions import describe, describe_space, searched_paths
+from tune_resume._search.stopping import stop_limits
 from tune_resume._worker.registrations import Registrations
 
 # The `uid` of each attempt of this process. It is global because it must outlive their sessions.
@@ -84,8 +85,10 @@ def _summary_of(call: TuneCall) -> RunSummary:
         total_trials=int(min(call.controller.search_alg.total_samples, sys.maxsize)),
         checkpoint_frequency=int(getattr(settings.checkpoint_config, "checkpoint_frequency", 0) or 0),
         space=describe_space(arguments.param_space),
+        searched=searched_paths(arguments.param_space),
         stop=describe(arguments.stop),
-        iteration_limit=iteration_limit(arguments.stop),
+        stop_limits=stop_limits(arguments.stop),
+        time_budget_s=seconds_in(settings.time_budget_s) or 0.0,
     )
 
 
