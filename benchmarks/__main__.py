@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import tune_resume
-from benchmarks import functions, history, ppo, scale, startup, state, sweep, wide
+from benchmarks import command, functions, history, ppo, scale, startup, state, sweep, wide
 from tests.isolation import isolated
 
 BENCHMARKS = {
@@ -35,6 +35,8 @@ BENCHMARKS = {
     "worker": startup.worker,
     "scale": scale.resumes,
     "status": scale.status,
+    "run": command.overhead,
+    "history": command.history,
 }
 
 

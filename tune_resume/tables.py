@@ -57,8 +57,9 @@ def history(
 
     replaced = ["trial_id", *config_table.columns]
     table = table.drop(columns=replaced, errors="ignore")
-    ids = pandas.Series([trial.id for trial, _ in rows], name="trial_id", dtype=str)
-    return pandas.concat([ids, table, config_table.reset_index(drop=True)], axis="columns")
+    table = pandas.concat([table, config_table.reset_index(drop=True)], axis="columns")
+    table.insert(0, "trial_id", [trial.id for trial, _ in rows])
+    return table
 
 
 def _metrics_of(row: Row) -> dict[str, Any]:

@@ -5,7 +5,7 @@ kind: RayJob
 metadata:
   name: descent
 spec:
-  entrypoint: python /app/job.py s3://my-bucket/results
+  entrypoint: tune-resume run /app/job.py s3://my-bucket/results
   backoffLimit: 5 # each retry gets a new cluster, and resumes there
   shutdownAfterJobFinishes: true
   rayClusterSpec:

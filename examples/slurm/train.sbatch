@@ -11,7 +11,8 @@ trap : TERM
 
 # srun makes the driver a job step, and only steps are warned of a preemption.
 # The results must be on storage that every node can reach.
-srun --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" python train.py "${RESULTS:-$HOME/ray_results}" "$@"
+srun --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    tune-resume run train.py "${RESULTS:-$HOME/ray_results}" "$@"
 status=$?
 
 # After a warning the job still runs, and would count as finished if it ended now.

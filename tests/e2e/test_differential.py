@@ -1,6 +1,6 @@
-"""Users' scripts, run with and without the callback: the same results, files and trial processes.
+"""Users' scripts, run plainly, with the callback and under the command: the same results, files and trials.
 
-Each folder in tests/projects/differential is a project. Both of its runs are at the same paths, each on a
+Each folder in tests/projects/differential is a project. All of its runs are at the same paths, each on a
 new machine.
 """
 
@@ -52,14 +52,15 @@ def names_in(folder):
     return sorted({VARYING.sub("*", path.as_posix()) for path in paths if not set(ours) & set(path.parts)})
 
 
-def run(lab, name, is_recorded):
+def run(lab, name, way):
     for folder in (lab.project, lab.results):
         shutil.rmtree(folder)
     shutil.copytree(SCRIPTS / name, lab.project, ignore=shutil.ignore_patterns("__pycache__"))
     lab.copy(SCRIPTS / "probe.py")
-    if is_recorded:
+    if way == "callback":
         (lab.root / "record").touch()
-    job = lab.spawn(lab.project / "main.py", env=QUIET_TRACKERS).finish()
+    command = ["-m", "tune_resume", "run"] if way == "command" else []
+    job = lab.spawn(*command, lab.project / "main.py", env=QUIET_TRACKERS).finish()
     outcome = {"stored files": names_in(lab.results), "project files": names_in(lab.project)}
     for file in sorted(lab.root.glob("seen-*.json")):
         outcome[file.stem] = seen = json.loads(VARYING.sub("*", file.read_text()))
@@ -75,11 +76,16 @@ NAMES = sorted(path.parent.name for path in SCRIPTS.glob("*/main.py"))
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.promise] * (name == "optuna_asha")) for name in NAMES]
+    ("name", "way"),
+    [
+        pytest.param(name, way, marks=[pytest.mark.promise] * (name == "optuna_asha" and way == "callback"))
+        for name in NAMES
+        for way in ("callback", "command")
+    ],
 )
-def test_the_callback_changes_nothing(lab, name):
-    plain, _ = run(lab, name, is_recorded=False)
-    recorded, output = run(lab, name, is_recorded=True)
+def test_neither_the_callback_nor_the_command_changes_anything(lab, name, way):
+    plain, _ = run(lab, name, "plain")
+    recorded, output = run(lab, name, way)
 
     assert any(result["error"] == "NoneType" for result in plain["seen-results"]), output
     assert len(plain) > 3  # a trial has noted its process

@@ -113,7 +113,7 @@ def test_a_resuming_jobs_runtime_env_works_and_does_not_replace_the_recorded_cod
 
 def test_the_example_job_resumes_when_it_is_submitted_again(lab, head):
     shutil.copytree(EXAMPLE, lab.project, dirs_exist_ok=True)
-    job = {"working_dir": str(lab.project)}, sys.executable, "job.py", lab.results
+    job = {"working_dir": str(lab.project)}, BIN / "tune-resume", "run", "job.py", lab.results
     first, experiment = head.submit("first", *job), lab.results / "descent"
     first.wait_until(lambda: any(experiment.glob("*/checkpoint_000001")))
     head.stop("first", first)

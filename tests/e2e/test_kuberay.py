@@ -37,7 +37,7 @@ def test_the_hook_has_the_driver_save_and_leaves_a_failed_job_for_kuberay_to_ret
     pod, marker = Container(lab, "/bin/bash", "-c", "--", HEAD, env=env), hold(lab, 70)
     pod.job.wait_until(lambda: "Ray runtime started" in pod.job.output)
     assert "start" in pod.first_process.cmdline(), "a SIGTERM to the pod goes to `ray start`"
-    entrypoint = "python", lab.project / "patient.py", "Counter", "null"
+    entrypoint = "tune-resume", "run", lab.project / "patient.py", "Counter", "null"
     submitter = pod.enter("ray", "job", "submit", "--submission-id=job", "--", *entrypoint)
     submitter.wait_until(lambda: 70 in steps(lab))
 

@@ -1,17 +1,21 @@
 """`tune-resume run` keeps scripts running that know nothing of us, and they end as under `python`."""
 
 import contextlib
+import importlib.util
 import itertools
 import json
 import os
 import random
+import re
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.counting import attempts, history, hold, steps, trial_folders
-from tests.lab import PROJECTS, json_lines, wait_for
+from tests.e2e.test_manual import iteration_of
+from tests.lab import PROJECTS, TIMEOUT, json_lines, wait_for
 
 
 def start(lab, *arguments, **options):
@@ -296,3 +300,33 @@ def test_ppo_ends_with_the_same_weights_after_an_env_has_hung(lab, way):
         assert "EnvRunner" in (stacks := (trial / "error.txt").read_text()) and "in wait_for_ever" in stacks
     else:
         assert "Timeout (0:00:20)" in output and "Starting it again" in output
+
+
+SHORT = "--stop-iters 4 --stop-reward 1e9 --checkpoint-freq 1 --num-env-runners 0 --num-cpus 2"
+INSTALLED = {  # with the trials that each has, and their iterations
+    f"rllib.examples.envs.custom_gym_env {SHORT}": [4],
+    f"rllib.examples.connectors.mean_std_filtering {SHORT}": [4],
+    f"rllib.examples.multi_agent.multi_agent_cartpole {SHORT} --num-agents 2 --num-policies 2": [4],
+    "tune.examples.custom_func_checkpointing": [10] * 5,
+    "tune.examples.tune_basic_example --smoke-test": [5] * 10,
+}
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("example", INSTALLED, ids=lambda example: example.split()[0])
+def test_an_installed_example_runs_where_it_lies_is_killed_and_finishes(lab, example):
+    module, *arguments = example.split()
+    path = importlib.util.find_spec("ray").submodule_search_locations[0] + "/" + module.replace(".", "/")
+    program = ["-m", f"ray.{module}"] if "custom" in module else [f"{path}.py"]
+    job = lab.spawn("-m", "tune_resume", "run", *program, *arguments, cwd=lab.empty)
+    results = Path(job.home, "ray_results")
+    job.wait_until(lambda: any(iteration_of(folder) >= 2 for folder in results.glob("*/")))
+    [driver] = psutil.Process(job.process.pid).children()
+    driver.kill()
+
+    assert job.process.wait(TIMEOUT) == 0, job.output
+    [experiment] = results.iterdir()
+    iterations = [list(range(1, count + 1)) for count in INSTALLED[example]]
+    assert list(map(history, trial_folders(experiment))) == iterations
+    assert len(attempts(experiment)) == 2 and "but" not in "".join(re.findall(".* repeated.*", job.output))
+    job.finish()

@@ -65,7 +65,7 @@ class _Replay(Experiment):
                 case events.TrialFailed() if self.stretches[event.trial]:
                     self.stretches[event.trial][-1].has_failed = True
                 case events.StatusChanged() if self.stretches[event.trial]:
-                    self.stretches[event.trial][-1].has_finished = self.trials[event.trial].has_finished
+                    self.stretches[event.trial][-1].has_finished |= self.trials[event.trial].has_finished
 
     def _add(self, trial: TrialState, event: events.ResultReported, attempt: int) -> None:
         stretches = self.stretches[trial.id]

@@ -23,9 +23,11 @@ from tune_resume._ray.tuner import storage_folder
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
 from tune_resume._run.session import Session
+from tune_resume._run.tune_session import TuneSession
 from tune_resume._script.call_sites import call_site
 from tune_resume._script.internals import arguments_of
 from tune_resume._script.runs import Run
+from tune_resume._script.signals import STOP_SIGNALS, tunes_handlers_removed
 from tune_resume._script.watcher import Watcher
 from tune_resume.callback import RegistryCallback
 from tune_resume.requeue import restored_for, script_of
@@ -111,7 +113,8 @@ class Calls:
 
         self._watcher.on_begin[threading.get_ident()] = on_begin
         try:
-            analysis = call()
+            with tunes_handlers_removed():
+                analysis = call()
         except tune.TuneError:  # as over failed trials
             self._leave_if_unfinished(sessions)
             raise
@@ -122,8 +125,12 @@ class Calls:
 
     def _leave_if_unfinished(self, sessions: list[Session]) -> None:
         for session in sessions:
-            if session.stop.signal_name:
-                raise SystemExit(128 + signal.Signals[session.stop.signal_name])
+            if isinstance(session, TuneSession) and session.call.interrupt.is_set():
+                # Just before the first step, Tune's own handler takes the signal.
+                noted = self._watcher.exchange.signals.read_bytes()
+                stops = [number for number in noted if number in STOP_SIGNALS]
+                self._watcher.stopped_by = self._watcher.stopped_by or (stops or [signal.SIGINT])[-1]
+                raise SystemExit(128 + self._watcher.stopped_by)
             if session.recorder.has_lost_trials:
                 self._watcher.note(failure="Some trials have lost their node or their storage.")
                 raise SystemExit(1)

@@ -4,10 +4,13 @@ A terminal sends Ctrl-C to both processes, and `kill` to only one. A second Ctrl
 without saving, so a signal is passed on only if the driver has not noted one of its own.
 """
 
+import contextlib
 import os
 import signal
 import subprocess
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
@@ -24,6 +27,19 @@ def note_signals(file: Path) -> None:
     if os.name == "posix":
         signal.set_wakeup_fd(os.open(file, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK))
         os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+
+
+@contextlib.contextmanager
+def tunes_handlers_removed() -> Iterator[None]:
+    """In the driver, remove the handlers that a block has left of Tune's. They would swallow a signal."""
+    before = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            is_tunes = getattr(signal.getsignal(number), "__module__", "") == "ray.tune.tune"
+            if is_tunes and threading.current_thread() is threading.main_thread():
+                signal.signal(number, handler)
 
 
 class Signals:
