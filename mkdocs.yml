@@ -43,6 +43,7 @@ nav:
   - index.md
   - tutorial.md
   - Guides:
+      - guides/run.md
       - guides/functions.md
       - guides/rllib-state.md
       - guides/supervised.md

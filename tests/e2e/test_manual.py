@@ -71,7 +71,7 @@ def test_the_readme_launches_resumes_and_diagnoses(lab, home, trainable):
     after, since_restore = train_until(before[-1] + 2, resume, cwd=lab.empty)
     assert after == list(range(1, len(after) + 1))
     assert since_restore[len(before)] == 1
-    [doctor] = commands("README.md")
+    _, doctor = commands("README.md")
     assert "will resume" in lab.spawn("-m", "tune_resume", *doctor, cwd=lab.empty).finish().output
 
 

@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import random
-import re
 import signal
 from pathlib import Path
 
@@ -328,5 +327,6 @@ def test_an_installed_example_runs_where_it_lies_is_killed_and_finishes(lab, exa
     [experiment] = results.iterdir()
     iterations = [list(range(1, count + 1)) for count in INSTALLED[example]]
     assert list(map(history, trial_folders(experiment))) == iterations
-    assert len(attempts(experiment)) == 2 and "but" not in "".join(re.findall(".* repeated.*", job.output))
+    assert len(attempts(experiment)) == 2
+    assert "repeated, but" not in job.output or "custom_gym_env" in module  # which seeds from the system
     job.finish()
