@@ -89,8 +89,12 @@ def test_neither_the_callback_nor_the_command_changes_anything(lab, name, way):
 
     assert any(result["error"] == "NoneType" for result in plain["seen-results"]), output
     assert len(plain) > 3  # a trial has noted its process
-    for seen in recorded.values():  # an experiment's actors get one order of sets
-        assert "environment" not in seen or seen["environment"].pop("PYTHONHASHSEED")
+    for aspect, seen in recorded.items():
+        if aspect == "seen-driver" and way == "command":  # it removes the handler that Tune leaves behind
+            assert seen["signals"].pop() == ""
+            plain[aspect]["signals"].pop()
+        elif aspect != "seen-driver" and "environment" in seen:  # the actors get one order of sets
+            assert seen["environment"].pop("PYTHONHASHSEED")
     for aspect in plain | recorded:
         assert recorded.get(aspect) == plain.get(aspect), aspect
     assert attempts(lab.experiment)[0]["sources"]

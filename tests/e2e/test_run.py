@@ -178,7 +178,7 @@ def test_an_edited_space_is_refused_and_not_retried_and_edited_code_runs_on_requ
     assert "another experiment" in output and "pass --new" in output and "Traceback" not in output
     assert len(noted(lab, "drivers")) == 2
 
-    lab.write("sweep.py", script)
+    lab.write("sweep.py", script.replace("tuner.fit()", "results = tuner.fit()"))
     lab.write("walk.py", (lab.project / "walk.py").read_text().replace("random.random()", "100"))
     start(lab, "--code", "current", "sweep.py", 3, 1).finish()
     assert noted(lab, "after")[0]["values"][0] == walked(1, 1)[0] + 100 + 100
@@ -210,6 +210,17 @@ def test_a_trial_that_always_hangs_fails_after_its_retries_while_the_other_finis
     assert (steps(lab, 1), steps(lab, 2)) == ([1, 2] * 4, [1, 2, 3])
     assert history(trial_folders(*experiments(lab))[0]) == [1]
     assert "after 3 retries" in output
+
+
+@pytest.mark.slow
+def test_a_script_that_always_dies_after_its_experiment_stops_after_its_restarts(shared_lab):
+    lab = shared_lab
+    lab.write("dying.py", "import os, sweep\nos.abort()")
+    output = start(lab, "--restarts", "1", "dying.py", 2, 1).finish(expect=128 + signal.SIGABRT).output
+
+    assert "killed by SIGABRT. Giving up after 1 restart without progress" in output
+    first, again = noted(lab, "after")
+    assert (again, steps(lab, 1), len(experiments(lab))) == (first, [1, 2], 1)
 
 
 OWN_WAYS = {

@@ -5,6 +5,7 @@ import pty
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -85,8 +86,9 @@ def test_only_the_processes_of_the_attempt_are_ended(lab):
     job.wait_until(lambda: len(job.output.split()) == 2)
     stranger, own = (psutil.Process(int(pid)) for pid in job.output.split())
     command = psutil.Process(job.process.pid)
-    reads = command.io_counters().read_count
-    wait_for(lambda: command.io_counters().read_count > reads + 200, "the command to look at its processes")
+    [file] = [Path(file.path) for file in command.open_files() if file.path.endswith("signals")]
+    touched = file.stat().st_mtime
+    wait_for(lambda: file.stat().st_mtime > touched + 1.5, "the command to look at its processes")
 
     os.kill(*starts(lab), signal.SIGKILL)
     job.process.wait()

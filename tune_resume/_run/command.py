@@ -22,8 +22,8 @@ class Command:
     def reported(self, session: Session) -> None:
         """Hear of a result."""
 
-    def progressed(self) -> None:
-        """Hear of work that a resume will not repeat: a checkpoint, or the end of a trial."""
+    def reached(self, trial_id: str, place: int | str) -> None:
+        """Hear that a trial has saved at an iteration, or has ended with a status."""
 
     def ended(self, session: Session) -> None:
         """Hear that an attempt is over."""

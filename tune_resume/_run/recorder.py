@@ -206,6 +206,7 @@ class Recorder:
         journaled.latest = trial.latest_checkpoint_result
         journaled.is_extra = is_extra
         self._add_point(trial, result)
+        command.current.reached(trial.trial_id, journaled.iteration)
 
     @_never_raises
     def failed(self, trial: Trial, error: Exception, is_withheld: bool = False) -> None:
@@ -291,7 +292,7 @@ class Recorder:
             self._journal.add(status_changed(trial, journaled.reason or default))
             self.logs_written(trial)
             if journaled.reason != NODE_LOST:
-                command.current.progressed()
+                command.current.reached(trial.trial_id, trial.status)
         else:
             self._journal.add(status_changed(trial, None))
             journaled.reason = None

@@ -134,7 +134,6 @@ class Session:
         if is_extra:
             self.checkpoints.add_extra(trial, relative_path(result.checkpoint))
         self.recorder.saved(trial, result, is_extra)
-        command.current.progressed()
         with self.contained("Older checkpoints keep their large parts until the disk is nearly full"):
             self.checkpoints.note_registered(trial)
 

@@ -13,6 +13,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from types import FrameType
+from typing import NamedTuple
 
 from tune_resume._common.containment import ignored
 from tune_resume._common.users_code import is_users
@@ -20,19 +21,25 @@ from tune_resume._record.blobs import digest_of
 from tune_resume._search.descriptions import describe
 
 
-def call_site() -> str:
-    """Return a digest of the site of the running call."""
-    parts: list[object] = []
+class Site(NamedTuple):
+    """The digests of a call's lines, and of the variables of the loops around them."""
+
+    lines: str
+    loops: str
+
+
+def call_site() -> Site:
+    """Return the site of the running call."""
+    places = []
+    values: list[str] = []
     for frame, number in traceback.walk_stack(sys._getframe()):
         file = frame.f_code.co_filename
-        if is_users(file):
-            lines = linecache.getlines(file)
+        if is_users(file) and (lines := linecache.getlines(file)):
             texts = [line.strip() for line in lines[:number]]
-            text = texts[-1] if texts else ""
-            parts += [text, texts.count(text)]  # several stages may each say `tuner.fit()`
+            places.append((texts[-1], texts.count(texts[-1])))  # several stages may each say `tuner.fit()`
             with ignored():  # the file may be in the middle of an edit
-                parts += _loop_values(frame, ast.parse("".join(lines)), number)
-    return digest_of(ascii(parts).encode())
+                values += _loop_values(frame, ast.parse("".join(lines)), number)
+    return Site(digest_of(ascii(places).encode()), digest_of(ascii(values).encode()))
 
 
 def _loop_values(frame: FrameType, tree: ast.AST, line: int) -> Iterator[str]:

@@ -7,6 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import ray
@@ -17,7 +18,7 @@ from tune_resume._common.containment import contained, ignored
 from tune_resume._common.wording import for_the_command
 from tune_resume._experiment.locate import has_trials
 from tune_resume._experiment.progress import Progress
-from tune_resume._ray import patches, search
+from tune_resume._ray import patches, search, space
 from tune_resume._ray.patches import Function
 from tune_resume._ray.tuner import storage_folder
 from tune_resume._record.folder import Folder
@@ -29,6 +30,7 @@ from tune_resume._script.internals import arguments_of
 from tune_resume._script.runs import Run
 from tune_resume._script.signals import STOP_SIGNALS, tunes_handlers_removed
 from tune_resume._script.watcher import Watcher
+from tune_resume._search.descriptions import describe_space, differences
 from tune_resume.callback import RegistryCallback
 from tune_resume.requeue import restored_for, script_of
 
@@ -68,7 +70,7 @@ class Calls:
             run = self._run = self._run or Run(
                 self._watcher.exchange, self._request, self._directory, storage
             )
-            record = run.claim(site, storage) or self._unfinished_in(named)
+            record = run.claim(site, storage, partial(_is_alike, call)) or self._unfinished_in(named)
 
         def note(record: Record) -> None:
             with self._lock:
@@ -94,7 +96,7 @@ class Calls:
         with ignored():  # a damaged record does not concern a new launch
             record = Record.read(folder) if folder and not self._request.is_new else None
             is_ours = record and record.attempts[0].invocation == invocation() and not record.latest.loop
-            if record and is_ours and Progress.read(record.folder, verify=False).state == "interrupted":
+            if record and is_ours and _is_interrupted(record):
                 return record
         return None
 
@@ -167,6 +169,18 @@ def _is_called_by_us() -> bool:
     modules = {str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe())}
     ours = {name for name in modules if name.startswith("tune_resume.")} - {patches.__name__}
     return any(not name.startswith(f"{__package__}.") for name in ours)
+
+
+def _is_interrupted(record: Record) -> bool:
+    return Progress.read(record.folder, record.generation, verify=False).state == "interrupted"
+
+
+def _is_alike(call: Mapping[str, Any], record: Record) -> bool:
+    """Tell whether a record is of an unfinished experiment with this call's trainable and space."""
+    run = record.attempts[0].run
+    has_trainable = tune.Experiment.get_trainable_name(call["run_or_experiment"]) == run.trainable
+    has_space = not differences(run.space, describe_space(space.as_dict(call["config"]) or {}))
+    return has_trainable and has_space and _is_interrupted(record)
 
 
 def _remove_unused(folder: Folder) -> None:

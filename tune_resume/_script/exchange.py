@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,6 @@ class DriverState:
     """What the command needs to know of a driver once that is gone."""
 
     running: int = 0  # how many experiments
-    has_progressed: bool = False
     has_ended: bool = False  # the script has returned or raised, so a crash that follows costs nothing
     failure: str = ""  # a sentence, if the driver has left in order to be started again
 
@@ -44,6 +45,7 @@ class Exchange:
 
     def write(self, value: Request | DriverState) -> None:
         """Store a value, in such a way that a kill leaves either it or the one before."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
         file = self._file_of(type(value))
         fresh = file.with_suffix(".new")
         fresh.write_text(json.dumps(vars(value)))
@@ -53,7 +55,25 @@ class Exchange:
         return Request(**json.loads(self._file_of(Request).read_text()))
 
     def driver_state(self) -> DriverState:
-        return DriverState(**json.loads(self._file_of(DriverState).read_text()))
+        return DriverState(**json.loads(_text_of(self._file_of(DriverState)) or "{}"))
+
+    def add_progress(self, place: str) -> None:
+        with (self.folder / "progress").open("a", encoding="utf-8") as file:
+            print(place, file=file)
+
+    def progress(self) -> int:
+        """Count the places that the drivers have reached. One that is reached again is no progress."""
+        return len(set(_text_of(self.folder / "progress").splitlines()))
+
+    def keep_fresh(self) -> None:
+        """Keep the files from a system that deletes old temporary files, since a run may take weeks."""
+        with contextlib.suppress(OSError):
+            for file in self.folder.iterdir():
+                os.utime(file)
 
     def _file_of(self, kind: type) -> Path:
         return self.folder / f"{kind.__name__}.json"
+
+
+def _text_of(file: Path) -> str:
+    return file.read_text(encoding="utf-8") if file.exists() else ""

@@ -5,7 +5,6 @@ import time
 
 import psutil
 
-_LOOK_EVERY_S = 1.0
 _END_WITHIN_S = 10.0
 
 
@@ -17,23 +16,18 @@ class Descendants:
 
     def __init__(self, pid: int) -> None:
         self._known = {psutil.Process(pid)}
-        self._looked_at = time.monotonic()
-
-    def look_if_due(self) -> None:
-        if time.monotonic() - self._looked_at > _LOOK_EVERY_S:
-            self._look()
 
     def end(self) -> None:
         """Kill those that are left, and wait until they are gone."""
         deadline = time.monotonic() + _END_WITHIN_S
-        while self._look() and time.monotonic() < deadline:
+        while self.look() and time.monotonic() < deadline:
             for process in self._known:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
             psutil.wait_procs(list(self._known), timeout=0.1)
 
-    def _look(self) -> set[psutil.Process]:
-        self._looked_at = time.monotonic()
+    def look(self) -> set[psutil.Process]:
+        """Note the processes that have been started since the last look, and return all that live."""
         alive: set[psutil.Process] = set()
         for process in self._known:
             with contextlib.suppress(psutil.Error):

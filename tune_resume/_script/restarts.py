@@ -27,6 +27,7 @@ _CRASHES = {
     if hasattr(signal, name)
 }
 _POLL_S = 0.05
+_LOOK_EVERY_S = 1.0
 _FIRST_PAUSE_S = 1.0  # it doubles with each restart that makes no progress
 _LONGEST_PAUSE_S = 60.0
 
@@ -35,11 +36,11 @@ def keep_running(request: Request, restarts: int) -> int:
     """Run the script until it ends, is stopped, or has used up its restarts. Return the exit code."""
     with tempfile.TemporaryDirectory(prefix="tune_resume-run-") as folder:
         exchange = Exchange(Path(folder))
-        exchange.write(request)
         signals = Signals(exchange.signals)
         in_a_row = 0
         while True:
-            code, descendants = _run_driver(exchange, signals)
+            progress = exchange.progress()
+            code, descendants = _run_driver(request, exchange, signals)
             state = exchange.driver_state()
             cause = cause_of_death(code, state)
             if cause or not state.has_ended:
@@ -49,7 +50,8 @@ def keep_running(request: Request, restarts: int) -> int:
             if not cause:
                 return _as_in_a_shell(code)
 
-            in_a_row = 0 if state.has_progressed else in_a_row
+            if exchange.progress() > progress:
+                in_a_row = 0
             if in_a_row >= restarts:
                 logger.error(
                     "%s Giving up after %s without progress. The same command goes on from here.",
@@ -87,16 +89,21 @@ def cause_of_death(code: int, state: DriverState) -> str | None:
     return None
 
 
-def _run_driver(exchange: Exchange, signals: Signals) -> tuple[int, Descendants]:
+def _run_driver(request: Request, exchange: Exchange, signals: Signals) -> tuple[int, Descendants]:
+    exchange.write(request)
     exchange.write(DriverState())
     *flags, last = sys.orig_argv[1 : -len(sys.argv)] or [""]
     flags = flags if last == "-m" else []  # as in `python -u -m tune_resume`
     command = [sys.executable, *flags, "-c", _START, str(exchange.folder), str(os.getpid())]
     driver = subprocess.Popen(command, close_fds=False)
     descendants = Descendants(driver.pid)
+    looked_at = time.monotonic()
     while driver.poll() is None:
         signals.pass_on(driver)
-        descendants.look_if_due()
+        if time.monotonic() - looked_at > _LOOK_EVERY_S:
+            descendants.look()
+            exchange.keep_fresh()
+            looked_at = time.monotonic()
         time.sleep(_POLL_S)
     return driver.returncode, descendants
 

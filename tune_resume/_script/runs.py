@@ -12,7 +12,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from tune_resume._common.nested import from_known_fields
 from tune_resume._experiment.progress import Progress
 from tune_resume._record.folder import Folder, storage_errors
 from tune_resume._record.record import LARGEST_NOTE, Record
+from tune_resume._script.call_sites import Site
 from tune_resume._script.exchange import Exchange, Request
 from tune_resume._secrets.recognition import is_secret_name
 
@@ -36,7 +37,8 @@ _ROUNDS = 50_000  # of the key's hash, so that it gives away no password among t
 class Entry:
     """An experiment of a run. A new field needs a default."""
 
-    site: str
+    lines: str  # these two are its `Site`
+    loops: str
     path: str  # on the filesystem that the script gives
     launch: int
     uid: str  # of its first attempt
@@ -68,9 +70,15 @@ class Run:
         self._unclaimed = list(self._entries)
         self._retries_failed = bool({"resume_errored", "restart_errored"} & request.restore_options.keys())
 
-    def claim(self, site: str, storage: Folder) -> Record | None:
-        """Return the record of the experiment that the call at this site has started before, if any."""
-        entry = next((entry for entry in self._unclaimed if entry.site == site), None)
+    def claim(self, site: Site, storage: Folder, is_alike: Callable[[Record], bool]) -> Record | None:
+        """Return the record of the experiment that the call at this site has started before, if any.
+
+        In case its line has been edited, the next experiment counts too if `is_alike` accepts it.
+        """
+        entry = next((entry for entry in self._unclaimed if Site(entry.lines, entry.loops) == site), None)
+        if not entry and self._unclaimed and self._unclaimed[0].loops == site.loops:
+            record = self._unclaimed[0].record_in(storage)
+            entry = self._unclaimed[0] if record and is_alike(record) else None
         if not entry:
             return None
         record = entry.record_in(storage)
@@ -80,9 +88,9 @@ class Run:
         self._entries.remove(entry)
         return None
 
-    def add(self, site: str, record: Record) -> None:
+    def add(self, site: Site, record: Record) -> None:
         """Note an experiment that is about to run."""
-        entry = Entry(site, record.folder.root, record.generation, record.attempts[0].uid)
+        entry = Entry(*site, record.folder.root, record.generation, record.attempts[0].uid)
         known = [index for index, other in enumerate(self._entries) if other.uid == entry.uid]
         if known:
             self._entries[known[0]] = entry

@@ -25,7 +25,7 @@ _TOGETHER_S = 0.3  # signals that reach both processes within this time count as
 def note_signals(file: Path) -> None:
     """In the driver, have Python add a byte to the file for each signal, even while native code runs."""
     if os.name == "posix":
-        signal.set_wakeup_fd(os.open(file, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK))
+        signal.set_wakeup_fd(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK))
         os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
 
 
@@ -49,9 +49,7 @@ class Signals:
         self.first: int | None = None
         self._pending: dict[int, float] = {}  # when each has come
         self._noted: dict[int, float] = {}  # the same for the driver's
-        file.touch()
-        self._file = file
-        self._read = 0
+        self._file = file.open("w+b", buffering=0)
         for number in STOP_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which the driver inherits
                 signal.signal(number, self._take)
@@ -59,9 +57,7 @@ class Signals:
     def pass_on(self, driver: subprocess.Popen[bytes]) -> None:
         """Send the driver the signals that it has not got by itself. Call this often."""
         now = time.monotonic()
-        noted = self._file.read_bytes()
-        self._noted |= dict.fromkeys(noted[self._read :], now)
-        self._read = len(noted)
+        self._noted |= dict.fromkeys(self._file.read(), now)
         for number, came_at in list(self._pending.items()):
             if now - came_at > _TOGETHER_S:
                 del self._pending[number]

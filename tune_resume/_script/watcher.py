@@ -42,9 +42,9 @@ class Watcher(Command):
     def reported(self, session: Session) -> None:
         self._limit_step(session, is_first=False)
 
-    def progressed(self) -> None:
-        if not self.state.has_progressed:
-            self.note(has_progressed=True)
+    def reached(self, trial_id: str, place: int | str) -> None:
+        with contained("The command may give up on this script too early"):
+            self.exchange.add_progress(f"{trial_id} {place}")
 
     def ended(self, session: Session) -> None:
         with self._lock:

@@ -8,6 +8,7 @@ from typing import Any
 import ray
 from ray.tune import TuneError
 
+from tune_resume._common.containment import ignored
 from tune_resume._common.durations import in_words
 from tune_resume._ray.controller import Controller
 from tune_resume._ray.protocols import Trial
@@ -74,8 +75,9 @@ class Stalls:
         iteration = result.get("training_iteration", 0)
         is_repeat = not result.get("should_checkpoint") and not result.get("done")
         if iteration == 1:  # without a checkpoint, a function may as well go on from files of its own
-            metrics = as_json(comparable(result, rllib=self._is_rllib))
-            is_repeat &= self._first_results.setdefault(trial, metrics) == metrics
+            with ignored():
+                metrics = as_json(comparable(result, rllib=self._is_rllib))
+                is_repeat &= self._first_results.setdefault(trial, metrics) == metrics
 
         last_seen, last_result = self._seen.get(trial, (0, {}))
         if is_repeat and 0 < iteration <= last_seen:
