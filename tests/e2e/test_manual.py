@@ -1,6 +1,7 @@
 """The code and the commands of the README, the tutorial and the guides, run as they are printed."""
 
 import json
+import os
 import re
 import shlex
 import signal
@@ -75,47 +76,52 @@ def test_the_readme_launches_resumes_and_diagnoses(lab, home, trainable):
     assert "will resume" in lab.spawn("-m", "tune_resume", *doctor, cwd=lab.empty).finish().output
 
 
-def kill_between_checkpoints(lab, name, program):
-    """Launch a program of the tutorial, which saves every fifth step. Kill it, and delete its project."""
-    job = lab.spawn(lab.write(name, program))
-    job.wait_until(lambda: iteration_of(lab.experiment) >= 7)
-    job.signal_driver(signal.SIGKILL)
-    job.finish(expect=-signal.SIGKILL)
-    lab.delete_project()
-
-
 def run_command(lab, arguments):
     return lab.spawn("-m", "tune_resume", *arguments, cwd=lab.empty).finish().output
 
 
 @pytest.mark.slow
 @pytest.mark.promise
-def test_the_tutorial_kills_and_resumes_a_function(lab, home):
-    function, _, _ = blocks("docs/tutorial.md", "python")
-    status, resume, _ = commands("docs/tutorial.md")
-    lab.experiment = home / "ray_results/line"
-    kill_between_checkpoints(lab, "train.py", function)
+def test_the_tutorial_keeps_ppo_running(lab, home):
+    ppo, _, _ = blocks("docs/tutorial.md", "python")
+    run, watch, plot, *_ = commands("docs/tutorial.md")
+    lab.experiment = home / "ray_results/pole"
+    lab.write("ppo.py", ppo)
+    job = lab.spawn("-m", "tune_resume", *run)
+    job.wait_until(lambda: iteration_of(lab.experiment) >= 1)
+    watching = lab.spawn("-m", "tune_resume", *watch)
+    driver = watching.wait_until(lambda: re.search(r"The driver is process (\d+)", watching.output))
+    job.wait_until(lambda: iteration_of(lab.experiment) >= 7)
+    os.kill(int(driver[1]), signal.SIGKILL)
 
-    assert "line: interrupted" in run_command(lab, status)
-    output = run_command(lab, resume)
-    assert re.search(r"\d steps repeated, identical in 2 metrics", output)
-    assert "line: finished" in output
-    assert history(*trial_folders(lab.experiment), "epoch") == list(range(20))
+    output = job.finish().output
+    assert re.search(r"\d steps? repeated, identical in \d+ metrics", output)
+    assert output.count("Mean return:") == 1
+    assert history(*trial_folders(lab.experiment)) == list(range(1, 16))
+    assert "pole: finished" in watching.finish().output
+    run_command(lab, plot)
+    assert (lab.empty / "pole.png").exists()
 
 
 @pytest.mark.slow
 @pytest.mark.promise
-def test_the_tutorial_kills_and_resumes_ppo(lab, home):
-    _, ppo, resume = blocks("docs/tutorial.md", "python")
-    _, _, doctor = commands("docs/tutorial.md")
-    lab.experiment = home / "ray_results/pole"
-    kill_between_checkpoints(lab, "ppo.py", ppo)
+def test_the_tutorial_kills_and_resumes_a_function(lab, home):
+    _, function, from_python = blocks("docs/tutorial.md", "python")
+    *_, status, doctor, resume = commands("docs/tutorial.md")
+    lab.experiment = home / "ray_results/line"
+    job = lab.spawn(lab.write("train.py", function))
+    job.wait_until(lambda: iteration_of(lab.experiment) >= 7)
+    job.signal_driver(signal.SIGKILL)
+    job.finish(expect=-signal.SIGKILL)
+    lab.delete_project()
 
-    assert "pole will resume" in run_command(lab, doctor)
-    output = lab.run_elsewhere(resume).output
-    assert re.search(r"\d steps repeated, identical in \d+ metrics", output)
-    assert "Iterations: 15" in output
-    assert history(*trial_folders(lab.experiment)) == list(range(1, 16))
+    assert "line: interrupted" in run_command(lab, status)
+    assert "line will resume" in run_command(lab, doctor)
+    output = run_command(lab, resume)
+    assert re.search(r"\d steps repeated, identical in 2 metrics", output)
+    assert "line: finished" in output
+    assert history(*trial_folders(lab.experiment), "epoch") == list(range(20))
+    assert "Iterations: 20" in lab.run_elsewhere(from_python).output
 
 
 @pytest.mark.slow
@@ -133,6 +139,7 @@ def test_the_recipes_and_then_the_commands_run_in_their_order(lab, home):
     assert history(*trial_folders(home / "runs/walker")) == [1]
 
     (home / "moved").symlink_to(lab.project)
+    lab.run(*blocks("docs/guides/command.md", "python"))
     typed = commands("docs/guides/command.md")
     flags = (
         "--num-samples 101 --no-callbacks --registry names.zip --resources cpu=1 --max-concurrent-trials 2"

@@ -56,6 +56,17 @@ def test_status_shows_the_searched_values_and_when_each_trial_last_reported(tmp_
     assert (heading[-3:], first[-4:]) == (["reported", "lr", "net/dim"], ["1h", "ago", "0.5", "8"])
 
 
+def test_a_narrow_terminal_gets_the_columns_in_two_tables_and_no_broken_word(tmp_path):
+    name = "fd30b_00000"
+    config = {"learning_rate": 0.125, "activation": "leaky_relu"}
+    write(tmp_path, [point(name, config), *timed(name, 2), saved(tmp_path, name, 2)], searched=list(config))
+
+    rows = [line for line in run("status", tmp_path, COLUMNS="60").splitlines() if name in line]
+
+    assert len(rows) == 2 and max(map(len, rows)) <= 60
+    assert {"checkpoint_000001", "0.125", "leaky_relu"} <= set(" ".join(rows).split())
+
+
 @pytest.mark.parametrize(
     ("attempt", "trial_s", "experiment_s"),
     [
@@ -154,7 +165,7 @@ def test_a_curve_has_its_checkpoints_interruptions_and_rolled_back_steps(eventfu
     write(eventful, [running("a"), row("a", 2, loss=9), *failed("a", "boom")], rewind=rewind)
     curve = curve_of(eventful)
     assert (curve.line, curve.interruptions) == ([(1, 1), (2, 9)], [(3, 3), (2, 9)])
-    assert curve.abandoned == [[(1, 1), (2, 2), (3, 3)], [(2, 2), (3, 3), (4, 4)]]
+    assert (curve.repeated, curve.abandoned) == ([[(2, 2), (3, 3)]], [[(1, 1), (2, 2), (3, 3), (4, 4)]])
 
 
 @pytest.mark.lengthy
@@ -193,9 +204,7 @@ def test_a_resume_says_what_goes_on_from_where_and_with_what(tmp_path):
     assert first.endswith(
         "4 trials: 2 to go on from iterations 2 to 5, 1 to start from the beginning, 1 finished."
     )
-    assert (
-        second == "They go on with the recorded code, 1 registered name, 2 checkpoints and 7 earlier results."
-    )
+    assert second == "The recorded code runs, with 1 registered name, 2 checkpoints, 7 earlier results."
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from rich.cells import cell_len
 from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
@@ -100,6 +101,25 @@ class Screen:
             line = Text.assemble("  ", *((segment.text, segment.style or "") for segment in segments))
             line.rstrip()
             self._console.print(line, soft_wrap=True)
+
+    def wide_table(self, headings: Sequence[str], rows: Sequence[Sequence[object]], *right: int) -> None:
+        """Print a table. The columns that do not fit go into further tables, which repeat the first."""
+        widths = [
+            max(cell_len(str(cell)) for cell in column) + 2 for column in zip(headings, *rows, strict=True)
+        ]
+        groups = [[0]]
+        for column in range(1, len(headings)):
+            is_too_wide = sum(widths[index] for index in (*groups[-1], column)) > self._console.width
+            if is_too_wide and len(groups[-1]) > 1:
+                groups.append([0])
+            groups[-1].append(column)
+
+        for group in groups:
+            if group is not groups[0]:
+                self.say()
+            part = [[row[column] for column in group] for row in rows]
+            aligned = [place for place, column in enumerate(group) if column in right]
+            self.table([headings[column] for column in group], part, *aligned)
 
 
 def print_json(value: object) -> None:

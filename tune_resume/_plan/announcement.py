@@ -33,7 +33,7 @@ def announcement(experiment: Experiment, plan: Plan) -> list[str]:
     if not any(trial.runs for trial in plan.trials):
         return lines
 
-    parts = [f"the {'recorded' if attempt.code == 'recorded' else 'current'} code"]
+    parts = []
     if names := sum(map(len, attempt.names.values())):
         parts.append(counted(names, "registered name"))
     if points:
@@ -41,5 +41,7 @@ def announcement(experiment: Experiment, plan: Plan) -> list[str]:
         parts.append(counted(len(points), "whole-state checkpoint" if is_whole else "checkpoint"))
     if experiment.snapshots and not experiment.origin:
         parts.append("the state of the search")
-    parts.append(counted(sum(trial.point.rows for trial in plan.trials if trial.runs), "earlier result"))
-    return [*lines, f"They go on with {', '.join(parts[:-1])} and {parts[-1]}."]
+    if rows := sum(trial.point.rows for trial in plan.trials if trial.runs):
+        parts.append(counted(rows, "earlier result"))
+    code = f"The {attempt.code} code runs"
+    return [*lines, f"{code}, with {', '.join(parts)}." if parts else f"{code}."]

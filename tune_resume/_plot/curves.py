@@ -3,10 +3,8 @@
 An `Experiment` forgets those steps, so the whole journal is read again here.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from typing import NamedTuple
 
 from tune_resume._checkpoints.inspection import is_complete
@@ -25,114 +23,108 @@ class Spot(NamedTuple):
     value: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class Curve:
     """All that is drawn of one trial."""
 
     trial: str
-    line: list[Spot]
-    checkpoints: list[Spot]
-    interruptions: list[Spot]  # the last result before a kill, a stop or a failure
-    repeated: list[list[Spot]]  # the first runs of steps that ran again
-    abandoned: list[list[Spot]]  # the steps after a checkpoint that the user went back to
+    line: list[Spot] = field(default_factory=list)
+    checkpoints: list[Spot] = field(default_factory=list)
+    interruptions: list[Spot] = field(default_factory=list)  # the last result before a kill, stop or failure
+    repeated: list[list[Spot]] = field(default_factory=list)  # the first runs of steps that ran again
+    abandoned: list[list[Spot]] = field(default_factory=list)  # steps that the user has gone back before
 
 
 @dataclass
-class _Stretch:
-    """The results that a trial has reported without a break."""
+class _Follower:
+    """Builds a trial's curve, event by event."""
 
-    attempt: int
-    branch: int
-    start: list[Spot]  # the result that it went on from, if any
-    spots: dict[int, Spot] = field(default_factory=dict)  # by their places in the journal
-    has_failed: bool = False
-    has_finished: bool = False
+    curve: Curve
+    attempt: int = 0  # these two are those of its last result
+    branch: int = 0
+    is_running: bool = False
+    spots: dict[int, Spot] = field(default_factory=dict)  # by their positions in the trial's history
+
+    def add(self, trial: TrialState, event: events.ResultReported, attempt: int, metric: str) -> None:
+        if attempt != self.attempt and not event.from_log:
+            self.interrupt()
+            self.roll_back(trial, event.position)
+            self.attempt = attempt
+        self.branch = trial.branch
+        self.is_running = True
+        if spot := _spot(event.values, metric):
+            self.spots[event.position] = spot
+
+    def interrupt(self) -> None:
+        if self.is_running and self.spots:
+            self.curve.interruptions.append(next(reversed(self.spots.values())))
+        self.is_running = False
+
+    def roll_back(self, trial: TrialState, position: int) -> None:
+        """Move the spots from a position on into a line of their own, which begins at the one before."""
+        gone = [self.spots.pop(later) for later in list(self.spots) if later >= position]
+        if gone:
+            lines = self.curve.repeated if trial.branch == self.branch else self.curve.abandoned
+            lines.append([*list(self.spots.values())[-1:], *gone])
 
 
 @dataclass
 class _Replay(Experiment):
-    """An experiment that keeps every result as the journal is applied to it."""
+    """An experiment that shows each event to a `_Follower`."""
 
     shown: str = ""  # the metric
-    stretches: dict[str, list[_Stretch]] = field(default_factory=lambda: defaultdict(list))
+    followers: dict[str, _Follower] = field(default_factory=dict)
 
     def apply(self, happened: Iterable[events.Event], attempt: int) -> None:
         for event in happened:
             super().apply([event], attempt)
-            match event:
-                case events.ResultReported():
-                    self._add(self.trials[event.trial], event, attempt)
-                case events.TrialFailed() if self.stretches[event.trial]:
-                    self.stretches[event.trial][-1].has_failed = True
-                case events.StatusChanged() if self.stretches[event.trial]:
-                    self.stretches[event.trial][-1].has_finished |= self.trials[event.trial].has_finished
-
-    def _add(self, trial: TrialState, event: events.ResultReported, attempt: int) -> None:
-        stretches = self.stretches[trial.id]
-        last = stretches[-1] if stretches else None
-        if not last or last.has_failed or (last.attempt != attempt and not event.from_log):
-            before = trial.rows.get(event.position - 1)
-            start = list(_spots([before.values], self.shown)) if before else []
-            stretches.append(_Stretch(attempt, trial.branch, start))
-        for spot in _spots([event.values], self.shown):
-            stretches[-1].spots[self.clock] = spot
-
-        # Of a long run's rows, only what is drawn stays in memory.
-        kept = {"training_iteration": event.values.get("training_iteration", 0)}
-        trial.rows[event.position].values = kept | {self.shown: number_at(event.values, self.shown)}
+            if not isinstance(event, events.TrialEvent):
+                continue
+            trial = self.trials[event.trial]
+            follower = self.followers.setdefault(trial.id, _Follower(Curve(trial.id)))
+            if isinstance(event, events.ResultReported):
+                follower.add(trial, event, attempt, self.shown)
+                trial.rows[event.position].values = {}  # a long run's would fill the memory
+            elif isinstance(event, events.TrialFailed):
+                follower.interrupt()
+            elif trial.has_finished:
+                follower.is_running = False
 
 
 def curves_of(progress: Progress, metric: str) -> list[Curve]:
     """Return the curve of each trial that has ever reported the metric."""
     experiment = progress.experiment
-    replay = _Replay(experiment.record, shown=metric)
-    if not experiment.tune_state:
-        replay.apply_entries(JournalReader(experiment.record), experiment.record.latest.number)
-        replay.apply(experiment.caught_up, experiment.record.latest.number)
-
     curves = []
-    for known in experiment.in_order():
-        trial = replay.trials.get(known.id, known)
-        line = list(_spots((row.values for row in trial.history), metric))
-        stretches = [stretch for stretch in replay.stretches[trial.id] if stretch.spots]
-        saved = [
-            point for point in known.points if experiment.tune_state or is_complete(point, experiment.files)
-        ]
-        by_iteration = {spot.iteration: spot for spot in line}
-        iterations = dict.fromkeys(point.iteration for point in saved if point.checkpoint)
-        curve = Curve(
-            trial.id,
-            line,
-            checkpoints=[by_iteration[iteration] for iteration in iterations if iteration in by_iteration],
-            interruptions=list(_interruptions(stretches, progress.state_of(known))),
-            repeated=_rolled_back([item for item in stretches if item.branch == trial.branch], trial),
-            abandoned=_rolled_back([item for item in stretches if item.branch != trial.branch], trial),
-        )
-        if line or stretches:
+    replayed = {} if experiment.tune_state else dict(_replayed(progress, metric))
+    for trial in experiment.in_order():
+        curve = replayed.get(trial.id)
+        if not curve:  # only Tune's files know it
+            spots = (_spot(row.values, metric) for row in trial.history)
+            curve = Curve(trial.id, list(filter(None, spots)))
+        points = [point for point in trial.points if point.checkpoint]
+        if not experiment.tune_state:
+            points = [point for point in points if is_complete(point, experiment.files)]
+        saved = {point.iteration for point in points}
+        curve.checkpoints = [spot for spot in curve.line if spot.iteration in saved]
+        if curve.line or curve.repeated or curve.abandoned:
             curves.append(curve)
     return curves
 
 
-def _interruptions(stretches: list[_Stretch], state: str) -> Iterator[Spot]:
-    for stretch, following in zip_longest(stretches, stretches[1:]):
-        is_cut = following or stretch.has_failed or state == "interrupted"
-        if is_cut and not stretch.has_finished:
-            yield [*stretch.spots.values()][-1]
+def _replayed(progress: Progress, metric: str) -> Iterator[tuple[str, Curve]]:
+    record = progress.experiment.record
+    replay = _Replay(record, shown=metric)
+    replay.apply_entries(JournalReader(record), record.latest.number)
+    replay.apply(progress.experiment.caught_up, record.latest.number)
+    for trial in replay.in_order():
+        follower = replay.followers[trial.id]
+        if not progress.driver:
+            follower.interrupt()
+        follower.roll_back(trial, trial.next_position)
+        follower.curve.line = [spot for _, spot in sorted(follower.spots.items())]
+        yield trial.id, follower.curve
 
 
-def _rolled_back(stretches: list[_Stretch], trial: TrialState) -> list[list[Spot]]:
-    """Return the end of each stretch that is no longer in the trial's history, from where it leaves that."""
-    standing = {row.place for row in trial.rows.values()}
-    lines = []
-    for stretch in stretches:
-        kept = [*stretch.start, *(spot for place, spot in stretch.spots.items() if place in standing)]
-        if gone := [spot for place, spot in stretch.spots.items() if place not in standing]:
-            lines.append([*kept[-1:], *gone])
-    return lines
-
-
-def _spots(results: Iterable[dict[str, object]], metric: str) -> Iterator[Spot]:
-    for result in results:
-        value = number_at(result, metric)
-        if value is not None:
-            yield Spot(int(number_at(result, "training_iteration") or 0), value)
+def _spot(result: dict[str, object], metric: str) -> Spot | None:
+    value = number_at(result, metric)
+    return None if value is None else Spot(int(number_at(result, "training_iteration") or 0), value)

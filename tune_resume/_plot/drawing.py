@@ -18,7 +18,7 @@ _MOST_LABELS = 25  # on the checkpoints of a single trial
 _MOST_MARKS = 60  # beyond that, they would hide a curve
 _STYLES: dict[str, dict[str, Any]] = {
     "checkpoint": {"linestyle": "", "marker": "o", "markersize": 5, "markerfacecolor": "white", "zorder": 4},
-    "interruption": {"linestyle": "", "marker": "x", "markersize": 8, "markeredgewidth": 1.8, "zorder": 5},
+    "interruption": {"linestyle": "", "marker": "x", "markeredgewidth": 2, "color": "#c00000", "zorder": 5},
     "steps that ran again": {"linewidth": 7, "alpha": 0.25, "solid_capstyle": "butt", "zorder": 2},
     "abandoned branch": {"linestyle": "--", "linewidth": 1.2, "zorder": 2},
 }
@@ -46,7 +46,7 @@ def draw(curves: Sequence[Curve], names: Mapping[str, str], title: str, metric: 
         if others := len(curves) - len(names):
             legend.append((f"{others:,} more", Line2D([], [], color=_GREY)))
         legend += [
-            (kind, Line2D([], [], color="black", **_STYLES[kind])) for kind in _STYLES if kind in kinds
+            (kind, Line2D([], [], **{"color": "black"} | _STYLES[kind])) for kind in _STYLES if kind in kinds
         ]
         labels, handles = zip(*legend, strict=True)
         axes.legend(
@@ -62,7 +62,7 @@ def draw(curves: Sequence[Curve], names: Mapping[str, str], title: str, metric: 
 
 
 def _draw_curve(axes: Axes, curve: Curve, colour: str | None) -> set[str]:
-    """Draw one trial, and return the kinds of marks that it has. Those of a grey trial stay in the back."""
+    """Draw one trial, and return the kinds of marks that it has. A grey trial stays in the back."""
     parts = {
         "checkpoint": [curve.checkpoints],
         "interruption": [curve.interruptions],
@@ -73,14 +73,12 @@ def _draw_curve(axes: Axes, curve: Curve, colour: str | None) -> set[str]:
     lines = [(curve.line, line)]
     lines += [(spots, _STYLES[kind]) for kind, part in parts.items() for spots in part]
     for spots, style in lines:
-        style = style | {"color": colour or _GREY}
-        if not colour:
+        style = {"color": colour or _GREY} | style
+        if not colour and spots is not curve.interruptions:
             sizes = "linewidth", "markersize", "markeredgewidth"
             style |= {name: style.get(name, 1) * 0.45 for name in sizes} | {"zorder": 1}
         if spots is curve.checkpoints and len(spots) > _MOST_MARKS:
             style |= {"markersize": 2, "markerfacecolor": style["color"]}
-        if spots is curve.interruptions:
-            style |= {"color": "#c00000" if colour else "#d98c8c"}
         axes.plot([spot.iteration for spot in spots], [spot.value for spot in spots], **style)
     return {kind for kind, part in parts.items() if any(part)}
 

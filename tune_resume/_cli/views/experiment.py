@@ -56,7 +56,7 @@ def show_experiment(
     else:
         screen.say("There is no record, so nothing tells whether a driver is alive.")
     if overview.left_s is not None:
-        screen.say(f"About {time_left(overview.left_s)} are left, unless trials end early.")
+        screen.say(f"Time left: about {time_left(overview.left_s)}, unless trials end early.")
     if origin := overview.forked_from:
         original = short_path(str(origin.get("experiment")))
         screen.say(
@@ -114,7 +114,7 @@ def _show_trials(screen: Screen, overview: Overview, experiment: Experiment, sho
     for row, trial in zip(rows, trials, strict=True):
         row += (short_value(trial.searched[key]) if key in trial.searched else None for key in keys)
     if rows:
-        screen.table([*headings, *keys], rows, 2, 4)
+        screen.wide_table([*headings, *keys], rows, 2, 4)
 
     if hidden := len(searched) - len(keys):
         screen.say(f"--all shows {counted(hidden, 'more searched value')}.", indent=2)
