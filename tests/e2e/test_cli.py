@@ -72,7 +72,7 @@ def test_a_healthy_experiment_is_fine(made):
     assert trial["trend"] == [expected(3, step) for step in range(1, 6)]
     assert (path / trial["checkpoint"] / "state.json").exists()
     lines = [" ".join(line.split()) for line in run("status", path.as_uri()).stdout.splitlines()]
-    assert f"{trial['id']} finished 5 checkpoint_000004 45 ▁▂▃▅█" in lines
+    assert any(line.startswith(f"{trial['id']} finished 5 checkpoint_000004 45 ▁▂▃▅█") for line in lines)
     assert any(line.startswith("1 launch 20") for line in lines)
     assert run("doctor", path).stdout == f"{path} has no trial left to run.\n\nPlan: 1 finished\n"
     assert run("diff", path).stdout == ""

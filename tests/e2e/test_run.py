@@ -223,6 +223,20 @@ def test_a_script_that_always_dies_after_its_experiment_stops_after_its_restarts
     assert (again, steps(lab, 1), len(experiments(lab))) == (first, [1, 2], 1)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["native", "frozen", "setup", "save"])
+def test_the_callback_alone_restores_a_class_wherever_it_stalls(shared_lab, way):
+    lab = shared_lab
+    lab.copy("script/walk.py")
+    job = lab.run(PROJECTS / "script/stalling.py", way)
+
+    ends = [walked(seed, 5)[-1] for seed in (1, 2)]
+    assert job.answer == [[end, str(end)] for end in ends]
+    stalled = trial_folders(lab.experiment)[0]
+    assert history(stalled) == [1, 2, 3, 4, 5] + [5] * (way == "save")
+    assert ("did not answer" if way == "frozen" else "in stall") in (stalled / "error.txt").read_text()
+
+
 OWN_WAYS = {
     "callback": "tuner(callbacks=[RegistryCallback(exclude=['*.txt'])]).fit()",
     "resume_or_start": "resume_or_start(tuner()).fit()",

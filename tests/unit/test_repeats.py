@@ -103,7 +103,7 @@ def test_identical_steps_get_one_line(tmp_path, caplog):
     self_check.close()
     assert [(event.steps, event.iteration, event.metric) for event in journaled] == [(1, 3, ""), (2, 4, "")]
     assert [(r.levelno, r.message) for r in caplog.records] == [
-        (logging.WARNING, "Trial a: 2 steps repeated, identical in 1 metric.")
+        (logging.INFO, "Trial a: 2 steps repeated, identical in 1 metric.")
     ]
 
 

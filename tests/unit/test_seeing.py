@@ -59,7 +59,11 @@ def test_status_shows_the_searched_values_and_when_each_trial_last_reported(tmp_
 def test_a_narrow_terminal_gets_the_columns_in_two_tables_and_no_broken_word(tmp_path):
     name = "fd30b_00000"
     config = {"learning_rate": 0.125, "activation": "leaky_relu"}
-    write(tmp_path, [point(name, config), *timed(name, 2), saved(tmp_path, name, 2)], searched=list(config))
+    write(
+        tmp_path,
+        [point(name), *timed(name, 2), saved(tmp_path, name, 2) | {"config": config}],
+        searched=list(config),
+    )
 
     rows = [line for line in run("status", tmp_path, COLUMNS="60").splitlines() if name in line]
 

@@ -60,6 +60,7 @@ class Supervisor:
         self._idle: set[Trial] = set()  # they need nothing more before the stop
         self._saving_extra: set[Trial] = set()  # their pending save is ours, and not Tune's
         self._to_save_again: set[Trial] = set()  # their save before the stop has failed
+        self._awaited_saves: set[Trial] = set()  # a commit has waited for their save, which may hang
         self._ended_by_stop: list[Trial] | None = None  # collected while Tune stops the whole experiment
         self._ended_by_failure: set[Trial] = set()
         self._last_death = -SIGNAL_GRACE_S
@@ -295,6 +296,7 @@ class Supervisor:
         """Have Tune register a checkpoint without deleting any, and journal it."""
         is_extra = trial in self._saving_extra
         self._saving_extra.discard(trial)
+        self._awaited_saves.discard(trial)
         self._session.realignment.shift(trial, checkpoint_value.metrics)
         with self._checkpoints.registering(trial, is_extra):
             original(trial, checkpoint_value)
@@ -315,6 +317,7 @@ class Supervisor:
 
         is_our_save = trial in self._saving_extra and isinstance(exception, RayTaskError)
         self._saving_extra.discard(trial)
+        self._awaited_saves.discard(trial)
         if is_our_save and not (is_death and self._stop.is_requested):
             if self._checkpoints.note_failure(trial):
                 logger.warning("Trial %s failed to save. It goes on, and tries again: %s", trial, exception)
@@ -354,7 +357,9 @@ class Supervisor:
         if needs_snapshots:  # the scheduler already counts on these checkpoints
             saving = [trial for trial in self._controller.running_trials if trial.is_saving]
             for trial in saving:
-                self._controller.finish_save(trial, 0 if self._stop.is_overdue else SAVE_TIMEOUT_S)
+                is_late = self._stop.is_overdue or trial in self._awaited_saves
+                self._awaited_saves.add(trial)
+                self._controller.finish_save(trial, 0 if is_late else SAVE_TIMEOUT_S)
         if self._session.lease.is_ours():
             with self._session.contained("A kill may cost the end of error files and of PBT's policies"):
                 self._session.staged_files.store(with_policies=needs_snapshots)
