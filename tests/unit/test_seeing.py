@@ -113,7 +113,9 @@ def test_the_only_trial_is_the_best_without_a_metric(tmp_path):
     assert status(tmp_path, "--trial", "best")["trial"] == "a"
 
 
-def test_history_has_each_standing_result_with_the_config_that_it_ran_with(tmp_path):
+@pytest.mark.parametrize("at_once", [1, 1000])
+def test_history_has_each_standing_result_with_the_config_that_it_ran_with(tmp_path, monkeypatch, at_once):
+    monkeypatch.setattr("tune_resume.tables._ROWS_AT_ONCE", at_once)
     first = [point("a", {"lr": 1}), row("a", 1, loss=3, env={"return": 1}), saved(tmp_path, "a", 1)]
     write(tmp_path, [*first, row("a", 2, loss=99), point("b", {"lr": 2}), row("b", 1, loss=5), point("c")])
     write(tmp_path, [rewound("a", 1), row("a", 2, loss=2, config={"lr": 7, "net": {"dim": 4}})])
