@@ -23,6 +23,7 @@ from tune_resume._ray.patches import Function
 from tune_resume._ray.tuner import storage_folder
 from tune_resume._record.folder import Folder
 from tune_resume._record.record import Record
+from tune_resume._run.marks import is_lost_node
 from tune_resume._run.session import Session
 from tune_resume._run.tune_session import TuneSession
 from tune_resume._script.call_sites import call_site
@@ -67,10 +68,10 @@ class Calls:
         storage = storage_folder(call["storage_path"], call["storage_filesystem"])
         named = storage / call["name"] if call["name"] else None
         with self._lock:
-            run = self._run = self._run or Run(
-                self._watcher.exchange, self._request, self._directory, storage
-            )
-            record = run.claim(site, storage, partial(_is_alike, call)) or self._unfinished_in(named)
+            if not self._run:
+                self._run = Run(self._watcher.exchange, self._request, self._directory, storage)
+            run = self._run
+            record = run.claim(site, storage, partial(_is_alike, call)) or self._unfinished_in(named, call)
 
         def note(record: Record) -> None:
             with self._lock:
@@ -91,12 +92,12 @@ class Calls:
         if self._run:
             self._run.forget()
 
-    def _unfinished_in(self, folder: Folder | None) -> Record | None:
+    def _unfinished_in(self, folder: Folder | None, call: Mapping[str, Any]) -> Record | None:
         """Return the record of what this script has left unfinished in a folder, as under plain Python."""
         with ignored():  # a damaged record does not concern a new launch
             record = Record.read(folder) if folder and not self._request.is_new else None
             is_ours = record and record.attempts[0].invocation == invocation() and not record.latest.loop
-            if record and is_ours and _is_interrupted(record):
+            if record and is_ours and _is_alike(call, record):
                 return record
         return None
 
@@ -117,25 +118,29 @@ class Calls:
         try:
             with tunes_handlers_removed():
                 analysis = call()
-        except tune.TuneError:  # as over failed trials
-            self._leave_if_unfinished(sessions)
+        except Exception as error:  # as over failed trials
+            self._leave_if_lost(sessions, error)
             raise
         finally:
             del self._watcher.on_begin[threading.get_ident()]
-        self._leave_if_unfinished(sessions)
+        if any(isinstance(session, TuneSession) and session.call.interrupt.is_set() for session in sessions):
+            self._leave_as_stopped()
+        self._leave_if_lost(sessions, None)
         return analysis
 
-    def _leave_if_unfinished(self, sessions: list[Session]) -> None:
-        for session in sessions:
-            if isinstance(session, TuneSession) and session.call.interrupt.is_set():
-                # Just before the first step, Tune's own handler takes the signal.
-                noted = self._watcher.exchange.signals.read_bytes()
-                stops = [number for number in noted if number in STOP_SIGNALS]
-                self._watcher.stopped_by = self._watcher.stopped_by or (stops or [signal.SIGINT])[-1]
-                raise SystemExit(128 + self._watcher.stopped_by)
-            if session.recorder.has_lost_trials:
-                self._watcher.note(failure="Some trials have lost their node or their storage.")
-                raise SystemExit(1)
+    def _leave_as_stopped(self) -> None:
+        if not self._watcher.stopped_by:  # just before the first step, Tune's own handler takes the signal
+            stops = [
+                number for number in self._watcher.exchange.signals.read_bytes() if number in STOP_SIGNALS
+            ]
+            self._watcher.stopped_by = stops[-1] if stops else signal.SIGINT
+        raise SystemExit(128 + self._watcher.stopped_by)
+
+    def _leave_if_lost(self, sessions: list[Session], error: Exception | None) -> None:
+        is_raised = error is not None and is_lost_node(error)  # under fail_fast="raise"
+        if any(is_raised or session.recorder.has_lost_trials for session in sessions):
+            self._watcher.note(failure="Some trials have lost their node or their storage.")
+            raise SystemExit(1)
 
     def _resume(self, call: Mapping[str, Any], record: Record, is_restart: bool) -> tune.ExperimentAnalysis:
         """Go on with an experiment, and leave the script's objects as the call would have."""
@@ -145,15 +150,14 @@ class Calls:
             script, runs_own_callbacks=script.is_run_again, is_run_again=script.is_run_again or is_restart
         )
         options = {**self._request.restore_options, "launch": record.generation}
+        folder = Folder(record.folder.filesystem, record.folder.root)
         with for_the_command():
-            tuner = restored_for(
-                script, Folder(record.folder.filesystem, record.folder.root), record, options
-            )
+            tuner = restored_for(script, folder, record, options)
             tuner.fit()
 
         restored = tuner.tune_config.search_alg, tuner.tune_config.scheduler, tuner.run_config.stop
         for copy, name in zip(restored, ("search_alg", "scheduler", "stop"), strict=True):
-            if hasattr(call[name], "__dict__"):
+            with ignored():  # None, a dict or a method has no state of its own
                 search.with_state_of(copy, call[name])
 
         analysis: tune.ExperimentAnalysis = tuner._analysis
@@ -171,16 +175,14 @@ def _is_called_by_us() -> bool:
     return any(not name.startswith(f"{__package__}.") for name in ours)
 
 
-def _is_interrupted(record: Record) -> bool:
-    return Progress.read(record.folder, record.generation, verify=False).state == "interrupted"
-
-
 def _is_alike(call: Mapping[str, Any], record: Record) -> bool:
     """Tell whether a record is of an unfinished experiment with this call's trainable and space."""
     run = record.attempts[0].run
     has_trainable = tune.Experiment.get_trainable_name(call["run_or_experiment"]) == run.trainable
     has_space = not differences(run.space, describe_space(space.as_dict(call["config"]) or {}))
-    return has_trainable and has_space and _is_interrupted(record)
+    if not (has_trainable and has_space):
+        return False
+    return Progress.read(record.folder, record.generation, verify=False).state == "interrupted"
 
 
 def _remove_unused(folder: Folder) -> None:
