@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -141,7 +142,7 @@ def test_a_missed_save_is_repeated_by_status_and_the_resume_and_the_patience_sta
     job = launch(lab, PROJECTS / "signals/patient.py", "Counter", '{"USR1": 0.5}')
     job.wait_until(lambda: 70 in steps(lab))
     job.signal_driver(signal.SIGUSR1)
-    [note] = (line for line in job.finish().output.splitlines() if "Not saved" in line)
+    [note] = re.findall("Not saved.*", job.finish().output)
     assert "Counter_" in note and "(69 finished steps)" in note and "within 0.5 s of SIGUSR1" in note
     assert note in status(lab)
 
