@@ -120,3 +120,4 @@ class TestAfterTrouble:
         assert "resources=" in out["too big"]
         assert iterations(out["small"]) == [3, 3, 3]
         assert 1 <= out["most"] <= 2
+        assert iterations(out["reused"]) == [2, 2, 2, 2]

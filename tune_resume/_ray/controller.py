@@ -142,8 +142,9 @@ class Controller:
         self.tunes._schedule_trial_save(trial)
 
     def start_at_most(self, count: int, start_actors: Callable[[], object]) -> None:
-        """Call Tune's `start_actors`, which then asks for no more than `count` new actors."""
-        most = self.tunes._actor_manager.num_pending_actors + count
+        """Call Tune's `start_actors`, which then gives no more than `count` trials a new or a kept actor."""
+        kept = self.tunes._actor_cache.num_cached_objects  # Tune hands these out whatever its limit
+        most = self.tunes._actor_manager.num_pending_actors + count - kept
         with patched(self.tunes, "_max_pending_trials", lambda usual: min(usual, most)):
             start_actors()
 

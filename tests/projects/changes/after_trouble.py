@@ -86,4 +86,8 @@ out["small"] = again(
     "big", stop={"training_iteration": 3}, resources={"cpu": 0.25}, max_concurrent_trials=2, callbacks=[watch]
 )
 out["most"] = watch.most
+
+# Each trial now needs the whole cluster, so it can only start in the actor of the one before it.
+run("reused", Counter, grid(1, 2, 3, 4), stop=1)
+out["reused"] = again("reused", stop={"training_iteration": 2})
 answer(out)
