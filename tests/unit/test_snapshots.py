@@ -1,6 +1,7 @@
 """Objects are saved attribute by attribute, and newly built ones are filled from that."""
 
 import copy
+import enum
 import importlib
 import os
 import pickle
@@ -39,6 +40,11 @@ pytestmark = pytest.mark.every_ray
 class Thing:
     def __init__(self, **attributes):
         vars(self).update(attributes)
+
+
+class Phase(enum.Enum):
+    EARLY = 1
+    LATE = 2
 
 
 def baseline_of(thing):
@@ -402,6 +408,26 @@ def test_an_optimizers_moments_follow_its_network_to_another_device():
     new, _, restorer = carried(build, train, lambda: build("meta"))  # the other device that every torch has
     assert new.optimizer.state[new.net.weight]["exp_avg"].is_meta and not restorer.failures
     assert new.log.last.item() == 1
+
+
+def test_a_device_that_training_has_noted_follows_the_network():
+    def build(device="cpu"):
+        return Thing(net=torch.nn.Linear(2, 2, device=device), converter=None)
+
+    def train(thing):  # as PPO's estimator of advantages does at its first call
+        thing.converter = Thing(device=thing.net.weight.device, absent=torch.device("cuda", 99))
+
+    new, _, restorer = carried(build, train, lambda: build("meta"))
+    assert vars(new.converter) == {"device": torch.device("meta"), "absent": torch.device("cpu")}
+    assert not restorer.failures
+    assert carried(build, train)[0].converter.device == torch.device("cpu")
+
+
+def test_a_projects_enum_comes_back_without_a_failure():
+    new, _, restorer = carried(
+        lambda: Thing(phase=Phase.EARLY, phases=Phase), lambda thing: setattr(thing, "phase", Phase.LATE)
+    )
+    assert new.phase is Phase.LATE and not restorer.failures
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,8 @@ def all_attributes(value: object) -> dict[str, Any]:
 def assign(node: Any, name: str, value: object) -> None:
     """Set one of a node's attributes, past properties and frozen configs."""
     if isinstance(node, type):
-        setattr(node, name, value)
+        if name not in vars(node) or vars(node)[name] is not value:  # an enum refuses even its own members
+            setattr(node, name, value)
     elif isinstance(node, dict | Variables):
         node[name] = value
     elif name in _slots_of(type(node)):

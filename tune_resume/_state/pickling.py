@@ -244,14 +244,19 @@ def load(
     Args:
         find: Takes the place of `built_object`.
         follow: Resolves the links that `dump` was given.
-        move: Gives a tensor's device for its saved one.
+        move: Gives the device that takes a saved one's place, for a tensor and for a `torch.device`.
     """
 
     def unpack(packed: tensors.Packed, device: str, *flags: bool) -> object:
         return tensors.unpack(packed, move(device), *flags)
 
+    def moved_device(*type_and_index: object) -> object:
+        return tensors.device_or_cpu(move(":".join(map(str, type_and_index))))
+
     class ValueUnpickler(Unpickler):
         def find_class(self, module: str, name: str) -> object:
+            if (module, name) == ("torch", "device"):
+                return moved_device
             found = super().find_class(module, name)
             if found is built_object:
                 return find

@@ -74,12 +74,19 @@ def unpack(packed: Packed, device: str = "cpu", learns: bool = False, is_paramet
     """Make a tensor on its device, or on the CPU of a process that lacks that GPU."""
     import torch
 
-    place = torch.device(device)
-    is_absent = place.type == "cuda" and (place.index or 0) >= torch.cuda.device_count()
     tensor = torch.empty(packed.shape, dtype=getattr(torch, packed.dtype), device="cpu")
     pack(tensor).data[:] = packed.data
-    tensor = tensor.to("cpu" if is_absent else place)
+    tensor = tensor.to(device_or_cpu(device))
     return torch.nn.Parameter(tensor, learns) if is_parameter else tensor.requires_grad_(learns)
+
+
+def device_or_cpu(name: str) -> Any:
+    """Return a `torch.device`, which is the CPU in a process that lacks that GPU."""
+    import torch
+
+    device = torch.device(name)
+    is_absent = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    return torch.device("cpu") if is_absent else device
 
 
 def fill(target: Tensor, source: Tensor) -> None:
