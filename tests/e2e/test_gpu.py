@@ -114,14 +114,16 @@ def test_a_checkpoint_of_the_gpu_loads_on_the_cpu(trained, env):
     assert_loads(*trained, "cpu", env)
 
 
-def test_a_run_moves_to_the_cpu_and_back(trained):
-    lab, names = trained
+@pytest.mark.parametrize("group", GROUPS)
+def test_a_run_moves_to_the_cpu_and_back(lab, group):
+    name = GROUPS[group].split(", ")[-1]
+    copy_project(lab)
+    lab.run(PROGRAMS / "launch.py", name)
     move(lab, 9, NO_GPU, config={"num_gpus": 0, "num_gpus_per_env_runner": 0})
-    assert_loads(lab, names, "cuda", {"ON_GPU": "1"})
-    learner = "num_gpus_per_learner" if " new " in names[0] else "num_gpus"
-    move(lab, 10, config={learner: 0.1, "num_gpus_per_env_runner": 0.1 * ("runners" in names[-1])})
-    for name in names:
-        assert json_lines(lab.root / f"{name}.devices")[10:] == [["cpu", 9], ["cuda", 10]], name
+    assert_loads(lab, [name], "cuda", {"ON_GPU": "1"})
+    learner = "num_gpus_per_learner" if " new " in name else "num_gpus"
+    move(lab, 10, config={learner: 0.1, "num_gpus_per_env_runner": 0.1 * ("runners" in name)})
+    assert json_lines(lab.root / f"{name}.devices")[8:] == [["cpu", 9], ["cuda", 10]]
 
 
 @pytest.mark.parametrize("case", ["SAC new plain learner", "PPO old plain learner"], ids=["SAC", "PPO"])
