@@ -114,10 +114,10 @@ def test_a_checkpoint_of_the_gpu_loads_on_the_cpu(trained, env):
     assert_loads(*trained, "cpu", env)
 
 
-@pytest.mark.parametrize("group", GROUPS)
-def test_a_run_moves_to_the_cpu_and_back(lab, group):
-    name = GROUPS[group].split(", ")[-1]
+@pytest.mark.parametrize("name", ", ".join(GROUPS.values()).split(", "))
+def test_a_run_moves_to_the_cpu_and_back(lab, name):
     copy_project(lab)
+    lab.copy("whole_state/runs.py")
     lab.run(PROGRAMS / "launch.py", name)
     move(lab, 9, NO_GPU, config={"num_gpus": 0, "num_gpus_per_env_runner": 0})
     assert_loads(lab, [name], "cuda", {"ON_GPU": "1"})
