@@ -25,6 +25,7 @@ from tune_resume.errors import (
 if TYPE_CHECKING:
     from tune_resume.callback import RegistryCallback
     from tune_resume.checking import check
+    from tune_resume.exporting import export_agent
     from tune_resume.forking import fork
     from tune_resume.handles import artifact, lazy
     from tune_resume.loading import load_agent, load_algorithm, load_policy, policy_ids
@@ -49,6 +50,7 @@ __all__ = [
     "UnsupportedRay",
     "artifact",
     "check",
+    "export_agent",
     "fork",
     "history",
     "lazy",
@@ -69,6 +71,7 @@ _MODULE_OF = {
     "ResumeRegistry": "registry",
     "artifact": "handles",
     "check": "checking",
+    "export_agent": "exporting",
     "fork": "forking",
     "history": "tables",
     "lazy": "handles",

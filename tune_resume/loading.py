@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pyarrow.fs import FileSystem
 
@@ -21,6 +21,7 @@ def load_algorithm(
     metric: str | None = None,
     mode: str | None = None,
     config: Mapping[str, Any] | None = None,
+    allow_other_ray: bool = False,
     storage_filesystem: FileSystem | None = None,
 ) -> Algorithm:
     """Restore a trained algorithm with all that it has learned, its replay buffer included.
@@ -42,6 +43,8 @@ def load_algorithm(
         config: Nested overrides, such as `{"num_env_runners": 2}`. Unknown keys are refused, and so are
             keys that the checkpoint decides, such as `optimizer`. An offline algorithm whose data has
             moved needs `{"input": [...]}`. An `evaluation_duration` of "auto" becomes ten episodes.
+        allow_other_ray: Load a checkpoint without samples under another minor release of Ray, if its
+            weights come back. A checkpoint with samples needs no opt-in, and is checked against them.
         storage_filesystem: The `pyarrow.fs` filesystem that `path` is on.
 
     Returns:
@@ -51,10 +54,11 @@ def load_algorithm(
         ExperimentNotFound: If `path` is no experiment, trial or checkpoint.
         MissingRegistration: If a class, an env or a model is neither recorded nor available here.
         DamagedRecord: If the checkpoint is incomplete.
+        IncompatibleRecord: If it is from another release, and does not give the same policy under this one.
         ResumeError: If the arguments do not choose one RLlib checkpoint, or an override cannot take effect.
     """
     selected = select(path, trial, checkpoint, metric, mode, storage_filesystem, launch)
-    return building.build_algorithm(selected, config or {})
+    return building.build_algorithm(selected, config or {}, allow_other_ray)
 
 
 def load_policy(
@@ -66,6 +70,7 @@ def load_policy(
     checkpoint: str | int = "latest",
     metric: str | None = None,
     mode: str | None = None,
+    allow_other_ray: bool = False,
     storage_filesystem: FileSystem | None = None,
 ) -> Policy | RLModule:
     """Load one trained policy onto the CPU, without starting Ray or building the env.
@@ -82,6 +87,8 @@ def load_policy(
         checkpoint: "latest", "best" or an iteration.
         metric: The result that decides what is best. The default is the experiment's.
         mode: "min" or "max". The default is the experiment's.
+        allow_other_ray: Load a checkpoint without samples under another minor release of Ray or Python, if its
+            weights come back. A checkpoint with samples needs no opt-in, and is checked against them.
         storage_filesystem: The `pyarrow.fs` filesystem that `path` is on.
 
     Returns:
@@ -92,7 +99,7 @@ def load_policy(
         ResumeError: As `load_algorithm` does, and if `policy_id` is unknown, or is needed and missing.
     """
     selected = select(path, trial, checkpoint, metric, mode, storage_filesystem, launch)
-    return building.build_policy(selected, policy_id)
+    return building.build_policy(selected, policy_id, allow_other_ray)
 
 
 def load_agent(
@@ -100,11 +107,13 @@ def load_agent(
     policy_id: str | None = None,
     *,
     agent_id: object = None,
+    observations: Literal["bare", "wrapped"] | None = None,
     launch: int | None = None,
     trial: str | None = None,
     checkpoint: str | int = "latest",
     metric: str | None = None,
     mode: str | None = None,
+    allow_other_ray: bool = False,
     storage_filesystem: FileSystem | None = None,
 ) -> Agent:
     """Load one trained policy with the filters, recurrent state and action scaling that acting needs.
@@ -118,22 +127,34 @@ def load_agent(
         agent_id: Whose filters to use, since the new API stack keeps them for each agent. The default is
             the first agent that is mapped to the policy. Pass it if your mapping function reads what an
             episode holds.
+        observations: What `act` gets, if the env was inside gymnasium's `NormalizeObservation`. With
+            "bare", it gets the observations of the env without its observation wrappers, and applies those
+            with their trained statistics. With "wrapped", the observations have passed them already. The
+            default is "bare", but `act` then refuses while this process has such a wrapper.
         launch: Which launch, counted from 1, if the folder has several. The default is the last to run.
         trial: A trial's id, or "best". Among several trials, the default is the best if `metric` and
             `mode` are known.
         checkpoint: "latest", "best" or an iteration.
         metric: The result that decides what is best. The default is the experiment's.
         mode: "min" or "max". The default is the experiment's.
+        allow_other_ray: Load a checkpoint without samples under another minor release of Ray or Python, if its
+            weights come back. A checkpoint with samples needs no opt-in, and is checked against them.
         storage_filesystem: The `pyarrow.fs` filesystem that `path` is on.
 
     Returns:
         An `Agent`, whose `act` turns the env's observations into actions.
 
     Raises:
-        ResumeError: As `load_policy` does, and if the agent is unknown or the filters were not stored.
+        ResumeError: As `load_policy` does, and if the agent is unknown, the filters were not stored or
+            the wrappers cannot work without the env.
     """
+    from tune_resume._rllib.loading.wrappers import guard  # which imports Ray
+
     selected = select(path, trial, checkpoint, metric, mode, storage_filesystem, launch)
-    return building.build_agent(selected, policy_id, agent_id)
+    with building.built_agent(selected, policy_id, agent_id, observations, allow_other_ray) as (agent, _):
+        if observations is None:
+            guard(agent)
+        return agent
 
 
 def policy_ids(

@@ -16,6 +16,7 @@ from typing import Any
 
 from ray import cloudpickle
 
+from tune_resume._environment.packages import check_compatible
 from tune_resume._code.project import capture_project
 from tune_resume._common.containment import Refusal, refusing_obstacles
 from tune_resume._environment.variables import SourceText, set_by_script
@@ -163,6 +164,7 @@ class ResumeRegistry:
         file = Path(path).expanduser()
         registry = cls(capture=False)
         attempt, blobs = _read_file(file) if file.is_file() else _read_experiment(path)
+        check_compatible(attempt)
         bundle = Bundle.of(attempt, blobs, needed=["registry"])
         registry._registrations = bundle.registrations
         registry._origin = bundle.origin

@@ -25,6 +25,7 @@ from tune_resume._record.outages import with_retries
 
 STATE = "tune_resume_state.pkl"
 MANIFEST = "tune_resume_state.json"
+SAMPLES = "tune_resume_samples.pkl"  # a few inputs and outputs of each policy, which is no part of the state
 VARIABLES = "tune_resume_variables.pkl"  # the state of a function or a class, in a checkpoint that we write
 
 

@@ -1,7 +1,7 @@
 """The `tune-resume` command.
 
 Each subcommand is a module of the same name. It reads the experiment, builds a report from `reports`, and
-prints that report as JSON or through `screen`. Only `resume` imports Ray, which takes seconds.
+prints that report as JSON or through `screen`. Only `resume` and `export` import Ray, which takes seconds.
 """
 
 import importlib
@@ -10,7 +10,7 @@ import click
 
 from tune_resume._common.garbage import collected_rarely
 
-_COMMANDS = ("clean", "diff", "doctor", "files", "fork", "plot", "requirements", "resume", "run", "status")
+_COMMANDS = ("clean", "diff", "doctor", "export", "files", "fork", "plot", "requirements", "resume", "run", "status")
 
 
 class _Commands(click.Group):

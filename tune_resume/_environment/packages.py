@@ -151,6 +151,11 @@ def refusal_of_ray(old: str, new: str) -> str:
     )
 
 
+def is_other_release(first: str, second: str) -> bool:
+    """Tell whether two versions belong to different minor releases."""
+    return _minor(first) != _minor(second)
+
+
 def check_compatible(attempt: Attempt) -> None:
     """Raise `IncompatibleRecord` if the attempt ran under another minor release of Python or Ray."""
     problems = []

@@ -64,9 +64,14 @@ def rllib_algorithms() -> list[str]:
 def write(entries: Entries) -> None:
     """Register these pickles."""
     follow_current_job()
-    _registry._to_flush.update(_under_tunes_categories(entries))
+    hold(entries)
     if kv._internal_kv_initialized():
         _registry.flush_values()
+
+
+def hold(entries: Entries) -> None:
+    """Put pickles where registrations wait while this process has no connection to Ray."""
+    _registry._to_flush.update(_under_tunes_categories(entries))
 
 
 def _under_tunes_categories(entries: Entries) -> Entries:

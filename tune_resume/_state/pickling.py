@@ -110,7 +110,7 @@ class ValuePickler:
     def dump(self, value: object, links: Mapping[int, object] | None = None) -> Pickled:
         """Pickle a value. `links` has, by id, the places of objects that other pickles hold already."""
         outcome = Pickled()
-        file = io.BytesIO() if self.limit == math.inf else _LimitedFile(self.limit)
+        file = io.BytesIO() if self.limit == math.inf else LimitedFile(self.limit)
         cls = _LinkingPickler if links or handles.lazy_values() else _Pickler
         pickler = cls(file, protocol=5, buffer_callback=functools.partial(self._set_apart, outcome.parts))
         pickler.reduce = functools.partial(self._reduce, outcome)
@@ -191,7 +191,7 @@ class ValuePickler:
         return {tensors.memory_of(owner): owner for owner in filter(tensors.fills_memory, self.built_tensors)}
 
 
-class _LimitedFile(io.BytesIO):
+class LimitedFile(io.BytesIO):
     """Stops a pickler as soon as it has written too much."""
 
     def __init__(self, limit: float) -> None:

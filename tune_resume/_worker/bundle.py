@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import pickle
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
+from ray import cloudpickle
+
 from tune_resume._code.edits import sources_for_loading
 from tune_resume._code.importer import keep_as_last_resort
-from tune_resume._environment.packages import check_compatible
+from tune_resume._common.containment import ignored
 from tune_resume._environment.withholding import secrets_of
 from tune_resume._pickles.store import PickleStore
 from tune_resume._plan.lacking_secrets import holders_among, problems_with
@@ -33,15 +36,24 @@ class Bundle:
     def of(cls, attempt: Attempt, blobs: Blobs, needed: Collection[str] = ()) -> Bundle:
         """Load the registrations and the source of an attempt.
 
-        Refuses one from another Python or Ray, and one whose `needed` parts lack a secret here.
+        Refuses one whose `needed` parts lack a secret here. The caller has checked its Python and its Ray.
         """
-        check_compatible(attempt)
         secrets = secrets_of(attempt, blobs.folder)
         holders = holders_among(attempt, blobs, secrets, attempt.parts.keys() & set(needed))
         refuse_over(problems_with(holders, secrets))
         origin = Setup.of(attempt, blobs, sources_for_loading(attempt, blobs))
         with origin.code.active(), references.using(secrets):
             return cls(Registrations(PickleStore(blobs, attempt.parts).registrations()), origin)
+
+    def pickled_again(self) -> Bundle:
+        """Return the bundle with pickles that this Python has written, and without those that do not load."""
+        assert self.origin
+        entries = {}
+        with self.origin.code.active():
+            for key, data in self.registrations.entries.items():
+                with ignored():
+                    entries[key] = cloudpickle.dumps(pickle.loads(data))
+        return replace(self, registrations=Registrations(entries))
 
     def apply_here(self) -> None:
         """Use the source and the registrations in this process."""

@@ -4,17 +4,22 @@ import contextlib
 import pickle
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tune_resume._checkpoints.state_files import STATE
 from tune_resume._common.nested import merged
 from tune_resume._common.wording import option
-from tune_resume._rllib import warm
-from tune_resume._rllib.hints import Algorithm, Policy, RLModule
+from tune_resume._rllib import defaults, warm
+from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, Policy, RLModule
 from tune_resume._rllib.internals import spellings
 from tune_resume._rllib.loading import acting, internals
 from tune_resume._rllib.loading.selection import SelectedCheckpoint
 from tune_resume._rllib.overrides import translate
 from tune_resume.errors import DamagedRecord, MissingRegistration, ResumeError, did_you_mean
+
+if TYPE_CHECKING:
+    from tune_resume._rllib.loading.releases import Releases
+    from tune_resume._rllib.loading.wrappers import Observations
 
 
 def list_policies(selected: SelectedCheckpoint) -> list[str]:
@@ -23,47 +28,97 @@ def list_policies(selected: SelectedCheckpoint) -> list[str]:
         return list(_policy_folders(selected, checkpoint))
 
 
-def build_policy(selected: SelectedCheckpoint, policy_id: str | None) -> Policy | RLModule:
+def build_policy(selected: SelectedCheckpoint, policy_id: str | None, allow_other_ray: bool) -> Policy | RLModule:
     """Build the named policy, or the only one, with the recorded code."""
-    with opened_policy(selected, policy_id) as (_, folder), selected.recorded_code():
-        return internals.build_policy(folder)
+    with _built_policy(selected, policy_id, allow_other_ray) as (policy, _, _):
+        return policy
 
 
-def build_agent(selected: SelectedCheckpoint, policy_id: str | None, agent_id: object) -> acting.Agent:
-    """Build an agent around the named policy, or the only one, with the recorded code."""
-    with opened_policy(selected, policy_id) as (checkpoint, folder), selected.recorded_code():
-        return acting.agent_for(checkpoint, folder, agent_id)
+@contextlib.contextmanager
+def built_agent(
+    selected: SelectedCheckpoint,
+    policy_id: str | None,
+    agent_id: object,
+    observations: "Observations",
+    allow_other_ray: bool,
+) -> Iterator[tuple[acting.Agent, str]]:
+    """Yield an agent around the named policy, or the only one, and its id, under the recorded code."""
+    from tune_resume._rllib.loading import wrappers  # which imports Ray
+
+    wrappers.check_choice(observations)
+    with _built_policy(selected, policy_id, allow_other_ray) as (policy, policy_id, releases):
+        releases.check_agent(policy, policy_id)
+        agent = acting.agent_for(policy, releases.checkpoint, policy_id, agent_id)
+        yield wrappers.behind_wrappers(agent, releases.checkpoint, selected.folder.parent, observations), policy_id
 
 
-def build_algorithm(selected: SelectedCheckpoint, overrides: Mapping[str, object]) -> Algorithm:
+@contextlib.contextmanager
+def _built_policy(
+    selected: SelectedCheckpoint, policy_id: str | None, allow_other_ray: bool
+) -> Iterator[tuple[Policy | RLModule, str, "Releases"]]:
+    from tune_resume._rllib.loading.releases import Releases  # which imports Ray
+
+    with opened_policy(selected, policy_id) as (checkpoint, folder):
+        releases = Releases.of(selected, checkpoint, allow_other_ray)
+        with releases.loading(folder.name), selected.recorded_code(bool(releases.other_python)):
+            policy = internals.build_policy(folder)
+            releases.check_policy(policy, folder)
+            yield policy, folder.name, releases
+
+
+def build_algorithm(
+    selected: SelectedCheckpoint, overrides: Mapping[str, object], allow_other_ray: bool
+) -> Algorithm:
     """Build the algorithm in this process, with `overrides` in its config, and restore it."""
-    from tune_resume._rllib.state.loading import restoring_learned_state  # which imports Ray
+    from tune_resume._rllib.loading.releases import Releases  # which imports Ray
 
     with opened_checkpoint(selected) as checkpoint, selected.with_secrets(checkpoint / STATE):
-        trainable = selected.apply_record()
-        cls, config = internals.read_algorithm(checkpoint)
-        internals.fit_this_process(config)
+        releases = Releases.of(selected, checkpoint, allow_other_ray)
+        if releases.other_python:
+            raise releases.refusal("only load_policy(), load_agent() and export_agent() work under another Python")
+        with releases.loading(*internals.policy_folders(checkpoint)):
+            trainable = selected.apply_record()
+            cls, config = internals.read_algorithm(checkpoint)
+            if releases.other_ray and selected.recorded:
+                config = defaults.without_rejected(cls, config, selected.attempts()[0])
+            internals.fit_this_process(config)
+            changed = _override(cls, config, overrides, is_whole=(checkpoint / STATE).exists())
 
-        changed = set[str]()
-        if overrides:
-            settings = config.to_dict()
-            spelled = translate(cls, settings, overrides, is_whole=(checkpoint / STATE).exists())
-            before = {key: settings.get(key) for key in spelled}
-            config.update_from_dict(merged(before, spelled, Mapping))
-            changed = {name for key in spelled for name in spellings(key)}
+            # The recorded class still has its with_parameters data; the checkpoint's has dead references.
+            if trainable is not None and hasattr(trainable, "get_default_config"):
+                cls = trainable
+            return restored_algorithm(cls, config, releases, changed)
 
-        # The recorded class still has its with_parameters data; the checkpoint's has dead references to it.
-        if trainable is not None and hasattr(trainable, "get_default_config"):
-            cls = trainable
-        with warm.suspended():
-            algorithm = cls(config=config)
-        try:
-            with restoring_learned_state(algorithm, checkpoint, selected.folder, changed):
-                internals.restore_algorithm(algorithm, checkpoint)
-        except BaseException:
-            algorithm.stop()
-            raise
-        return algorithm
+
+def _override(
+    cls: type[Algorithm], config: AlgorithmConfig, overrides: Mapping[str, object], is_whole: bool
+) -> set[str]:
+    """Put the overrides into a config, and return all names of the settings that they change."""
+    if not overrides:
+        return set()
+    settings = config.to_dict()
+    spelled = translate(cls, settings, overrides, is_whole)
+    before = {key: settings.get(key) for key in spelled}
+    config.update_from_dict(merged(before, spelled, Mapping))
+    return {name for key in spelled for name in spellings(key)}
+
+
+def restored_algorithm(
+    cls: type[Algorithm], config: AlgorithmConfig, releases: "Releases", changed: set[str]
+) -> Algorithm:
+    """Build an algorithm, and give it what the checkpoint of `releases` has learned."""
+    from tune_resume._rllib.state.loading import restoring_learned_state  # which imports Ray
+
+    with warm.suspended():
+        algorithm = cls(config=config)
+    try:
+        with restoring_learned_state(algorithm, releases.checkpoint, releases.selected.folder, changed):
+            internals.restore_algorithm(algorithm, releases.checkpoint)
+        releases.check_algorithm(algorithm)
+    except BaseException:
+        algorithm.stop()
+        raise
+    return algorithm
 
 
 @contextlib.contextmanager

@@ -10,7 +10,8 @@ from tune_resume._common.wording import in_short
 from tune_resume._ray import trainables
 from tune_resume._ray.patches import Function, around, patch_on_import
 from tune_resume._record.folder import Folder
-from tune_resume._rllib.hints import Algorithm
+from tune_resume._rllib.hints import Algorithm, ModelWeights, Policy, RLModule
+from tune_resume._rllib.internals import has_modules
 from tune_resume._rllib.loading.internals import policy_folders
 from tune_resume._rllib.loading.selection import SelectedCheckpoint
 from tune_resume._rllib.warm import internals, weights
@@ -35,18 +36,29 @@ def _restore_and_compare(original: Function, algorithm: Algorithm, *args: object
 
 def unrestored_weights(algorithm: Algorithm, checkpoint: Path) -> Iterator[str]:
     """Yield the name of each array in which the algorithm differs from the checkpoint."""
-    import numpy
-
     current = internals.get_weights(algorithm)
     for policy_id, folder in policy_folders(checkpoint).items():
-        stored, _ = internals.stored_weights(checkpoint, folder, weights.read_data)
-        saved = weights.by_name(stored)
-        held = weights.by_name(current.get(policy_id, {}))
-        if algorithm.config.framework_str != "torch":
-            saved = weights.in_order(saved, held)
-        for name in {**saved, **held}:
-            if not (name in saved and name in held and numpy.array_equal(saved[name], held[name], True)):
-                yield f"{policy_id}/{name}"
+        is_torch = algorithm.config.framework_str == "torch"
+        yield from _differences(current.get(policy_id, {}), checkpoint, folder, is_torch)
+
+
+def differing_weights(policy: Policy | RLModule, checkpoint: Path, folder: Path) -> Iterator[str]:
+    """Yield the name of each array in which a policy differs from the one in `folder`."""
+    current = policy.get_state() if has_modules(checkpoint) else policy.get_weights()
+    return _differences(current, checkpoint, folder, policy.framework == "torch")
+
+
+def _differences(current: ModelWeights, checkpoint: Path, folder: Path, is_torch: bool) -> Iterator[str]:
+    import numpy
+
+    stored, _ = internals.stored_weights(checkpoint, folder, weights.read_data)
+    saved = weights.by_name(stored)
+    held = weights.by_name(current)
+    if not is_torch:
+        saved = weights.in_order(saved, held)
+    for name in {**saved, **held}:
+        if not (name in saved and name in held and numpy.array_equal(saved[name], held[name], True)):
+            yield f"{folder.name}/{name}"
 
 
 def notes_on(restores: Iterable[tuple[Folder, Folder]]) -> list[str]:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import pickle
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from operator import methodcaller
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +13,7 @@ from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, ConnectorV2, Po
 from tune_resume._rllib.internals import (
     PIPELINES,
     has_modules,
+    is_new_stack,
     on_every_runner,
     overwrite,
     pipeline_folder,
@@ -122,6 +123,13 @@ def _restore_moved_connectors(algorithm: Algorithm, checkpoint: Path) -> None:
             on_every_runner(algorithm, methodcaller("set_state", state))
 
 
+def policy_in(algorithm: Algorithm, policy_id: str) -> Policy | RLModule:
+    """Return a policy of an algorithm that learns in this process."""
+    if is_new_stack(algorithm.config):
+        return algorithm.learner_group._learner.module[policy_id]
+    return algorithm.get_policy(policy_id)
+
+
 def build_policy(folder: Path) -> Policy | RLModule:
     """Build what is in one of `policy_folders`, on the CPU."""
     if (folder / _CONSTRUCTOR).exists():
@@ -196,19 +204,65 @@ def steps_sampled(checkpoint: Path) -> int:
     return 0
 
 
-def compute_action(policy: Policy, observation: object, reward: float, info: object, explore: bool) -> object:
-    """Compute an old-stack action. `local_policy_inference` fails on policies that read the agent's index."""
-    import tree
-    from ray.rllib.utils.typing import ActionConnectorDataType, AgentConnectorDataType
+def observe(policy: Policy, observation: object, reward: float, info: object) -> Any:
+    """Pass a step through an old-stack policy's connectors.
+
+    `local_policy_inference` does this and `compute_action`, but fails on policies that read the agent's index.
+    """
+    from ray.rllib.utils.typing import AgentConnectorDataType
 
     policy.agent_connectors.in_eval()
     policy.action_connectors.in_eval()
     step = {"new_obs": observation, "rewards": reward, "infos": info}
     step |= {"terminateds": False, "truncateds": False, "env_id": OWN_ENV, "agent_index": 0}
     [observed] = policy.agent_connectors([AgentConnectorDataType(OWN_ENV, 0, step)])
+    return observed.data
 
-    outputs = policy.compute_actions_from_input_dict(observed.data.sample_batch, explore=explore)
+
+def compute_action(policy: Policy, observed: Any, explore: bool) -> object:
+    """Compute an old-stack action from what `observe` has returned."""
+    import tree
+    from ray.rllib.utils.typing import ActionConnectorDataType
+
+    outputs = policy.compute_actions_from_input_dict(observed.sample_batch, explore=explore)
     unbatched = tree.map_structure(lambda batch: batch[0], outputs)
-    chosen = ActionConnectorDataType(OWN_ENV, 0, observed.data.raw_dict, unbatched)
+    chosen = ActionConnectorDataType(OWN_ENV, 0, observed.raw_dict, unbatched)
     policy.agent_connectors.on_policy_output(chosen)
     return policy.action_connectors(chosen).output[0]
+
+
+def scores(policy: Policy | RLModule, inputs: Any) -> object:
+    """Return what a policy chooses its greedy action by, or else that action. `inputs` has arrays."""
+    from ray.rllib.policy.sample_batch import SampleBatch
+    from ray.rllib.utils.torch_utils import convert_to_torch_tensor
+
+    if hasattr(policy, "compute_actions_from_input_dict"):
+        actions, _, extras = policy.compute_actions_from_input_dict(SampleBatch(inputs), explore=False)
+        return extras.get("action_dist_inputs", actions)
+    outputs = policy.forward_inference(convert_to_torch_tensor(inputs))
+    if "action_dist_inputs" not in outputs and hasattr(policy, "compute_q_values"):
+        return policy.compute_q_values(convert_to_torch_tensor(inputs))["qf_preds"]
+    return outputs.get("action_dist_inputs", outputs.get("actions"))
+
+
+def as_arrays(value: Any) -> Any:
+    """Return a copy of a batch in plain dicts, tuples and arrays."""
+    import numpy
+
+    if isinstance(value, Mapping):
+        return {key: as_arrays(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(as_arrays, value))
+    return numpy.array(value.detach().numpy() if hasattr(value, "detach") else value)
+
+
+def filter_of(connector: Any, agent_id: object) -> Any:
+    """Return the filter that a connector of either stack applies to an agent's observations, if any."""
+    filters = getattr(connector, "_filters", None) or {agent_id: getattr(connector, "filter", None)}
+    found = filters.get(agent_id)
+    return found if hasattr(getattr(found, "running_stats", None), "mean") else None
+
+
+def statistics_of(found: Any) -> tuple[Any, Any]:
+    """Return the mean and the deviation that a filter has learned."""
+    return found.running_stats.mean, found.running_stats.std

@@ -1,6 +1,7 @@
 """Choose a checkpoint of an experiment, and restore the code that wrote it."""
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from pyarrow.fs import FileSystem
 
+from tune_resume._environment.packages import has_met_other_ray
 from tune_resume._environment.withholding import secrets_of
 from tune_resume._experiment.catalog import Catalog, trial_from_files
 from tune_resume._experiment.choice import CheckpointChoice
@@ -24,6 +26,7 @@ from tune_resume._record.blobs import Blobs
 from tune_resume._record.folder import Folder
 from tune_resume._record.paths import check_stays_inside
 from tune_resume._record.record import Record
+from tune_resume._record.source import Source
 from tune_resume._rllib.loading.internals import is_checkpoint
 from tune_resume._rllib.state import filters
 from tune_resume._secrets import references
@@ -53,16 +56,35 @@ class SelectedCheckpoint:
                     shutil.copyfileobj(stream, file)
             yield Path(copy)
 
-    def recorded_code(self) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def recorded_code(self, is_of_other_python: bool = False) -> Iterator[None]:
         """Add the recorded source and registrations for a block, where this process has none of its own."""
+        from tune_resume._pickles.other_python import compiling_again
         from tune_resume._worker.bundle import Bundle
 
-        recorded = self._recorded()
-        return Bundle.of(*recorded).borrowed() if recorded else contextlib.nullcontext()
+        recorded = self.recorded
+        with contextlib.ExitStack() as exits:
+            if is_of_other_python:
+                exits.enter_context(compiling_again(_files_of(*recorded) if recorded else {}))
+            if recorded:
+                bundle = Bundle.of(*recorded)
+                exits.enter_context((bundle.pickled_again() if is_of_other_python else bundle).borrowed())
+            yield
+
+    def attempts(self) -> list[Attempt]:
+        """Return the attempt that saved the checkpoint and the one whose code loads it, if they are known."""
+        record = self.experiment and Record.read(self.experiment, self.launch)
+        if not record or not self.recorded:
+            return []
+        loader, _ = self.recorded
+        if not has_met_other_ray(record.attempts):  # then the journal need not be read
+            return [loader]
+        number = read_journal(record).savers.get(self._path)
+        return [*(attempt for attempt in record.attempts if attempt.number == number), loader]
 
     def with_secrets(self, state: Path) -> contextlib.AbstractContextManager[object]:
         """Have the experiment's secrets filled in for a block. Refuses if the carried `state` lacks one."""
-        attempt, _ = self._recorded() or (Attempt(), None)
+        attempt, _ = self.recorded or (Attempt(), None)
         secrets = secrets_of(attempt, self.folder)
         names = references.names_in(state.read_bytes()) if state.exists() else set()
         for name in names - secrets.places.keys():  # the checkpoint was copied out of its experiment
@@ -77,7 +99,7 @@ class SelectedCheckpoint:
         from tune_resume._ray.registry import trainable_class
         from tune_resume._worker.bundle import Bundle
 
-        recorded = self._recorded()
+        recorded = self.recorded
         if not recorded:
             return None
         attempt, blobs = recorded
@@ -88,15 +110,25 @@ class SelectedCheckpoint:
             trainable = trainable_class(trainable)
         return trainable if isinstance(trainable, type) else None
 
-    def _recorded(self) -> tuple[Attempt, Blobs] | None:
+    @functools.cached_property
+    def recorded(self) -> tuple[Attempt, Blobs] | None:
         """Return the attempt whose code loads this checkpoint, and the record's blobs."""
         record = self.experiment and Record.read(self.experiment, self.launch)
         if not record:
             return None
         if not record.latest.loop:  # only a loop's checkpoint needs the journal to find its attempt
             return record.latest, record.blobs
-        path = f"{self.folder.parent.name}/{self.folder.name}"
-        return read_journal(record).attempt_for(path), record.blobs
+        return read_journal(record).attempt_for(self._path), record.blobs
+
+    @property
+    def _path(self) -> str:
+        return f"{self.folder.parent.name}/{self.folder.name}"
+
+
+def _files_of(attempt: Attempt, blobs: Blobs) -> dict[str, bytes]:
+    """Return the recorded Python files by name."""
+    contents = (entry for digest in attempt.sources for entry in Source.read(digest, blobs).contents(blobs))
+    return {name: data for name, data, _ in contents if name.endswith(".py")}
 
 
 def select(

@@ -21,6 +21,7 @@ from tune_resume._ray.patches import Function, around, patched
 from tune_resume._record.folder import Folder
 from tune_resume._record.outages import PASSING, contained_unless_passing
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig
+from tune_resume._rllib.loading.samples import Sampler
 from tune_resume._rllib.state import format_2, internals
 from tune_resume._rllib.state.carrier import Carrier, SavedState, read_state
 from tune_resume._rllib.state.loading import NOT_RESTORED, restoring_whole
@@ -69,6 +70,7 @@ class AlgorithmTrial(ClassTrial):
         self._keeps_buffers = keeps_buffers
         self._is_script = is_script
         self._carrier: Carrier | None = None
+        self._sampler = Sampler()
         self._is_prepared = False
         self._checkpoint_bytes = 0  # of RLlib's part of the last one
         self._generators: dict[str, object] = {}  # as a restore has left them
@@ -91,7 +93,8 @@ class AlgorithmTrial(ClassTrial):
         """Add the state to the checkpoint that RLlib has just written, before Tune stores it."""
         with contained(_NOT_SAVED):
             if self._carrier:
-                self._save(checkpoint, self._carrier)
+                with self._sampler.adding_to(checkpoint, self._trainable.config):
+                    self._save(checkpoint, self._carrier)
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:

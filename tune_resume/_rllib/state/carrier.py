@@ -185,7 +185,7 @@ class Carrier:
     def restore(self, state: SavedState, trial: Folder, options: RestoreOptions) -> Outcome:
         """Restore the state that `trial` has saved, after RLlib has loaded its checkpoint."""
         actors = remote_owners(self._algorithm)
-        stored = _chunks_of(state, trial)
+        stored = chunks_of(state, trial)
         options = replace(
             options,
             weights=self._loaded_weights(actors, state),
@@ -276,7 +276,8 @@ def _large_parts(state: SavedState) -> list[str]:
     return [f"the {name}" for name in dict.fromkeys(names)]
 
 
-def _chunks_of(state: SavedState, trial: Folder) -> PieceReader:
+def chunks_of(state: SavedState, trial: Folder) -> PieceReader:
+    """Return the reader of the large values of a state that `trial` has saved."""
     if state.is_format_2:
         format_2.read_large_values(state, trial)
     try:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tune_resume._rllib.hints import Env
 from tune_resume._rllib.state import env_internals, format_2, internals
 from tune_resume._rllib.state.episode_replay import EpisodeRecorder, Recording, is_not_ours, replay
+from tune_resume._rllib.state.wrappers import SavedWrappers
 from tune_resume._state.baseline import VARIABLES, Baseline
 from tune_resume._state.kinds import Path
 from tune_resume._state.pickling import is_ez_pickle
@@ -30,6 +31,7 @@ class SavedEnv(NamedTuple):
     built: dict[str, int | None] | None = None
     recording: Recording | None = None
     obstacle: str | None = None  # why its episode cannot go on
+    wrappers: SavedWrappers | None = None  # for the loaders, and only of a runner's first env
 
 
 class EnvState:

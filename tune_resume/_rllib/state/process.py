@@ -24,6 +24,7 @@ from tune_resume._rllib.state.envs import EnvState, SavedEnv
 from tune_resume._rllib.state.episode_replay import is_not_ours
 from tune_resume._rllib.state.owner_internals import member_ids, members_of, optimizers_of
 from tune_resume._rllib.state.rules import RULES
+from tune_resume._rllib.state.wrappers import save_wrappers
 from tune_resume._secrets import references
 from tune_resume._state import tensors
 from tune_resume._state.baseline import VARIABLES, Baseline
@@ -32,6 +33,7 @@ from tune_resume._state.kinds import Path
 from tune_resume._state.snapshot import Snapshot, capture
 from tune_resume._state.variables import Variables, variables_of_modules
 
+FIRST_ENV = "runner/env 0"
 MODULE_VARIABLES = "/variables of "  # in the name of a root, between a role and a module of the project
 
 Members = dict[str, dict[str, bytes | None]]
@@ -286,6 +288,9 @@ class Process:
             saved.envs[root], note = env.save({path: why for path, why in losses.items() if env.holds(path)})
             if note:
                 saved.not_carried.append(note)
+            if root == FIRST_ENV:
+                wrappers = save_wrappers(env_internals.layers_of(env.env))
+                saved.envs[root] = saved.envs[root]._replace(wrappers=wrappers)
 
         for path, why in losses.items():
             if self.is_of_env(path):

@@ -1,0 +1,20 @@
+"""How Ray's cloudpickle makes the code of a function that it has pickled by value."""
+
+import contextlib
+import types
+from collections.abc import Callable
+
+from ray.cloudpickle import cloudpickle
+
+from tune_resume._ray import contract
+from tune_resume._ray.patches import Function, around, patched
+
+
+def making_code_with(make: Callable[..., types.CodeType]) -> contextlib.AbstractContextManager[object]:
+    """Have the pickles that a block loads call `make` in place of `types.CodeType`."""
+    contract.require("other python")
+
+    def builtin_type(original: Function, name: str) -> object:
+        return make if name == "CodeType" else original(name)
+
+    return patched(cloudpickle, "_builtin_type", around(builtin_type))

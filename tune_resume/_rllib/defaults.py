@@ -1,0 +1,1 @@
+def without_rejected(cls, config, attempt): return config

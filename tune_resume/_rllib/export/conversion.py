@@ -1,0 +1,89 @@
+"""Have torch convert a graph to ONNX."""
+
+import contextlib
+import logging
+import re
+import warnings
+from collections.abc import Iterator
+from unittest import mock
+
+import onnx
+import torch
+from onnx import helper
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+from tune_resume._rllib.export.graph import Graph, NotExportable
+
+_BATCH = "batch"
+_OPSET = 18
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """Surround all work with a graph. It hides what torch says of things that the user has not chosen."""
+    with contextlib.ExitStack() as exits:
+        exits.enter_context(torch.no_grad())
+        # A distribution's check of its arguments is a branch on their values.
+        exits.enter_context(mock.patch.object(torch.distributions.Distribution, "_validate_args", False))
+        exits.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        exits.enter_context(contextlib.redirect_stderr(None))
+        exits.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.ERROR)
+        yield
+
+
+def for_any_batch(graph: Graph) -> onnx.ModelProto:
+    """Convert a graph so that each layer takes the whole batch. Fails if the code fixes the batch's size."""
+    size = {0: torch.export.Dim.DYNAMIC}
+    model = _convert(graph, 2, (tuple(size for _ in graph.first),))
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = _BATCH
+    return model
+
+
+def item_by_item(graph: Graph) -> onnx.ModelProto:
+    """Convert a graph for a batch of one, inside a loop over the batch."""
+    model = _convert(graph, 1, None)
+    body = onnx.compose.add_prefix_graph(model.graph, "item/")
+    inputs = list(graph.first)
+    nodes = [helper.make_node("Constant", [], ["axis"], value_ints=[1])]
+    nodes += [helper.make_node("Unsqueeze", [name, "axis"], [f"all/{name}"]) for name in inputs]
+    ends = ([f"all/{name}" for name in names] for names in (inputs, graph.outputs))
+    nodes.append(helper.make_node("Scan", *ends, body=body, num_scan_inputs=len(inputs)))
+    nodes += [helper.make_node("Squeeze", [f"all/{name}", "axis"], [name]) for name in graph.outputs]
+
+    model.graph.CopyFrom(helper.make_graph(nodes, "agent", model.graph.input, model.graph.output))
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = _BATCH
+    return model
+
+
+def _convert(graph: Graph, size: int, dynamic_shapes: object) -> onnx.ModelProto:
+    traced = torch.export.export(graph, graph.example(size), dynamic_shapes=dynamic_shapes, strict=False)
+    try:
+        program = torch.onnx.export(
+            traced,
+            input_names=list(graph.first),
+            output_names=graph.outputs,
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    except torch.onnx.OnnxExporterError as error:
+        raise NotExportable(_without_onnx(error, traced)) from error
+    ClearMetadataAndDocStringPass()(program.model)  # which has the paths and lines of the user's source
+    return program.model_proto
+
+
+def _without_onnx(error: BaseException, traced: torch.export.ExportedProgram) -> str:
+    """Say which operation ONNX lacks, and in which layer."""
+    while error.__cause__:
+        error = error.__cause__
+    cause = str(error).strip().partition("\n")[0]
+    operations = set(re.findall(r"\w+", cause))
+    for node in traced.graph.nodes:
+        if node.op == "call_function" and getattr(node.target, "_opname", None) in operations:
+            *_, (_, layer) = node.meta["nn_module_stack"].values()
+            return f"the layer {layer.rpartition('.')[2]} cannot be exported: {cause}"
+    return f"torch cannot convert it: {cause}"
