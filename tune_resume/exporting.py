@@ -62,8 +62,12 @@ def export_agent(
     if target.suffix.lower() != ".onnx":
         raise ResumeError(f"{str(file)!r} is no name for the exported file. End it with .onnx.")
     if not target.parent.is_dir():
-        raise ResumeError(f"Cannot write {file}: {target.parent} is no local folder. Make it, or choose another.")
-    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(name)]:
+        raise ResumeError(
+            f"Cannot write {file}: {target.parent} is no local folder. Make it, or choose another."
+        )
+    if missing := [
+        name for name in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(name)
+    ]:
         raise ResumeError(
             f"An export needs {', '.join(missing)}. Install the extra with: pip install 'tune-resume[onnx]'"
         )

@@ -38,6 +38,7 @@ def resume_or_build(
     reseed: bool = False,
     metric: str | None = None,
     mode: str | None = None,
+    allow_other_ray: bool = False,
     storage_filesystem: FileSystem | None = None,
     registry: ResumeRegistry | None = None,
     include: Sequence[str] = (),
@@ -76,6 +77,7 @@ def resume_or_build(
         reseed: Go on with new randomness. This also happens only once.
         metric: The result that decides what is best, also for `status`, `fork` and the loaders.
         mode: "min" or "max".
+        allow_other_ray: As for `load_algorithm`.
         storage_filesystem: The `pyarrow.fs` filesystem that `path` is on.
         registry: As for `RegistryCallback`.
         include: As for `RegistryCallback`.
@@ -124,6 +126,7 @@ def resume_or_build(
         mode=mode,
         going_back=RewindRequest.of(None, checkpoint, reseed, metric, mode, once=True),
         start_from=start_from,
+        allow_other_ray=allow_other_ray,
     )
     with contextlib.closing(begin(request)) as session, hooked_algorithm(session) as algorithm:
         yield algorithm

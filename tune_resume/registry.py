@@ -16,9 +16,9 @@ from typing import Any
 
 from ray import cloudpickle
 
-from tune_resume._environment.packages import check_compatible
 from tune_resume._code.project import capture_project
 from tune_resume._common.containment import Refusal, refusing_obstacles
+from tune_resume._environment.packages import check_compatible
 from tune_resume._environment.variables import SourceText, set_by_script
 from tune_resume._environment.withholding import Hider, find_secrets, secrets_of
 from tune_resume._experiment.locate import find_experiment

@@ -34,10 +34,12 @@ from tune_resume._resume.changes import Changes
 from tune_resume._resume.checks import check_fit
 from tune_resume._resume.configs import TunerConfigs
 from tune_resume._resume.execution import Execution
+from tune_resume._resume.other_ray.defaults import rejected_defaults
 from tune_resume._resume.other_ray.first_step import try_first_steps
 from tune_resume._resume.preparation import PreparedResume, prepare
 from tune_resume._resume.request import Code, Request, Script
 from tune_resume._resume.results import results_so_far
+from tune_resume._rllib.defaults import replacement_of
 from tune_resume._run import command
 from tune_resume._run.recording.environment import ResumedEnvironment
 from tune_resume._run.shared_folders import SharedFolders
@@ -256,9 +258,8 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
             start_ray()
         check_fit(self._needs, self._is_rllib)
         if self._has_met_other_ray:
-            with leaving_on_sigterm(self._handlers), contextlib.ExitStack() as exits:
-                for note in try_first_steps(self._prepare(exits, dry=False)):
-                    logger.warning("%s", note)
+            with leaving_on_sigterm(self._handlers):
+                self._try_under_this_ray()
 
         with leaving_on_sigterm(self._handlers), contextlib.ExitStack() as exits:
             with storage_errors(experiment):
@@ -274,6 +275,17 @@ class RestoredTuner(tune.Tuner):  # type: ignore[misc]
             self._analysis = execution.run(RegistryCallback)
             self._results = tune.ResultGrid(self._analysis)
         return self._results
+
+    def _try_under_this_ray(self) -> None:
+        with contextlib.ExitStack() as exits:
+            rejected = rejected_defaults(self._prepare(exits, dry=False))
+        self._request = replace(self._request, rejected=rejected)
+        with contextlib.ExitStack() as exits:
+            notes = try_first_steps(self._prepare(exits, dry=False))
+        if rejected:
+            notes.insert(0, replacement_of(rejected))
+        for note in notes:
+            logger.warning("%s", note)
 
     def get_results(self) -> tune.ResultGrid:
         """Return the results of `fit()`, or before `fit()` the results so far. This needs no cluster."""

@@ -64,8 +64,8 @@ def test_another_patch_release_resumes_with_a_warning(lab, recorded, installed):
 # By the recorded and the installed release, each experiment with a part of its refusal, or None.
 CROSSINGS = {
     ("2.60.0", "newest"): {"function": None, "pbt": None, "ppo": None, "forgetful": "has not restored these"},
-    ("2.38.0", "2.40.0"): {"ppo": "recreate_failed_env_runners"},
-    ("2.44.1", "newest"): {"function": None, "ppo": "gym_env_vectorize_mode"},
+    ("2.38.0", "2.40.0"): {"ppo": None},
+    ("2.44.1", "newest"): {"function": None, "ppo": None, "filtered": None, "chosen": "ASYNC"},
     ("2.8.0", "newest"): {
         "function": None,
         "pbt": None,
@@ -76,6 +76,7 @@ CROSSINGS = {
         "ppo": "param_space",
     },
 }
+REPLACED = {"2.38.0": "recreate_failed_env_runners=False", "2.44.1": "gym_env_vectorize_mode='SYNC'"}
 
 
 @pytest.fixture(scope="module")
@@ -121,10 +122,12 @@ def test_with_the_opt_in_it_resumes_or_nothing_changes(cut_short, lab, recorded,
             assert refusal in found[name]["refusal"]
             assert contents(folder) == before[name]
             continue
-        key = "training_iteration" if name == "ppo" else "value"
+        key = "training_iteration" if name in ("ppo", "filtered") else "value"
         assert found[name].get("errors") == [], found[name]
         assert histories(folder, key) == histories(original / name, key)
         assert attempts(folder)[-1]["changes"][0].startswith(f"Ray: {recorded} -> ")
+    if replaced := REPLACED.get(recorded):
+        assert found["ppo"]["said"].count(f"This Ray rejects {replaced}, which you have not set.") == 1
     if recorded == "2.60.0":
         assert losses(lab.results / "ppo-killed") == losses(original / "ppo")
 

@@ -10,7 +10,19 @@ import click
 
 from tune_resume._common.garbage import collected_rarely
 
-_COMMANDS = ("clean", "diff", "doctor", "export", "files", "fork", "plot", "requirements", "resume", "run", "status")
+_COMMANDS = (
+    "clean",
+    "diff",
+    "doctor",
+    "export",
+    "files",
+    "fork",
+    "plot",
+    "requirements",
+    "resume",
+    "run",
+    "status",
+)
 
 
 class _Commands(click.Group):

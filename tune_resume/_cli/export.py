@@ -29,5 +29,7 @@ def export(path: str, file: str, checkpoint: str | int | None, **choice: Any) ->
     FILE ends with .onnx. This runs the recorded code.
     """
     with reported(), reading(path):
-        exporting.export_agent(path, file, checkpoint="latest" if checkpoint is None else checkpoint, **choice)
+        exporting.export_agent(
+            path, file, checkpoint="latest" if checkpoint is None else checkpoint, **choice
+        )
     Screen().say(f"Wrote {short_path(file)}.")

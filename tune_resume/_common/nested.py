@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 _Dataclass = TypeVar("_Dataclass")
 
+DROPPED = ...  # as an override, it removes its key
+
 
 def leaves(nested: object, path: tuple[object, ...] = ()) -> Iterator[tuple[tuple[object, ...], object]]:
     """Yield each value of a nested dict with the keys that lead to it. A grid and `{}` are single values."""
@@ -41,6 +43,8 @@ def merged(config: Mapping[Any, object], overrides: Any, opens: type = dict) -> 
         if isinstance(value, opens) and isinstance(result.get(key), opens):
             value = merged(result[key], value, opens)
         result[key] = value
+        if value is DROPPED:
+            del result[key]
     return result
 
 

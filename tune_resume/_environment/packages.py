@@ -16,6 +16,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from tune_resume._common.wording import quoted
 from tune_resume._environment.origins import EDITABLE, origin_of
 from tune_resume._record.attempt import Attempt
 from tune_resume.errors import IncompatibleRecord
@@ -148,6 +149,15 @@ def refusal_of_ray(old: str, new: str) -> str:
     return (
         f"The experiment was recorded under Ray {old}, and this is Ray {new}. Ray's checkpoints and "
         f"pickles may not carry over between releases: pip install 'ray[tune,rllib]=={old}'."
+    )
+
+
+def ways_left(experiment: object) -> str:
+    """Say what can still be done with a policy that does not carry over."""
+    return (
+        "warm_start() takes the trained weights into a new config. Or build the old environment again from "
+        f"`tune-resume requirements {quoted(str(experiment))}`, where `tune-resume export` writes an agent "
+        "that needs no Ray."
     )
 
 

@@ -9,6 +9,7 @@ from tune_resume._common import generators
 from tune_resume._common.containment import refusing_obstacles
 from tune_resume._common.wording import listed
 from tune_resume._environment.withholding import secrets_of
+from tune_resume._loop.other_ray import try_checkpoint
 from tune_resume._loop.preparation import PreparedLoop, prepare, refuse_other_folders
 from tune_resume._loop.request import LoopRequest
 from tune_resume._loop.session import LoopSession
@@ -24,6 +25,7 @@ from tune_resume._record.folder import storage_errors
 from tune_resume._record.lease import Lease, refuse_if_running_here
 from tune_resume._record.record import Record
 from tune_resume._record.source import Source
+from tune_resume._rllib.defaults import defaults_among
 from tune_resume._rllib.internals import is_multi_agent
 from tune_resume._run.recording.attempts import next_attempt
 from tune_resume._run.recording.capture import say_what_is_recorded, with_this_process, write_attempt
@@ -74,6 +76,7 @@ def _record_and_repair(request: LoopRequest, lease: Lease) -> LoopSession:
     storage = storage_at(folder.parent.root, folder.name, folder.filesystem)  # before the project is packed
     registry.follow_current_job()
     request.bundle.apply_here()
+    try_checkpoint(request, prepared)
     with refusing_obstacles(request.is_strict):
         registrations = Registrations.capture() | request.bundle.registrations
         attempt, source = _new_attempt(request, prepared, registrations)
@@ -119,6 +122,7 @@ def _new_attempt(
             mode=request.mode or "",
             total_trials=1,
             space=prepared.settings.values,
+            defaults=defaults_among(request.cls, config),
             checkpoint_frequency=request.checkpoint_frequency,
         ),
         requested=Requested(

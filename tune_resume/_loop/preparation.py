@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tune_resume._checkpoints.names import index_of
 from tune_resume._checkpoints.state_files import STATE
+from tune_resume._environment.packages import other_ray
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._experiment.locate import enclosing_experiment
 from tune_resume._experiment.reading import read_experiment
@@ -34,6 +35,7 @@ class PreparedLoop:
     went_back: RewindResult
     plan: Plan
     starting_point: Folder | None  # a checkpoint from elsewhere, while the loop has none of its own
+    is_of_other_ray: bool  # whether another release has saved the loop's own checkpoint
     notes: list[str]  # for the user
 
 
@@ -86,17 +88,23 @@ def prepare(request: LoopRequest) -> PreparedLoop:
 
     changed: dict[str, Change] = {}
     starting_point = None
+    is_of_other_ray = False
     if plan.trials and plan.trials[0].action != "start":
-        changed = _changes_since_own(request, settings, plan.trials[0])
+        is_of_other_ray = bool(other_ray(experiment.attempt_for(str(plan.trials[0].point.checkpoint))))
+        changed = _changes_since_own(request, settings, plan.trials[0], is_of_other_ray)
     elif request.start_from is not None:
         changed, starting_point = _changes_since_start(request)
     notes += went_back.notes
     notes += [f"Changed {change}" for change in changed.values()]
     notes += plan.notes
-    return PreparedLoop(experiment, settings, changed, went_back, plan, starting_point, notes)
+    return PreparedLoop(
+        experiment, settings, changed, went_back, plan, starting_point, is_of_other_ray, notes
+    )
 
 
-def _changes_since_own(request: LoopRequest, settings: Settings, plan: TrialPlan) -> dict[str, Change]:
+def _changes_since_own(
+    request: LoopRequest, settings: Settings, plan: TrialPlan, is_of_other_ray: bool
+) -> dict[str, Change]:
     """Return the settings that differ from those of the loop's own checkpoint, or refuse them."""
     if not plan.runs:
         raise ResumeError(
@@ -104,7 +112,13 @@ def _changes_since_own(request: LoopRequest, settings: Settings, plan: TrialPlan
             "Copy one back, or train in a new folder."
         )
     with malformed_as_damage(request.folder):
-        changed = settings.changed_since(Settings.loads(plan.point.pickled_config))
+        old = Settings.loads(plan.point.pickled_config)
+    changed = settings.changed_since(old)
+    if is_of_other_ray:
+        usual = Settings.of(build_config(request.cls, {}))
+        changed = {
+            path: change for path, change in changed.items() if not settings.is_of_release(path, old, usual)
+        }
     is_whole = STATE in plan.point.files and request.carries_state
     refuse_fixed(request.config, changed, is_whole, request.folder / str(plan.point.checkpoint))
     return changed

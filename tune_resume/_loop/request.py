@@ -28,6 +28,7 @@ class LoopRequest:
     mode: str | None
     going_back: RewindRequest
     start_from: str | os.PathLike[str] | None
+    allow_other_ray: bool
 
     @property
     def carries_state(self) -> bool:

@@ -58,6 +58,12 @@ class Settings:
         """Tell whether this is a setting that the user has not given, and that building fills in."""
         return path.lstrip("_").startswith(_FILLED_IN) and self.values.get(path, "None") == "None"
 
+    def is_of_release(self, path: str, old: "Settings", usual: "Settings") -> bool:
+        """Tell whether a setting has gone with a release of RLlib, or has come with one and has its default."""
+        if path not in self.values:
+            return True
+        return path not in old.values and self.values[path] == usual.values.get(path)
+
     def changed_since(self, old: "Settings") -> dict[str, Change]:
         """Return the settings that differ, by their paths."""
         changes = differences(old.values, self.values, absent="None")

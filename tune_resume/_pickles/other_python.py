@@ -94,8 +94,12 @@ def _literals(constants: tuple[object, ...]) -> set[str]:
 
 def _failing_code(stored: _Stored) -> types.CodeType:
     """Return code that raises when it is called. Most pickled functions, such as an env's, never are."""
-    text = f"the source of {stored.name} ({stored.file}:{stored.line}), which another Python pickled, is missing"
+    text = (
+        f"the source of {stored.name} ({stored.file}:{stored.line}), which another Python pickled, is missing"
+    )
     free = "".join(f"{name}, " for name in stored.free_variables)  # the function's closure must fit
-    source = f"def outer({free}):\n def inner(*_args, **_options):\n  ({free})\n  raise RuntimeError({text!r})"
+    source = (
+        f"def outer({free}):\n def inner(*_args, **_options):\n  ({free})\n  raise RuntimeError({text!r})"
+    )
     *_, code = _codes_in(compile(source, stored.file, "exec"))
     return code

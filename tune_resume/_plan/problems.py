@@ -15,6 +15,7 @@ from tune_resume._environment.packages import (
     other_python,
     other_ray,
     refusal_of_ray,
+    ways_left,
 )
 from tune_resume._environment.requirements import pin_of
 from tune_resume._experiment.experiment import Experiment
@@ -90,7 +91,7 @@ def problems_of(
         for fault in _damage(last, blobs, supplied, runs_recorded_code):
             yield Problem("problem", "record", fault)
         yield from _unrecorded_arguments(last, supplied)
-        yield from _releases(last, allowed)
+        yield from _releases(experiment, allowed)
         yield from _packages(experiment, supplied, runs_recorded_code, allowed)
         if runs_recorded_code:
             yield from _project(last, blobs)
@@ -191,22 +192,26 @@ def _unrecorded_arguments(last: Attempt, supplied: Collection[str]) -> Iterator[
             yield Problem("problem", "arguments", text)
 
 
-def _releases(last: Attempt, allowed: Allowed) -> Iterator[Problem]:
+def _releases(experiment: Experiment, allowed: Allowed) -> Iterator[Problem]:
+    last = experiment.record.latest
+    others = f" {ways_left(experiment.folder)}" if last.run.rllib else ""
     if text := other_python(last):
-        yield Problem("problem", "packages", text)
+        yield Problem("problem", "packages", text + others)
     if not (versions := other_ray(last)):
         return
-    if allowed.other_ray and not last.loop:
+    if allowed.other_ray or last.loop:
+        trial = "tries each checkpoint for one step"
+        if last.loop:
+            trial = "compares the restored policies with the checkpoint's samples"
         text = (
             f"The experiment was recorded under Ray {versions[0]}, and this is Ray {versions[1]}. Before it "
-            "changes anything, a resume loads the record, and tries each checkpoint for one step."
+            f"changes anything, a resume loads the record, and {trial}."
         )
         yield Problem("unverified", "ray", text)
     else:
         text = refusal_of_ray(*versions)
-        if not last.loop:
-            text += f" To go on under this one if everything loads, pass {option('allow_other_ray', True)}."
-        yield Problem("problem", "packages", text)
+        text += f" To go on under this one if everything loads, pass {option('allow_other_ray', True)}."
+        yield Problem("problem", "packages", text + others)
 
 
 def _packages(

@@ -89,6 +89,7 @@ class RunSummary:
     total_trials: int = 0
     space: dict[str, str] = field(default_factory=dict)  # param_space, as path -> description
     searched: list[str] = field(default_factory=list)  # those of its paths that the search fills in
+    defaults: list[str] = field(default_factory=list)  # its keys whose values are RLlib's defaults
     stop: str = ""  # a description
     stop_limits: dict[str, float] = field(default_factory=dict)  # if the stopping rule is a dict
     time_budget_s: float = 0.0

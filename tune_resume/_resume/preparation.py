@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from ray import tune
 
+from tune_resume._common.nested import DROPPED
 from tune_resume._environment import variables
 from tune_resume._environment.packages import has_met_other_ray, other_ray
 from tune_resume._environment.withholding import secrets_of
@@ -185,6 +186,12 @@ def _plan(request: Request, read: _Read, loaded: _Loaded, dry: bool) -> Prepared
     lines = [*went_back.changes, *map(str, changed)]
     if releases := other_ray(read.last):
         lines.append(str(Change("Ray", *releases)))
+    if request.rejected:
+        arguments = replace(arguments, config=arguments.config | dict.fromkeys(request.rejected, DROPPED))
+        loaded.store.put("config", arguments.config)
+        lines += [
+            str(Change(f"config[{key}]", repr(old), "default")) for key, old in request.rejected.items()
+        ]
     requested = Requested(
         changes=lines,
         reopens=sorted({*changes.reopened(experiment), *went_back.reopens}),

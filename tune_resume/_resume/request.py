@@ -71,6 +71,7 @@ class Request:
     allowed: Allowed = field(default_factory=Allowed)
     options: Any = field(default_factory=dict)  # of the callback: those that replace the recorded ones
     launch: int | None = None  # by default the one that ran last
+    rejected: Mapping[str, object] = field(default_factory=dict)  # old defaults that this Ray does not take
 
     @property
     def keys(self) -> dict[str, str]:

@@ -9,8 +9,10 @@ from collections.abc import Callable, Mapping
 
 from ray import cloudpickle
 
+from tune_resume._environment.packages import has_met_other_ray
 from tune_resume._ray import hook, job, registry
 from tune_resume._record.record import Record
+from tune_resume._rllib.state.filters import read_other_releases
 from tune_resume._rllib.workers import pin_overrides
 from tune_resume._run.stalls.stacks import offer_stacks
 from tune_resume._run.worker_steps import prepare_actor, unblock_for_children
@@ -37,6 +39,8 @@ def variables_for_actors(
         late_steps = (offer_stacks, *late_steps)
     if overrides and attempt.run.rllib:
         late_steps = (functools.partial(pin_overrides, cloudpickle.dumps(overrides)), *late_steps)
+    if attempt.run.rllib and has_met_other_ray(record.attempts):
+        late_steps = (read_other_releases, *late_steps)
 
     setup = dataclasses.replace(
         setup,

@@ -132,13 +132,13 @@ class StackingModel(MaskingModel):
 if HAS_NEW_STACK:
     from ray.rllib.connectors import env_to_module as connectors
     from ray.rllib.connectors.env_to_module.frame_stacking import FrameStackingEnvToModule
-    from ray.rllib.connectors.env_to_module.observation_preprocessor import ObservationPreprocessor as Preprocessor
+    from ray.rllib.connectors.env_to_module.observation_preprocessor import ObservationPreprocessor
     from ray.rllib.connectors.learner.frame_stacking import FrameStackingLearner
     from ray.rllib.core.rl_module import RLModuleSpec
     from ray.rllib.core.rl_module.apis import ValueFunctionAPI
     from ray.rllib.core.rl_module.torch import TorchRLModule
 
-    class Dimmed(Preprocessor):
+    class Dimmed(ObservationPreprocessor):
         def recompute_output_observation_space(self, observation_space, action_space):
             return Box(0.0, 1.0, observation_space.shape, np.float32)
 

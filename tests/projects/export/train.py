@@ -1,11 +1,12 @@
-"""Trains each kind of agent that the arguments name, for two iterations."""
+"""Trains each kind of agent that the arguments name, for two iterations, and notes how it acts in its env."""
 
+import json
 import sys
 
 import kinds
 import numpy as np
 
-from tune_resume import resume_or_build
+from tune_resume import load_agent, resume_or_build
 
 from driver import LAB, RESULTS, start
 
@@ -30,6 +31,29 @@ def recorded_steps(stack):
     return str(folder)
 
 
+def named(value, name):
+    if isinstance(value, dict | tuple):
+        parts = value.items() if isinstance(value, dict) else enumerate(value)
+        return {path: item for key, part in parts for path, item in named(part, f"{name}.{key}").items()}
+    return {name: np.asarray(value).tolist()}
+
+
+def episodes(name, spaces):
+    observations = "bare" if name.endswith("wrapped") else None
+    agent = load_agent(RESULTS / name, "right" if name.endswith("pair") else None, observations=observations)
+    env = kinds.Noise(spaces or "box")
+    for seed in range(3):
+        observation, _ = env.reset(seed=seed)
+        agent.reset()
+        reward, done, steps = 0.0, False, []
+        while not done:
+            inputs = named(observation, "observation") | {"reward": reward}
+            action = agent.act(observation, reward)
+            steps.append({"inputs": inputs, "actions": named(action, "action")})
+            observation, reward, done, _, _ = env.step(action)
+        yield steps
+
+
 start()
 kinds.register()
 for name in sys.argv[1:]:
@@ -38,3 +62,5 @@ for name in sys.argv[1:]:
         while algorithm.iteration < 2:
             algorithm.train()
     algorithm.stop()
+    played = list(episodes(name, algorithm.config.env_config["spaces"]))
+    (RESULTS / f"{name}.json").write_text(json.dumps(played))

@@ -79,7 +79,7 @@ if "pbt" in sys.argv:
         "training_iteration", perturbation_interval=9, hyperparam_mutations={"x": [1]}
     )
     run("pbt", Counter, {"x": 1}, checkpoints=every_step, scheduler=pbt)
-for name in sorted({"ppo", "forgetful"} & set(sys.argv)):
+for name in sorted({"ppo", "forgetful", "filtered", "chosen"} & set(sys.argv)):
     from ray.rllib.algorithms.ppo import PPO, PPOConfig
 
     class Forgetful(PPO):
@@ -90,8 +90,14 @@ for name in sorted({"ppo", "forgetful"} & set(sys.argv)):
 
     config = PPOConfig().environment("CartPole-v1").framework("torch").debugging(seed=1)
     config.update_from_dict({"num_workers": 0, "train_batch_size": 256, "num_sgd_iter": 2})
+    if name == "filtered":
+        from ray.rllib.connectors.env_to_module import MeanStdFilter
+
+        config.env_runners(env_to_module_connector=lambda *_: MeanStdFilter(), num_env_runners=1)
+    if name == "chosen":  # which this release takes, and the newest does not
+        config.env_runners(gym_env_vectorize_mode="ASYNC")
     tune.run(
-        "PPO" if name == "ppo" else Forgetful,
+        Forgetful if name == "forgetful" else "PPO",
         config=config,
         name=name,
         storage_path=str(RESULTS),

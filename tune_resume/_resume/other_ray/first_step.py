@@ -51,8 +51,12 @@ def try_first_steps(prepared: PreparedResume) -> list[str]:
             _run(prepared, scratch, adder)
         except Exception as error:
             remedy = f"If a value in the config is the cause, change it with {option('config')}."
-            refuse_faults([f"Tune does not take the recorded arguments: {error!r}. {remedy}"], recorded)
-        refuse_faults(_faults(adder.trials, scratch), recorded)
+            refuse_faults(
+                [f"Tune does not take the recorded arguments: {error!r}. {remedy}"],
+                recorded,
+                prepared.experiment,
+            )
+        refuse_faults(_faults(adder.trials, scratch), recorded, prepared.experiment)
         if not all(trial.is_finished() for trial in adder.trials):  # Tune swallows a Ctrl-C
             raise KeyboardInterrupt
 

@@ -9,6 +9,7 @@ import ray
 
 from tune_resume._common.containment import ignored
 from tune_resume._common.wording import listed
+from tune_resume._environment.packages import ways_left
 from tune_resume._experiment.experiment import Experiment
 from tune_resume._pickles import portable
 from tune_resume._pickles.configs import ConfigPickler
@@ -54,18 +55,20 @@ def verify_pickles(
         if "param_space" in parts:
             with loader.loading("A trial's config") as values:
                 values += _load_configs(experiment, store, parts["param_space"])
-    refuse_faults(loader.faults, recorded)
+    refuse_faults(loader.faults, recorded, experiment)
     return list(dict.fromkeys(loader.notes))
 
 
-def refuse_faults(faults: Iterable[str], recorded: str) -> None:
+def refuse_faults(faults: Iterable[str], recorded: str, experiment: Experiment) -> None:
     """Raise if there is any fault. `recorded` is the version of Ray that wrote the faulty data."""
     if distinct := list(dict.fromkeys(faults)):
         text = f"The experiment does not carry over from Ray {recorded} to Ray {ray.__version__}:"
+        others = f"\n{ways_left(experiment.folder)}" if experiment.record.latest.run.rllib else ""
         raise IncompatibleRecord(
             f"{listed(text, distinct)}\n"
             f"Nothing has changed. Resume under that release: pip install 'ray[tune,rllib]=={recorded}'. "
             "If another package is the cause, `tune-resume requirements PATH` lists the recorded versions."
+            f"{others}"
         )
 
 

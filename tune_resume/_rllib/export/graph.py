@@ -73,7 +73,9 @@ class Graph(torch.nn.Module):  # type: ignore[misc]
                 value = internals.through_connector(connector, value, agent, memory, "")
 
         chosen = named(value, ACTION)
-        actions = {name: _as_in(space, chosen[name]) for name, space in named(agent.action_space, ACTION).items()}
+        actions = {
+            name: _as_in(space, chosen[name]) for name, space in named(agent.action_space, ACTION).items()
+        }
         return actions | memory.outputs, memory
 
 

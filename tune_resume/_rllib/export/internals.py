@@ -147,7 +147,9 @@ _CONNECTORS: dict[str, Callable[[_Use, Nest], Nest]] = {
     "SingleAgentObservationPreprocessor": _users_preprocessor,
     "NormalizeAndClipActions": _scale_or_clip,
     "MeanStdObservationFilterAgentConnector": _filter,
-    "ObsPreprocessorConnector": lambda use, observation: _preprocess(use.connector._preprocessor, observation),
+    "ObsPreprocessorConnector": lambda use, observation: _preprocess(
+        use.connector._preprocessor, observation
+    ),
     "NormalizeActionsConnector": lambda use, action: _bound(action, use.agent.action_space, scales=True),
     "ClipActionsConnector": lambda use, action: _bound(action, use.agent.action_space, scales=False),
 }

@@ -128,6 +128,7 @@ class _ModuleAgent(PlainAgent):
 
     def __init__(self, module: RLModule, pipelines: list[ConnectorV2], steps: int) -> None:
         self.policy = self._module = module
+        module.eval()  # older releases leave dropout on
         self._to_module, self._to_env = pipelines
         self.connectors = self._to_module.connectors, self._to_env.connectors
         self.observation_space = self._to_module.input_observation_space

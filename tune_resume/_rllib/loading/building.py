@@ -28,7 +28,9 @@ def list_policies(selected: SelectedCheckpoint) -> list[str]:
         return list(_policy_folders(selected, checkpoint))
 
 
-def build_policy(selected: SelectedCheckpoint, policy_id: str | None, allow_other_ray: bool) -> Policy | RLModule:
+def build_policy(
+    selected: SelectedCheckpoint, policy_id: str | None, allow_other_ray: bool
+) -> Policy | RLModule:
     """Build the named policy, or the only one, with the recorded code."""
     with _built_policy(selected, policy_id, allow_other_ray) as (policy, _, _):
         return policy
@@ -49,7 +51,10 @@ def built_agent(
     with _built_policy(selected, policy_id, allow_other_ray) as (policy, policy_id, releases):
         releases.check_agent(policy, policy_id)
         agent = acting.agent_for(policy, releases.checkpoint, policy_id, agent_id)
-        yield wrappers.behind_wrappers(agent, releases.checkpoint, selected.folder.parent, observations), policy_id
+        yield (
+            wrappers.behind_wrappers(agent, releases.checkpoint, selected.folder.parent, observations),
+            policy_id,
+        )
 
 
 @contextlib.contextmanager
@@ -75,18 +80,20 @@ def build_algorithm(
     with opened_checkpoint(selected) as checkpoint, selected.with_secrets(checkpoint / STATE):
         releases = Releases.of(selected, checkpoint, allow_other_ray)
         if releases.other_python:
-            raise releases.refusal("only load_policy(), load_agent() and export_agent() work under another Python")
+            raise releases.refusal(
+                "only load_policy(), load_agent() and export_agent() work under another Python"
+            )
         with releases.loading(*internals.policy_folders(checkpoint)):
             trainable = selected.apply_record()
             cls, config = internals.read_algorithm(checkpoint)
-            if releases.other_ray and selected.recorded:
-                config = defaults.without_rejected(cls, config, selected.attempts()[0])
-            internals.fit_this_process(config)
-            changed = _override(cls, config, overrides, is_whole=(checkpoint / STATE).exists())
-
             # The recorded class still has its with_parameters data; the checkpoint's has dead references.
             if trainable is not None and hasattr(trainable, "get_default_config"):
                 cls = trainable
+            internals.fit_this_process(config)
+            changed = _override(cls, config, overrides, is_whole=(checkpoint / STATE).exists())
+            if releases.other_ray:
+                unchosen = defaults.recorded_defaults(selected.attempts()) - changed
+                config = defaults.without_rejected(cls, config, unchosen)
             return restored_algorithm(cls, config, releases, changed)
 
 
@@ -155,6 +162,8 @@ def _explaining_errors(selected: SelectedCheckpoint, checkpoint: Path) -> Iterat
     """Turn the ways in which RLlib fails on a missing class, name or file into our errors."""
     try:
         yield
+    except ResumeError:
+        raise
     except Exception as error:
         if isinstance(error, ImportError) or internals.is_missing_name(error):
             raise MissingRegistration(

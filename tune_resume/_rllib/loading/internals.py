@@ -1,6 +1,7 @@
 """The layout of RLlib's checkpoints, and how to build things from one, on either API stack."""
 
 import contextlib
+import copy
 import json
 import pickle
 from collections.abc import Collection, Mapping
@@ -60,7 +61,19 @@ def is_missing_name(error: Exception) -> bool:
 
 def _unpickle(file: Path) -> Any:
     with file.open("rb") as stream:
-        return pickle.load(stream)
+        return _Unpickler(stream).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    """Also finds a class that RLlib has made public, such as `_FrameStacking`."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except AttributeError:
+            if not (module.startswith("ray.rllib.") and name.startswith("_")):
+                raise
+            return super().find_class(module, name[1:])
 
 
 def read_algorithm(checkpoint: Path) -> tuple[type[Algorithm], AlgorithmConfig]:
@@ -124,9 +137,9 @@ def _restore_moved_connectors(algorithm: Algorithm, checkpoint: Path) -> None:
 
 
 def policy_in(algorithm: Algorithm, policy_id: str) -> Policy | RLModule:
-    """Return a policy of an algorithm that learns in this process."""
+    """Return a policy to try out, of an algorithm that learns in this process."""
     if is_new_stack(algorithm.config):
-        return algorithm.learner_group._learner.module[policy_id]
+        return copy.deepcopy(algorithm.learner_group._learner.module[policy_id])
     return algorithm.get_policy(policy_id)
 
 
@@ -239,6 +252,7 @@ def scores(policy: Policy | RLModule, inputs: Any) -> object:
     if hasattr(policy, "compute_actions_from_input_dict"):
         actions, _, extras = policy.compute_actions_from_input_dict(SampleBatch(inputs), explore=False)
         return extras.get("action_dist_inputs", actions)
+    policy.eval()
     outputs = policy.forward_inference(convert_to_torch_tensor(inputs))
     if "action_dist_inputs" not in outputs and hasattr(policy, "compute_q_values"):
         return policy.compute_q_values(convert_to_torch_tensor(inputs))["qf_preds"]

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import ray
 
-from tune_resume._common.wording import in_short, option, quoted
-from tune_resume._environment.packages import is_other_release
+from tune_resume._common.wording import in_short, option
+from tune_resume._environment.packages import is_other_release, ways_left
 from tune_resume._record.outages import PASSING
 from tune_resume._rllib.hints import Algorithm, Policy, RLModule
 from tune_resume._rllib.loading import acting, comparison, internals, samples
 from tune_resume._rllib.loading.selection import SelectedCheckpoint
+from tune_resume._rllib.state import filters
 from tune_resume.errors import IncompatibleRecord, MissingRegistration, ResumeError
 
 
@@ -57,6 +58,7 @@ class Releases:
                 f"it has no samples to check {in_short(unproved)} against. To load it if its weights come "
                 f"back, pass {option('allow_other_ray', True)}"
             )
+        filters.read_other_releases()
         try:
             yield
         except MissingRegistration as error:
@@ -72,7 +74,9 @@ class Releases:
             return
         if episode := self.episodes.get(folder.name):
             if samples.policy_differs(policy, episode):
-                raise self.refusal(f"{folder.name!r} gives other outputs for the inputs that are stored with it")
+                raise self.refusal(
+                    f"{folder.name!r} gives other outputs for the inputs that are stored with it"
+                )
         else:
             self._check_weights(comparison.differing_weights(policy, self.checkpoint, folder))
 
@@ -111,12 +115,3 @@ class Releases:
             f"{self.selected.folder} is from {' and '.join(old)}, and is refused under {' and '.join(new)}: "
             f"{cause}.\n{ways_left(self.selected.experiment or 'PATH')}"
         )
-
-
-def ways_left(experiment: object) -> str:
-    """Say what can still be done with a policy that does not carry over."""
-    return (
-        "warm_start() takes its weights into a new config. Or build its environment again from "
-        f"`tune-resume requirements {quoted(str(experiment))}`, where `tune-resume export` writes an agent "
-        "that needs no Ray."
-    )

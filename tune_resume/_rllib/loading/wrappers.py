@@ -194,7 +194,8 @@ def _plain_normalizer(agent: Agent, saved: SavedProcess) -> Any:
     found = []
     for node in layers[:-1]:
         module, _, name = node.class_name.partition(":")
-        cls = getattr(sys.modules.get(module), name, None) if module.startswith("gymnasium.") else None
+        is_known = module.startswith(("gymnasium.", "ray."))
+        cls = getattr(sys.modules.get(module), name, None) if is_known else None
         if name == NORMALIZER:
             found.append(node)
         elif cls is None or changes_observations(object.__new__(cls)):

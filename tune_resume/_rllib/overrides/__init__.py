@@ -64,7 +64,7 @@ class _Translator:
                 continue
 
             value = self._value(key, value, existing.get(keys[0]), where)
-            if keys[0] in spelled and not _same(spelled[keys[0]], value):
+            if keys[0] in spelled and not is_same(spelled[keys[0]], value):
                 self.problems.append(f"{where} is also given as {keys[0]!r} or a synonym. Give it once.")
             self._refuse_fixed(keys[0], value, existing, where)
             spelled.update(dict.fromkeys(keys, value))
@@ -184,10 +184,11 @@ def _options(value: object) -> Mapping[str, Any]:
 
 def _changes(old: object, new: object) -> bool:
     """Tell whether merging `new` into `old` changes anything."""
-    return not _same(old, merged({"": old}, {"": new}, Mapping)[""])
+    return not is_same(old, merged({"": old}, {"": new}, Mapping)[""])
 
 
-def _same(first: object, second: object) -> bool:
+def is_same(first: object, second: object) -> bool:
+    """Tell whether two values of a setting are equal."""
     try:
         return first is second or bool(first == second)
     except ValueError:  # Arrays.

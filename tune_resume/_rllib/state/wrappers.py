@@ -1,8 +1,8 @@
 """Store the wrappers of an env that normalizes its observations, so that an agent can do without the env."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import gymnasium
 from ray import cloudpickle
 
 from tune_resume._state.pickling import LimitedFile, TooLarge
@@ -19,17 +19,14 @@ class SavedWrappers(NamedTuple):
     unknown: tuple[str, ...] = ()  # the user's, around the normalizer, which may or may not change them
 
 
-@dataclass
-class Feed:
+class Feed(gymnasium.Env):  # type: ignore[misc]
     """Stands for the bare env, and returns the observation that it is given. Stored pickles name it."""
 
-    observation_space: Any
-    action_space: Any
-    given: tuple[object, float, object] = (None, 0.0, None)  # with its reward and its info
+    given: tuple[object, float, object]  # with its reward and its info
 
-    @property
-    def unwrapped(self) -> "Feed":
-        return self
+    def __init__(self, observation_space: object, action_space: object) -> None:
+        self.observation_space = observation_space
+        self.action_space = action_space
 
     def reset(self, **options: object) -> tuple[object, object]:
         observation, _, info = self.given

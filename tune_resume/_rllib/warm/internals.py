@@ -8,6 +8,7 @@ from pathlib import Path
 from tune_resume._rllib.hints import Algorithm, ModelWeights, Policy, StateDict
 from tune_resume._rllib.internals import (
     PIPELINES,
+    for_any_release,
     has_modules,
     is_new_stack,
     on_every_runner,
@@ -89,6 +90,7 @@ def set_weights(algorithm: Algorithm, weights: Mapping[str, object]) -> None:
 
 def set_statistics(algorithm: Algorithm, policy_id: str, statistics: Statistics) -> bool:
     """Set a policy's observation filter everywhere. Return False if it has none of that shape."""
+    statistics = list(map(for_any_release, statistics))
     if is_new_stack(algorithm.config):
         return _set_connector_statistics(algorithm, policy_id, statistics)
 
@@ -133,8 +135,7 @@ def _same_shapes(stored: Statistics, current: Statistics) -> bool:
     from ray.rllib.utils.filter import RunningStat
 
     return len(stored) == len(current) and all(
-        # The fields differ between releases, and `from_state` needs those of this release.
-        old.keys() == new.keys() and RunningStat.from_state(old).shape == RunningStat.from_state(new).shape
+        RunningStat.from_state(old).shape == RunningStat.from_state(new).shape
         for old, new in zip(stored, current, strict=True)
     )
 

@@ -18,7 +18,7 @@ from tune_resume._experiment.tune_state import is_state_file
 from tune_resume._integrations.mlflow.store import stores_of
 from tune_resume._pickles.portable import may_hold_references
 from tune_resume._pickles.store import PickleStore
-from tune_resume._ray.registry import is_rllib
+from tune_resume._ray.registry import is_rllib, trainable_class
 from tune_resume._ray.run import TuneCall
 from tune_resume._record.attempt import Attempt, RunSummary, Software
 from tune_resume._run.arguments import RunArguments
@@ -86,10 +86,19 @@ def _summary_of(call: TuneCall) -> RunSummary:
         checkpoint_frequency=int(getattr(settings.checkpoint_config, "checkpoint_frequency", 0) or 0),
         space=describe_space(arguments.param_space),
         searched=searched_paths(arguments.param_space),
+        defaults=_defaults_in(arguments),
         stop=describe(arguments.stop),
         stop_limits=stop_limits(arguments.stop),
         time_budget_s=seconds_in(settings.time_budget_s) or 0.0,
     )
+
+
+def _defaults_in(arguments: RunArguments) -> list[str]:
+    if not is_rllib(arguments.trainable):
+        return []
+    from tune_resume._rllib.defaults import defaults_among  # which other trainables need not import
+
+    return defaults_among(trainable_class(arguments.trainable), arguments.param_space)
 
 
 def worth_recording(registrations: Registrations, trainable: object, name: str) -> Registrations:
