@@ -45,7 +45,7 @@ venv.lowest = -lowest
 
 .PHONY: demo test-fast test test-all $(SUITES:%=test-%) test-oldest test-stored test-gpu test-promises \
 	ci-environments slurm-packages docs chaos bench picture lint
-.PRECIOUS: .venv-functions-%/.ready .venv-ray-%/.ready .venv-python-%/.ready
+.PRECIOUS: .venv-ray-%/.onnx .venv-functions-%/.ready .venv-ray-%/.ready .venv-python-%/.ready
 .NOTPARALLEL:
 .SECONDEXPANSION:
 
@@ -67,7 +67,8 @@ $(SUITES:%=test-%): test-%: .venv$$(venv.$$*)/.ready
 
 # What some suites need besides.
 test-contract: $(RAYS:%=test-contract-%)
-test-releases: $(patsubst %,.venv-ray-%/.ready,$(RAYS) 2.8.1 2.38.0 2.40.0 2.60.0)
+test-releases: $(patsubst %,.venv-ray-%/.ready,$(RAYS) 2.8.1 2.38.0 2.40.0 2.60.0) \
+	.venv-ray-2.44.1/.onnx .venv-functions-3.12/.onnx
 test-matrix: .venv/.envs
 test-slurm: slurm-packages
 test-stores: .venv-azurite/.ready
@@ -79,8 +80,9 @@ test-contract-%: .venv-ray-%/.ready
 test-ray-%: .venv-ray-%/.ready
 	.venv-ray-$*/bin/python -m pytest -m "$(ON_OLD_RAY)"
 
-test-matrix-%: .venv-ray-%/.ready
+test-matrix-%: .venv-ray-%/.onnx
 	.venv-ray-$*/bin/python -m pytest tests/e2e/test_exact.py tests/e2e/test_whole_state.py
+	.venv-ray-$*/bin/python -m pytest -m matrix tests/e2e/test_export.py
 
 test-python-%: .venv-python-%/.ready
 	.venv-python-$*/bin/python -m pytest -m "not slow" $(WITHOUT_RLLIB)
@@ -145,6 +147,14 @@ endef
 
 .venv/.envs: .venv/.ready
 	.venv/bin/python -m pip install --quiet -e ".[envs]"
+	touch $@
+
+.venv-ray-%/.onnx: .venv-ray-%/.ready
+	$(@D)/bin/python -m pip install --quiet $(PINS) -e ".[onnx]"
+	touch $@
+
+.venv-functions-%/.onnx: .venv-functions-%/.ready
+	$(@D)/bin/python -m pip install --quiet -e ".[onnx]"
 	touch $@
 
 .venv-ray-%/.ready: pyproject.toml Makefile

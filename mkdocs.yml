@@ -58,6 +58,7 @@ nav:
       - guides/recipes.md
       - guides/going-back.md
       - guides/trained.md
+      - guides/export.md
       - guides/months-later.md
   - reference.md
   - limits.md

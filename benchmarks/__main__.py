@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import tune_resume
-from benchmarks import command, functions, history, ppo, scale, startup, state, sweep, wide
+from benchmarks import command, export, functions, history, ppo, scale, startup, state, sweep, wide
 from tests.isolation import isolated
 
 BENCHMARKS = {
@@ -37,6 +37,7 @@ BENCHMARKS = {
     "status": scale.status,
     "run": command.overhead,
     "history": command.history,
+    "export": export.actions,
 }
 
 

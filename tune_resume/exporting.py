@@ -76,7 +76,8 @@ def export_agent(
     with built_agent(selected, policy_id, agent_id, observations, allow_other_ray) as (agent, policy_id):
         if agent.policy.framework != "torch":
             raise ResumeError(f"{selected.folder} is not exported: it does not use torch. Use load_agent().")
-        from tune_resume._rllib.export.file import NotExportable, file_of
+        from tune_resume._rllib.export.file import file_of
+        from tune_resume._rllib.export.graph import NotExportable
 
         try:
             data = file_of(agent, _origin(selected, policy_id))

@@ -44,7 +44,7 @@ def load_algorithm(
             keys that the checkpoint decides, such as `optimizer`. An offline algorithm whose data has
             moved needs `{"input": [...]}`. An `evaluation_duration` of "auto" becomes ten episodes.
         allow_other_ray: Load a checkpoint without samples under another minor release of Ray, if its
-            weights come back. A checkpoint with samples needs no opt-in, and is checked against them.
+            weights come back. One with samples needs no opt-in, and is checked against them.
         storage_filesystem: The `pyarrow.fs` filesystem that `path` is on.
 
     Returns:
@@ -87,8 +87,8 @@ def load_policy(
         checkpoint: "latest", "best" or an iteration.
         metric: The result that decides what is best. The default is the experiment's.
         mode: "min" or "max". The default is the experiment's.
-        allow_other_ray: Load a checkpoint without samples under another minor release of Ray or Python, if its
-            weights come back. A checkpoint with samples needs no opt-in, and is checked against them.
+        allow_other_ray: Load a checkpoint without samples under another minor release of Ray or Python, if
+            its weights come back. One with samples needs no opt-in, and is checked against them.
         storage_filesystem: The `pyarrow.fs` filesystem that `path` is on.
 
     Returns:
@@ -137,8 +137,8 @@ def load_agent(
         checkpoint: "latest", "best" or an iteration.
         metric: The result that decides what is best. The default is the experiment's.
         mode: "min" or "max". The default is the experiment's.
-        allow_other_ray: Load a checkpoint without samples under another minor release of Ray or Python, if its
-            weights come back. A checkpoint with samples needs no opt-in, and is checked against them.
+        allow_other_ray: Load a checkpoint without samples under another minor release of Ray or Python, if
+            its weights come back. One with samples needs no opt-in, and is checked against them.
         storage_filesystem: The `pyarrow.fs` filesystem that `path` is on.
 
     Returns:

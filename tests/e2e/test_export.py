@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.e2e.test_manual import blocks
 from tests.exports import PROGRAMS, assert_acts_alike, export, train
 from tests.lab import Lab
 from tests.stacks import HAS_NEW_STACK
@@ -134,3 +135,21 @@ def test_the_command_exports(ran):
     assert "the connector Smoothing" in command(lab.results / "Smoothing", "agent.onnx", expect=1)
     assert "Wrote" in command(lab.results / "good", "agent.onnx", "--checkpoint", "1", expect=0)
     assert [path.name for path in lab.empty.iterdir()] == ["agent.onnx"]
+
+
+@pytest.mark.slow
+def test_the_guides_code_runs(lab):
+    train(lab, ["new-ppo", "new-lstm"])
+    export(lab, ["new-ppo", "new-lstm"])
+    plain, with_state = blocks("docs/guides/export.md", "python")
+    program = "\n".join(
+        [
+            "import kinds; env = kinds.Noise('box')",
+            plain.replace("agent.onnx", str(lab.results / "new-ppo.onnx")),
+            f"session = onnxruntime.InferenceSession({str(lab.results / 'new-lstm.onnx')!r})",
+            with_state,
+            "answer([env.steps, len(state), actions[0] in env.action_space])",
+        ]
+    )
+    lab.copy("export/kinds.py")
+    assert lab.run(program).answer == [8, 4, True]

@@ -321,4 +321,4 @@ def test_another_ray_is_refused_with_the_opt_in_and_doctor_takes_that(tmp_path):
 
     assert "pass --allow-other-ray" in run("doctor", path, expect=1)
     assert "will resume, if everything loads under this Ray" in run("doctor", path, "--allow-other-ray")
-    assert "allow-other-ray" not in run("doctor", loop, "--allow-other-ray", expect=1)
+    assert "samples" in run("doctor", loop)

@@ -59,7 +59,7 @@ class Settings:
         return path.lstrip("_").startswith(_FILLED_IN) and self.values.get(path, "None") == "None"
 
     def is_of_release(self, path: str, old: "Settings", usual: "Settings") -> bool:
-        """Tell whether a setting has gone with a release of RLlib, or has come with one and has its default."""
+        """Tell whether a setting has gone with a release of RLlib, or has come with one and is not set."""
         if path not in self.values:
             return True
         return path not in old.values and self.values[path] == usual.values.get(path)

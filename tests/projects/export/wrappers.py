@@ -1,4 +1,4 @@
-"""Trains behind NormalizeObservation on several runners, and tries each way of giving an agent observations."""
+"""Trains behind NormalizeObservation and tries each way of giving an agent its observations."""
 
 import gc
 import pickle

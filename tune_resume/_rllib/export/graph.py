@@ -1,9 +1,9 @@
-"""A whole agent as one torch module, from a batch of observations and its past to actions and the new past."""
+"""A whole agent as one torch module, from observations and the past to actions and the new past."""
 
 import contextlib
 import traceback
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy
 import torch
@@ -36,7 +36,7 @@ class Graph(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self._observation_space = agent.observation_space
         self.wrappers = agent.wrappers[::-1] if isinstance(agent, WrappedAgent) else []
-        self.agent: PlainAgent = getattr(agent, "inner", agent)  # type: ignore[assignment]
+        self.agent = agent.inner if isinstance(agent, WrappedAgent) else cast(PlainAgent, agent)
         self.network = internals.network_of(self.agent.policy)
         self.eval()
 

@@ -248,7 +248,8 @@ class _Views(dict[str, Any]):
             return self._memory.latest(name, self._reward(), count, 0.0)
         if column == "actions":
             none = flatten_to_single_ndarray(mapped(lambda _, part: _zeros(part), self._agent.action_space))
-            return self._memory.recall(name, none, count, source=_CHOSEN)
+            past = self._memory.recall(name, none, count, source=_CHOSEN)
+            return past if none.dtype.kind == "f" else [action.long() for action in past]
         if column.startswith("state_out_"):
             index = int(column.rpartition("_")[2])
             first = self._agent.policy.model.get_initial_state()[index]

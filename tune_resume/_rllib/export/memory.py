@@ -6,7 +6,6 @@ from typing import Any
 import numpy
 import torch
 
-from tune_resume._rllib.export.tensors import narrowed
 from tune_resume._rllib.hints import Tensor
 
 REWARD = "reward"
@@ -16,6 +15,8 @@ STATE_OUT = "state_out."
 
 class Memory:
     """The past in one run of the graph. A first run, with only observations, finds out what else is needed.
+
+    All of it is in floats of 32 bits, so that a program can treat every state alike.
 
     Attributes:
         first: For each input that was asked for and not given, one item's value at the start of an episode.
@@ -43,11 +44,11 @@ class Memory:
     def keep(self, source: str, value: Tensor) -> None:
         """Add this step's value to all that was recalled of a source."""
         for name, (oldest, *others) in self._recalled.get(source, {}).items():
-            newest = value.reshape(oldest.shape).to(oldest.dtype)
+            newest = value.reshape(oldest.shape).float()
             self.outputs[STATE_OUT + name] = torch.stack([*others, newest], dim=1) if others else newest
 
     def latest(self, name: str, value: Tensor, count: int, first: object = None) -> list[Tensor]:
-        """Return a value after those of the steps before. The start is padded with `first`, or with itself."""
+        """Return the last values up to this one. The start is padded with `first`, or with itself."""
         if count == 1:
             return [value]
         padding = numpy.zeros(value.shape[1:], numpy.float32) if first is None else first
@@ -63,6 +64,6 @@ class Memory:
     def _input(self, name: str, first: object, count: int = 1) -> Tensor:
         if name in self._inputs:
             return self._inputs[name]
-        one = narrowed(torch.as_tensor(first)).detach().numpy()
+        one = torch.as_tensor(first).float().detach().numpy()
         self.first[name] = numpy.stack([one] * count) if count > 1 else one
         return torch.from_numpy(numpy.stack([self.first[name]] * self.size))

@@ -62,7 +62,7 @@ def joined(tensors: Iterable[Tensor]) -> Tensor:
 
 
 def flattened(nest: Nest, space: Any, is_gymnasiums: bool = False) -> Tensor:
-    """Flatten values, with choices in one-hot coding. Unlike gymnasium, RLlib sorts keys and counts from 0."""
+    """Flatten values, and code choices one-hot. Unlike gymnasium, RLlib sorts keys and counts from 0."""
     return joined(_coded(nest, space, is_gymnasiums))
 
 

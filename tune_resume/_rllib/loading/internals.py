@@ -220,7 +220,7 @@ def steps_sampled(checkpoint: Path) -> int:
 def observe(policy: Policy, observation: object, reward: float, info: object) -> Any:
     """Pass a step through an old-stack policy's connectors.
 
-    `local_policy_inference` does this and `compute_action`, but fails on policies that read the agent's index.
+    `local_policy_inference` does this and `compute_action`, but fails if a policy reads the agent's index.
     """
     from ray.rllib.utils.typing import AgentConnectorDataType
 

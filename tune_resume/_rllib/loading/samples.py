@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy
+import psutil
 import ray
 
 from tune_resume._checkpoints.state_files import SAMPLES
@@ -33,6 +34,7 @@ from tune_resume._rllib.loading.observations import draw
 TOLERANCE = 1e-4  # a number may differ by this much, plus as much times its size
 _STEPS = 3
 _LONGEST_S = 20
+_COPIES = 3  # of the checkpoint, for which the memory must have room
 
 
 class Step(TypedDict):
@@ -91,11 +93,14 @@ class Sampler:
 
     def _start(self, checkpoint: Path) -> int | None:
         try:
+            size = sum(file.stat().st_size for file in checkpoint.rglob("*"))
+            if psutil.virtual_memory().available < _COPIES * size:
+                return None
             registered = self._registered
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # of threads, which can at worst make the child time out
                 child = os.fork()
-        except Exception:  # such as a lack of memory
+        except Exception:
             return None
         if child:
             return child

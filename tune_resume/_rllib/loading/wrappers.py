@@ -14,7 +14,7 @@ import numpy
 from tune_resume._checkpoints.state_files import STATE
 from tune_resume._common.wording import option
 from tune_resume._record.folder import Folder
-from tune_resume._rllib.loading.acting import Agent
+from tune_resume._rllib.loading.acting import Agent, PlainAgent
 from tune_resume._rllib.loading.observations import draw
 from tune_resume._rllib.state.carrier import SavedState, chunks_of, read_state
 from tune_resume._rllib.state.env_internals import layers_of
@@ -32,7 +32,7 @@ Observations = Literal["bare", "wrapped"] | None
 class WrappedAgent(Agent):
     """An agent that takes the bare env's observations, and passes them through the wrappers to `inner`."""
 
-    def __init__(self, inner: Agent, outermost: Any) -> None:
+    def __init__(self, inner: PlainAgent, outermost: Any) -> None:
         *self.wrappers, self._feed = layers_of(outermost)
         self.inner = inner
         self.policy = inner.policy
@@ -97,8 +97,8 @@ def _in_use(kinds: tuple[type, ...]) -> str | None:
 
 def _choices() -> str:
     return (
-        f"Pass {option('observations', 'bare')} if you give the agent the observations of the env without its "
-        f"observation wrappers, or {option('observations', 'wrapped')} if they have passed those already."
+        f"Pass {option('observations', 'bare')} if you give the agent the observations of the env without "
+        f"its observation wrappers, or {option('observations', 'wrapped')} if they have passed those."
     )
 
 
@@ -116,7 +116,7 @@ def guard(agent: Agent) -> None:
         logger.warning(text, agent.names, _choices())
 
 
-def behind_wrappers(agent: Agent, checkpoint: Path, trial: Folder, observations: Observations) -> Agent:
+def behind_wrappers(agent: PlainAgent, checkpoint: Path, trial: Folder, observations: Observations) -> Agent:
     """Return an agent that takes these `observations`. None means "bare" if a wrapper has learned."""
     if observations == "wrapped":
         return agent
@@ -147,7 +147,7 @@ def _refusal(cause: str) -> ResumeError:
     )
 
 
-def _rebuild(agent: Agent, state: SavedState, trial: Folder, is_confirmed: bool) -> WrappedAgent:
+def _rebuild(agent: PlainAgent, state: SavedState, trial: Folder, is_confirmed: bool) -> WrappedAgent:
     stored = chunks_of(state, trial)
     processes = [saved for saved in _processes(state) if FIRST_ENV in saved.envs]
     if not processes:
@@ -211,7 +211,7 @@ class _Statistics(NamedTuple):
 
     mean: Any
     var: Any
-    count: Any  # type: ignore[assignment]
+    count: Any
 
 
 def _statistics(processes: list[SavedProcess], stored: chunks.Chunks) -> list[list[_Statistics]]:

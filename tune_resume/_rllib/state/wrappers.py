@@ -56,11 +56,11 @@ def save_wrappers(layers: list[Any]) -> SavedWrappers | None:
     if not learning:
         return None
 
-    bare = next(index for index, layer in enumerate(layers) if _is_bare(layer, layers[index + 1 :]))
-    if bare < learning[-1]:
-        return SavedWrappers(obstacle=f"{type(layers[bare]).__name__} changes them, and needs the env")
-    unknown = [type(layer).__name__ for layer in layers[: learning[-1]] if _is_unknown(layer)]
     try:
+        bare = next(index for index, layer in enumerate(layers) if _is_bare(layer, layers[index + 1 :]))
+        if bare < learning[-1]:
+            return SavedWrappers(obstacle=f"{type(layers[bare]).__name__} changes them, and needs the env")
+        unknown = [type(layer).__name__ for layer in layers[: learning[-1]] if _is_unknown(layer)]
         return SavedWrappers(_pickle(layers, bare), unknown=tuple(unknown))
     except TooLarge:
         return SavedWrappers(obstacle=f"they take over {_LARGEST >> 20} MiB")
@@ -69,7 +69,7 @@ def save_wrappers(layers: list[Any]) -> SavedWrappers | None:
 
 
 def _is_bare(layer: Any, inner: list[Any]) -> bool:
-    """Tell whether a layer is the env, or makes other observations by stepping it, as Atari's wrapper does."""
+    """Tell whether a layer is the env, or makes other observations by stepping it, as for Atari."""
     if not inner:
         return True
     return not changes_observations(layer) and layer.observation_space != inner[0].observation_space
@@ -83,7 +83,7 @@ def _is_unknown(layer: object) -> bool:
 
 
 def _pickle(layers: list[Any], bare: int) -> bytes:
-    """Pickle the wrappers that change observations. Each other layer is replaced by the next one inside it."""
+    """Pickle the wrappers that change observations. Any other layer is replaced by the next one in it."""
     inner = Feed(layers[bare].observation_space, layers[bare].action_space)
     replacements = {id(layer): inner for layer in layers[bare:]}
     for layer in reversed(layers[:bare]):
