@@ -1,4 +1,4 @@
-"""Times single actions of the agents in the arguments, and of their files. The first argument is the rounds."""
+"""Times single actions of some agents and of their files. The arguments are the rounds and the agents."""
 
 import json
 import sys

@@ -83,6 +83,7 @@ def found(ran):
     [
         ("InNumpy", "the layer InNumpy of the policy Extended cannot be exported"),
         ("Branching", "the layer Branching of the policy Extended cannot be exported"),
+        ("Unknown", "the layer Unknown cannot be exported"),
         ("Smoothing", "the connector Smoothing cannot be exported"),
         ("Counting", "the file would act otherwise"),
     ],

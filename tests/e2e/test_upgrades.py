@@ -11,8 +11,19 @@ from tests.exports import assert_acts_alike, export, train
 from tests.lab import CHECKOUT, PROJECTS, Lab
 
 pytestmark = pytest.mark.releases
-OLD_STACK = ["old-ppo", "old-lstm", "old-masked"]
-BOTH = [*OLD_STACK, "new-ppo", "new-dqn", "new-sac", "new-lstm", "new-masked", "new-pair", "new-wrapped"]
+OLD_STACK = ["old-tuned", "old-lstm", "old-masked"]
+BOTH = [
+    *OLD_STACK,
+    "old-ppo",
+    "new-tuned",
+    "new-ppo",
+    "new-dqn",
+    "new-sac",
+    "new-lstm",
+    "new-masked",
+    "new-pair",
+    "new-wrapped",
+]
 
 
 def python(release):
@@ -39,7 +50,7 @@ CROSSINGS = {
     ("2.44.1", "newest"): (BOTH, {}),
     ("2.20.0", "newest"): (OLD_STACK, {}),
     ("2.8.0", "newest"): (OLD_STACK, {}),
-    ("newest", "2.44.1"): (BOTH, {}),
+    ("newest", "2.44.1"): (BOTH, dict.fromkeys(BOTH, "numpy._core")),
     ("newest", "python 3.12"): (BOTH, {}),
     ("2.44.1", "python 3.12"): (BOTH, {}),
     ("python 3.12", "newest"): (BOTH, {}),
@@ -67,9 +78,10 @@ def test_an_export_acts_as_the_agent_did_or_is_refused(trained, lab, recorded, i
 def test_an_algorithm_loads_and_a_loop_goes_on(trained, lab, recorded):
     shutil.copytree(trained(recorded, BOTH), lab.results, dirs_exist_ok=True)
     lab.copy("export/kinds.py")
-    job = lab.run(PROJECTS / "releases/go_on.py", "new-ppo", "old-ppo")
+    job = lab.run(PROJECTS / "releases/go_on.py", "new-ppo", "old-ppo", "new-tuned", "old-tuned")
     for name in ("new-ppo", "old-ppo"):
         assert [job.answer[f"{name} {use}"] for use in ("loaded", "warm", "loop")] == [3, True, 3]
+    assert job.answer["new-tuned loaded"] == job.answer["old-tuned loaded"] == 3
     assert ("rejects gym_env_vectorize_mode='SYNC'" in job.output) == (recorded == "2.44.1")
 
 

@@ -62,11 +62,13 @@ def test_a_mean_far_above_the_deviation_costs_no_precision():
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("space", [NESTED, IMAGE, gym.make("CartPole-v1").observation_space])
+@pytest.mark.parametrize(
+    "space", [NESTED, IMAGE, spaces.MultiBinary(2), gym.make("CartPole-v1").observation_space]
+)
 def test_a_drawn_observation_is_in_its_space_and_of_a_usual_size(space, seed):
     observation = draw(space, np.random.default_rng(seed))
     assert observation in space
-    assert np.abs(spaces.flatten(space, observation)).max() <= 255
+    assert 0 < np.abs(spaces.flatten(space, observation)).max() <= 255
 
 
 class Resized(gym.Wrapper):

@@ -47,3 +47,10 @@ def test_a_function_without_its_source_loads_and_says_so_when_it_is_called(recor
     function = loaded("scaled(3)", recorded)
     with pytest.raises(RuntimeError, match=r"the source of <lambda> \(/gone/project/main.py:3\)"):
         function([1])
+
+
+def test_what_is_loaded_can_be_pickled_for_this_python_meanwhile():
+    function = loaded("scaled(3)", {"main.py": SOURCE})
+    with compiling_again({}):
+        data = cloudpickle.dumps(function)
+    assert pickle.loads(data)([1]) == [3]

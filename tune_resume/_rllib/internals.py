@@ -3,12 +3,10 @@
 import copy
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, EnvRunner, EnvRunnerGroup
 
 SET_WORKER_STATE = "ray.rllib.evaluation.rollout_worker:RolloutWorker.set_state"
-READ_STATISTICS = "ray.rllib.utils.filter:RunningStat.from_state"
 PIPELINES = ("env_to_module_connector", "module_to_env_connector")
 
 # One setting under the names that releases, `to_dict()` and the builder methods give it.
@@ -106,20 +104,6 @@ def relink_filters(runner: EnvRunner) -> None:
     if getattr(runner.config, "enable_connectors", True):
         for name in list(runner.policy_map.keys()):
             maybe_get_filters_for_syncing(runner, name)
-
-
-def for_any_release(statistics: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a filter's saved statistics, or its attributes, with the fields that any release reads."""
-    import numpy
-    from ray.rllib.utils.serialization import _deserialize_ndarray, _serialize_ndarray
-
-    squares = statistics.get("sum_sq_diff_array", statistics.get("std_array"))
-    if isinstance(squares, str):
-        zeros = _serialize_ndarray(numpy.zeros_like(_deserialize_ndarray(squares)))
-    else:
-        zeros = numpy.zeros_like(squares)
-    unsynced = {"num_pushes_delta": 0, "mean_delta_array": zeros, "sum_sq_diff_delta_array": copy.copy(zeros)}
-    return {"std_array": squares, "sum_sq_diff_array": squares, **unsynced, **statistics}
 
 
 def has_modules(checkpoint: Path) -> bool:

@@ -12,7 +12,7 @@ from ray import cloudpickle
 from tune_resume._environment.packages import has_met_other_ray
 from tune_resume._ray import hook, job, registry
 from tune_resume._record.record import Record
-from tune_resume._rllib.state.filters import read_other_releases
+from tune_resume._rllib.release_internals import read_other_releases
 from tune_resume._rllib.workers import pin_overrides
 from tune_resume._run.stalls.stacks import offer_stacks
 from tune_resume._run.worker_steps import prepare_actor, unblock_for_children

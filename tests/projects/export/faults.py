@@ -33,6 +33,11 @@ class Branching(torch.nn.Module):
         return values if values.sum() > 0 else -values
 
 
+class Unknown(torch.nn.Module):
+    def forward(self, values):
+        return torch.special.i0e(values.clamp(-1, 1))
+
+
 class Counting(torch.nn.Module):
     steps = 0
 
@@ -60,7 +65,7 @@ kinds.register()
 found = {}
 file = LAB / "agent.onnx"
 file.write_text("earlier")
-for name in ("InNumpy", "Branching", "Counting", "Smoothing", "sound", "good"):
+for name in ("InNumpy", "Branching", "Unknown", "Counting", "Smoothing", "sound", "good"):
     with resume_or_build(config_of(name), RESULTS / name) as algorithm:
         algorithm.train()
         calls.clear()

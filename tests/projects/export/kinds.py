@@ -159,6 +159,7 @@ if HAS_NEW_STACK:
 # By kind: the algorithm, the spaces, and what else it has.
 KINDS = {
     "ppo": ("PPO", "box", "filter"),
+    "tuned": ("PPO", "box", "filter"),  # trained by Tune, in an actor
     "appo": ("APPO", "choice", "filter"),
     "impala": ("IMPALA", "box", "clip"),
     "dqn": ("DQN", "choice", "filter"),
@@ -232,6 +233,7 @@ def on_old_stack(config, kind, traits, model):
         config.api_stack(enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False)
     else:
         config.update_from_dict({"_enable_rl_module_api": False, "_enable_learner_api": False})
+        config.disable_env_checking = True  # which takes only masks of integers
     if kind in ("dqn", "sac"):
         config.training(replay_buffer_config={"type": "MultiAgentPrioritizedReplayBuffer", "capacity": 1000})
     if kind == "past":

@@ -5,8 +5,9 @@ import sys
 
 import kinds
 import numpy as np
+from ray import tune
 
-from tune_resume import load_agent, resume_or_build
+from tune_resume import RegistryCallback, load_agent, resume_or_build
 
 from driver import LAB, RESULTS, start
 
@@ -58,9 +59,14 @@ start()
 kinds.register()
 for name in sys.argv[1:]:
     data = recorded_steps(name.split("-")[0]) if name.endswith("-bc") else None
-    with resume_or_build(kinds.config_of(name, data), RESULTS / name) as algorithm:
-        while algorithm.iteration < 2:
-            algorithm.train()
-    algorithm.stop()
-    played = list(episodes(name, algorithm.config.env_config["spaces"]))
+    config = kinds.config_of(name, data)
+    if name.endswith("tuned"):
+        options = {"stop": {"training_iteration": 2}, "checkpoint_freq": 2, "callbacks": [RegistryCallback()]}
+        tune.run("PPO", config=config, name=name, storage_path=str(RESULTS), **options)
+    else:
+        with resume_or_build(config, RESULTS / name) as algorithm:
+            while algorithm.iteration < 2:
+                algorithm.train()
+        algorithm.stop()
+    played = list(episodes(name, config.env_config["spaces"]))
     (RESULTS / f"{name}.json").write_text(json.dumps(played))

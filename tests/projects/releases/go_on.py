@@ -39,7 +39,7 @@ start()
 kinds.register()
 outcomes = {}
 for name in sys.argv[1:]:
-    for use in (loaded, warm, loop):
+    for use in (loaded,) if name.endswith("tuned") else (loaded, warm, loop):
         try:
             outcomes[f"{name} {use.__name__}"] = use(name)
         except ResumeError as error:

@@ -1,18 +1,19 @@
 """Have torch convert a graph to ONNX."""
 
 import contextlib
+import io
 import logging
 import re
 import warnings
 from collections.abc import Iterator
-from unittest import mock
 
 import onnx
 import torch
 from onnx import helper
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-from tune_resume._rllib.export.graph import Graph, NotExportable
+from tune_resume._rllib.export.graph import Graph, NotExportable, first_line
+from tune_resume._rllib.export.internals import unchecked_distributions
 
 _BATCH = "batch"
 _OPSET = 18
@@ -23,11 +24,10 @@ def tracing() -> Iterator[None]:
     """Surround all work with a graph. It hides what torch says of things that the user has not chosen."""
     with contextlib.ExitStack() as exits:
         exits.enter_context(torch.no_grad())
-        # A distribution's check of its arguments is a branch on their values.
-        exits.enter_context(mock.patch.object(torch.distributions.Distribution, "_validate_args", False))
+        exits.enter_context(unchecked_distributions())
         exits.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
-        exits.enter_context(contextlib.redirect_stderr(None))
+        exits.enter_context(contextlib.redirect_stderr(io.StringIO()))
         exits.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.ERROR)
         yield
@@ -80,10 +80,11 @@ def _without_onnx(error: BaseException, traced: torch.export.ExportedProgram) ->
     """Say which operation ONNX lacks, and in which layer."""
     while error.__cause__:
         error = error.__cause__
-    cause = str(error).strip().partition("\n")[0]
-    operations = set(re.findall(r"\w+", cause))
+    cause = first_line(error)
     for node in traced.graph.nodes:
-        if node.op == "call_function" and getattr(node.target, "_opname", None) in operations:
+        if node.op == "call_function" and str(node.target).rpartition(".")[0] in re.findall(
+            r"\w+\.\w+", cause
+        ):
             *_, (_, layer) = node.meta["nn_module_stack"].values()
             return f"the layer {layer.rpartition('.')[2]} cannot be exported: {cause}"
     return f"torch cannot convert it: {cause}"

@@ -1,7 +1,8 @@
 """Make the file of an agent, with what a program needs to know in its metadata."""
 
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy
@@ -9,7 +10,7 @@ import onnx
 from gymnasium import spaces
 
 from tune_resume._rllib.export import conversion, proof
-from tune_resume._rllib.export.graph import ACTION, OBSERVATION, Graph, NotExportable
+from tune_resume._rllib.export.graph import ACTION, OBSERVATION, Graph, NotExportable, first_line
 from tune_resume._rllib.export.memory import STATE_IN
 from tune_resume._rllib.export.tensors import named
 from tune_resume._rllib.loading.acting import Agent
@@ -26,9 +27,10 @@ def file_of(agent: Agent, origin: Mapping[str, object]) -> bytes:
         "origin": origin,
         "tolerance": TOLERANCE,
     }
-    episodes = proof.play(agent)  # first, since tracing leaves its stand-ins in the user's objects
+    with _refusing("the agent fails on an observation from its space"):
+        episodes = proof.play(agent)  # first, since tracing leaves its stand-ins in the user's objects
 
-    with conversion.tracing():
+    with conversion.tracing(), _refusing("it cannot be converted"):
         graph = Graph(agent)
         states = {name: value for name, value in graph.first.items() if name.startswith(STATE_IN)}
         metadata["first_state"] = {name: value.tolist() for name, value in states.items()}
@@ -37,6 +39,16 @@ def file_of(agent: Agent, origin: Mapping[str, object]) -> bytes:
             return _proved(conversion.for_any_batch(graph), graph, metadata, episodes)
         except Exception:  # such as code that asks for the length of its batch
             return _proved(conversion.item_by_item(graph), graph, metadata, episodes)
+
+
+@contextlib.contextmanager
+def _refusing(text: str) -> Iterator[None]:
+    try:
+        yield
+    except NotExportable:
+        raise
+    except Exception as error:
+        raise NotExportable(f"{text}: {first_line(error)}") from error
 
 
 def _proved(

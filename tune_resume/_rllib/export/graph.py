@@ -96,5 +96,9 @@ def _naming(kind: str, part: object) -> Iterator[None]:
         place = f"the {kind} {type(part).__name__}"
         if layers:
             place = f"the layer {type(layers[-1]).__name__} of {place}"
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        raise NotExportable(f"{place} cannot be exported: {cause}") from error
+        raise NotExportable(f"{place} cannot be exported: {first_line(error)}") from error
+
+
+def first_line(error: BaseException) -> str:
+    """Return the start of an error's text. Torch's go on for pages."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

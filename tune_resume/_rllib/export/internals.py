@@ -1,5 +1,6 @@
 """RLlib's connectors repeated in torch, and the greedy choice of a policy, on either API stack."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -157,6 +158,11 @@ _CONNECTORS: dict[str, Callable[[_Use, Nest], Nest]] = {
 
 def _zeros(space: Any) -> Any:
     return numpy.zeros(space.shape, space.dtype)
+
+
+def unchecked_distributions() -> contextlib.AbstractContextManager[object]:
+    """Keep torch's distributions from checking their arguments, which is a branch on a tensor's values."""
+    return mock.patch.object(torch.distributions.Distribution, "_validate_args", False)
 
 
 def network_of(policy: Policy | RLModule) -> torch.nn.Module:

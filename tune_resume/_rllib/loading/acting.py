@@ -89,9 +89,9 @@ def agent_for(policy: Policy | RLModule, checkpoint: Path, policy_id: str, agent
     agents = list(pipelines[0].input_observation_space.spaces)
     if agent_id is None or agent_id is ANY_AGENT:
         mapped = agents_of(policy_id, agents, config)
-        if agent_id is ANY_AGENT:
+        if agent_id is ANY_AGENT and not mapped:
             given = pipelines[0].observation_space
-            mapped += [agent for agent in agents if given[agent] == policy.observation_space]
+            mapped = [agent for agent in agents if given[agent] == policy.observation_space]
         agent_id = next(iter(mapped), None)
     agent_id = next((agent for agent in agents if str(agent) == agent_id), agent_id)  # as a command gives it
     if agent_id not in agents:

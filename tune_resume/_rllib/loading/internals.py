@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import json
-import pickle
 from collections.abc import Collection, Mapping
 from operator import methodcaller
 from pathlib import Path
@@ -21,6 +20,7 @@ from tune_resume._rllib.internals import (
     relink_filters,
     spellings,
 )
+from tune_resume._rllib.release_internals import Unpickler
 from tune_resume.errors import ResumeError
 
 _GPUS = ("num_gpus", "num_gpus_per_env_runner", "num_gpus_per_learner", "num_gpus_per_offline_eval_runner")
@@ -61,19 +61,7 @@ def is_missing_name(error: Exception) -> bool:
 
 def _unpickle(file: Path) -> Any:
     with file.open("rb") as stream:
-        return _Unpickler(stream).load()
-
-
-class _Unpickler(pickle.Unpickler):
-    """Also finds a class that RLlib has made public, such as `_FrameStacking`."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        try:
-            return super().find_class(module, name)
-        except AttributeError:
-            if not (module.startswith("ray.rllib.") and name.startswith("_")):
-                raise
-            return super().find_class(module, name[1:])
+        return Unpickler(stream).load()
 
 
 def read_algorithm(checkpoint: Path) -> tuple[type[Algorithm], AlgorithmConfig]:

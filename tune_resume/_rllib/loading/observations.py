@@ -22,11 +22,21 @@ def draw(space: Any, random: numpy.random.Generator, typical: tuple[Any, Any] | 
             start = end
         return drawn if is_dict else tuple(drawn.values())
 
-    if not isinstance(space, spaces.Box):
-        own = copy.deepcopy(space)
-        own.seed(int(random.integers(2**31)))
-        return own.sample()
-    return _draw_box(space, random, typical)
+    if _may_be_mask(space) and (space.dtype.kind != "f" or random.random() < 0.5):
+        mask = random.integers(2, size=space.shape)
+        mask.flat[random.integers(mask.size)] = 1  # a model may count on an action that is allowed
+        return mask.astype(space.dtype)
+    if isinstance(space, spaces.Box):
+        return _draw_box(space, random, typical)
+    own = copy.deepcopy(space)
+    own.seed(int(random.integers(2**31)))
+    return own.sample()
+
+
+def _may_be_mask(space: Any) -> bool:
+    if isinstance(space, spaces.Box):
+        return bool(numpy.all(space.low == 0) and numpy.all(space.high == 1))
+    return isinstance(space, spaces.MultiBinary)
 
 
 def _draw_box(space: Any, random: numpy.random.Generator, typical: tuple[Any, Any] | None) -> Any:
@@ -38,6 +48,6 @@ def _draw_box(space: Any, random: numpy.random.Generator, typical: tuple[Any, An
         is_bounded = high / 2 - low / 2 < _WIDEST
         evenly = random.uniform(numpy.where(is_bounded, low, 0), numpy.where(is_bounded, high, 0))
         values = numpy.where(is_bounded, evenly, numpy.clip(0, low, high) + random.normal(size=space.shape))
-    if space.dtype.kind != "f" or (numpy.all(low == 0) and numpy.all(high == 1) and random.random() < 0.5):
-        values = numpy.round(values)  # a mask is often a box of floats
+    if space.dtype.kind != "f":
+        values = numpy.round(values)
     return numpy.asarray(numpy.clip(values, low, high), space.dtype)

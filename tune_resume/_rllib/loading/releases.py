@@ -14,7 +14,7 @@ from tune_resume._record.outages import PASSING
 from tune_resume._rllib.hints import Algorithm, Policy, RLModule
 from tune_resume._rllib.loading import acting, comparison, internals, samples
 from tune_resume._rllib.loading.selection import SelectedCheckpoint
-from tune_resume._rllib.state import filters
+from tune_resume._rllib.release_internals import read_other_releases
 from tune_resume.errors import IncompatibleRecord, MissingRegistration, ResumeError
 
 
@@ -58,7 +58,7 @@ class Releases:
                 f"it has no samples to check {in_short(unproved)} against. To load it if its weights come "
                 f"back, pass {option('allow_other_ray', True)}"
             )
-        filters.read_other_releases()
+        read_other_releases()
         try:
             yield
         except MissingRegistration as error:

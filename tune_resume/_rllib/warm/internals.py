@@ -8,7 +8,6 @@ from pathlib import Path
 from tune_resume._rllib.hints import Algorithm, ModelWeights, Policy, StateDict
 from tune_resume._rllib.internals import (
     PIPELINES,
-    for_any_release,
     has_modules,
     is_new_stack,
     on_every_runner,
@@ -17,6 +16,7 @@ from tune_resume._rllib.internals import (
 )
 from tune_resume._rllib.loading.internals import state_file
 from tune_resume._rllib.mapping import agents_of
+from tune_resume._rllib.release_internals import for_any_release
 
 Statistics = list[dict[str, object]]
 """The state of a `RunningStat` for each part of the observation."""
