@@ -57,6 +57,7 @@ CROSSINGS = {
 }
 
 
+@pytest.mark.contained("No module named 'numpy._core")
 @pytest.mark.parametrize(("recorded", "installed"), CROSSINGS)
 def test_an_export_acts_as_the_agent_did_or_is_refused(trained, lab, recorded, installed):
     names, refusals = CROSSINGS[recorded, installed]
@@ -74,6 +75,7 @@ def test_an_export_acts_as_the_agent_did_or_is_refused(trained, lab, recorded, i
             assert_acts_alike(outcomes[name])
 
 
+@pytest.mark.contained("Some earlier results are given to Tune as they are")
 @pytest.mark.parametrize("recorded", ["2.60.0", "2.44.1"])
 def test_an_algorithm_loads_and_a_loop_goes_on(trained, lab, recorded):
     shutil.copytree(trained(recorded, BOTH), lab.results, dirs_exist_ok=True)
@@ -87,8 +89,6 @@ def test_an_algorithm_loads_and_a_loop_goes_on(trained, lab, recorded):
 
 def test_a_loop_whose_checkpoint_does_not_carry_over_is_left_as_it_was(trained, lab):
     shutil.copytree(trained("2.60.0", BOTH) / "new-ppo", lab.results / "new-ppo")
-    for file in lab.results.glob("new-ppo/*/checkpoint_*/learner_group/learner/rl_module/*/*state.pkl"):
-        file.write_bytes(file.read_bytes().replace(b"encoder", b"decoder"))
     before = contents(lab.results / "new-ppo")
     lab.copy("export/kinds.py")
     program = """
@@ -97,7 +97,9 @@ def test_a_loop_whose_checkpoint_does_not_carry_over_is_left_as_it_was(trained, 
         from tune_resume import resume_or_build
         start()
         kinds.register()
-        answer(refusal(resume_or_build(kinds.config_of("new-ppo"), RESULTS / "new-ppo").__enter__))
+        config = kinds.config_of("new-ppo")
+        config.algo_class = type("PPO", (config.algo_class,), {"load_checkpoint": lambda *_: None})
+        answer(refusal(resume_or_build(config, RESULTS / "new-ppo").__enter__))
     """
     assert "has not restored the weights" in lab.run(program).answer
     assert contents(lab.results / "new-ppo") == before

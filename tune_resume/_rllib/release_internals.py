@@ -9,27 +9,38 @@ from typing import Any
 
 import wrapt
 
-from tune_resume._ray.patches import patch_on_import, wrap_on_import
+from tune_resume._common.containment import contained
+from tune_resume._ray.patches import patch, patch_on_import, wrap_on_import
 
 _STATISTICS = "ray.rllib.utils.filter:RunningStat"
 
 
 class Unpickler(pickle.Unpickler):
-    """Loads a pickle that names what this release of Ray has renamed or removed, where that is harmless."""
+    """Loads a pickle that names what this release of Ray has made public or has removed.
+
+    A checkpoint names much that its policy does not need, such as every method and annotation of an actor.
+    Whether a removed name mattered shows when the result is compared with the checkpoint.
+    """
 
     def find_class(self, module: str, name: str) -> Any:
-        try:
+        if not module.startswith("ray."):
             return super().find_class(module, name)
-        except AttributeError:
-            if module.startswith("ray.") and "." in name:  # the class of an actor lists all its methods
-                return _removed_method
-            if module.startswith("ray.rllib.") and name.startswith("_"):  # as `_FrameStacking`, now public
-                return super().find_class(module, name[1:])
-            raise
+        for spelling in (name, name.lstrip("_")):
+            try:
+                return super().find_class(module, spelling)
+            except AttributeError:
+                pass
+            except ModuleNotFoundError as error:
+                if not str(error.name).startswith("ray."):
+                    raise
+        return type(name, (_Removed,), {})
 
 
-def _removed_method(*args: object, **options: object) -> None:
-    raise NotImplementedError("This release of Ray has removed the method.")
+class _Removed:
+    """Stands for a class or a function that Ray no longer has."""
+
+    def __init__(self, *args: object, **options: object) -> None:
+        pass
 
 
 def for_any_release(statistics: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,7 +75,9 @@ def _unpickle_any_statistics(cls: type) -> None:
     cls.__setstate__ = set_state  # type: ignore[attr-defined]
 
 
-def _unpickle_any_algorithm(module: Any) -> None:
-    if hasattr(module, "pickle"):
-        functions = vars(module.pickle) | {"load": lambda file: Unpickler(file).load()}
-        module.pickle = types.SimpleNamespace(**functions)
+def _unpickle_any_algorithm(module: object) -> None:
+    def with_our_load(original: object) -> object:
+        return types.SimpleNamespace(**vars(original) | {"load": lambda file: Unpickler(file).load()})
+
+    with contained("The algorithm of another release of Ray may not load"):
+        patch(module, "pickle", with_our_load)
