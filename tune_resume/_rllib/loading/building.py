@@ -51,10 +51,8 @@ def built_agent(
     with _built_policy(selected, policy_id, allow_other_ray) as (policy, policy_id, releases):
         releases.check_agent(policy, policy_id)
         agent = acting.agent_for(policy, releases.checkpoint, policy_id, agent_id)
-        yield (
-            wrappers.behind_wrappers(agent, releases.checkpoint, selected.folder.parent, observations),
-            policy_id,
-        )
+        trial = selected.folder.parent
+        yield wrappers.behind_wrappers(agent, releases.checkpoint, trial, observations), policy_id
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from typing import Any
 
-from tune_resume._common.nested import merged
+from tune_resume._common.nested import DROPPED, merged
 from tune_resume._ray.patches import Function, around, patch_on_import
 from tune_resume._rllib.hints import Algorithm, AlgorithmConfig, Policy, RolloutWorker
 from tune_resume._rllib.internals import SET_WORKER_STATE, build_config, is_new_stack, spellings
@@ -152,12 +152,21 @@ def pin(overrides: Settings) -> None:
     _pinned.update({name: value for key, value in overrides.items() for name in spellings(key)})
     if overrides:
         _install()
+    if dropped := {key for key, value in overrides.items() if value is DROPPED}:
+        patch_on_import(internals.UPDATE_CONFIG, around(partial(_update_without, dropped)))
 
 
 @cache
 def _install() -> None:
     patch_on_import(internals.SET_POLICY_STATE, around(_set_policy_state))
     patch_on_import(SET_WORKER_STATE, around(_set_worker_state))
+
+
+def _update_without(
+    keys: set[str], original: Function, config: AlgorithmConfig, config_dict: Settings
+) -> object:
+    """Leave out the old defaults that this release rejects. The old stack reads a checkpoint's config too."""
+    return original(config, {key: value for key, value in config_dict.items() if key not in keys})
 
 
 def _set_policy_state(original: Function, policy: Policy, state: object) -> None:

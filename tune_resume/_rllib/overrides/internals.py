@@ -8,6 +8,7 @@ from tune_resume._rllib.internals import build_config, is_new_stack, spellings
 
 # This method replaces a policy's whole config with the checkpoint's. The new stack restores no config.
 SET_POLICY_STATE = "ray.rllib.policy.policy:Policy.set_state"
+UPDATE_CONFIG = "ray.rllib.algorithms.algorithm_config:AlgorithmConfig.update_from_dict"
 
 _OPTIMIZER = "the optimizer is restored from the checkpoint with its settings"
 _NETWORK = "the checkpoint's weights fit only the network that it was trained with"
