@@ -30,5 +30,5 @@ def export(lab, names, python=sys.executable):
 def assert_acts_alike(outcome):
     assert not isinstance(outcome, str), outcome
     from_file, from_agent = outcome
-    assert len(set(from_agent)) > 1
+    assert len(set(from_agent)) > 1, "an agent that always does the same shows nothing"
     np.testing.assert_allclose(from_file, from_agent, rtol=1e-4, atol=1e-4)

@@ -10,6 +10,7 @@ PROGRAMS = PROJECTS / "long_runs"
 pytestmark = pytest.mark.every_ray
 
 
+@pytest.mark.slow
 def test_finished_trials_that_are_built_late_reach_callbacks_results_and_tunes_state(shared_lab):
     launch(shared_lab, PROGRAMS / "many_trials.py", "launch").finish(expect=None)
     assert len(steps(shared_lab)) == 2 * 23 + 1

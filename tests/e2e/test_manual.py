@@ -52,7 +52,8 @@ def home(lab):
     return home
 
 
-@pytest.mark.parametrize("trainable", ["PPO", pytest.param("function", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("trainable", ["PPO", "function"])
 def test_the_readme_launches_resumes_and_diagnoses(lab, home, trainable):
     def train_until(iteration, code, **options):
         job = lab.start(code, **options)

@@ -14,6 +14,7 @@ from ray.tune.registry import get_trainable_cls
 
 HAS_NEW_STACK = hasattr(AlgorithmConfig, "api_stack")
 NEAR_100 = Box(90.0, 110.0, (3,), np.float32)
+SMALL = Box(-3.0, 3.0, (3,), np.float32)  # for agents without a filter, which would always do the same
 FORCES = Box(10.0, 30.0, (2,), np.float32)
 NESTED = Dict(
     gear=Discrete(3), parts=Tuple([MultiDiscrete([2, 3]), Box(-1.0, 1.0, (4,), np.float32)]), place=NEAR_100
@@ -22,6 +23,8 @@ MASKED = Dict(action_mask=Box(0.0, 1.0, (4,), np.float32), observations=Box(-1.0
 SPACES = {
     "box": (NEAR_100, FORCES),
     "choice": (NEAR_100, Discrete(4)),
+    "small": (SMALL, Box(0.0, 1.0, (2,), np.float32)),
+    "small choice": (SMALL, Discrete(4)),
     "discrete": (Discrete(5), MultiDiscrete([3, 4])),
     "dict": (NESTED, Dict(force=FORCES, gear=Discrete(3))),
     "tuple": (Tuple([Discrete(3), NEAR_100]), Tuple([Discrete(2), FORCES])),
@@ -161,10 +164,10 @@ KINDS = {
     "ppo": ("PPO", "box", "filter"),
     "tuned": ("PPO", "box", "filter"),  # trained by Tune, in an actor
     "appo": ("APPO", "choice", "filter"),
-    "impala": ("IMPALA", "box", "clip"),
+    "impala": ("IMPALA", "small", "clip"),
     "dqn": ("DQN", "choice", "filter"),
     "sac": ("SAC", "box", "filter"),
-    "bc": ("BC", "choice", ""),
+    "bc": ("BC", "small choice", ""),
     "discrete": ("PPO", "discrete", "flat"),
     "dict": ("PPO", "dict", "flat filter"),
     "tuple": ("PPO", "tuple", "flat"),
@@ -206,7 +209,7 @@ def config_of(name, data=None):
         model = {"conv_filters": [[4, [4, 4], 2], [8, [6, 6], 1]]}
     (on_new_stack if stack == "new" else on_old_stack)(config, kind, traits, model)
     if kind == "bc":
-        config.environment(observation_space=NEAR_100, action_space=Discrete(4)).offline_data(input_=data)
+        config.environment(observation_space=SMALL, action_space=Discrete(4)).offline_data(input_=data)
     return config
 
 

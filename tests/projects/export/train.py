@@ -15,7 +15,7 @@ from driver import LAB, RESULTS, start
 def recorded_steps(stack):
     """Writes steps for BC to imitate, in the format that a stack reads."""
     random = np.random.default_rng(0)
-    seen = random.uniform(90, 110, (64, 3)).astype(np.float32)
+    seen = random.uniform(-3, 3, (64, 3)).astype(np.float32)
     steps = {"obs": seen, "new_obs": seen, "actions": seen.argmax(axis=1), "rewards": np.ones(64)}
     steps |= {"terminateds": np.ones(64, bool), "truncateds": np.zeros(64, bool), "eps_id": np.arange(64)}
     folder = LAB / f"steps-{stack}"

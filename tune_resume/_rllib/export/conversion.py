@@ -3,7 +3,7 @@
 import contextlib
 import io
 import logging
-import re
+import traceback
 import warnings
 from collections.abc import Iterator
 
@@ -71,20 +71,19 @@ def _convert(graph: Graph, size: int, dynamic_shapes: object) -> onnx.ModelProto
             verbose=False,
         )
     except torch.onnx.OnnxExporterError as error:
-        raise NotExportable(_without_onnx(error, traced)) from error
+        raise NotExportable(_without_onnx(error)) from error
     ClearMetadataAndDocStringPass()(program.model)  # which has the paths and lines of the user's source
     return program.model_proto
 
 
-def _without_onnx(error: BaseException, traced: torch.export.ExportedProgram) -> str:
+def _without_onnx(error: BaseException) -> str:
     """Say which operation ONNX lacks, and in which layer."""
+    place = "a part of it"
     while error.__cause__:
         error = error.__cause__
-    cause = first_line(error)
-    for node in traced.graph.nodes:
-        if node.op == "call_function" and str(node.target).rpartition(".")[0] in re.findall(
-            r"\w+\.\w+", cause
-        ):
-            *_, (_, layer) = node.meta["nn_module_stack"].values()
-            return f"the layer {layer.rpartition('.')[2]} cannot be exported: {cause}"
-    return f"torch cannot convert it: {cause}"
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            nodes = [value for value in frame.f_locals.values() if isinstance(value, torch.fx.Node)]
+            for node in nodes:
+                for _, layer in node.meta.get("nn_module_stack", {}).values():
+                    place = f"the layer {layer.rpartition('.')[2]}"
+    return f"{place} cannot be exported: {first_line(error)}"

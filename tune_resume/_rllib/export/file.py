@@ -9,6 +9,7 @@ import numpy
 import onnx
 from gymnasium import spaces
 
+from tune_resume._common.containment import ignored
 from tune_resume._rllib.export import conversion, proof
 from tune_resume._rllib.export.graph import ACTION, OBSERVATION, Graph, NotExportable, first_line
 from tune_resume._rllib.export.memory import STATE_IN
@@ -35,10 +36,9 @@ def file_of(agent: Agent, origin: Mapping[str, object]) -> bytes:
         states = {name: value for name, value in graph.first.items() if name.startswith(STATE_IN)}
         metadata["first_state"] = {name: value.tolist() for name, value in states.items()}
         metadata["wrappers"] = [type(wrapper).__name__ for wrapper in graph.wrappers]
-        try:
+        with ignored():  # it fails, for one, on code that asks for the length of its batch
             return _proved(conversion.for_any_batch(graph), graph, metadata, episodes)
-        except Exception:  # such as code that asks for the length of its batch
-            return _proved(conversion.item_by_item(graph), graph, metadata, episodes)
+        return _proved(conversion.item_by_item(graph), graph, metadata, episodes)
 
 
 @contextlib.contextmanager

@@ -76,7 +76,10 @@ class Sampler:
     @contextlib.contextmanager
     def adding_to(self, checkpoint: Path, config: AlgorithmConfig) -> Iterator[None]:
         """Write the samples while the block runs. A policy that fails has none."""
-        child = self._start(checkpoint) if self._tries and config.framework_str == "torch" else None
+        child = None
+        if self._tries and config.framework_str == "torch":
+            with ignored():
+                child = self._start(checkpoint)
         try:
             yield
         finally:
@@ -92,16 +95,13 @@ class Sampler:
         return {key: data for key, data in registry.read().items() if key[0] not in ("trainable", "env")}
 
     def _start(self, checkpoint: Path) -> int | None:
-        try:
-            size = sum(file.stat().st_size for file in checkpoint.rglob("*"))
-            if psutil.virtual_memory().available < _COPIES * size:
-                return None
-            registered = self._registered
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # of threads, which can at worst make the child time out
-                child = os.fork()
-        except Exception:
+        size = sum(file.stat().st_size for file in checkpoint.rglob("*"))
+        if psutil.virtual_memory().available < _COPIES * size:
             return None
+        registered = self._registered
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of threads, which can at worst make the child time out
+            child = os.fork()
         if child:
             return child
         try:
