@@ -68,6 +68,7 @@ def wrap(env):
     env = gym.wrappers.RecordEpisodeStatistics(gym.wrappers.FlattenObservation(env))
     env = gym.wrappers.NormalizeObservation(env)
     if not hasattr(gym.wrappers, "FrameStackObservation"):
+        env.observation_space = Box(-1.0, 1.0, env.observation_space.shape, np.float64)
         return Halved(gym.wrappers.TransformObservation(env, lambda seen: np.clip(seen, -1, 1)))
     env = gym.wrappers.TransformObservation(env, lambda seen: np.clip(seen, -1, 1), env.observation_space)
     env = gym.wrappers.FrameStackObservation(Halved(env), 2)
