@@ -208,7 +208,10 @@ def _choose_with_policy(agent: PlainAgent, observation: Nest, memory: Memory) ->
     # RLlib ends by counting the batch, which would fix its size, and by leaving torch.
     owner = next(cls for cls in type(policy).__mro__ if "_compute_action_helper" in vars(cls))
     in_torch = {"convert_to_numpy": lambda outputs: outputs, "len": lambda _: 0}
-    with mock.patch.dict(vars(sys.modules[owner.__module__]), in_torch):
+    with (
+        mock.patch.dict(vars(sys.modules[owner.__module__]), in_torch),
+        mock.patch.object(policy, "extra_action_out", lambda *_: {}),  # which only training needs
+    ):
         action, states, _ = policy._compute_action_helper(views, states, lengths, False, 0)
 
     for index, state in enumerate(states):
