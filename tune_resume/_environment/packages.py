@@ -121,7 +121,7 @@ def other_python(attempt: Attempt) -> str | None:
     """Return the refusal of an attempt that ran under another minor release of Python."""
     old = attempt.software.python
     new = platform.python_version()
-    if _minor(old) == _minor(new):
+    if not is_other_release(old, new):
         return None
     return (
         f"The experiment was recorded under Python {old}, and this is Python {new}. "
@@ -135,7 +135,7 @@ def other_ray(attempt: Attempt) -> tuple[str, str] | None:
     new = "none"
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         new = importlib.metadata.version("ray")
-    return (old, new) if old and _minor(old) != _minor(new) else None
+    return (old, new) if old and is_other_release(old, new) else None
 
 
 def has_met_other_ray(attempts: Iterable[Attempt]) -> bool:

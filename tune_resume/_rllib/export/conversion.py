@@ -37,9 +37,7 @@ def for_any_batch(graph: Graph) -> onnx.ModelProto:
     """Convert a graph so that each layer takes the whole batch. Fails if the code fixes the batch's size."""
     size = {0: torch.export.Dim.DYNAMIC}
     model = _convert(graph, 2, (tuple(size for _ in graph.first),))
-    for value in (*model.graph.input, *model.graph.output):
-        value.type.tensor_type.shape.dim[0].dim_param = _BATCH
-    return model
+    return _with_open_batch(model)
 
 
 def item_by_item(graph: Graph) -> onnx.ModelProto:
@@ -54,6 +52,11 @@ def item_by_item(graph: Graph) -> onnx.ModelProto:
     nodes += [helper.make_node("Squeeze", [f"all/{name}", "axis"], [name]) for name in graph.outputs]
 
     model.graph.CopyFrom(helper.make_graph(nodes, "agent", model.graph.input, model.graph.output))
+    return _with_open_batch(model)
+
+
+def _with_open_batch(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Declare that the inputs and outputs take a batch of any size."""
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = _BATCH
     return model
