@@ -10,6 +10,7 @@ from tests.stacks import HAS_NEW_STACK, NEW, OLD, STACKS
 
 PROGRAMS = PROJECTS / "whole_state"
 WITH_BUFFER = "new" if HAS_NEW_STACK else "old"  # newer releases cannot build the old stack's
+IN_A_CHECKPOINT = ["tune_resume_samples.pkl", "tune_resume_state.json", "tune_resume_state.pkl"]
 
 
 def project(lab):
@@ -71,14 +72,14 @@ def test_a_clone_has_what_its_source_learned_and_is_no_twin(lab):
 def test_a_seeded_run_has_the_same_weights_with_the_callback(shared_lab):
     job = project(shared_lab).run(PROGRAMS / "harmless.py", WITH_BUFFER, "plain", "whole")
     assert job.answer["whole"]["weights"] == job.answer["plain"]["weights"]
-    assert len(job.answer["whole"]["files"]) == 3
+    assert job.answer["whole"]["files"] == ["tune_resume_pieces", *IN_A_CHECKPOINT]
     assert job.output.count("stream cannot be saved") == 1
 
 
 @pytest.mark.matrix
 def test_the_option_leaves_out_the_buffer_or_everything(lab):
     job = project(lab).run(PROGRAMS / "harmless.py", WITH_BUFFER, "no_buffer", "off")
-    assert job.answer["no_buffer"]["files"] == ["tune_resume_state.json", "tune_resume_state.pkl"]
+    assert job.answer["no_buffer"]["files"] == IN_A_CHECKPOINT
     assert job.answer["off"]["files"] == []
     for state, topics in {"no_buffer": {"state", "replay buffer"}, "off": {"state", "replay buffer"}}.items():
         doctor = lab.spawn("-m", "tune_resume", "doctor", "--json", lab.results / state).finish()
