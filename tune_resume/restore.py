@@ -18,7 +18,7 @@ from tune_resume._common.garbage import collected_rarely
 from tune_resume._common.nested import from_known_fields
 from tune_resume._common.wording import option
 from tune_resume._environment import variables
-from tune_resume._environment.packages import has_met_other_ray
+from tune_resume._environment.packages import check_opt_in, has_met_other_ray
 from tune_resume._experiment.locate import find_experiment
 from tune_resume._plan.going_back import RewindRequest
 from tune_resume._plan.plan import Choices
@@ -174,11 +174,9 @@ def request_of(arguments: Mapping[str, Any], script: Script | None = None) -> Re
 
 def _allowed(other_ray: object, missing: object) -> Allowed:
     names = [missing] if isinstance(missing, str) else missing
-    if not isinstance(other_ray, bool):
-        raise ResumeError(f"allow_other_ray={other_ray!r} is unknown. Use True or False.")
     if not (isinstance(names, Collection) and all(isinstance(name, str) for name in names)):
         raise ResumeError(f"allow_missing={missing!r} names no packages. Give a list, such as ['xgboost'].")
-    return Allowed(other_ray, tuple(names))
+    return Allowed(check_opt_in(other_ray), tuple(names))
 
 
 def _check_arguments(code: str, registry: object, trainable: object, param_space: object) -> None:

@@ -19,7 +19,7 @@ from pathlib import Path
 from tune_resume._common.wording import quoted
 from tune_resume._environment.origins import EDITABLE, origin_of
 from tune_resume._record.attempt import Attempt
-from tune_resume.errors import IncompatibleRecord
+from tune_resume.errors import IncompatibleRecord, ResumeError
 
 _METADATA_FILES = ("METADATA", "PKG-INFO", "entry_points.txt", "top_level.txt")
 _METADATA_FOLDER = re.compile(r"\w.*-.+\.(dist|egg)-info")  # a project's own has no version in its name
@@ -164,6 +164,13 @@ def ways_left(experiment: object) -> str:
 def is_other_release(first: str, second: str) -> bool:
     """Tell whether two versions belong to different minor releases."""
     return _minor(first) != _minor(second)
+
+
+def check_opt_in(allow_other_ray: object) -> bool:
+    """Return the user's `allow_other_ray`, unless it is something else than a bool, such as "no"."""
+    if not isinstance(allow_other_ray, bool):
+        raise ResumeError(f"allow_other_ray={allow_other_ray!r} is unknown. Use True or False.")
+    return allow_other_ray
 
 
 def check_compatible(attempt: Attempt) -> None:

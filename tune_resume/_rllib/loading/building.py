@@ -90,7 +90,7 @@ def build_algorithm(
             internals.fit_this_process(config)
             changed = _override(cls, config, overrides, is_whole=(checkpoint / STATE).exists())
             if releases.other_ray:
-                unchosen = defaults.recorded_defaults(selected.attempts()) - changed
+                unchosen = defaults.recorded_defaults(selected.attempts) - changed
                 config = defaults.without_rejected(cls, config, unchosen)
             return restored_algorithm(cls, config, releases, changed)
 

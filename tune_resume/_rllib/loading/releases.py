@@ -9,7 +9,7 @@ from pathlib import Path
 import ray
 
 from tune_resume._common.wording import in_short, option
-from tune_resume._environment.packages import is_other_release, ways_left
+from tune_resume._environment.packages import check_opt_in, is_other_release, ways_left
 from tune_resume._record.outages import PASSING
 from tune_resume._rllib.hints import Algorithm, Policy, RLModule
 from tune_resume._rllib.loading import acting, comparison, internals, samples
@@ -31,16 +31,15 @@ class Releases:
 
     @classmethod
     def of(cls, selected: SelectedCheckpoint, checkpoint: Path, allow_other_ray: bool) -> "Releases":
-        if not isinstance(allow_other_ray, bool):
-            raise ResumeError(f"allow_other_ray={allow_other_ray!r} is unknown. Use True or False.")
+        needs_samples = not check_opt_in(allow_other_ray)
         stored = samples.read_samples(checkpoint)
         pairs = [(stored["ray"], stored["python"])] if stored else []
-        for attempt in selected.attempts():
+        for attempt in selected.attempts:
             pairs.append((attempt.software.packages.get("ray", ray.__version__), attempt.software.python))
         rays = (old for old, _ in pairs if is_other_release(old, ray.__version__))
         pythons = (old for _, old in pairs if is_other_release(old, platform.python_version()))
         episodes = stored["episodes"] if stored else {}
-        return cls(selected, checkpoint, next(rays, None), next(pythons, None), episodes, not allow_other_ray)
+        return cls(selected, checkpoint, next(rays, None), next(pythons, None), episodes, needs_samples)
 
     @property
     def differ(self) -> bool:

@@ -71,9 +71,10 @@ class SelectedCheckpoint:
                 exits.enter_context((bundle.pickled_again() if is_of_other_python else bundle).borrowed())
             yield
 
+    @functools.cached_property
     def attempts(self) -> list[Attempt]:
         """Return the attempt that saved the checkpoint and the one whose code loads it, if they are known."""
-        record = self.experiment and Record.read(self.experiment, self.launch)
+        record = self._record
         if not record or not self.recorded:
             return []
         loader, _ = self.recorded
@@ -113,12 +114,16 @@ class SelectedCheckpoint:
     @functools.cached_property
     def recorded(self) -> tuple[Attempt, Blobs] | None:
         """Return the attempt whose code loads this checkpoint, and the record's blobs."""
-        record = self.experiment and Record.read(self.experiment, self.launch)
+        record = self._record
         if not record:
             return None
         if not record.latest.loop:  # only a loop's checkpoint needs the journal to find its attempt
             return record.latest, record.blobs
         return read_journal(record).attempt_for(self._path), record.blobs
+
+    @functools.cached_property
+    def _record(self) -> Record | None:
+        return Record.read(self.experiment, self.launch) if self.experiment else None
 
     @property
     def _path(self) -> str:
