@@ -35,9 +35,7 @@ def assert_lost_nothing(lab):
         assert "cannot be saved" not in job.output and "resumes without" not in job.output, job.output
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param("BC", marks=pytest.mark.promise), *OFFLINE[1:], *ONLINE, "SAC-numbered"]
-)
+@pytest.mark.parametrize("case", [*OFFLINE, *ONLINE, "SAC-numbered"])
 def test_an_algorithm_resumes_under_tune(lab, case):
     lab.copy("algorithms/recipes.py")
     (lab.root / "hold").touch()

@@ -37,7 +37,6 @@ def test_a_callback_ends_with_the_state_of_an_uninterrupted_run_and_the_tuner_sh
     assert "run_config.stop was set on the restored Tuner" in shown["refused"]
 
 
-@pytest.mark.promise
 def test_a_trial_keeps_what_its_scheduler_allocated_until_the_user_asks_for_other_resources(lab):
     lab.copy("trackers/listeners.py")
     first, second = counting.hold(lab, 4), counting.hold(lab, 6)

@@ -17,7 +17,7 @@ def kill_and_run_again(lab, way, place):
     return launch(lab, PROGRAMS / "run_again.py", way).finish().answer
 
 
-@pytest.mark.parametrize("way", [pytest.param("grid", marks=pytest.mark.promise), "tuner"])
+@pytest.mark.parametrize("way", ["grid", "tuner"])
 def test_rays_own_resume_runs_nothing_again_that_the_journal_has(lab, way):
     assert kill_and_run_again(lab, way, (2, 3)) == [expected(x, 4) for x in (4, 3, 2, 1)]
     assert [steps(lab, x) for x in (4, 3, 2, 1)] == [[1, 2, 3, 4]] * 2 + [[1, 2, 3, 3, 4], [1, 2, 3, 4]]
@@ -43,7 +43,6 @@ def trial(x, last, checkpoints, error=None):
     return {"steps": done, "value": expected(x, last), "x": x, "checkpoints": checkpoints, "error": error}
 
 
-@pytest.mark.promise
 def test_the_results_before_a_resume_have_every_row_checkpoint_and_error(seen):
     first, failed, cut = seen["so far"]
     assert (first, failed) == (trial(1, 4, 2), trial(2, 1, 0, "ValueError"))

@@ -34,7 +34,6 @@ def launch_and_kill(lab):
     kill_at(lab, launch(lab, LAUNCH), marker)
 
 
-@pytest.mark.promise
 def test_what_a_run_wrote_is_never_rolled_back_and_an_edit_does_not_reach_it(lab):
     launch_and_kill(lab)
     lab.project.rename(away := lab.root / "away")

@@ -9,9 +9,7 @@ PROGRAMS = PROJECTS / "ppo"
 
 
 @pytest.mark.parametrize(
-    "new_stack",
-    [pytest.param(True, marks=pytest.mark.promise), pytest.param(False, marks=pytest.mark.every_ray)],
-    ids=["new", "old"],
+    "new_stack", [True, pytest.param(False, marks=pytest.mark.every_ray)], ids=["new", "old"]
 )
 @pytest.mark.slow
 def test_killed_at_iteration_12_it_repeats_one_and_goes_on_without_env_runners_on_one_cpu(lab, new_stack):

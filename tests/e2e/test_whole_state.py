@@ -146,7 +146,7 @@ def test_a_rehearsal_names_what_is_not_carried(lab):
 @pytest.mark.parametrize(
     ("case", "way"),
     [
-        pytest.param(f"DQN {WITH_BUFFER} plain", "restore", marks=pytest.mark.promise),
+        (f"DQN {WITH_BUFFER} plain", "restore"),
         (f"DQN {WITH_BUFFER} plain", "from_checkpoint"),
         ("PPO old curriculum", "from_checkpoint"),
     ],
@@ -188,7 +188,6 @@ def test_an_evaluation_runner_that_the_checkpoint_never_had_gets_the_trained_fil
 
 @pytest.mark.slow
 @pytest.mark.every_ray
-@pytest.mark.promise
 def test_older_checkpoints_give_up_their_large_parts_unless_all_are_kept(shared_lab):
     job = project(shared_lab).run(PROGRAMS / "bounded.py", WITH_BUFFER)
     assert job.answer["whole"] == {"bounded": [2, 5, 6], "all": [1, 2, 3, 4, 5, 6]}
