@@ -104,10 +104,7 @@ def losses(experiment):
     return [row["default_policy"]["total_loss"] for row in learned]
 
 
-@pytest.mark.parametrize(
-    ("recorded", "installed"),
-    [pytest.param(*pair, marks=[pytest.mark.promise] * (pair[0] == "2.8.0")) for pair in CROSSINGS],
-)
+@pytest.mark.parametrize(("recorded", "installed"), CROSSINGS)
 def test_with_the_opt_in_it_resumes_or_nothing_changes(cut_short, lab, recorded, installed):
     original, outcomes = cut_short(recorded).results, CROSSINGS[recorded, installed]
     shutil.copytree(original, lab.results, dirs_exist_ok=True)
