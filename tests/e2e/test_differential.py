@@ -13,7 +13,7 @@ import pytest
 from tests.counting import attempts
 from tests.lab import PROJECTS
 from tune_resume._checkpoints.names import PIECES
-from tune_resume._checkpoints.state_files import MANIFEST, STATE
+from tune_resume._checkpoints.state_files import MANIFEST, SAMPLES, STATE
 
 pytestmark = pytest.mark.differential
 
@@ -48,7 +48,7 @@ ANY_WARNING = (
 
 def names_in(folder):
     paths = (path.relative_to(folder) for path in folder.rglob("*"))
-    ours = ("tune_resume", "__pycache__", STATE, MANIFEST, PIECES)
+    ours = ("tune_resume", "__pycache__", STATE, MANIFEST, SAMPLES, PIECES)
     return sorted({VARYING.sub("*", path.as_posix()) for path in paths if not set(ours) & set(path.parts)})
 
 
