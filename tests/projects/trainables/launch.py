@@ -38,12 +38,15 @@ space = {
 }
 has_no_checkpoints = action != "recorded" and trainable is classes.Bare
 every = SAVED_AFTER if is_class and not has_no_checkpoints else 0
+# Plain Ray 2.8 would store its state, which the test waits for, only after five minutes.
+sync = api.SyncConfig() if action == "recorded" else api.SyncConfig(sync_period=0)
 run = api.RunConfig(
     name="exp",
     storage_path=str(RESULTS),
     stop={"training_iteration": PASSES} if is_class else None,
     checkpoint_config=api.CheckpointConfig(checkpoint_frequency=every, checkpoint_at_end=False),
     callbacks=[RegistryCallback()] if action == "recorded" else [],
+    sync_config=sync,
     verbose=0,
 )
 folders = tune.TuneConfig(trial_dirname_creator=lambda trial: trial.config["case"], reuse_actors=False)
