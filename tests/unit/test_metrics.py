@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tests.stacks import OLD
+from tests.stacks import OLD, on_new_stack
 from tune_resume._rllib import metrics
 from tune_resume.errors import InvalidMetric, ResumeError
 
@@ -142,16 +142,19 @@ def test_log_dict_with_lists_and_clashing_keys_can_be_checkpointed(caplog):
     assert all(f"{key!r} (" in caplog.text for key in ("text", "list", "single/now"))
 
 
-@pytest.mark.every_ray
+@on_new_stack
 @pytest.mark.parametrize("part", [0, 1.5, None, False, Fraction(1, 2)], ids=repr)
 def test_statistics_whose_keys_are_not_text_are_saved_and_keep_their_keys(part):
+    is_newer = hasattr(loggers(), "aggregate")  # Ray 2.44 has other names, and no kind of logger for the root
+
     def report(root):
         buffer = loggers()()
         with buffer.log_time(("seconds", part)):  # which passes no guard, like RLlib's own `log_value`
-            buffer.log_value("steps", 2, reduce="lifetime_sum")
-        root.aggregate([buffer.reduce()], key="buffer")
+            buffer.log_value("steps", 2, reduce="lifetime_sum" if is_newer else "sum")
+        merge = root.aggregate if is_newer else root.merge_and_log_n_dicts
+        merge([buffer.reduce()], key="buffer")
 
-    saved, loaded, plain = (loggers()(root=True) for _ in range(3))
+    saved, loaded, plain = (loggers()(root=True) if is_newer else loggers()() for _ in range(3))
     report(saved)
     state = pickle.loads(pickle.dumps(saved.get_state()))
     loaded.set_state(state)
@@ -162,7 +165,8 @@ def test_statistics_whose_keys_are_not_text_are_saved_and_keep_their_keys(part):
     plain.set_state(state)
     for root in (loaded, plain):
         report(root)
-        assert root.compile()["buffer"]["steps"] == 4
+        results = root.compile() if is_newer else root.reduce(return_stats_obj=False)
+        assert results["buffer"]["steps"] == 4
 
 
 def test_histograms_and_media_are_kept():
