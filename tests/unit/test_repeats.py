@@ -33,12 +33,15 @@ RLLIBS = """
     num_in_flight_async_reqs env_runner_group/actor_manager_num_outstanding_async_reqs
     fault_tolerance/num_healthy_workers sampler_perf/mean_inference_ms
     evaluation/sampler_results/connector_metrics/StateBufferConnector_ms
+    evaluation_results/sampler_perf/mean_env_wait_ms evaluation_results/num_in_flight_async_reqs
+    evaluation_results/env_runner_results/episode_duration_sec_mean
     info/learner/rival/learner_stats/allreduce_latency
 """.split()  # noqa: SIM905
 USERS = """
     survival_time epoch_time wall_s samples_per_sec gpu_mem perf perf/accuracy model/config job/pid date/year
     timesteps_total timers_left env_runners/survival_time env_runners/sample/size mine/env_runners/sample
     learners/rival/throughput learners/a/b/num_module_steps_trained_lifetime_throughput
+    evaluation_results/episode_len_mean
 """.split()  # noqa: SIM905
 
 

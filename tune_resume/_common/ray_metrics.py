@@ -55,9 +55,6 @@ _TRAIN = ["_hostname", "_node_ip", "_pid", "_time_total_s", "checkpoint_path"]
 _ALGORITHM = [
     "aggregator_actors/num_env_steps_aggregated_lifetime_throughput/**",
     "env_runner_group/actor_manager_num_outstanding_async_reqs",
-    "evaluation/num_healthy_offline_eval_runners",
-    "evaluation/num_remote_offline_eval_runners_restarts",
-    "evaluation/offline_runners_actor_manager_num_outstanding_async_reqs",
     "fault_tolerance/**",
     "learner_group/actor_manager_num_outstanding_async_reqs",
     "num_env_steps_sampled_lifetime_throughput/**",
@@ -111,18 +108,25 @@ _OLD_STACK = [
     "num_agent_steps_trained_throughput_per_sec",
     "num_env_steps_sampled_throughput_per_sec",
     "num_env_steps_trained_throughput_per_sec",
+]
+_SAMPLING = [  # in training and in evaluation alike
+    *_WORKER_HEALTH,
+    *_under(["env_runners"], _ENV_RUNNER),
+    "env_runner_results/episode_duration_sec_mean",
     *_OLD_STACK_SAMPLER,
     *_under(["env_runners", "env_runner_results", "sampler_results"], _OLD_STACK_SAMPLER),
-    *_under(["evaluation", "evaluation/env_runners"], _OLD_STACK_SAMPLER),
-    *_under(["evaluation/env_runner_results", "evaluation/sampler_results"], _OLD_STACK_SAMPLER),
+]
+_EVALUATION = [
+    "num_healthy_offline_eval_runners",
+    "num_remote_offline_eval_runners_restarts",
+    "offline_runners_actor_manager_num_outstanding_async_reqs",
+    *_under(["offline_eval_runners"], _OFFLINE_RUNNER),
+    *_SAMPLING,
 ]
 _RLLIB = [
     *_ALGORITHM,
-    *_WORKER_HEALTH,
-    *_under(["evaluation"], _WORKER_HEALTH),
-    *_under(["env_runners", "evaluation/env_runners"], _ENV_RUNNER),
-    *_under(["env_runner_results", "evaluation/env_runner_results"], ["episode_duration_sec_mean"]),
-    *_under(["evaluation/offline_eval_runners"], _OFFLINE_RUNNER),
+    *_SAMPLING,
+    *_under(["evaluation", "evaluation_results"], _EVALUATION),  # Ray 2.20 reports it under both
     *_under(["learners/__all_modules__", "aggregator_actors/__all_modules__"], _ALL_MODULES),
     "learners/*/num_module_steps_trained_lifetime_throughput/**",
     *_OLD_STACK,
